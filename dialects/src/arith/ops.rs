@@ -1,0 +1,187 @@
+use ropt_ir::{Attr, Builder, Op, Type, Value};
+
+/// A comparison of integers, in the order of `arith.cmpi`'s predicates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum IntTest {
+    Eq,
+    Ne,
+    Slt,
+    Sle,
+    Sgt,
+    Sge,
+    Ult,
+    Ule,
+    Ugt,
+    Uge,
+}
+
+/// A comparison of floats, in the order of `arith.cmpf`'s predicates. On NaN, `O…` is false and `U…` is true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum FloatTest {
+    False,
+    Oeq,
+    Ogt,
+    Oge,
+    Olt,
+    Ole,
+    One,
+    Ord,
+    Ueq,
+    Ugt,
+    Uge,
+    Ult,
+    Ule,
+    Une,
+    Uno,
+    True,
+}
+
+const INT_TESTS: [IntTest; 10] = {
+    use IntTest::*;
+    [Eq, Ne, Slt, Sle, Sgt, Sge, Ult, Ule, Ugt, Uge]
+};
+
+const FLOAT_TESTS: [FloatTest; 16] = {
+    use FloatTest::*;
+    [False, Oeq, Ogt, Oge, Olt, Ole, One, Ord, Ueq, Ugt, Uge, Ult, Ule, Une, Uno, True]
+};
+
+macro_rules! scalar_ops {
+    ($($variant:ident $name:literal $cost:literal,)*) => {
+        /// An op that works on each element by itself.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum ScalarOp {
+            /// `arith.cmpi`
+            CmpI(IntTest),
+            /// `arith.cmpf`
+            CmpF(FloatTest),
+            $(#[doc = concat!("`", $name, "`")] $variant,)*
+        }
+
+        impl ScalarOp {
+            /// The MLIR op's name.
+            pub fn name(self) -> &'static str {
+                match self {
+                    Self::CmpI(_) => "arith.cmpi",
+                    Self::CmpF(_) => "arith.cmpf",
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// Roughly how many simple vector instructions the op takes on any target.
+            pub fn cost(self) -> u32 {
+                match self {
+                    Self::CmpI(_) | Self::CmpF(_) => 1,
+                    $(Self::$variant => $cost,)*
+                }
+            }
+
+            /// What `op` computes, if it is one of these.
+            pub fn of(op: Op) -> Option<Self> {
+                let predicate = || usize::try_from(op.attr("predicate")?.as_int()?).ok();
+                match op.name() {
+                    "arith.cmpi" => INT_TESTS.get(predicate()?).copied().map(Self::CmpI),
+                    "arith.cmpf" => FLOAT_TESTS.get(predicate()?).copied().map(Self::CmpF),
+                    "arith.truncf" if op.attr("roundingmode").is_some() => None,
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+scalar_ops! {
+    AddF "arith.addf" 1,
+    SubF "arith.subf" 1,
+    MulF "arith.mulf" 1,
+    DivF "arith.divf" 8,
+    RemF "arith.remf" 200,
+    NegF "arith.negf" 1,
+    MaximumF "arith.maximumf" 3,
+    MinimumF "arith.minimumf" 3,
+    MaxNumF "arith.maxnumf" 3,
+    MinNumF "arith.minnumf" 3,
+    AddI "arith.addi" 1,
+    SubI "arith.subi" 1,
+    MulI "arith.muli" 2,
+    DivSI "arith.divsi" 60,
+    DivUI "arith.divui" 60,
+    RemSI "arith.remsi" 60,
+    RemUI "arith.remui" 60,
+    AndI "arith.andi" 1,
+    OrI "arith.ori" 1,
+    XOrI "arith.xori" 1,
+    ShLI "arith.shli" 1,
+    ShRSI "arith.shrsi" 1,
+    ShRUI "arith.shrui" 1,
+    MaxSI "arith.maxsi" 1,
+    MinSI "arith.minsi" 1,
+    MaxUI "arith.maxui" 1,
+    MinUI "arith.minui" 1,
+    Select "arith.select" 1,
+    ExtF "arith.extf" 1,
+    TruncF "arith.truncf" 2,
+    ExtSI "arith.extsi" 1,
+    ExtUI "arith.extui" 1,
+    TruncI "arith.trunci" 1,
+    SIToFP "arith.sitofp" 1,
+    UIToFP "arith.uitofp" 2,
+    FPToSI "arith.fptosi" 1,
+    FPToUI "arith.fptoui" 2,
+    Bitcast "arith.bitcast" 0,
+    IndexCast "arith.index_cast" 1,
+    AbsF "math.absf" 1,
+    AbsI "math.absi" 1,
+    CopySign "math.copysign" 3,
+    Fma "math.fma" 1,
+    Floor "math.floor" 1,
+    Ceil "math.ceil" 1,
+    Trunc "math.trunc" 1,
+    Round "math.round" 4,
+    RoundEven "math.roundeven" 1,
+    CtPop "math.ctpop" 8,
+    Ctlz "math.ctlz" 12,
+    Sqrt "math.sqrt" 10,
+    Rsqrt "math.rsqrt" 18,
+    Exp "math.exp" 16,
+    Log "math.log" 28,
+    Tanh "math.tanh" 30,
+    Exp2 "math.exp2" 200,
+    ExpM1 "math.expm1" 200,
+    Log2 "math.log2" 200,
+    Log10 "math.log10" 200,
+    Log1p "math.log1p" 200,
+    Pow "math.powf" 200,
+    Cbrt "math.cbrt" 200,
+    Sin "math.sin" 200,
+    Cos "math.cos" 200,
+    Tan "math.tan" 200,
+    Asin "math.asin" 200,
+    Acos "math.acos" 200,
+    Atan "math.atan" 200,
+    Atan2 "math.atan2" 200,
+    Sinh "math.sinh" 200,
+    Cosh "math.cosh" 200,
+    Asinh "math.asinh" 200,
+    Acosh "math.acosh" 200,
+    Atanh "math.atanh" 200,
+    Erf "math.erf" 200,
+    PairDot "ropt.pair_dot" 1,
+}
+
+impl ScalarOp {
+    /// Adds the op.
+    pub fn build<'m>(self, b: Builder<'m>, operands: &[Value<'m>], result: Type) -> Value<'m> {
+        let op = b.op(self.name()).operands(operands);
+        match self {
+            Self::CmpI(test) => op.attr("predicate", Attr::from(test as i64)),
+            Self::CmpF(test) => op.attr("predicate", Attr::from(test as i64)),
+            _ => op,
+        }
+        .value(result)
+    }
+}

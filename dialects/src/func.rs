@@ -1,0 +1,48 @@
+//! The `func` dialect.
+
+use ropt_ir::{Attr, Builder, Op, Type, Value};
+
+/// The attribute of an argument or result that gives its element type outside MLIR, such as `u8` or `pred`.
+pub const OUTSIDE_TYPE: &str = "ropt.type";
+
+/// A function with an empty body.
+pub fn function<'m>(b: Builder<'m>, name: &str, arguments: &[Type], results: &[Type]) -> Op<'m> {
+    let ty = Type::Function(arguments.to_vec(), results.to_vec());
+    let op = b.op("func.func").attr("sym_name", name).attr("function_type", ty).regions(1).build();
+    op.add_block(0, arguments);
+    op
+}
+
+/// The name of a function or another symbol.
+pub fn name(symbol: Op) -> String {
+    symbol.attr("sym_name").as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned()
+}
+
+/// The symbol with the given name in a module.
+pub fn lookup<'m>(module: Op<'m>, symbol: &str) -> Option<Op<'m>> {
+    module.body().ops().into_iter().find(|op| name(*op) == symbol)
+}
+
+/// A function's argument and result types.
+pub fn signature(function: Op) -> (Vec<Type>, Vec<Type>) {
+    match function.attr("function_type") {
+        Some(Attr::Type(Type::Function(arguments, results))) => (arguments, results),
+        _ => Default::default(),
+    }
+}
+
+/// Hides a symbol from outside its module.
+pub fn make_private(symbol: Op) {
+    symbol.set_attr("sym_visibility", "private");
+}
+
+/// Calls a function by name.
+pub fn call<'m>(b: Builder<'m>, callee: &str, arguments: &[Value<'m>], results: &[Type]) -> Vec<Value<'m>> {
+    let op = b.op("func.call").operands(arguments).attr("callee", Attr::Symbol(callee.to_owned()));
+    op.results(results.to_vec()).build().results()
+}
+
+/// Ends a function's body.
+pub fn return_values<'m>(b: Builder<'m>, values: &[Value<'m>]) {
+    b.op("func.return").operands(values).build();
+}

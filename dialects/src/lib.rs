@@ -1,0 +1,17 @@
+//! Typed builders and views for the upstream ops that ropt uses, and ropt's own dialects. It knows no pass.
+
+pub mod affine;
+pub mod arith;
+mod declare;
+pub mod func;
+pub mod linalg;
+pub mod memref;
+pub mod ropt;
+pub mod scf;
+pub mod tensor;
+pub mod vector;
+pub mod x86;
+
+pub use declare::AttrValue;
+#[doc(hidden)]
+pub use ropt_ir as __ir;

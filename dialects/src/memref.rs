@@ -1,0 +1,61 @@
+//! Buffers: the `memref` and `bufferization` dialects.
+
+use ropt_ir::{Attr, Builder, Scalar, Type, Value};
+
+use crate::tensor::reassociation;
+
+/// The alignment of every buffer that ropt allocates: a cache line, and the widest x86 vector.
+pub const ALIGNMENT: i64 = 64;
+
+fn element(shaped: Value) -> Scalar {
+    shaped.ty().element().expect("the value is a tensor or a buffer")
+}
+
+/// A new buffer.
+pub fn alloc<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
+    let op = b.op("memref.alloc").operand_groups(&[&[], &[]]).attr("alignment", ALIGNMENT);
+    op.value(Type::MemRef(shape.to_vec(), element))
+}
+
+/// One element.
+pub fn load<'m>(b: Builder<'m>, buffer: Value<'m>, index: &[Value<'m>]) -> Value<'m> {
+    b.op("memref.load").operands(&[buffer]).operands(index).value(element(buffer))
+}
+
+/// A buffer of type `ty` inside a buffer of bytes.
+pub fn view<'m>(b: Builder<'m>, bytes: Value<'m>, offset: Value<'m>, ty: Type) -> Value<'m> {
+    b.op("memref.view").operands(&[bytes, offset]).value(ty)
+}
+
+/// The same memory with one dimension.
+pub fn flatten<'m>(b: Builder<'m>, buffer: Value<'m>) -> Value<'m> {
+    let ty = buffer.ty();
+    let flat = [ty.element_count()];
+    let op = match reassociation(ty.shape(), &flat) {
+        Some(groups) => b.op("memref.collapse_shape").attr("reassociation", groups),
+        None if ty.shape() == flat => return buffer,
+        None => b
+            .op("memref.expand_shape")
+            .attr("reassociation", Attr::Array(vec![]))
+            .attr("static_output_shape", &flat[..]),
+    };
+    op.operands(&[buffer]).value(Type::MemRef(flat.to_vec(), element(buffer)))
+}
+
+/// The memory of a tensor, which must not be written.
+pub fn of_tensor<'m>(b: Builder<'m>, tensor: Value<'m>) -> Value<'m> {
+    let ty = Type::MemRef(tensor.ty().shape().to_vec(), element(tensor));
+    b.op("bufferization.to_buffer").operands(&[tensor]).attr("read_only", Attr::Unit).value(ty)
+}
+
+/// A buffer's contents as a tensor. Nothing else may turn this buffer into one.
+pub fn to_tensor<'m>(b: Builder<'m>, buffer: Value<'m>, writable: bool) -> Value<'m> {
+    let op = b.op("bufferization.to_tensor").operands(&[buffer]).attr("restrict", Attr::Unit);
+    let op = if writable { op.attr("writable", Attr::Unit) } else { op };
+    op.value(Type::Tensor(buffer.ty().shape().to_vec(), element(buffer)))
+}
+
+/// Writes a tensor's elements into a buffer.
+pub fn store_tensor<'m>(b: Builder<'m>, tensor: Value<'m>, buffer: Value<'m>) {
+    b.op("bufferization.materialize_in_destination").operands(&[tensor, buffer]).attr("writable", Attr::Unit).build();
+}

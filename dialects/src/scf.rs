@@ -1,0 +1,73 @@
+//! Structured control flow: the `scf` dialect.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use ropt_ir::{Block, Builder, Op, Result, Scalar, Type, Value};
+
+use crate::arith::{self, Expr};
+
+fn types(values: &[Value]) -> Vec<Type> {
+    values.iter().map(|value| value.ty()).collect()
+}
+
+fn fill<'m>(block: Block<'m>, body: impl FnOnce(Builder<'m>) -> Result<Vec<Value<'m>>>) -> Result<()> {
+    let b = Builder::at_end(block);
+    let values = body(b)?;
+    b.op("scf.yield").operands(&values).build();
+    Ok(())
+}
+
+/// A loop with step 1. `body` gets the index and the carried values, and gives the next ones.
+pub fn for_loop<'m>(
+    b: Builder<'m>,
+    range: Range<Value<'m>>,
+    initial: &[Value<'m>],
+    body: impl FnOnce(Expr<'m>, &[Value<'m>]) -> Result<Vec<Value<'m>>>,
+) -> Result<Vec<Value<'m>>> {
+    let bounds = [range.start, range.end, arith::index(b, 1)];
+    let op = b.op("scf.for").operands(&bounds).operands(initial).results(types(initial)).regions(1).build();
+    let block = op.add_block(0, &[vec![Scalar::Index.into()], types(initial)].concat());
+    let arguments = block.arguments();
+    fill(block, |b| body(Expr::new(b, arguments[0]), &arguments[1..]))?;
+    Ok(op.results())
+}
+
+/// A loop that runs `body` on the carried values while `condition` holds for them.
+pub fn while_loop<'m>(
+    b: Builder<'m>,
+    initial: &[Value<'m>],
+    condition: impl FnOnce(Builder<'m>, &[Value<'m>]) -> Result<Value<'m>>,
+    body: impl FnOnce(Builder<'m>, &[Value<'m>]) -> Result<Vec<Value<'m>>>,
+) -> Result<Vec<Value<'m>>> {
+    let op = b.op("scf.while").operands(initial).results(types(initial)).regions(2).build();
+    let [before, after] = [0, 1].map(|region| op.add_block(region, &types(initial)));
+    let test = Builder::at_end(before);
+    let holds = condition(test, &before.arguments())?;
+    test.op("scf.condition").operands(&[holds]).operands(&before.arguments()).build();
+    fill(after, |b| body(b, &after.arguments()))?;
+    Ok(op.results())
+}
+
+/// A choice. `branch` is called with `true` and then with `false`, and gives that side's values.
+pub fn if_else<'m>(
+    condition: Expr<'m>,
+    results: &[Type],
+    mut branch: impl FnMut(Builder<'m>, bool) -> Result<Vec<Value<'m>>>,
+) -> Result<Vec<Value<'m>>> {
+    let op =
+        condition.builder().op("scf.if").operands(&[condition.value()]).results(results.to_vec()).regions(2).build();
+    (0..2).map(|region| fill(op.add_block(region, &[]), |b| branch(b, region == 0))).try_collect::<_, (), _>()?;
+    Ok(op.results())
+}
+
+/// A loop over `0..count` whose iterations may run at the same time.
+pub fn parallel<'m>(b: Builder<'m>, count: Value<'m>, body: impl FnOnce(Expr<'m>)) -> Op<'m> {
+    let (zero, one) = (arith::index(b, 0), arith::index(b, 1));
+    let op = b.op("scf.parallel").operand_groups(&[&[zero], &[count], &[one], &[]]).regions(1).build();
+    let block = op.add_block(0, &[Scalar::Index.into()]);
+    let b = Builder::at_end(block);
+    body(Expr::new(b, block.arguments()[0]));
+    b.op("scf.reduce").build();
+    op
+}

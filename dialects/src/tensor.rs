@@ -1,0 +1,130 @@
+//! The `tensor` dialect, for static shapes.
+
+use itertools::Itertools;
+use ropt_ir::{Attr, Builder, NewOp, Scalar, Type, Value};
+
+/// How MLIR writes "given by an operand" in a list of static offsets or sizes.
+pub const DYNAMIC: i64 = i64::MIN;
+
+fn like(source: Value, shape: &[i64]) -> Type {
+    Type::Tensor(shape.to_vec(), source.ty().element().expect("the source is a tensor"))
+}
+
+/// A tensor whose elements are not yet defined.
+pub fn empty<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
+    b.op("tensor.empty").value(Type::Tensor(shape.to_vec(), element))
+}
+
+/// One element.
+pub fn extract<'m>(b: Builder<'m>, source: Value<'m>, index: &[Value<'m>]) -> Value<'m> {
+    let element = source.ty().element().expect("the source is a tensor");
+    b.op("tensor.extract").operands(&[source]).operands(index).value(element)
+}
+
+/// `target` with one element replaced.
+pub fn insert<'m>(b: Builder<'m>, element: Value<'m>, target: Value<'m>, index: &[Value<'m>]) -> Value<'m> {
+    b.op("tensor.insert").operands(&[element, target]).operands(index).value(target.ty())
+}
+
+/// A tensor of rank 0.
+pub fn from_scalar<'m>(b: Builder<'m>, scalar: Value<'m>) -> Value<'m> {
+    b.op("tensor.from_elements").operands(&[scalar]).value(like(scalar, &[]))
+}
+
+/// A strided box of `source`; `source` itself if the box is all of it.
+pub fn slice<'m>(b: Builder<'m>, source: Value<'m>, offsets: &[i64], sizes: &[i64], strides: &[i64]) -> Value<'m> {
+    if source.ty().shape() == sizes {
+        return source;
+    }
+    b.op("tensor.extract_slice")
+        .operand_groups(&[&[source], &[], &[], &[]])
+        .attr("static_offsets", offsets)
+        .attr("static_sizes", sizes)
+        .attr("static_strides", strides)
+        .value(like(source, sizes))
+}
+
+/// A box of `source` at offsets that are known only at run time.
+pub fn dynamic_slice<'m>(b: Builder<'m>, source: Value<'m>, offsets: &[Value<'m>], sizes: &[i64]) -> Value<'m> {
+    let op = b.op("tensor.extract_slice").operand_groups(&[&[source], offsets, &[], &[]]);
+    with_dynamic_offsets(op, sizes).value(like(source, sizes))
+}
+
+fn with_dynamic_offsets<'m, 'n>(op: NewOp<'m, 'n>, sizes: &[i64]) -> NewOp<'m, 'n> {
+    op.attr("static_offsets", &vec![DYNAMIC; sizes.len()][..])
+        .attr("static_sizes", sizes)
+        .attr("static_strides", &vec![1; sizes.len()][..])
+}
+
+/// `target` with `part` written at offsets that are known only at run time.
+pub fn insert_slice<'m>(b: Builder<'m>, part: Value<'m>, target: Value<'m>, offsets: &[Value<'m>]) -> Value<'m> {
+    let op = b.op("tensor.insert_slice").operand_groups(&[&[part], &[target], offsets, &[], &[]]);
+    with_dynamic_offsets(op, part.ty().shape()).value(target.ty())
+}
+
+/// The parts, one after the other along a dimension.
+pub fn concat<'m>(b: Builder<'m>, parts: &[Value<'m>], dim: usize) -> Value<'m> {
+    let mut shape = parts[0].ty().shape().to_vec();
+    shape[dim] = parts.iter().map(|part| part.ty().shape()[dim]).sum();
+    b.op("tensor.concat").operands(parts).attr("dim", dim as i64).value(like(parts[0], &shape))
+}
+
+/// The same elements in the same row-major order, with another shape.
+pub fn reshape<'m>(b: Builder<'m>, source: Value<'m>, shape: &[i64]) -> Value<'m> {
+    let ty = source.ty();
+    let from = ty.shape();
+    if from == shape {
+        source
+    } else if let Some(groups) = reassociation(from, shape) {
+        b.op("tensor.collapse_shape").operands(&[source]).attr("reassociation", groups).value(like(source, shape))
+    } else if let Some(groups) = reassociation(shape, from) {
+        let op = b.op("tensor.expand_shape").operands(&[source]).attr("reassociation", groups);
+        op.attr("static_output_shape", shape).value(like(source, shape))
+    } else {
+        reshape(b, reshape(b, source, &[ty.element_count()]), shape)
+    }
+}
+
+/// Which dimensions of `long` make up each dimension of `short`, if the shapes are so related.
+pub(crate) fn reassociation(long: &[i64], short: &[i64]) -> Option<Attr> {
+    if long.len() <= short.len() {
+        return None;
+    }
+    let mut dims = (0..long.len()).peekable();
+    let mut groups = Vec::new();
+    for (position, &size) in short.iter().enumerate() {
+        let mut group = vec![dims.next()?];
+        let product = |group: &[usize]| group.iter().map(|&dim| long[dim]).product::<i64>();
+        while let Some(dim) = dims.next_if(|_| product(&group) != size || position + 1 == short.len()) {
+            group.push(dim);
+        }
+        (product(&group) == size).then(|| groups.push(Attr::from_iter(group.iter().map(|&dim| dim as i64))))?;
+    }
+    Some(Attr::Array(groups))
+}
+
+/// `source` with `low` and `high` more elements on each side. `fill` builds their value in the op's body.
+pub fn pad<'m>(
+    b: Builder<'m>,
+    source: Value<'m>,
+    low: &[i64],
+    high: &[i64],
+    fill: impl FnOnce(Builder<'m>) -> Value<'m>,
+) -> Value<'m> {
+    let shape =
+        itertools::izip!(source.ty().shape(), low, high).map(|(size, low, high)| size + low + high).collect_vec();
+    if source.ty().shape() == shape {
+        return source;
+    }
+    let op = b
+        .op("tensor.pad")
+        .operand_groups(&[&[source], &[], &[]])
+        .attr("static_low", low)
+        .attr("static_high", high)
+        .results([like(source, &shape)])
+        .regions(1)
+        .build();
+    let body = Builder::at_end(op.add_block(0, &vec![Scalar::Index.into(); shape.len()]));
+    body.op("tensor.yield").operands(&[fill(body)]).build();
+    op.result()
+}

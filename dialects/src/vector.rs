@@ -1,0 +1,92 @@
+//! The `vector` dialect.
+
+use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
+
+use crate::arith::ScalarOp;
+
+fn element(value: Value) -> Scalar {
+    value.ty().element().expect("the value is numeric")
+}
+
+/// A vector with the same scalar in each lane.
+pub fn broadcast<'m>(b: Builder<'m>, scalar: Value<'m>, lanes: i64) -> Value<'m> {
+    b.op("vector.broadcast").operands(&[scalar]).value(Type::Vector(vec![lanes], element(scalar)))
+}
+
+/// Lane `i` of the result is lane `mask[i]` of the two vectors laid end to end.
+pub fn shuffle<'m>(b: Builder<'m>, first: Value<'m>, second: Value<'m>, mask: &[i64]) -> Value<'m> {
+    let ty = Type::Vector(vec![mask.len() as i64], element(first));
+    b.op("vector.shuffle").operands(&[first, second]).attr("mask", mask).value(ty)
+}
+
+/// A lane of a vector, or a row of a two-dimensional one.
+pub fn extract<'m>(b: Builder<'m>, vector: Value<'m>, position: i64) -> Value<'m> {
+    let ty = match vector.ty().shape() {
+        [_] => element(vector).into(),
+        shape => Type::Vector(shape[1..].to_vec(), element(vector)),
+    };
+    b.op("vector.extract").operands(&[vector]).attr("static_position", &[position][..]).value(ty)
+}
+
+/// A vector of the given scalars.
+pub fn from_elements<'m>(b: Builder<'m>, scalars: &[Value<'m>]) -> Value<'m> {
+    b.op("vector.from_elements").operands(scalars).value(Type::Vector(vec![scalars.len() as i64], element(scalars[0])))
+}
+
+/// The same bits as a vector of another element type.
+pub fn bitcast<'m>(b: Builder<'m>, vector: Value<'m>, to: Scalar) -> Value<'m> {
+    let lanes = vector.ty().element_count() * i64::from(element(vector).bits()) / i64::from(to.bits());
+    b.op("vector.bitcast").operands(&[vector]).value(Type::Vector(vec![lanes], to))
+}
+
+/// A two-dimensional vector with the given rows.
+pub fn from_rows<'m>(b: Builder<'m>, rows: &[Value<'m>]) -> Value<'m> {
+    let ty = Type::Vector(vec![rows.len() as i64, rows[0].ty().element_count()], element(rows[0]));
+    rows.iter().zip(0..).fold(b.op("ub.poison").value(ty.clone()), |matrix, (&row, position)| {
+        b.op("vector.insert").operands(&[row, matrix]).attr("static_position", &[position][..]).value(ty.clone())
+    })
+}
+
+/// The columns of the matrix that has the given rows.
+pub fn transpose<'m>(b: Builder<'m>, rows: &[Value<'m>]) -> Vec<Value<'m>> {
+    let (height, width) = (rows.len() as i64, rows[0].ty().element_count());
+    let op = b.op("vector.transpose").operands(&[from_rows(b, rows)]).attr("permutation", &[1, 0][..]);
+    let columns = op.value(Type::Vector(vec![width, height], element(rows[0])));
+    (0..width).map(|column| extract(b, columns, column)).collect()
+}
+
+const KINDS: [(ScalarOp, &str); 13] = [
+    (ScalarOp::AddF, "add"),
+    (ScalarOp::AddI, "add"),
+    (ScalarOp::MulF, "mul"),
+    (ScalarOp::MulI, "mul"),
+    (ScalarOp::MaximumF, "maximumf"),
+    (ScalarOp::MinimumF, "minimumf"),
+    (ScalarOp::MaxSI, "maxsi"),
+    (ScalarOp::MinSI, "minsi"),
+    (ScalarOp::MaxUI, "maxui"),
+    (ScalarOp::MinUI, "minui"),
+    (ScalarOp::AndI, "and"),
+    (ScalarOp::OrI, "or"),
+    (ScalarOp::XOrI, "xor"),
+];
+
+fn kind_attr(kind: &str) -> Attr {
+    Attr::text(format!("#vector.kind<{kind}>"))
+}
+
+/// Combines all lanes with an op that has an [identity](ScalarOp::identity).
+pub fn reduction<'m>(b: Builder<'m>, combiner: ScalarOp, vector: Value<'m>) -> Value<'m> {
+    let (_, kind) = KINDS.iter().find(|(op, _)| *op == combiner).expect("the op can be regrouped");
+    b.op("vector.reduction").operands(&[vector]).attr("kind", kind_attr(kind)).value(element(vector))
+}
+
+/// The op that a `vector.reduction` without an accumulator combines with.
+pub fn reduction_combiner(op: Op) -> Option<ScalarOp> {
+    if op.name() != "vector.reduction" || op.operands().len() != 1 {
+        return None;
+    }
+    let (kind, is_float) = (op.attr("kind")?, op.result().ty().element()?.is_float());
+    let mut kinds = KINDS.iter().filter(|(op, _)| op.name().ends_with('f') == is_float);
+    kinds.find(|(_, name)| kind_attr(name) == kind).map(|(op, _)| *op)
+}

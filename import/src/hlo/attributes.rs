@@ -1,0 +1,178 @@
+//! Typed access to an instruction's attributes. Whatever is returned has been checked against the ranks given.
+
+use itertools::Itertools;
+use ropt_ir::Result;
+
+use super::ast::Instruction;
+use super::source::Cursor;
+
+/// What happens to one dimension in a `pad`. `low` and `high` may be negative.
+#[derive(Clone, Copy, Default)]
+pub struct Padding {
+    pub low: i64,
+    pub high: i64,
+    pub interior: i64,
+}
+
+/// One dimension of a sliding window.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub size: i64,
+    pub stride: i64,
+    pub dilation: i64,
+    pub reversed: bool,
+    /// Of the operand, before the window slides over it.
+    pub padding: Padding,
+}
+
+impl Window {
+    /// The number of places that the window takes on an operand of the given size after padding.
+    pub fn positions(self, padded: i64) -> i64 {
+        match padded - ((self.size - 1) * self.dilation + 1).max(0) {
+            slack if slack < 0 || padded == 0 => 0,
+            slack => slack / self.stride + 1,
+        }
+    }
+}
+
+/// Where a convolution's operand keeps each of its dimensions.
+pub struct Labels {
+    /// Batch and feature, or for the kernel output and input feature.
+    pub named: [usize; 2],
+    pub spatial: Vec<usize>,
+}
+
+impl<'s> Instruction<'s> {
+    pub fn attribute(&self, name: &str) -> Option<Cursor<'s>> {
+        self.attributes.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
+    }
+
+    pub fn required(&self, name: &str) -> Result<Cursor<'s>> {
+        self.attribute(name).ok_or_else(|| self.location.error(format!("{} needs the attribute '{name}'", self.opcode)))
+    }
+
+    pub fn word(&self, name: &str) -> Option<&'s str> {
+        self.attribute(name).map(|mut value| value.rest())
+    }
+
+    pub fn integer(&self, name: &str) -> Result<i64> {
+        let mut text = self.required(name)?;
+        let value = text.integer()?;
+        text.expect_end().map(|()| value)
+    }
+
+    /// An integer that is at least 0 and below `end`.
+    pub fn position(&self, name: &str, end: usize) -> Result<usize> {
+        let position = usize::try_from(self.integer(name)?).ok().filter(|&position| position < end);
+        position.ok_or(self.required(name)?.error(format!("{name} must be from 0 to below {end}")))
+    }
+
+    /// `{1,2}`; empty if the attribute is absent.
+    pub fn integers(&self, name: &str) -> Result<Vec<i64>> {
+        let Some(mut text) = self.attribute(name) else { return Ok(Vec::new()) };
+        text.expect("{")?;
+        text.list("}", Cursor::integer)
+    }
+
+    /// Distinct dimensions of an array of the given rank.
+    pub fn dims(&self, name: &str, rank: usize) -> Result<Vec<usize>> {
+        let dims = self.integers(name)?;
+        if dims.iter().all_unique() && dims.iter().all(|dim| (0..rank as i64).contains(dim)) {
+            return Ok(dims.into_iter().map(|dim| dim as usize).collect());
+        }
+        Err(self.required(name)?.error(format!("{name} must be distinct dimensions of an array of rank {rank}")))
+    }
+
+    /// The one entry of `dimensions`.
+    pub fn single_dim(&self, rank: usize) -> Result<usize> {
+        let dim = self.dims("dimensions", rank)?.into_iter().exactly_one();
+        dim.map_err(|_| self.location.error(format!("{} works along exactly one dimension", self.opcode)))
+    }
+
+    /// `{[0:8:2], [1:3]}` as start, limit and stride.
+    pub fn slice_ranges(&self) -> Result<Vec<[i64; 3]>> {
+        let mut text = self.required("slice")?;
+        text.expect("{")?;
+        text.list("}", |text| {
+            text.expect("[")?;
+            let start = text.integer()?;
+            text.expect(":")?;
+            let range = [start, text.integer()?, if text.eat(":") { text.integer()? } else { 1 }];
+            text.expect("]").map(|()| range)
+        })
+    }
+
+    /// `1_2_0x0_0`
+    pub fn padding(&self, rank: usize) -> Result<Vec<Padding>> {
+        let mut text = self.required("padding")?;
+        let start = text;
+        let convert = |entry: Vec<i64>| match entry[..] {
+            [low, high] => Ok(Padding { low, high, interior: 0 }),
+            [low, high, interior] if interior >= 0 => Ok(Padding { low, high, interior }),
+            _ => Err(start.error("each padding is low_high or low_high_interior, with interior not negative")),
+        };
+        per_dimension(&mut text, rank)?.into_iter().map(convert).collect()
+    }
+
+    /// `{size=3x3 stride=2x2 pad=1_1x1_1}`
+    pub fn window(&self, rank: usize) -> Result<Vec<Window>> {
+        const MAX_FACTOR: i64 = 1 << 30;
+        let mut window =
+            vec![Window { size: 1, stride: 1, dilation: 1, reversed: false, padding: Padding::default() }; rank];
+        let Some(mut text) = self.attribute("window") else { return Ok(window) };
+        text.expect("{")?;
+        while !text.eat("}") {
+            let start = text;
+            let field = text.name("a field of the window")?;
+            text.expect("=")?;
+            for (dim, entry) in window.iter_mut().zip(per_dimension(&mut text, rank)?) {
+                match (field, &entry[..]) {
+                    ("size", &[size @ 0..=MAX_FACTOR]) => dim.size = size,
+                    ("stride", &[stride @ 1..=MAX_FACTOR]) => dim.stride = stride,
+                    ("rhs_dilate", &[dilation @ 1..=MAX_FACTOR]) => dim.dilation = dilation,
+                    ("lhs_dilate", &[dilation @ 1..=MAX_FACTOR]) => dim.padding.interior = dilation - 1,
+                    ("rhs_reversal", &[reversed @ 0..=1]) => dim.reversed = reversed == 1,
+                    ("pad", &[low, high]) => (dim.padding.low, dim.padding.high) = (low, high),
+                    _ => {
+                        return Err(
+                            start.error(format!("'{field}' is no field of a window, or its value is impossible"))
+                        );
+                    }
+                }
+            }
+        }
+        Ok(window)
+    }
+
+    /// `b01f_01io->b01f`, for the input, the kernel and the output.
+    pub fn dim_labels(&self, rank: usize) -> Result<[Labels; 3]> {
+        let mut text = self.required("dim_labels")?;
+        let parse = |labels: &str, named: [char; 2]| {
+            let spatial = (0..rank.checked_sub(2)? as u32).map(|dim| labels.find(char::from_digit(dim, 10)?));
+            let named = [labels.find(named[0])?, labels.find(named[1])?];
+            (labels.len() == rank).then_some(Labels { named, spatial: spatial.collect::<Option<_>>()? })
+        };
+        let all = text.rest().split_once("->").and_then(|(operands, output)| {
+            let (input, kernel) = operands.split_once('_')?;
+            Some([parse(input, ['b', 'f'])?, parse(kernel, ['o', 'i'])?, parse(output, ['b', 'f'])?])
+        });
+        all.ok_or_else(|| text.expected(format!("labels like b01f_01io->b01f for arrays of rank {rank}")))
+    }
+}
+
+/// `1_2x3_4`: for each dimension, integers joined by underscores.
+fn per_dimension(text: &mut Cursor, rank: usize) -> Result<Vec<Vec<i64>>> {
+    let (start, mut dims) = (*text, vec![vec![text.integer()?]]);
+    while text.touches("_") || text.touches("x") {
+        if text.eat("x") {
+            dims.push(Vec::new());
+        }
+        text.eat("_");
+        dims.last_mut().expect("there is a first entry").push(text.integer()?);
+    }
+    if dims.len() == rank {
+        Ok(dims)
+    } else {
+        Err(start.error(format!("expected {rank} entries, but found {}", dims.len())))
+    }
+}

@@ -1,0 +1,88 @@
+//! The elements of constants.
+
+use ropt_ir::{Dense, Number, Result, Scalar};
+
+use super::ast::{ArrayShape, Element, Kind, Shape};
+use super::source::Cursor;
+
+/// The elements of each array in `shape`.
+pub fn parse(mut text: Cursor, shape: &Shape) -> Result<Vec<Dense>> {
+    let mut arrays = Vec::new();
+    parse_into(&mut text, shape, &mut arrays)?;
+    text.expect_end()?;
+    Ok(arrays)
+}
+
+fn parse_into(text: &mut Cursor, shape: &Shape, arrays: &mut Vec<Dense>) -> Result<()> {
+    match shape {
+        Shape::Array(array, _) => {
+            let mut bytes = Vec::new();
+            elements(text, array, 0, &mut bytes)?;
+            arrays.push(Dense::from_bytes(array.element.scalar, &bytes));
+            Ok(())
+        }
+        Shape::Tuple(members) => {
+            text.expect("(")?;
+            for member in members {
+                parse_into(text, member, arrays)?;
+                text.eat(",");
+            }
+            text.expect(")")
+        }
+    }
+}
+
+fn elements(text: &mut Cursor, array: &ArrayShape, dim: usize, bytes: &mut Vec<u8>) -> Result<()> {
+    let Some(&size) = array.dims.get(dim) else {
+        let number = number(text, array.element)?;
+        bytes.extend(&number.bits().to_le_bytes()[..number.ty().bytes() as usize]);
+        return Ok(());
+    };
+    let start = *text;
+    text.expect("{")?;
+    if text.sees("...") {
+        return Err(start.error("this constant was printed without its elements").with_note(
+            "pass the array as an argument, or print it whole: in JAX, with `options = jaxlib.xla_client._xla.\
+             HloPrintOptions(); options.print_large_constants = True; lowered.compiler_ir(\"hlo\").get_hlo_module().\
+             to_string(options)`; in an XLA dump, with --xla_dump_large_constants",
+        ));
+    }
+    let count = text.list("}", |text| elements(text, array, dim + 1, bytes))?.len() as i64;
+    if count == size || (count == 0 && array.dims.contains(&0)) {
+        Ok(())
+    } else {
+        Err(start.error(format!("dimension {dim} of {array} has {size} elements, but {count} are given")))
+    }
+}
+
+fn number(text: &mut Cursor, element: Element) -> Result<Number> {
+    let (start, ty) = (*text, element.scalar);
+    let word = text.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+    let number = match (element.kind, word) {
+        (Kind::Float, "nan" | "-nan") => return nan(text, ty, word == "-nan"),
+        // Straight to f32, since a decimal rounded through f64 can be off by one.
+        (Kind::Float, _) if ty == Scalar::F32 => word.parse::<f32>().ok().map(|value| Number::float(ty, value.into())),
+        (Kind::Float, _) => word.parse().ok().map(|value| Number::float(ty, value)),
+        (Kind::Pred, "true" | "1") => Some(Number::int(ty, 1)),
+        (Kind::Pred, "false" | "0") => Some(Number::int(ty, 0)),
+        (Kind::Pred, _) => None,
+        (Kind::Signed, _) => word.parse().ok().and_then(|v| Some(Number::int(ty, v)).filter(|n| n.signed() == v)),
+        (Kind::Unsigned, _) => word.parse().ok().and_then(|v| Some(Number::from_bits(ty, v)).filter(|n| n.bits() == v)),
+    };
+    number.ok_or_else(|| start.expected(format!("a value of type {element}")))
+}
+
+/// After `nan` or `-nan`, a payload may follow as `(0x1234)`.
+fn nan(text: &mut Cursor, ty: Scalar, negative: bool) -> Result<Number> {
+    let infinity = Number::float(ty, f64::INFINITY).bits();
+    let payload_mask = (1 << infinity.trailing_zeros()) - 1;
+    let mut payload = payload_mask / 2 + 1;
+    if text.eat("(0x") {
+        let start = *text;
+        let given = u64::from_str_radix(text.take_while(|c| c.is_ascii_hexdigit()), 16).ok();
+        payload =
+            given.filter(|given| (1..=payload_mask).contains(given)).ok_or_else(|| start.expected("a NaN payload"))?;
+        text.expect(")")?;
+    }
+    Ok(Number::from_bits(ty, u64::from(negative) << (ty.bits() - 1) | infinity | payload))
+}

@@ -1,0 +1,247 @@
+//! What HLO's elementwise ops do to one element.
+
+use ropt_dialects::arith::{Expr, FloatTest, IntTest, ScalarOp, total};
+use ropt_ir::{Builder, Error, Number, Result, Scalar};
+
+use super::{Array, ensure};
+use crate::hlo::ast::{Element, Instruction, Kind};
+
+const FLOAT_FUNCTIONS: [(&str, ScalarOp); 24] = [
+    ("acos", ScalarOp::Acos),
+    ("acosh", ScalarOp::Acosh),
+    ("asin", ScalarOp::Asin),
+    ("asinh", ScalarOp::Asinh),
+    ("atanh", ScalarOp::Atanh),
+    ("cbrt", ScalarOp::Cbrt),
+    ("ceil", ScalarOp::Ceil),
+    ("cosh", ScalarOp::Cosh),
+    ("cosine", ScalarOp::Cos),
+    ("erf", ScalarOp::Erf),
+    ("exponential", ScalarOp::Exp),
+    ("exponential-minus-one", ScalarOp::ExpM1),
+    ("exp2", ScalarOp::Exp2),
+    ("floor", ScalarOp::Floor),
+    ("log", ScalarOp::Log),
+    ("log-plus-one", ScalarOp::Log1p),
+    ("round-nearest-afz", ScalarOp::Round),
+    ("round-nearest-even", ScalarOp::RoundEven),
+    ("rsqrt", ScalarOp::Rsqrt),
+    ("sine", ScalarOp::Sin),
+    ("sinh", ScalarOp::Sinh),
+    ("sqrt", ScalarOp::Sqrt),
+    ("tan", ScalarOp::Tan),
+    ("tanh", ScalarOp::Tanh),
+];
+
+fn float_function(opcode: &str) -> Option<ScalarOp> {
+    FLOAT_FUNCTIONS.iter().find(|(name, _)| *name == opcode).map(|(_, op)| *op)
+}
+
+/// The number of operands, if the op is elementwise.
+pub fn arity(opcode: &str) -> Option<usize> {
+    match opcode {
+        "abs"
+        | "convert"
+        | "bitcast-convert"
+        | "count-leading-zeros"
+        | "imag"
+        | "is-finite"
+        | "logistic"
+        | "negate"
+        | "not"
+        | "popcnt"
+        | "real"
+        | "reduce-precision"
+        | "sign" => Some(1),
+        "add"
+        | "and"
+        | "atan2"
+        | "compare"
+        | "divide"
+        | "maximum"
+        | "minimum"
+        | "multiply"
+        | "or"
+        | "power"
+        | "remainder"
+        | "shift-left"
+        | "shift-right-arithmetic"
+        | "shift-right-logical"
+        | "subtract"
+        | "xor" => Some(2),
+        "clamp" | "select" => Some(3),
+        _ => float_function(opcode).map(|_| 1),
+    }
+}
+
+/// `declared` is the result's element type, which only conversions take on trust.
+pub(super) fn lower<'m>(
+    b: Builder<'m>,
+    instruction: &Instruction,
+    operands: &[Array<'m>],
+    declared: Element,
+) -> Result<Array<'m>> {
+    let opcode = instruction.opcode;
+    let count = arity(opcode).ok_or_else(|| Error::new(format!("the op '{opcode}' is not supported on scalars")))?;
+    ensure(operands.len() == count, format!("{opcode} takes {count} operands, not {}", operands.len()))?;
+    let data = &operands[usize::from(opcode == "select")..];
+    let element = data[0].element;
+    if let Some(other) = data.iter().find(|operand| operand.element != element) {
+        return Err(Error::new(format!(
+            "the operands of {opcode} are of different types, {element} and {}",
+            other.element
+        )));
+    }
+    let (x, y) = (data[0].expr(b), data[data.len() - 1].expr(b));
+    let (result, element) = match opcode {
+        "convert" => (convert(x, element, declared), declared),
+        "bitcast-convert" => {
+            ensure(element.scalar.bits() == declared.scalar.bits(), "the types must be of one width")?;
+            (x.bitcast(declared.scalar), declared)
+        }
+        "compare" => (to_pred(compare(instruction, x, y, element.kind)?), Element::PRED),
+        "is-finite" if element.kind == Kind::Float => (to_pred(x.abs().lt(f64::INFINITY)), Element::PRED),
+        "select" => {
+            ensure(operands[0].element == Element::PRED, "the first operand of select must be a pred")?;
+            (operands[0].expr(b).ne(0).select(x, y), element)
+        }
+        "clamp" => {
+            let raised = arithmetic("maximum", data[1].expr(b), x, element)?;
+            (arithmetic("minimum", raised, y, element)?, element)
+        }
+        "reduce-precision" if element.kind == Kind::Float => {
+            let (exponent, mantissa) = (instruction.integer("exponent_bits")?, instruction.integer("mantissa_bits")?);
+            ensure(exponent >= 1 && mantissa >= 0, "exponent_bits must be at least 1, and mantissa_bits at least 0")?;
+            (reduce_precision(x, exponent, mantissa), element)
+        }
+        _ => (arithmetic(opcode, x, y, element)?, element),
+    };
+    Ok(Array { value: result.value(), element })
+}
+
+pub fn to_pred(condition: Expr) -> Expr {
+    condition.resize_unsigned(Element::PRED.scalar)
+}
+
+/// An op whose result has its operands' type. A unary one ignores `y`.
+pub fn arithmetic<'m>(opcode: &str, x: Expr<'m>, y: Expr<'m>, element: Element) -> Result<Expr<'m>> {
+    use Kind::{Float, Pred, Signed, Unsigned};
+    let partial = |op: ScalarOp| total(op, &[x, y], element.scalar);
+    Ok(match (opcode, element.kind) {
+        ("add" | "or" | "maximum", Pred) | ("or", Signed | Unsigned) => x | y,
+        ("multiply" | "and" | "minimum", Pred) | ("and", Signed | Unsigned) => x & y,
+        ("xor", Pred | Signed | Unsigned) => x ^ y,
+        ("not", Pred) => x ^ 1,
+        (_, Pred) => return Err(Error::new(format!("{opcode} is not defined on pred"))),
+        ("add", _) => x + y,
+        ("subtract", _) => x - y,
+        ("multiply", _) => x * y,
+        ("negate", _) => -x,
+        ("real", _) | ("abs", Unsigned) => x,
+        ("imag", _) => x.constant(0),
+        ("abs", _) => x.abs(),
+        ("maximum", Unsigned) => x.binary(ScalarOp::MaxUI, y),
+        ("minimum", Unsigned) => x.binary(ScalarOp::MinUI, y),
+        ("maximum", _) => x.max(y),
+        ("minimum", _) => x.min(y),
+        ("divide", Float) => x / y,
+        ("divide", Signed) => partial(ScalarOp::DivSI),
+        ("divide", Unsigned) => partial(ScalarOp::DivUI),
+        ("remainder", Float) => x % y,
+        ("remainder", Signed) => partial(ScalarOp::RemSI),
+        ("remainder", Unsigned) => partial(ScalarOp::RemUI),
+        ("sign", Float) => x.unless(x.gt(0), 1).unless(x.lt(0), -1),
+        ("sign", Signed) => x.max(-1).min(1),
+        ("sign", Unsigned) => x.binary(ScalarOp::MinUI, 1),
+        ("power", Float) => x.binary(ScalarOp::Pow, y),
+        ("power", _) => integer_power(x, y, element.kind),
+        ("atan2", Float) => x.binary(ScalarOp::Atan2, y),
+        ("logistic", Float) => logistic(x),
+        ("not", Signed | Unsigned) => !x,
+        ("popcnt", Signed | Unsigned) => x.unary(ScalarOp::CtPop),
+        ("count-leading-zeros", Signed | Unsigned) => x.unary(ScalarOp::Ctlz),
+        ("shift-left", Signed | Unsigned) => partial(ScalarOp::ShLI),
+        ("shift-right-arithmetic", Signed | Unsigned) => partial(ScalarOp::ShRSI),
+        ("shift-right-logical", Signed | Unsigned) => partial(ScalarOp::ShRUI),
+        (_, kind) => match float_function(opcode) {
+            Some(function) if kind == Float => x.unary(function),
+            _ => return Err(Error::new(format!("{opcode} is not defined on {element}"))),
+        },
+    })
+}
+
+pub fn convert(x: Expr, from: Element, to: Element) -> Expr {
+    match (from.kind, to.kind) {
+        _ if from == to => x,
+        (_, Kind::Pred) => to_pred(x.ne(0)),
+        (Kind::Float, Kind::Signed) => total(ScalarOp::FPToSI, &[x], to.scalar),
+        (Kind::Float, Kind::Unsigned) => total(ScalarOp::FPToUI, &[x], to.scalar),
+        (Kind::Signed, Kind::Float) => x.cast(ScalarOp::SIToFP, to.scalar),
+        (Kind::Pred | Kind::Unsigned, Kind::Float) => x.cast(ScalarOp::UIToFP, to.scalar),
+        (Kind::Float | Kind::Signed, _) => x.resize(to.scalar),
+        (Kind::Pred | Kind::Unsigned, _) => x.resize_unsigned(to.scalar),
+    }
+}
+
+/// A float as a signed integer that sorts as IEEE 754's total order does.
+pub fn total_order_key(x: Expr) -> Expr {
+    let bits = x.to_bits();
+    bits ^ (bits.binary(ScalarOp::ShRSI, i64::from(x.element().bits()) - 1) >> 1)
+}
+
+fn compare<'m>(instruction: &Instruction, x: Expr<'m>, y: Expr<'m>, kind: Kind) -> Result<Expr<'m>> {
+    let mut direction = instruction.required("direction")?;
+    let (float, signed, unsigned) = match direction.rest() {
+        "EQ" => (FloatTest::Oeq, IntTest::Eq, IntTest::Eq),
+        "NE" => (FloatTest::Une, IntTest::Ne, IntTest::Ne),
+        "LT" => (FloatTest::Olt, IntTest::Slt, IntTest::Ult),
+        "LE" => (FloatTest::Ole, IntTest::Sle, IntTest::Ule),
+        "GT" => (FloatTest::Ogt, IntTest::Sgt, IntTest::Ugt),
+        "GE" => (FloatTest::Oge, IntTest::Sge, IntTest::Uge),
+        _ => return Err(direction.expected("EQ, NE, LT, LE, GT or GE")),
+    };
+    Ok(match (kind, instruction.word("type")) {
+        (Kind::Float, Some("TOTALORDER")) => total_order_key(x).binary(ScalarOp::CmpI(signed), total_order_key(y)),
+        (Kind::Float, _) => x.binary(ScalarOp::CmpF(float), y),
+        (Kind::Signed, _) => x.binary(ScalarOp::CmpI(signed), y),
+        (Kind::Pred | Kind::Unsigned, _) => x.binary(ScalarOp::CmpI(unsigned), y),
+    })
+}
+
+/// Through `exp(-|x|)`, which cannot overflow, so that tiny results keep their digits.
+fn logistic(x: Expr) -> Expr {
+    let wide = if x.element().is_half() { x.resize(Scalar::F32) } else { x };
+    let small = (-wide.abs()).unary(ScalarOp::Exp);
+    (small.unless(wide.ge(0), 1) / (small + 1)).resize(x.element())
+}
+
+/// By squaring. A negative exponent gives 0, unless the base is 1 or -1.
+fn integer_power<'m>(base: Expr<'m>, exponent: Expr<'m>, kind: Kind) -> Expr<'m> {
+    let (mut power, mut square) = (base.constant(1), base);
+    for bit in 0..i64::from(base.element().bits()) {
+        power = power.unless(((exponent >> bit) & 1).ne(0), power * square);
+        square = square * square;
+    }
+    if kind == Kind::Signed { power.unless(exponent.lt(0) & base.abs().ne(1), 0) } else { power }
+}
+
+/// Rounds to nearest even at `mantissa` bits, then overflows or flushes as a type with `exponent` bits would.
+fn reduce_precision(x: Expr, exponent: i64, mantissa: i64) -> Expr {
+    let (ty, width) = (x.element(), i64::from(x.element().bits()));
+    let infinity = Number::float(ty, f64::INFINITY).bits() as i64;
+    let own_mantissa = i64::from(infinity.trailing_zeros());
+    let own_exponent = width - 1 - own_mantissa;
+    let mut bits = x.to_bits();
+    if mantissa < own_mantissa {
+        let dropped = own_mantissa - mantissa;
+        bits = (bits + ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)) & (-1i64 << dropped);
+    }
+    if exponent < own_exponent {
+        let (own_bias, bias) = ((1i64 << (own_exponent - 1)) - 1, (1i64 << (exponent - 1)) - 1);
+        let (field, zero) = (bits & infinity, bits & (-1i64 << (width - 1)));
+        bits = bits
+            .unless(field.gt((own_bias + bias) << own_mantissa), zero | infinity)
+            .unless(field.le((own_bias - bias) << own_mantissa), zero);
+    }
+    bits.bitcast(ty).unless(x.is_nan(), x)
+}

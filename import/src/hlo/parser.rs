@@ -1,0 +1,164 @@
+//! The grammar of HLO text. Attributes and literals stay text until an op asks for them.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use ropt_ir::Result;
+
+use super::ast::{ArrayShape, Computation, Element, Instruction, Program, Shape};
+use super::source::{Cursor, Source};
+
+const MAX_RANK: usize = 32;
+const MAX_TUPLE_DEPTH: usize = 64;
+const DEBUG_TABLES: [&str; 4] = ["FileNames", "FunctionNames", "FileLocations", "StackFrames"];
+
+pub fn parse(source: &Source) -> Result<Program<'_>> {
+    let text = &mut source.cursor();
+    if text.eat_keyword("HloModule") {
+        text.value()?;
+        attributes(text)?;
+    }
+    let (mut computations, mut entry) = (IndexMap::new(), None);
+    while !text.rest().is_empty() {
+        if DEBUG_TABLES.iter().any(|table| text.eat_keyword(table)) {
+            while !text.take_while(|c| c.is_ascii_digit()).is_empty() {
+                text.value()?;
+            }
+            continue;
+        }
+        let start = *text;
+        if text.eat_keyword("ENTRY") && entry.replace(computations.len()).is_some() {
+            return Err(start.error("this is a second ENTRY computation"));
+        }
+        let name = text.name("the name of a computation")?;
+        if computations.insert(name, computation(text, start)?).is_some() {
+            return Err(start.error(format!("computation '{name}' is defined twice")));
+        }
+    }
+    let last = computations.len().checked_sub(1).ok_or_else(|| text.expected("a computation"))?;
+    Ok(Program { computations, entry: entry.unwrap_or(last) })
+}
+
+fn computation<'s>(text: &mut Cursor<'s>, start: Cursor) -> Result<Computation<'s>> {
+    if text.sees("(") {
+        // The signature repeats what the instructions say.
+        text.balanced(|byte| byte == b'-')?;
+        text.expect("->")?;
+        shape(text, 0)?;
+    }
+    text.expect("{")?;
+    let (mut instructions, mut names, mut numbered, mut root) = (Vec::new(), HashMap::new(), Vec::new(), None);
+    while !text.eat("}") {
+        let start = *text;
+        if text.eat_keyword("ROOT") && root.replace(instructions.len()).is_some() {
+            return Err(start.error("this is a second ROOT"));
+        }
+        let name = text.name("an instruction or '}'")?;
+        let instruction = instruction(text, start, &names)?;
+        if instruction.opcode == "parameter" {
+            numbered.push((instruction.arguments.clone().integer()?, instructions.len()));
+        }
+        if names.insert(name, instructions.len()).is_some() {
+            return Err(start.error(format!("'{name}' is defined twice")));
+        }
+        instructions.push(instruction);
+    }
+    attributes(text)?;
+
+    numbered.sort_unstable();
+    if let Some((&(number, at), expected)) = numbered.iter().zip(0..).find(|((number, _), expected)| number != expected)
+    {
+        return Err(instructions[at].location.error(format!("expected parameter {expected}, but this is {number}")));
+    }
+    let root = root.or(instructions.len().checked_sub(1)).ok_or_else(|| start.error("this computation is empty"))?;
+    let parameters = numbered.into_iter().map(|(_, position)| position).collect();
+    Ok(Computation { location: start.location(), instructions, parameters, root })
+}
+
+fn instruction<'s>(text: &mut Cursor<'s>, start: Cursor, names: &HashMap<&str, usize>) -> Result<Instruction<'s>> {
+    text.expect("=")?;
+    let shape = shape(text, 0)?;
+    let opcode = text.name("an opcode")?;
+    text.expect("(")?;
+    let mut list = *text;
+    let arguments = text.balanced(|_| false)?;
+    text.expect(")")?;
+    let operands = match opcode {
+        "constant" | "parameter" => Vec::new(),
+        _ => list.list(")", |text| operand(text, names))?,
+    };
+    Ok(Instruction { location: start.location(), shape, opcode, operands, arguments, attributes: attributes(text)? })
+}
+
+fn operand(text: &mut Cursor, names: &HashMap<&str, usize>) -> Result<usize> {
+    let mut ahead = *text;
+    if ahead.sees("(") || (ahead.name("an operand").is_ok() && ahead.touches("[")) {
+        shape(text, 0)?;
+    }
+    let start = *text;
+    let name = text.name("an operand")?;
+    names.get(name).copied().ok_or_else(|| start.error(format!("'{name}' is not defined before this use")))
+}
+
+fn attributes<'s>(text: &mut Cursor<'s>) -> Result<Vec<(&'s str, Cursor<'s>)>> {
+    let mut attributes = Vec::new();
+    while text.eat(",") {
+        let name = text.name("the name of an attribute")?;
+        text.expect("=")?;
+        attributes.push((name, text.value()?));
+    }
+    Ok(attributes)
+}
+
+fn shape(text: &mut Cursor, depth: usize) -> Result<Shape> {
+    let start = *text;
+    if depth > MAX_TUPLE_DEPTH {
+        return Err(start.error(format!("tuples nest more than {MAX_TUPLE_DEPTH} deep")));
+    }
+    if text.eat("(") {
+        return text.list(")", |text| shape(text, depth + 1)).map(Shape::Tuple);
+    }
+    let name = text.name("a shape")?;
+    if !text.eat("[") {
+        return Err(start.expected("a shape such as f32[2,3]"));
+    }
+    let dims = text.list("]", |text| match text.sees("<=") || text.sees("?") {
+        true => Err(text.error("dynamic dimensions are not supported in HLO; lower the function for fixed shapes")),
+        false => text.integer(),
+    })?;
+    let element = match (Element::from_name(name), name) {
+        (Some(element), _) => element,
+        (None, "token") => return Ok(Shape::Tuple(Vec::new())),
+        (None, "c64" | "c128") => return Err(start.error(format!("complex numbers ({name}) are not supported"))),
+        (None, _) => return Err(start.error(format!("element type '{name}' is not supported"))),
+    };
+    if dims.len() > MAX_RANK {
+        return Err(start.error(format!("an array may have at most {MAX_RANK} dimensions")));
+    }
+    super::lower::check_size(&dims).map_err(|error| error.or_at(&start.location()))?;
+    let layout = layout(text, dims.len())?;
+    Ok(Shape::Array(ArrayShape { element, dims }, layout))
+}
+
+/// Reads `{1,0}` or `{1,0:T(8,128)}` right after a shape, and gives the dimensions from major to minor.
+fn layout(text: &mut Cursor, rank: usize) -> Result<Vec<usize>> {
+    let (mut inner, mut minor_to_major) = (*text, Vec::new());
+    if inner.touches("{") && inner.eat("{") {
+        while let Ok(dim) = inner.take_while(|c| c.is_ascii_digit()).parse::<usize>() {
+            minor_to_major.push(dim);
+            inner.eat(",");
+        }
+    }
+    // Otherwise there is no brace, or it opens a computation's body.
+    if !text.touches("{") || !(inner.sees("}") || inner.sees(":")) {
+        return Ok((0..rank).collect());
+    }
+    if !minor_to_major.iter().copied().sorted().eq(0..rank) {
+        return Err(text.error(format!("a layout must list each of the {rank} dimensions once")));
+    }
+    inner.balanced(|_| false)?;
+    inner.expect("}")?;
+    *text = inner;
+    Ok(minor_to_major.into_iter().rev().collect())
+}

@@ -1,0 +1,197 @@
+//! HLO text without its comments, and a cursor over it.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use ropt_ir::{Error, Location, Result};
+
+pub struct Source {
+    name: Arc<str>,
+    /// The text with spaces for comments, so that offsets are those of the file.
+    text: String,
+    line_starts: Vec<usize>,
+}
+
+impl Source {
+    pub fn new(name: &str, text: &str) -> Result<Self> {
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let mut source = Self { name: name.into(), text: String::with_capacity(text.len()), line_starts };
+        let mut rest = text;
+        while let Some(at) = rest.find(['"', '/']) {
+            source.text.push_str(&rest[..at]);
+            rest = &rest[at..];
+            let here = source.location(source.text.len());
+            let (length, is_comment) = if rest.starts_with("//") {
+                (rest.find('\n').unwrap_or(rest.len()), true)
+            } else if let Some(comment) = rest.strip_prefix("/*") {
+                (comment.find("*/").ok_or_else(|| here.error("this comment is never closed"))? + 4, true)
+            } else if rest.starts_with('"') {
+                (string_length(rest).ok_or_else(|| here.error("this string is never closed"))?, false)
+            } else {
+                (1, false)
+            };
+            source.text.push_str(&if is_comment { " ".repeat(length) } else { rest[..length].to_owned() });
+            rest = &rest[length..];
+        }
+        source.text.push_str(rest);
+        Ok(source)
+    }
+
+    pub fn location(&self, offset: usize) -> Location {
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        Location {
+            file: self.name.clone(),
+            line: line as u32,
+            column: (offset - self.line_starts[line - 1] + 1) as u32,
+        }
+    }
+
+    pub fn cursor(&self) -> Cursor<'_> {
+        Cursor { source: self, at: 0, end: self.text.len() }
+    }
+}
+
+/// The length, with both quotes, of the string that `text` starts with.
+fn string_length(text: &str) -> Option<usize> {
+    let mut escaped = false;
+    let closing = text.bytes().skip(1).position(|byte| {
+        let closes = byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        closes
+    });
+    closing.map(|position| position + 2)
+}
+
+/// A stretch of the source that is read from the front. Every method skips white space first.
+#[derive(Clone, Copy)]
+pub struct Cursor<'s> {
+    source: &'s Source,
+    at: usize,
+    end: usize,
+}
+
+impl<'s> Cursor<'s> {
+    pub fn rest(&mut self) -> &'s str {
+        let rest = self.source.text[self.at..self.end].trim_start();
+        self.at = self.end - rest.len();
+        rest
+    }
+
+    pub fn location(mut self) -> Location {
+        self.rest();
+        self.source.location(self.at)
+    }
+
+    pub fn error(self, message: impl Display) -> Error {
+        self.location().error(message)
+    }
+
+    pub fn expected(mut self, what: impl Display) -> Error {
+        match self.rest().split_whitespace().next() {
+            Some(found) => self.error(format!("expected {what}, but found '{found:.24}'")),
+            None => self.error(format!("expected {what}, but the text ends here")),
+        }
+    }
+
+    pub fn sees(mut self, token: &str) -> bool {
+        self.rest().starts_with(token)
+    }
+
+    /// Whether `token` follows with no space before it.
+    pub fn touches(self, token: &str) -> bool {
+        self.source.text[self.at..self.end].starts_with(token)
+    }
+
+    pub fn eat(&mut self, token: &str) -> bool {
+        let found = self.sees(token);
+        if found {
+            self.rest();
+            self.at += token.len();
+        }
+        found
+    }
+
+    pub fn expect(&mut self, token: &str) -> Result<()> {
+        if self.eat(token) { Ok(()) } else { Err(self.expected(format!("'{token}'"))) }
+    }
+
+    pub fn expect_end(&mut self) -> Result<()> {
+        if self.rest().is_empty() { Ok(()) } else { Err(self.expected("nothing more")) }
+    }
+
+    pub fn take_while(&mut self, accept: impl Fn(char) -> bool) -> &'s str {
+        let rest = self.rest();
+        let taken = &rest[..rest.find(|c| !accept(c)).unwrap_or(rest.len())];
+        self.at += taken.len();
+        taken
+    }
+
+    /// A name, without any `%`.
+    pub fn name(&mut self, what: &str) -> Result<&'s str> {
+        self.eat("%");
+        let name = self.take_while(|c| c.is_alphanumeric() || "_.-".contains(c));
+        if name.is_empty() { Err(self.expected(what)) } else { Ok(name) }
+    }
+
+    pub fn eat_keyword(&mut self, keyword: &str) -> bool {
+        let mut ahead = *self;
+        let found = ahead.take_while(|c| c.is_alphanumeric() || "_.-".contains(c)) == keyword;
+        if found {
+            *self = ahead;
+        }
+        found
+    }
+
+    /// A size, index or offset. The limit keeps sums of them, and products with a count of elements, from overflow.
+    pub fn integer(&mut self) -> Result<i64> {
+        const MAX: i64 = 1 << 40;
+        let start = *self;
+        let sign = if self.eat("-") { -1 } else { 1 };
+        match self.take_while(|c| c.is_ascii_digit()) {
+            "" => Err(start.expected("an integer")),
+            digits => match digits.parse::<i64>() {
+                Ok(value) if value <= MAX => Ok(sign * value),
+                _ => Err(start.error("this number is above the limit of 2^40")),
+            },
+        }
+    }
+
+    /// Items with commas between them, up to and including `closer`.
+    pub fn list<T>(&mut self, closer: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.eat(closer) {
+            items.push(item(self)?);
+            if !self.eat(",") && !self.sees(closer) {
+                return Err(self.expected(format!("',' or '{closer}'")));
+            }
+        }
+        Ok(items)
+    }
+
+    /// Splits off text up to a character that `stops` accepts and that is outside all brackets and strings.
+    pub fn balanced(&mut self, stops: impl Fn(u8) -> bool) -> Result<Self> {
+        let rest = self.rest();
+        let (mut length, mut depth) = (0, 0usize);
+        while let Some(&byte) = rest.as_bytes().get(length) {
+            match byte {
+                _ if depth == 0 && stops(byte) => break,
+                b'"' => length += string_length(&rest[length..]).map_or(0, |string| string - 1),
+                b'(' | b'[' | b'{' => depth += 1,
+                b')' | b']' | b'}' if depth == 0 => break,
+                b')' | b']' | b'}' => depth -= 1,
+                _ => {}
+            }
+            length += 1;
+        }
+        if depth > 0 {
+            return Err(self.error("a bracket here is never closed"));
+        }
+        self.at += length;
+        Ok(Self { at: self.at - length, end: self.at, ..*self })
+    }
+
+    /// The value of an attribute.
+    pub fn value(&mut self) -> Result<Self> {
+        self.balanced(|byte| byte == b',' || byte.is_ascii_whitespace())
+    }
+}

@@ -1,0 +1,142 @@
+use mlir_sys::*;
+
+use super::affine::{read_map, write_map};
+use super::types::{read_scalar, read_type, write_type};
+use crate::ffi::{self, string_ref};
+use crate::{Attr, Context, Dense, Error, Number, Result, Scalar, Type};
+
+/// # Safety
+/// `raw` must belong to a live context.
+pub(crate) unsafe fn read_attr(raw: MlirAttribute) -> Attr {
+    // SAFETY: passed on from the caller.
+    unsafe { read_known(raw).unwrap_or_else(|| Attr::Text(print(raw))) }
+}
+
+unsafe fn print(raw: MlirAttribute) -> String {
+    // SAFETY: any attribute can be printed.
+    ffi::collect_text(|callback, data| unsafe { mlirAttributePrint(raw, callback, data) })
+}
+
+unsafe fn read_known(raw: MlirAttribute) -> Option<Attr> {
+    // SAFETY: each accessor is called only on the kind of attribute that it is for, with a position below the count.
+    unsafe {
+        Some(if mlirAttributeIsAInteger(raw) {
+            let ty = read_scalar(mlirAttributeGetType(raw))?;
+            Attr::Number(Number::int(ty, mlirIntegerAttrGetValueInt(raw)))
+        } else if mlirAttributeIsAFloat(raw) {
+            let ty = read_scalar(mlirAttributeGetType(raw))?;
+            let value = mlirFloatAttrGetValueDouble(raw);
+            if value.is_nan() {
+                // Only the printed form, `0x7FC00000 : f32`, keeps the payload.
+                let text = print(raw);
+                let digits = text.strip_prefix("0x")?.split(' ').next()?;
+                return Some(Attr::Number(Number::from_bits(ty, u64::from_str_radix(digits, 16).ok()?)));
+            }
+            Attr::Number(Number::float(ty, value))
+        } else if mlirAttributeIsAUnit(raw) {
+            Attr::Unit
+        } else if mlirAttributeIsAString(raw) {
+            Attr::String(String::from_utf8(ffi::bytes(mlirStringAttrGetValue(raw)).to_vec()).ok()?)
+        } else if mlirAttributeIsAFlatSymbolRef(raw) {
+            Attr::Symbol(ffi::string(mlirFlatSymbolRefAttrGetValue(raw)))
+        } else if mlirAttributeIsAType(raw) {
+            Attr::Type(read_type(mlirTypeAttrGetValue(raw)))
+        } else if mlirAttributeIsAAffineMap(raw) {
+            Attr::Map(read_map(mlirAffineMapAttrGetValue(raw))?)
+        } else if mlirAttributeIsAArray(raw) {
+            (0..mlirArrayAttrGetNumElements(raw)).map(|i| read_attr(mlirArrayAttrGetElement(raw, i))).collect()
+        } else if mlirAttributeIsADictionary(raw) {
+            let entries = (0..mlirDictionaryAttrGetNumElements(raw)).map(|i| mlirDictionaryAttrGetElement(raw, i));
+            Attr::Dict(entries.map(|e| (ffi::string(mlirIdentifierStr(e.name)), read_attr(e.attribute))).collect())
+        } else if mlirAttributeIsADenseI32Array(raw) {
+            Attr::I32Array(
+                (0..mlirDenseArrayGetNumElements(raw)).map(|i| mlirDenseI32ArrayGetElement(raw, i)).collect(),
+            )
+        } else if mlirAttributeIsADenseI64Array(raw) {
+            Attr::I64Array(
+                (0..mlirDenseArrayGetNumElements(raw)).map(|i| mlirDenseI64ArrayGetElement(raw, i)).collect(),
+            )
+        } else if mlirAttributeIsADenseElements(raw) {
+            let ty = read_type(mlirAttributeGetType(raw));
+            let element = ty.element()?;
+            let count = if mlirDenseElementsAttrIsSplat(raw) { 1 } else { ty.element_count() };
+            let dense = if element == Scalar::I1 {
+                let bit = |i: i64| Number::int(element, mlirDenseElementsAttrGetBoolValue(raw, i as isize).into());
+                Dense::new(element, (0..count).map(bit))
+            } else {
+                let (data, length) = (mlirDenseElementsAttrGetRawData(raw).cast(), (count * element.bytes()) as usize);
+                Dense::from_bytes(element, ffi::bytes(MlirStringRef { data, length }))
+            };
+            Attr::Dense(ty, dense)
+        } else {
+            return None;
+        })
+    }
+}
+
+pub(crate) fn write_attr(context: &Context, attr: &Attr) -> Result<MlirAttribute> {
+    let raw = context.raw();
+    // SAFETY: the context is alive, each number has a type of its kind, and each pointer comes with its length.
+    unsafe {
+        Ok(match attr {
+            Attr::Unit => mlirUnitAttrGet(raw),
+            Attr::Number(number) if number.to_f64().is_nan() => {
+                parse(context, &format!("{:#X} : {}", number.bits(), number.ty()))?
+            }
+            Attr::Number(number) => match write_type(context, &number.ty().into())? {
+                ty if number.ty().is_float() => mlirFloatAttrDoubleGet(raw, ty, number.to_f64()),
+                ty => mlirIntegerAttrGet(ty, number.signed()),
+            },
+            Attr::String(text) => mlirStringAttrGet(raw, string_ref(text)),
+            Attr::Symbol(name) => mlirFlatSymbolRefAttrGet(raw, string_ref(name)),
+            Attr::Type(ty) => mlirTypeAttrGet(write_type(context, ty)?),
+            Attr::Map(map) => mlirAffineMapAttrGet(write_map(context, map)?),
+            Attr::I32Array(values) => mlirDenseI32ArrayGet(raw, values.len() as isize, values.as_ptr()),
+            Attr::I64Array(values) => mlirDenseI64ArrayGet(raw, values.len() as isize, values.as_ptr()),
+            Attr::Array(items) => {
+                let items = items.iter().map(|item| write_attr(context, item)).collect::<Result<Vec<_>>>()?;
+                mlirArrayAttrGet(raw, items.len() as isize, items.as_ptr())
+            }
+            Attr::Dict(entries) => {
+                let named = |(name, value): &(String, Attr)| {
+                    Ok(mlirNamedAttributeGet(mlirIdentifierGet(raw, string_ref(name)), write_attr(context, value)?))
+                };
+                let entries = entries.iter().map(named).collect::<Result<Vec<_>>>()?;
+                mlirDictionaryAttrGet(raw, entries.len() as isize, entries.as_ptr())
+            }
+            Attr::Dense(ty, dense) => write_dense(context, ty, dense)?,
+            Attr::Text(text) => parse(context, text)?,
+        })
+    }
+}
+
+fn write_dense(context: &Context, ty: &Type, dense: &Dense) -> Result<MlirAttribute> {
+    let (count, bytes) = (ty.element_count(), dense.bytes());
+    let complete = dense.as_splat().is_some() || bytes.len() as i64 == count * dense.element().bytes();
+    if !matches!(ty, Type::Tensor(..) | Type::Vector(..)) || ty.element() != Some(dense.element()) || !complete {
+        return Err(Error::new(format!("the elements of a constant do not fit {ty}")));
+    }
+    let raw_type = write_type(context, ty)?;
+    // SAFETY: the type is shaped, and the data holds either one of its elements or all of them.
+    unsafe {
+        Ok(if let Some(splat) = dense.as_splat() {
+            mlirDenseElementsAttrSplatGet(raw_type, write_attr(context, &splat.into())?)
+        } else if dense.element() == Scalar::I1 {
+            let flags: Vec<i32> = bytes.iter().map(|&byte| byte.into()).collect();
+            mlirDenseElementsAttrBoolGet(raw_type, flags.len() as isize, flags.as_ptr())
+        } else {
+            mlirDenseElementsAttrRawBufferGet(raw_type, bytes.len(), bytes.as_ptr().cast())
+        })
+    }
+}
+
+fn parse(context: &Context, text: &str) -> Result<MlirAttribute> {
+    if let Some(&known) = context.parsed_attributes().borrow().get(text) {
+        return Ok(known);
+    }
+    // SAFETY: the context is alive and the text is terminated.
+    let parsed = ffi::with_terminated(text.as_bytes(), |text| unsafe { mlirAttributeParseGet(context.raw(), text) });
+    context.check(!parsed.ptr.is_null(), "not an attribute").map_err(|e| e.with_note(format!("in '{text}'")))?;
+    context.parsed_attributes().borrow_mut().insert(text.to_owned(), parsed);
+    Ok(parsed)
+}

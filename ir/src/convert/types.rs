@@ -1,0 +1,110 @@
+use mlir_sys::*;
+
+use crate::{Context, Error, Result, Scalar, Type, ffi};
+
+/// No array may have more elements, so that sizes in bytes and products of two sizes stay far from overflow.
+const MAX_ELEMENTS: i64 = 1 << 40;
+
+/// # Safety
+/// `raw` must belong to a live context.
+pub(super) unsafe fn read_scalar(raw: MlirType) -> Option<Scalar> {
+    // SAFETY: the integer accessors are called only on integer types.
+    unsafe {
+        if mlirTypeIsAInteger(raw) {
+            return Scalar::integer(mlirIntegerTypeGetWidth(raw)).filter(|_| mlirIntegerTypeIsSignless(raw));
+        }
+        let kinds: [(unsafe extern "C" fn(MlirType) -> bool, Scalar); 5] = [
+            (mlirTypeIsAF32, Scalar::F32),
+            (mlirTypeIsAIndex, Scalar::Index),
+            (mlirTypeIsAF64, Scalar::F64),
+            (mlirTypeIsAF16, Scalar::F16),
+            (mlirTypeIsABF16, Scalar::BF16),
+        ];
+        kinds.into_iter().find(|(is_kind, _)| is_kind(raw)).map(|(_, scalar)| scalar)
+    }
+}
+
+/// # Safety
+/// `raw` must belong to a live context.
+pub(crate) unsafe fn read_type(raw: MlirType) -> Type {
+    // SAFETY: each accessor is called only on the kind of type that it is for, with a position below the count.
+    unsafe {
+        if let Some(scalar) = read_scalar(raw) {
+            return Type::Scalar(scalar);
+        }
+        if mlirTypeIsAFunction(raw) {
+            let inputs = (0..mlirFunctionTypeGetNumInputs(raw)).map(|i| read_type(mlirFunctionTypeGetInput(raw, i)));
+            let results = (0..mlirFunctionTypeGetNumResults(raw)).map(|i| read_type(mlirFunctionTypeGetResult(raw, i)));
+            return Type::Function(inputs.collect(), results.collect());
+        }
+        if mlirTypeIsAShaped(raw)
+            && mlirShapedTypeHasStaticShape(raw)
+            && let Some(element) = read_scalar(mlirShapedTypeGetElementType(raw))
+        {
+            let rank = mlirShapedTypeGetRank(raw) as isize;
+            let shape: Vec<i64> = (0..rank).map(|dim| mlirShapedTypeGetDimSize(raw, dim)).collect();
+            let small = is_valid_shape(&shape, 0);
+            if small && mlirTypeIsAVector(raw) && !mlirVectorTypeIsScalable(raw) {
+                return Type::Vector(shape, element);
+            }
+            if small && mlirTypeIsARankedTensor(raw) && mlirRankedTensorTypeGetEncoding(raw).ptr.is_null() {
+                return Type::Tensor(shape, element);
+            }
+            if small
+                && mlirTypeIsAMemRef(raw)
+                && mlirMemRefTypeGetMemorySpace(raw).ptr.is_null()
+                && mlirAttributeIsAAffineMap(mlirMemRefTypeGetLayout(raw))
+                && mlirAffineMapIsIdentity(mlirMemRefTypeGetAffineMap(raw))
+            {
+                return Type::MemRef(shape, element);
+            }
+        }
+        Type::Text(ffi::collect_text(|callback, data| mlirTypePrint(raw, callback, data)))
+    }
+}
+
+fn is_valid_shape(shape: &[i64], least: i64) -> bool {
+    let count = shape.iter().try_fold(1i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= least));
+    count.is_some_and(|count| count <= MAX_ELEMENTS)
+}
+
+pub(crate) fn write_type(context: &Context, ty: &Type) -> Result<MlirType> {
+    if !is_valid_shape(ty.shape(), matches!(ty, Type::Vector(..)).into()) {
+        return Err(Error::new(format!("{ty} has an impossible shape or more than 2^40 elements")));
+    }
+    let raw = context.raw();
+    let (rank, shape) = (ty.shape().len() as isize, ty.shape().as_ptr());
+    let element = |scalar: &Scalar| write_type(context, &Type::Scalar(*scalar));
+    let list = |types: &[Type]| types.iter().map(|ty| write_type(context, ty)).collect::<Result<Vec<_>>>();
+    // SAFETY: the context is alive, shapes are valid, and each pointer comes with its slice's length.
+    unsafe {
+        Ok(match ty {
+            Type::Scalar(Scalar::Index) => mlirIndexTypeGet(raw),
+            Type::Scalar(Scalar::F16) => mlirF16TypeGet(raw),
+            Type::Scalar(Scalar::BF16) => mlirBF16TypeGet(raw),
+            Type::Scalar(Scalar::F32) => mlirF32TypeGet(raw),
+            Type::Scalar(Scalar::F64) => mlirF64TypeGet(raw),
+            Type::Scalar(integer) => mlirIntegerTypeGet(raw, integer.bits()),
+            Type::Vector(_, scalar) => mlirVectorTypeGet(rank, shape, element(scalar)?),
+            Type::Tensor(_, scalar) => mlirRankedTensorTypeGet(rank, shape, element(scalar)?, mlirAttributeGetNull()),
+            Type::MemRef(_, scalar) => {
+                mlirMemRefTypeContiguousGet(element(scalar)?, rank, shape, mlirAttributeGetNull())
+            }
+            Type::Function(inputs, results) => {
+                let (inputs, results) = (list(inputs)?, list(results)?);
+                mlirFunctionTypeGet(
+                    raw,
+                    inputs.len() as isize,
+                    inputs.as_ptr(),
+                    results.len() as isize,
+                    results.as_ptr(),
+                )
+            }
+            Type::Text(text) => {
+                let parsed = ffi::with_terminated(text.as_bytes(), |text| mlirTypeParseGet(raw, text));
+                context.check(!parsed.ptr.is_null(), "not a type").map_err(|e| e.with_note(format!("in '{text}'")))?;
+                parsed
+            }
+        })
+    }
+}

@@ -1,0 +1,46 @@
+use mlir_sys::*;
+
+use crate::{Block, Op, Type, Value};
+
+impl<'m> Block<'m> {
+    /// The op that holds the block.
+    pub fn parent(self) -> Op<'m> {
+        // SAFETY: the block is alive, and blocks are only ever made inside an op.
+        Op::new(self.module, unsafe { mlirBlockGetParentOperation(self.raw) })
+    }
+
+    /// The block's arguments.
+    pub fn arguments(self) -> Vec<Value<'m>> {
+        // SAFETY: the block is alive, and positions are below the count.
+        unsafe {
+            let positions = 0..mlirBlockGetNumArguments(self.raw);
+            positions.map(|i| Value::new(self.module, mlirBlockGetArgument(self.raw, i))).collect()
+        }
+    }
+
+    /// Appends an argument.
+    pub fn add_argument(self, ty: Type) -> Value<'m> {
+        let ty = self.module.write_types(&[ty], || self.parent().location())[0];
+        // SAFETY: the block is alive, and the type and location are of its context.
+        let raw = unsafe { mlirBlockAddArgument(self.raw, ty, mlirOperationGetLocation(self.parent().raw)) };
+        Value::new(self.module, raw)
+    }
+
+    /// The first op, unless the block is empty.
+    pub fn first_op(self) -> Option<Op<'m>> {
+        // SAFETY: the block is alive.
+        Op::if_present(self.module, unsafe { mlirBlockGetFirstOperation(self.raw) })
+    }
+
+    /// The ops directly in the block, as they are now.
+    pub fn ops(self) -> Vec<Op<'m>> {
+        std::iter::successors(self.first_op(), |op| op.next()).collect()
+    }
+
+    /// The op that ends the block, such as `func.return`.
+    pub fn terminator(self) -> Option<Op<'m>> {
+        self.first_op()?;
+        // SAFETY: the block is alive and not empty.
+        Op::if_present(self.module, unsafe { mlirBlockGetTerminator(self.raw) })
+    }
+}

@@ -1,0 +1,287 @@
+use std::fmt;
+
+use mlir_sys::*;
+
+use crate::convert::{read_attr, read_location, write_attr, write_location, write_type};
+use crate::ffi::{self, string_ref};
+use crate::{
+    AffineMap, Attr, Block, Context, Diagnostic, Error, Location, Module, Op, PrintOptions, Severity, Type, Value,
+};
+
+impl<'m> Op<'m> {
+    pub(crate) fn if_present(module: &'m Module, raw: MlirOperation) -> Option<Self> {
+        (!raw.ptr.is_null()).then_some(Self { module, raw })
+    }
+
+    /// The full name, such as `arith.addf`.
+    pub fn name(self) -> &'m str {
+        // SAFETY: the op is alive, and its name is interned in the context.
+        let name = unsafe { ffi::bytes(mlirIdentifierStr(mlirOperationGetName(self.raw))) };
+        std::str::from_utf8(name).unwrap_or_default()
+    }
+
+    /// The part of the name before the first dot.
+    pub fn dialect(self) -> &'m str {
+        self.name().split('.').next().unwrap_or_default()
+    }
+
+    /// The context of the op's module.
+    pub fn context(self) -> &'m Context {
+        self.module.context()
+    }
+
+    /// The outermost `builtin.module`.
+    pub fn root(self) -> Self {
+        self.module.root()
+    }
+
+    /// Where the op came from.
+    pub fn location(self) -> Location {
+        // SAFETY: the op is alive.
+        unsafe { read_location(mlirOperationGetLocation(self.raw)) }
+    }
+
+    /// Changes the locations of the op and of its blocks' arguments, where `change` gives a new one.
+    pub(crate) fn relocate(self, change: impl Fn(&Location) -> Option<Location>) {
+        // SAFETY: the op and the arguments are alive, and the new locations are of their context.
+        unsafe {
+            let changed = |raw: MlirLocation| {
+                let new = mlirLocationIsAFileLineColRange(raw).then(|| change(&read_location(raw)));
+                new.flatten().map_or(raw, |new| write_location(self.context(), &new))
+            };
+            mlirOperationSetLocation(self.raw, changed(mlirOperationGetLocation(self.raw)));
+            for argument in self.blocks().into_iter().flat_map(Block::arguments) {
+                mlirBlockArgumentSetLocation(argument.raw, changed(mlirValueGetLocation(argument.raw)));
+            }
+        }
+    }
+
+    /// An error at the op.
+    pub fn error(self, message: impl fmt::Display) -> Error {
+        self.location().error(message)
+    }
+
+    /// Tells the user of a decision about the op.
+    pub fn remark(self, message: impl fmt::Display) {
+        self.context().report(Diagnostic::new(Severity::Remark, self.location(), message));
+    }
+
+    /// The values that the op reads.
+    pub fn operands(self) -> Vec<Value<'m>> {
+        // SAFETY: the op is alive, and positions are below the count.
+        unsafe {
+            let positions = 0..mlirOperationGetNumOperands(self.raw);
+            positions.map(|i| Value::new(self.module, mlirOperationGetOperand(self.raw, i))).collect()
+        }
+    }
+
+    /// One operand. Panics if there are too few.
+    pub fn operand(self, position: usize) -> Value<'m> {
+        self.operands()[position]
+    }
+
+    /// Replaces all operands.
+    pub fn set_operands(self, operands: &[Value<'m>]) {
+        let raw: Vec<MlirValue> = operands.iter().map(|value| value.raw_in(self.module)).collect();
+        // SAFETY: the values are of this module. An op without operand storage cannot take any, hence the assertion.
+        unsafe {
+            let had_operands = mlirOperationGetNumOperands(self.raw) > 0;
+            assert!(had_operands || raw.is_empty(), "'{}' was built without operands", self.name());
+            if had_operands {
+                mlirOperationSetOperands(self.raw, raw.len() as isize, raw.as_ptr());
+            }
+        }
+    }
+
+    pub(crate) fn drop_operands(self) {
+        self.set_operands(&[]);
+    }
+
+    /// The values that the op defines.
+    pub fn results(self) -> Vec<Value<'m>> {
+        // SAFETY: the op is alive, and positions are below the count.
+        unsafe {
+            let positions = 0..mlirOperationGetNumResults(self.raw);
+            positions.map(|i| Value::new(self.module, mlirOperationGetResult(self.raw, i))).collect()
+        }
+    }
+
+    /// The first result. Panics if there is none.
+    pub fn result(self) -> Value<'m> {
+        self.results()[0]
+    }
+
+    /// An attribute or property.
+    pub fn attr(self, name: &str) -> Option<Attr> {
+        // SAFETY: the op is alive, and the attribute is read only if it exists.
+        unsafe {
+            let raw = mlirOperationGetAttributeByName(self.raw, string_ref(name));
+            (!raw.ptr.is_null()).then(|| read_attr(raw))
+        }
+    }
+
+    /// All attributes and properties.
+    pub fn attrs(self) -> Vec<(String, Attr)> {
+        // SAFETY: the op is alive, and positions are below the count.
+        unsafe {
+            let entries = (0..mlirOperationGetNumAttributes(self.raw)).map(|i| mlirOperationGetAttribute(self.raw, i));
+            entries.map(|entry| (ffi::string(mlirIdentifierStr(entry.name)), read_attr(entry.attribute))).collect()
+        }
+    }
+
+    /// Sets an attribute or property.
+    pub fn set_attr(self, name: &str, value: impl Into<Attr>) {
+        if let Some(raw) = self.module.defer(write_attr(self.context(), &value.into()), || self.location()) {
+            // SAFETY: the op is alive, and the attribute is of its context.
+            unsafe { mlirOperationSetAttributeByName(self.raw, string_ref(name), raw) }
+        }
+    }
+
+    /// Removes an attribute, if the op has it.
+    pub fn remove_attr(self, name: &str) {
+        // SAFETY: the op is alive.
+        unsafe { mlirOperationRemoveAttributeByName(self.raw, string_ref(name)) };
+    }
+
+    /// The map from loops to each operand's indices, for a structured linalg op, named or generic.
+    pub fn indexing_maps(self) -> Option<Vec<AffineMap>> {
+        // SAFETY: the op is alive. MLIR returns null for an op that is not structured.
+        let maps = unsafe {
+            let raw = mlirLinalgGetIndexingMapsAttribute(self.raw);
+            (!raw.ptr.is_null()).then(|| read_attr(raw))?
+        };
+        maps.as_array()?.iter().map(|map| if let Attr::Map(map) = map { Some(map.clone()) } else { None }).collect()
+    }
+
+    fn regions(self) -> Vec<MlirRegion> {
+        // SAFETY: the op is alive, and positions are below the count.
+        unsafe { (0..mlirOperationGetNumRegions(self.raw)).map(|i| mlirOperationGetRegion(self.raw, i)).collect() }
+    }
+
+    /// The blocks of all regions, in order.
+    pub fn blocks(self) -> Vec<Block<'m>> {
+        let mut blocks = Vec::new();
+        for region in self.regions() {
+            // SAFETY: the op is alive, and the walk stops at null.
+            unsafe {
+                let mut block = mlirRegionGetFirstBlock(region);
+                while !block.ptr.is_null() {
+                    blocks.push(Block::new(self.module, block));
+                    block = mlirBlockGetNextInRegion(block);
+                }
+            }
+        }
+        blocks
+    }
+
+    /// The first block. Panics if there is none.
+    pub fn body(self) -> Block<'m> {
+        self.blocks()[0]
+    }
+
+    /// Appends a block with the given argument types to a region. Panics if there is no such region.
+    pub fn add_block(self, region: usize, arguments: &[Type]) -> Block<'m> {
+        let region = self.regions()[region];
+        let types = self.module.write_types(arguments, || self.location());
+        // SAFETY: types and locations have one length and are of this context. The region takes the block over.
+        unsafe {
+            let locations = vec![mlirOperationGetLocation(self.raw); types.len()];
+            let block = mlirBlockCreate(types.len() as isize, types.as_ptr(), locations.as_ptr());
+            mlirRegionAppendOwnedBlock(region, block);
+            Block::new(self.module, block)
+        }
+    }
+
+    /// The block that holds the op; none for the outermost module.
+    pub fn block(self) -> Option<Block<'m>> {
+        // SAFETY: the op is alive.
+        let raw = unsafe { mlirOperationGetBlock(self.raw) };
+        (!raw.ptr.is_null()).then(|| Block::new(self.module, raw))
+    }
+
+    /// The op that holds this one.
+    pub fn parent(self) -> Option<Self> {
+        self.block().map(Block::parent)
+    }
+
+    /// The op itself, then its parent, and so on.
+    pub fn ancestors(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |op| op.parent())
+    }
+
+    /// The following op in the block.
+    pub fn next(self) -> Option<Self> {
+        self.block()?;
+        // SAFETY: the op is alive and in a block.
+        Self::if_present(self.module, unsafe { mlirOperationGetNextInBlock(self.raw) })
+    }
+
+    /// The op and all that it holds, each op before its contents.
+    pub fn walk(self) -> Vec<Self> {
+        let (mut all, mut pending) = (Vec::new(), vec![self]);
+        while let Some(op) = pending.pop() {
+            all.push(op);
+            for block in op.blocks().into_iter().rev() {
+                pending.extend(block.ops().into_iter().rev());
+            }
+        }
+        all
+    }
+
+    /// The ops of [`Op::walk`] with the given name.
+    pub fn find(self, name: &str) -> Vec<Self> {
+        self.walk().into_iter().filter(|op| op.name() == name).collect()
+    }
+
+    /// Takes the op out of the program. It is an error if its results are still used when the edit ends.
+    pub fn erase(self) {
+        self.walk().into_iter().for_each(Self::drop_operands);
+        self.detach();
+        // SAFETY: the op has no owner now, and the list of erased ops takes it over.
+        unsafe { mlirBlockAppendOwnedOperation(self.module.erased_ops(), self.raw) }
+    }
+
+    /// Leaves the op without an owner; the caller gives it a new one at once.
+    pub(crate) fn detach(self) {
+        assert!(self.block().is_some(), "the outermost module cannot be moved or erased");
+        // SAFETY: the op is alive and in a block.
+        unsafe { mlirOperationRemoveFromParent(self.raw) }
+    }
+
+    /// Whether the op, or one that holds it, was erased.
+    pub fn is_erased(self) -> bool {
+        self.ancestors().last() != Some(self.root())
+    }
+
+    /// Makes all users read `values` instead of the results, and erases the op.
+    pub fn replace(self, values: &[Value<'m>]) {
+        for (old, new) in itertools::zip_eq(self.results(), values) {
+            old.replace_uses(*new);
+        }
+        self.erase();
+    }
+
+    /// The op as text.
+    pub fn print(self, options: PrintOptions) -> String {
+        // SAFETY: the op is alive, and the flags are freed after their last use.
+        unsafe {
+            let flags = mlirOpPrintingFlagsCreate();
+            if options.generic {
+                mlirOpPrintingFlagsPrintGenericOpForm(flags);
+            }
+            mlirOpPrintingFlagsEnableDebugInfo(flags, options.locations, false);
+            let text = ffi::collect_text(|callback, data| mlirOperationPrintWithFlags(self.raw, flags, callback, data));
+            mlirOpPrintingFlagsDestroy(flags);
+            text
+        }
+    }
+}
+
+impl Module {
+    /// Converts types for a builder. A bad one becomes `none`, and fails the edit.
+    pub(crate) fn write_types(&self, types: &[Type], location: impl Fn() -> Location) -> Vec<MlirType> {
+        // SAFETY: the context is alive.
+        let none = || unsafe { mlirNoneTypeGet(self.context().raw()) };
+        types.iter().map(|ty| self.defer(write_type(self.context(), ty), &location).unwrap_or_else(none)).collect()
+    }
+}

@@ -1,0 +1,72 @@
+use mlir_sys::*;
+
+use crate::convert::read_type;
+use crate::{Block, Module, Op, Type, Value};
+
+impl<'m> Value<'m> {
+    pub(crate) fn raw_in(self, module: &Module) -> MlirValue {
+        module.assert_owns(self.module);
+        self.raw
+    }
+
+    /// The value's type.
+    pub fn ty(self) -> Type {
+        // SAFETY: the value is alive.
+        unsafe { read_type(mlirValueGetType(self.raw)) }
+    }
+
+    /// Changes the type in place. The caller keeps the definition and the users consistent.
+    pub fn set_type(self, ty: Type) {
+        let ty = self.module.write_types(&[ty], || self.block().parent().location())[0];
+        // SAFETY: the value is alive, and the type is of its context.
+        unsafe { mlirValueSetType(self.raw, ty) }
+    }
+
+    /// The op whose result this is; none for a block's argument.
+    pub fn producer(self) -> Option<Op<'m>> {
+        // SAFETY: the value is alive, and asked for its owner only if it is a result.
+        unsafe { mlirValueIsAOpResult(self.raw).then(|| Op::new(self.module, mlirOpResultGetOwner(self.raw))) }
+    }
+
+    /// The producer, if it has the given name.
+    pub fn produced_by(self, name: &str) -> Option<Op<'m>> {
+        self.producer().filter(|op| op.name() == name)
+    }
+
+    /// The block in which the value is defined.
+    pub fn block(self) -> Block<'m> {
+        match self.producer() {
+            Some(op) => op.block().expect("only the outermost module is in no block, and it has no result"),
+            // SAFETY: a value that is no result is an argument.
+            None => Block::new(self.module, unsafe { mlirBlockArgumentGetOwner(self.raw) }),
+        }
+    }
+
+    /// The ops that read the value, once for each use, in no meaningful order.
+    pub fn users(self) -> Vec<Op<'m>> {
+        let mut users = Vec::new();
+        // SAFETY: the value is alive, the list does not change meanwhile, and the walk stops at null.
+        unsafe {
+            let mut operand = mlirValueGetFirstUse(self.raw);
+            while !mlirOpOperandIsNull(operand) {
+                users.push(Op::new(self.module, mlirOpOperandGetOwner(operand)));
+                operand = mlirOpOperandGetNextUse(operand);
+            }
+        }
+        users
+    }
+
+    /// Whether any op reads the value.
+    pub fn is_used(self) -> bool {
+        // SAFETY: the value is alive.
+        unsafe { !mlirOpOperandIsNull(mlirValueGetFirstUse(self.raw)) }
+    }
+
+    /// Makes all users read `new` instead.
+    pub fn replace_uses(self, new: Self) {
+        if self != new {
+            // SAFETY: both values are alive and of one module.
+            unsafe { mlirValueReplaceAllUsesOfWith(self.raw, new.raw_in(self.module)) }
+        }
+    }
+}

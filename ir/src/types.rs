@@ -1,0 +1,142 @@
+//! MLIR types as plain values.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+/// An element type. Integers are signless: each op says how it reads them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Scalar {
+    I1,
+    I8,
+    I16,
+    I32,
+    I64,
+    Index,
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+impl Scalar {
+    /// The width of the value. `index` counts as 64 bits.
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::I1 => 1,
+            Self::I8 => 8,
+            Self::I16 | Self::F16 | Self::BF16 => 16,
+            Self::I32 | Self::F32 => 32,
+            Self::I64 | Self::Index | Self::F64 => 64,
+        }
+    }
+
+    /// The room that one element takes in memory.
+    pub fn bytes(self) -> i64 {
+        i64::from(self.bits().div_ceil(8))
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is `f16` or `bf16`.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// The integer type of the given width, if there is one.
+    pub fn integer(bits: u32) -> Option<Self> {
+        [Self::I1, Self::I8, Self::I16, Self::I32, Self::I64].into_iter().find(|ty| ty.bits() == bits)
+    }
+
+    /// The integer type that holds this type's bit pattern.
+    pub fn as_integer(self) -> Self {
+        Self::integer(self.bits()).expect("every width has an integer type")
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The type of a value. Shapes are static and layouts are row-major; any other type is [`Type::Text`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Type {
+    /// One element.
+    Scalar(Scalar),
+    /// `vector<4x8xf32>`
+    Vector(Vec<i64>, Scalar),
+    /// `tensor<4x8xf32>`
+    Tensor(Vec<i64>, Scalar),
+    /// `memref<4x8xf32>`
+    MemRef(Vec<i64>, Scalar),
+    /// Argument and result types.
+    Function(Vec<Type>, Vec<Type>),
+    /// Any other type, in MLIR's syntax.
+    Text(String),
+}
+
+impl Type {
+    /// The element type of a scalar, vector, tensor or memref.
+    pub fn element(&self) -> Option<Scalar> {
+        match self {
+            Self::Scalar(ty) | Self::Vector(_, ty) | Self::Tensor(_, ty) | Self::MemRef(_, ty) => Some(*ty),
+            Self::Function(..) | Self::Text(_) => None,
+        }
+    }
+
+    /// The dimensions of a vector, tensor or memref; none for other types.
+    pub fn shape(&self) -> &[i64] {
+        match self {
+            Self::Vector(shape, _) | Self::Tensor(shape, _) | Self::MemRef(shape, _) => shape,
+            _ => &[],
+        }
+    }
+
+    /// The number of elements.
+    pub fn element_count(&self) -> i64 {
+        self.shape().iter().product()
+    }
+
+    /// The same shape with another element type.
+    pub fn with_element(&self, element: Scalar) -> Self {
+        match self {
+            Self::Vector(shape, _) => Self::Vector(shape.clone(), element),
+            Self::Tensor(shape, _) => Self::Tensor(shape.clone(), element),
+            Self::MemRef(shape, _) => Self::MemRef(shape.clone(), element),
+            _ => Self::Scalar(element),
+        }
+    }
+
+    /// Whether this is a tensor of any kind, including those that are [`Type::Text`].
+    pub fn is_tensor(&self) -> bool {
+        matches!(self, Self::Tensor(..)) || matches!(self, Self::Text(text) if text.starts_with("tensor<"))
+    }
+}
+
+impl From<Scalar> for Type {
+    fn from(scalar: Scalar) -> Self {
+        Self::Scalar(scalar)
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, element) = match self {
+            Self::Scalar(scalar) => return scalar.fmt(f),
+            Self::Text(text) => return f.write_str(text),
+            Self::Function(from, to) => return write!(f, "({}) -> ({})", from.iter().join(", "), to.iter().join(", ")),
+            Self::Vector(_, element) => ("vector", element),
+            Self::Tensor(_, element) => ("tensor", element),
+            Self::MemRef(_, element) => ("memref", element),
+        };
+        write!(f, "{kind}<{}{element}>", self.shape().iter().map(|size| format!("{size}x")).join(""))
+    }
+}

@@ -1,0 +1,46 @@
+//! Arrays and `.npy` files, and loading and calling compiled kernels. It knows nothing of MLIR.
+
+mod array;
+mod compare;
+mod element;
+mod kernel;
+mod npy;
+mod shape;
+
+pub use array::Array;
+pub use compare::Mismatch;
+pub use element::{Element, ElementType};
+pub use kernel::Kernel;
+pub use shape::{Shape, Signature};
+
+/// Why an array could not be made or a kernel could not be called.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
+    #[error("not a readable .npy file: {0}")]
+    Npy(String),
+    #[error("'{0}' is not a shape; write it like f32[2,3]")]
+    ShapeSyntax(String),
+    #[error("{0} does not fit in memory")]
+    TooLarge(Shape),
+    #[error("{shape} does not hold {count} elements of {element}")]
+    Elements { shape: Shape, count: usize, element: ElementType },
+    #[error("the kernel has {wanted} {role}{}, but {got} {} given", if *.wanted == 1 { "" } else { "s" }, if *.got == 1 { "was" } else { "were" })]
+    ArgumentCount { role: &'static str, wanted: usize, got: usize },
+    #[error("{role} {position} must be {wanted}, but is {got}")]
+    Argument { role: &'static str, position: usize, wanted: Shape, got: Shape },
+    #[error(
+        "{role} {position} must be an aligned buffer for {wanted}, but is misaligned or has the wrong size ({bytes} bytes)"
+    )]
+    Buffer { role: &'static str, position: usize, wanted: Shape, bytes: usize },
+    #[error("cannot load the compiled kernel: {0}")]
+    Load(String),
+    #[error("the kernel could not allocate its workspace")]
+    Workspace,
+}
+
+/// The result of anything in this crate that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
