@@ -1,1 +1,35 @@
+//! ropt compiles tensor kernels to fast code, through MLIR.
+//!
+//! ```
+//! use ropt::{Array, Compiler, Options};
+//!
+//! let compiler = Compiler::new()?;
+//! let module = compiler.parse(
+//!     "square.hlo",
+//!     "ENTRY main {
+//!        x = f32[3] parameter(0)
+//!        ROOT y = f32[3] multiply(x, x)
+//!      }",
+//! )?;
+//! let kernel = compiler.compile(module, &Options::default())?.load()?;
+//! let outputs = kernel.run(&[Array::from_slice(&[3], &[1.0f32, 2.0, 3.0])?])?;
+//! assert_eq!(outputs[0].as_slice::<f32>(), Some(&[1.0, 4.0, 9.0][..]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod compiler;
+mod files;
+mod pipelines;
+mod tool;
+
+pub use ropt_dialects as dialects;
+pub use ropt_ir as ir;
+pub use ropt_ir::{Error, Result};
+pub use ropt_lowering::Output;
+pub use ropt_passes::graph;
+pub use ropt_runtime::{Array, Element, ElementType, Error as RunError, Kernel, Mismatch, Shape, Signature};
+
+pub use self::compiler::{Compiled, Compiler, Options, Target};
+pub use self::files::{read_file, write_files};
+pub use self::pipelines::registry;
+pub use self::tool::run_tool;

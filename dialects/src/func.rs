@@ -13,6 +13,13 @@ pub fn function<'m>(b: Builder<'m>, name: &str, arguments: &[Type], results: &[T
     op
 }
 
+/// Declares an external function, unless the module that `b` adds to has a symbol of that name.
+pub fn declare(b: Builder, name: &str, ty: Type) {
+    if lookup(b.block().parent(), name).is_none() {
+        make_private(b.op("func.func").attr("sym_name", name).attr("function_type", ty).regions(1).build());
+    }
+}
+
 /// The name of a function or another symbol.
 pub fn name(symbol: Op) -> String {
     symbol.attr("sym_name").as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned()

@@ -1,4 +1,4 @@
-//! The `linalg` dialect, on tensors.
+//! The `linalg` dialect.
 
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, AffineMap, Attr, Block, Builder, Op, Scalar, Type, Value};
@@ -110,6 +110,14 @@ pub fn fill<'m>(b: Builder<'m>, scalar: Value<'m>, shape: &[i64]) -> Value<'m> {
     let body = op.add_block(0, &[element.into(), element.into()]);
     Builder::at_end(body).op("linalg.yield").operands(&body.arguments()[..1]).build();
     op.result()
+}
+
+/// Copies one buffer into another of the same shape, whatever their layouts.
+pub fn copy<'m>(b: Builder<'m>, source: Value<'m>, target: Value<'m>) {
+    let op = b.op("linalg.copy").operand_groups(&[&[source], &[target]]).regions(1).build();
+    let element = source.element_type();
+    let body = op.add_block(0, &[element.clone(), element]);
+    Builder::at_end(body).op("linalg.yield").operands(&body.arguments()[..1]).build();
 }
 
 /// A view of a structured op on tensors of static shape, named or generic.

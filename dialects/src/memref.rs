@@ -2,8 +2,6 @@
 
 use ropt_ir::{Attr, Builder, Scalar, Type, Value};
 
-use crate::tensor::reassociation;
-
 /// The alignment of every buffer that ropt allocates: a cache line, and the widest x86 vector.
 pub const ALIGNMENT: i64 = 64;
 
@@ -27,19 +25,18 @@ pub fn view<'m>(b: Builder<'m>, bytes: Value<'m>, offset: Value<'m>, ty: Type) -
     b.op("memref.view").operands(&[bytes, offset]).value(ty)
 }
 
-/// The same memory with one dimension.
-pub fn flatten<'m>(b: Builder<'m>, buffer: Value<'m>) -> Value<'m> {
-    let ty = buffer.ty();
-    let flat = [ty.element_count()];
-    let op = match reassociation(ty.shape(), &flat) {
-        Some(groups) => b.op("memref.collapse_shape").attr("reassociation", groups),
-        None if ty.shape() == flat => return buffer,
-        None => b
-            .op("memref.expand_shape")
-            .attr("reassociation", Attr::Array(vec![]))
-            .attr("static_output_shape", &flat[..]),
-    };
-    op.operands(&[buffer]).value(Type::MemRef(flat.to_vec(), element(buffer)))
+/// The same memory with another shape of as many elements.
+pub fn reshape<'m>(b: Builder<'m>, buffer: Value<'m>, shape: &[i64]) -> Value<'m> {
+    if buffer.ty().shape() == shape {
+        return buffer;
+    }
+    let strides: Vec<i64> = (1..=shape.len()).map(|inner| shape[inner..].iter().product()).collect();
+    b.op("memref.reinterpret_cast")
+        .operand_groups(&[&[buffer], &[], &[], &[]])
+        .attr("static_offsets", &[0][..])
+        .attr("static_sizes", shape)
+        .attr("static_strides", &strides[..])
+        .value(Type::MemRef(shape.to_vec(), element(buffer)))
 }
 
 /// The memory of a tensor, which must not be written.

@@ -1,6 +1,6 @@
 //! The `ropt` dialect: what loop-level code needs from any target.
 
-use ropt_ir::{Scalar, Type};
+use ropt_ir::{Number, Op, Scalar, Type, Value};
 
 use crate::arith::{self, Expr, ScalarOp};
 use crate::dialect;
@@ -29,6 +29,13 @@ dialect! {
         if valid && op.lhs().ty() == ty && op.rhs().ty() == ty { Ok(()) } else { Err("works on i32 of one shape".into()) }
     },
     expand: |b, op| pair_dot(Expr::new(b, op.lhs()), Expr::new(b, op.rhs())).value();
+}
+
+/// The number of workers, if `op` is an `scf.parallel` with one iteration for each.
+pub fn parallel_workers(op: Op) -> Option<Value> {
+    let (&[lower, upper, step], "scf.parallel") = (&op.operands()[..], op.name()) else { return None };
+    let counts_up = [lower, step].map(|bound| arith::constant_number(bound).map(Number::signed)) == [Some(0), Some(1)];
+    upper.produced_by(Workers::NAME).filter(|_| counts_up).map(|_| upper)
 }
 
 pub(crate) fn pair_dot<'m>(lhs: Expr<'m>, rhs: Expr<'m>) -> Expr<'m> {

@@ -61,6 +61,14 @@ pub fn if_else<'m>(
     Ok(op.results())
 }
 
+/// Runs `body` if the condition holds.
+pub fn when<'m>(condition: Expr<'m>, body: impl FnOnce(Builder<'m>)) {
+    let op = condition.builder().op("scf.if").operands(&[condition.value()]).regions(2).build();
+    let b = Builder::at_end(op.add_block(0, &[]));
+    body(b);
+    b.op("scf.yield").build();
+}
+
 /// A loop over `0..count` whose iterations may run at the same time.
 pub fn parallel<'m>(b: Builder<'m>, count: Value<'m>, body: impl FnOnce(Expr<'m>)) -> Op<'m> {
     let (zero, one) = (arith::index(b, 0), arith::index(b, 1));

@@ -86,7 +86,7 @@ pub fn reshape<'m>(b: Builder<'m>, source: Value<'m>, shape: &[i64]) -> Value<'m
 }
 
 /// Which dimensions of `long` make up each dimension of `short`, if the shapes are so related.
-pub(crate) fn reassociation(long: &[i64], short: &[i64]) -> Option<Attr> {
+fn reassociation(long: &[i64], short: &[i64]) -> Option<Attr> {
     if long.len() <= short.len() {
         return None;
     }

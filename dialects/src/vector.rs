@@ -47,6 +47,17 @@ pub fn from_rows<'m>(b: Builder<'m>, rows: &[Value<'m>]) -> Value<'m> {
     })
 }
 
+/// The value at `position` of a vector, if a `vector.insert` put it there.
+pub fn inserted<'m>(mut vector: Value<'m>, position: &[i64]) -> Option<Value<'m>> {
+    loop {
+        let insert = vector.produced_by("vector.insert").filter(|insert| insert.operands().len() == 2)?;
+        if insert.attr("static_position")?.as_ints().filter(|at| at.len() == position.len())? == position {
+            return Some(insert.operand(0));
+        }
+        vector = insert.operand(1);
+    }
+}
+
 /// The columns of the matrix that has the given rows.
 pub fn transpose<'m>(b: Builder<'m>, rows: &[Value<'m>]) -> Vec<Value<'m>> {
     let (height, width) = (rows.len() as i64, rows[0].ty().element_count());

@@ -65,7 +65,7 @@ fn is_pure(op: Op) -> bool {
         "arith" | "math" | "tensor" | "index" => true,
         "linalg" => op.blocks().is_empty() || !op.results().is_empty(),
         _ => {
-            matches!(op.name(), "affine.apply" | "vector.broadcast" | "vector.shuffle" | "bufferization.to_tensor")
+            matches!(op.name(), "affine.apply" | "vector.broadcast" | "vector.shuffle" | "vector.insert" | "vector.extract" | "ub.poison" | "bufferization.to_tensor")
                 || op.context().definition(op.name()).is_some_and(|definition| definition.is_pure())
         }
     };

@@ -1,1 +1,32 @@
+//! Levels 3 and 4: instruction selection for each target, and LLVM emission. It knows no input format.
 
+mod cpu;
+mod expand;
+mod link;
+mod llvm;
+mod machine;
+mod math;
+mod x86;
+
+use ropt_ir::Registry;
+
+pub use cpu::{DEFAULT_SYMBOL, exported_symbol};
+pub use llvm::{Output, emit};
+pub use machine::Machine;
+
+/// Adds this crate's passes, in the order in which a pipeline runs them.
+pub fn register(registry: &mut Registry) {
+    registry
+        .dialect(&ropt_dialects::x86::DIALECT)
+        .pass::<x86::SetTarget>()
+        .pass::<x86::LowerShuffles>()
+        .pass::<math::ExpandHalves>()
+        .pass::<math::ExpandMath>()
+        .pass::<math::CallLibm>()
+        .pass::<x86::Select>()
+        .pass::<x86::ToIntrinsics>()
+        .pass::<cpu::OutlineWorkers>()
+        .pass::<expand::ExpandOps>()
+        .pass::<cpu::ForkWorkers>()
+        .pass::<cpu::AddCInterface>();
+}

@@ -1,1 +1,42 @@
+//! Levels 1 and 2: from linalg on tensors to tiled, vectorised loops on buffers.
+//!
+//! These passes know no instruction set. All that they see of the machine is a [`Target`].
 
+mod egraph;
+mod fusion;
+pub mod graph;
+mod loops;
+mod memory;
+mod prepare;
+mod schedule;
+mod target;
+
+use ropt_ir::Registry;
+
+pub use memory::Workspace;
+pub use prepare::{ENTRY, Interface};
+pub use target::Target;
+
+/// Adds this crate's passes, in the order in which a pipeline runs them.
+pub fn register(registry: &mut Registry) {
+    registry
+        .dialect(&ropt_dialects::ropt::DIALECT)
+        .pass::<prepare::SelectEntry>()
+        .pass::<prepare::Decompose>()
+        .pass::<prepare::DefineArithmetic>()
+        .pass::<prepare::WidenSums>()
+        .pass::<egraph::RewriteTensors>()
+        .pass::<fusion::FuseElementwise>()
+        .pass::<egraph::RewriteScalars>()
+        .pass::<fusion::FuseSiblings>()
+        .pass::<fusion::CollapseLoops>()
+        .pass::<fusion::SplitReductions>()
+        .pass::<fusion::PairProducts>()
+        .pass::<fusion::FuseTiles>()
+        .pass::<schedule::Tile>()
+        .pass::<loops::GenerateLoops>()
+        .pass::<memory::BufferizeEntry>()
+        .pass::<memory::BoundLifetimes>()
+        .pass::<memory::RemoveCopies>()
+        .pass::<memory::PlanMemory>();
+}

@@ -15,6 +15,15 @@ impl<'m> Value<'m> {
         unsafe { read_type(mlirValueGetType(self.raw)) }
     }
 
+    /// The type of the value's elements, whatever its shape and layout; its own type if it has no elements.
+    pub fn element_type(self) -> Type {
+        // SAFETY: the value is alive, and only a shaped type is asked for its elements.
+        unsafe {
+            let ty = mlirValueGetType(self.raw);
+            read_type(if mlirTypeIsAShaped(ty) { mlirShapedTypeGetElementType(ty) } else { ty })
+        }
+    }
+
     /// Changes the type in place. The caller keeps the definition and the users consistent.
     pub fn set_type(self, ty: Type) {
         let ty = self.module.write_types(&[ty], || self.block().parent().location())[0];

@@ -1,0 +1,170 @@
+//! LLVM's C API: from the `llvm` dialect to machine code.
+
+#![allow(unsafe_code, reason = "this module is the boundary to LLVM's C API")]
+
+pub(crate) mod host;
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::null_mut;
+use std::sync::Once;
+
+use itertools::Itertools;
+use llvm_sys::core::*;
+use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
+use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use llvm_sys::target::*;
+use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::*;
+use ropt_dialects::func;
+use ropt_ir::{Error, Module, Result};
+
+use crate::Machine;
+
+/// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
+const PASSES: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
+
+/// What [`emit`] makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Output {
+    /// Optimised LLVM IR, as text.
+    LlvmIr,
+    /// Assembly.
+    Assembly,
+    /// An object file.
+    Object,
+    /// A shared library that needs only libc, libm and libgomp.
+    SharedLibrary,
+}
+
+/// Compiles a module that is wholly in the `llvm` dialect, for its [`Machine`].
+pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
+    let (machine, uses_threads) = module.edit(|root| {
+        match root.walk().into_iter().skip(1).find(|op| op.dialect() != "llvm") {
+            Some(op) => Err(op.error(format!("'{}' cannot be compiled for this target", op.name()))),
+            None => Ok((Machine::of(root)?, func::lookup(root, crate::cpu::THREAD_COUNT).or(func::lookup(root, crate::cpu::FORK)).is_some())),
+        }
+    })?;
+    let unit = Unit::new(module, &machine)?;
+    unit.optimize()?;
+    match output {
+        // SAFETY: the module is alive, and the text is ours to free.
+        Output::LlvmIr => Ok(unsafe { take_message(LLVMPrintModuleToString(unit.module)) }.into_bytes()),
+        Output::Assembly => unit.generate(LLVMCodeGenFileType::LLVMAssemblyFile),
+        Output::Object => unit.generate(LLVMCodeGenFileType::LLVMObjectFile),
+        Output::SharedLibrary => crate::link::shared_library(&unit.generate(LLVMCodeGenFileType::LLVMObjectFile)?, uses_threads),
+    }
+}
+
+/// An LLVM module with its context and target. Each pointer is null or owned by this struct.
+struct Unit {
+    context: LLVMContextRef,
+    module: LLVMModuleRef,
+    machine: LLVMTargetMachineRef,
+}
+
+impl Unit {
+    fn new(module: &Module, machine: &Machine) -> Result<Self> {
+        initialize();
+        let c_string = |text: &str| CString::new(text).map_err(|_| Error::new("the machine's description contains a NUL"));
+        let (triple, tune) = (c_string(&machine.triple)?, c_string(&machine.tune)?);
+        let features = c_string(&machine.features.iter().map(|feature| format!("+{feature}")).join(","))?;
+        let baseline = if machine.is_x86() { c"x86-64" } else { c"generic" };
+        // SAFETY: all strings are terminated and outlive their calls, and each result is checked before it is used.
+        unsafe {
+            let mut unit = Self { context: LLVMContextCreate(), module: null_mut(), machine: null_mut() };
+            let (mut target, mut message) = (null_mut(), null_mut());
+            if LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) != 0 {
+                return Err(Error::new(take_message(message)));
+            }
+            unit.machine = LLVMCreateTargetMachine(
+                target,
+                triple.as_ptr(),
+                baseline.as_ptr(),
+                features.as_ptr(),
+                LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
+                LLVMRelocMode::LLVMRelocPIC,
+                LLVMCodeModel::LLVMCodeModelDefault,
+            );
+            unit.module = mlir_sys::mlirTranslateModuleToLLVMIR(module.to_raw(), unit.context.cast()).cast();
+            module.context().check(!unit.module.is_null(), "the module could not be translated to LLVM IR")?;
+            LLVMSetTarget(unit.module, triple.as_ptr());
+            let layout = LLVMCreateTargetDataLayout(unit.machine);
+            LLVMSetModuleDataLayout(unit.module, layout);
+            LLVMDisposeTargetData(layout);
+
+            let mut function = LLVMGetFirstFunction(unit.module);
+            while !function.is_null() {
+                if LLVMIsDeclaration(function) == 0 {
+                    LLVMAddTargetDependentFunctionAttr(function, c"tune-cpu".as_ptr(), tune.as_ptr());
+                }
+                function = LLVMGetNextFunction(function);
+            }
+            Ok(unit)
+        }
+    }
+
+    fn optimize(&self) -> Result<()> {
+        // SAFETY: the module and machine are alive, and the options and any message are freed after their last use.
+        unsafe {
+            let options = LLVMCreatePassBuilderOptions();
+            let error = LLVMRunPasses(self.module, PASSES.as_ptr(), self.machine, options);
+            LLVMDisposePassBuilderOptions(options);
+            if error.is_null() {
+                return Ok(());
+            }
+            let message = LLVMGetErrorMessage(error);
+            let error = Error::new(CStr::from_ptr(message).to_string_lossy());
+            LLVMDisposeErrorMessage(message);
+            Err(error)
+        }
+    }
+
+    fn generate(&self, kind: LLVMCodeGenFileType) -> Result<Vec<u8>> {
+        let (mut message, mut buffer) = (null_mut(), null_mut());
+        // SAFETY: the module and machine are alive, and the buffer is copied before it is freed.
+        unsafe {
+            if LLVMTargetMachineEmitToMemoryBuffer(self.machine, self.module, kind, &mut message, &mut buffer) != 0 {
+                return Err(Error::new(take_message(message)));
+            }
+            let bytes = std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)).to_vec();
+            LLVMDisposeMemoryBuffer(buffer);
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Unit {
+    fn drop(&mut self) {
+        // SAFETY: each pointer is owned or null, which LLVM accepts. The module goes before its context.
+        unsafe {
+            LLVMDisposeModule(self.module);
+            LLVMDisposeTargetMachine(self.machine);
+            LLVMContextDispose(self.context);
+        }
+    }
+}
+
+fn initialize() {
+    static ONCE: Once = Once::new();
+    // SAFETY: these only register targets, and run once.
+    ONCE.call_once(|| unsafe {
+        LLVM_InitializeNativeTarget();
+        LLVM_InitializeNativeAsmPrinter();
+        LLVMInitializeX86TargetInfo();
+        LLVMInitializeX86Target();
+        LLVMInitializeX86TargetMC();
+        LLVMInitializeX86AsmPrinter();
+    });
+}
+
+/// # Safety
+/// `message` must be a string that LLVM has handed over.
+unsafe fn take_message(message: *mut c_char) -> String {
+    // SAFETY: the string is copied before it is freed.
+    unsafe {
+        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+        LLVMDisposeMessage(message);
+        text
+    }
+}

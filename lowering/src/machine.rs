@@ -1,0 +1,58 @@
+//! The machine as LLVM sees it.
+
+use ropt_ir::{Attr, Error, Op, Result};
+
+use crate::llvm::host;
+
+const ATTRIBUTE: &str = "ropt.machine";
+
+/// What LLVM generates code for. It is stored on the module as `ropt.machine`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub(crate) triple: String,
+    /// The processor to schedule for. It adds no instructions.
+    pub(crate) tune: String,
+    /// The instruction sets beyond the architecture's baseline, by LLVM's names.
+    pub(crate) features: Vec<String>,
+}
+
+impl Machine {
+    /// The machine of the module that holds `op`; this one, if it names none.
+    pub fn of(op: Op) -> Result<Self> {
+        let Some(attr) = op.root().attr(ATTRIBUTE) else { return Ok(Self::host()) };
+        let text = |name: &str| attr.get(name).and_then(Attr::as_str).ok_or_else(|| op.root().error(format!("'{ATTRIBUTE}' needs the string '{name}'")));
+        let features = text("features")?.split_terminator(',').map(str::to_owned).collect();
+        Ok(Self { triple: text("triple")?.to_owned(), tune: text("tune")?.to_owned(), features })
+    }
+
+    pub(crate) fn host() -> Self {
+        let mut machine = Self { triple: host::triple(), tune: host::cpu(), features: host::features() };
+        if machine.is_x86() {
+            machine.features = crate::x86::usable_features(&machine.features);
+        }
+        machine
+    }
+
+    pub(crate) fn store(&self, op: Op) {
+        let entries = [("triple", &self.triple), ("tune", &self.tune), ("features", &self.features.join(","))];
+        op.root().set_attr(ATTRIBUTE, Attr::dict(entries.map(|(name, text)| (name, Attr::String(text.clone())))));
+    }
+
+    pub(crate) fn is_x86(&self) -> bool {
+        self.triple.starts_with("x86_64")
+    }
+
+    pub(crate) fn has(&self, feature: &str) -> bool {
+        self.features.iter().any(|own| own == feature)
+    }
+
+    /// Whether this process can execute the machine's code.
+    pub fn check_runs_here(&self) -> Result<()> {
+        let (features, architecture) = (host::features(), self.triple.split('-').next().unwrap_or_default());
+        let missing = match host::triple().starts_with(architecture) {
+            true => self.features.iter().find(|feature| !features.contains(feature)).map(String::as_str),
+            false => Some(architecture),
+        };
+        missing.map_or(Ok(()), |name| Err(Error::new(format!("code for {} cannot run here: this processor lacks {name}", self.tune))))
+    }
+}

@@ -1,0 +1,97 @@
+//! `f16` and `bf16` arithmetic, done in `f32` and rounded back.
+//!
+//! Conversions are in integer arithmetic unless an exact instruction exists. LLVM's own would call helpers that a
+//! shared library lacks, or use an instruction that flushes subnormals.
+
+use itertools::Itertools;
+use ropt_dialects::arith::{Expr, ScalarOp};
+use ropt_ir::{Configurable, Op, Pass, Result, Scalar, Value, replace_each};
+
+use crate::Machine;
+
+#[derive(Default)]
+pub(crate) struct ExpandHalves;
+
+impl Configurable for ExpandHalves {
+    const NAME: &'static str = "ropt-expand-halves";
+    const SUMMARY: &'static str = "Computes `f16` and `bf16` ops in `f32`, with exact conversions.";
+}
+
+impl Pass for ExpandHalves {
+    fn run(&self, root: Op) -> Result<()> {
+        let halves = Halves { has_f16_conversions: Machine::of(root)?.has("f16c") };
+        replace_each(root, |b, op| {
+            let is_half = |value: &Value| !value.ty().is_tensor() && value.ty().element().is_some_and(Scalar::is_half);
+            let kind = ScalarOp::of(op).filter(|&kind| kind != ScalarOp::Bitcast && op.operands().iter().chain(&op.results()).any(is_half))?;
+            let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();
+            Some(halves.expand(kind, &operands, op.result().ty().element()?).value())
+        });
+        Ok(())
+    }
+}
+
+struct Halves {
+    has_f16_conversions: bool,
+}
+
+impl Halves {
+    fn expand<'m>(&self, op: ScalarOp, operands: &[Expr<'m>], to: Scalar) -> Expr<'m> {
+        let x = operands[0];
+        match op {
+            // These move bits, and must not quiet a NaN.
+            ScalarOp::NegF => (x.to_bits() ^ 0x8000).bitcast(to),
+            ScalarOp::AbsF => (x.to_bits() & 0x7FFF).bitcast(to),
+            ScalarOp::Select => x.select(operands[1].to_bits(), operands[2].to_bits()).bitcast(to),
+            ScalarOp::ExtF => self.widen(x).resize(to),
+            ScalarOp::TruncF => self.narrow(x, to),
+            ScalarOp::SIToFP | ScalarOp::UIToFP => self.narrow(x.cast(op, if x.element().bits() > 16 { Scalar::F64 } else { Scalar::F32 }), to),
+            _ => {
+                let wide = operands.iter().map(|&operand| self.widen(operand).value()).collect_vec();
+                let result = x.with(op.build(x.builder(), &wide, x.ty().with_element(if to.is_half() { Scalar::F32 } else { to })));
+                if to.is_half() { self.narrow(result, to) } else { result }
+            }
+        }
+    }
+
+    fn widen<'m>(&self, x: Expr<'m>) -> Expr<'m> {
+        if x.element() == Scalar::F16 && self.has_f16_conversions {
+            return x.resize(Scalar::F32);
+        }
+        let bits = x.to_bits().resize_unsigned(Scalar::I32);
+        if x.element() == Scalar::BF16 {
+            return (bits << 16).bitcast(Scalar::F32);
+        }
+        // In place, the fields make a float that is too small by the difference of the biases, subnormals included.
+        let fields = (bits & 0x7FFF) << 13;
+        let finite = (fields.bitcast(Scalar::F32) * 2f64.powi(112)).to_bits();
+        (finite.unless(fields.ge(0x7C00 << 13), fields | 0x7F80_0000) | (bits & 0x8000) << 16).bitcast(Scalar::F32)
+    }
+
+    fn narrow<'m>(&self, x: Expr<'m>, to: Scalar) -> Expr<'m> {
+        let x = if x.element() == Scalar::F64 { round_to_odd(x) } else { x };
+        if to == Scalar::F16 && self.has_f16_conversions {
+            return x.resize(to);
+        }
+        // Just under half, plus the lowest bit that stays, carries exactly when rounding to even goes up.
+        let rounded = |bits: Expr<'m>, dropped: i64| (bits + ((1i64 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
+        let bits = x.to_bits();
+        let half = if to == Scalar::BF16 {
+            rounded(bits, 16).unless(x.is_nan(), (bits >> 16) | 0x40)
+        } else {
+            let size = x.abs();
+            let normal = rounded(size.to_bits() - (112i64 << 23), 13).min(0x7C00);
+            // Adding ½ leaves the value in units of 2^-24 in the low bits, rounded.
+            let subnormal = (size + 0.5).to_bits() & 0x7FF;
+            normal.unless(size.lt(2f64.powi(-14)), subnormal).unless(x.is_nan(), 0x7E00) | (bits >> 16) & 0x8000
+        };
+        half.resize(Scalar::I16).bitcast(to)
+    }
+}
+
+/// From `f64` to `f32` such that rounding the result again equals rounding once.
+fn round_to_odd(x: Expr) -> Expr {
+    let nearest = x.resize(Scalar::F32);
+    let (back, bits) = (nearest.resize(Scalar::F64), nearest.to_bits());
+    let towards_zero = bits - back.abs().gt(x.abs()).resize_unsigned(Scalar::I32);
+    (towards_zero | back.ne(x).resize_unsigned(Scalar::I32)).bitcast(Scalar::F32)
+}

@@ -1,0 +1,49 @@
+//! `ropt_x86` ops as LLVM's intrinsics.
+
+use ropt_dialects::x86::{self, Max, Min, MultiplyAddPairs, register_bits};
+use ropt_dialects::{arith, vector};
+use ropt_ir::{Attr, Configurable, Number, Op, Pass, Result, Scalar, replace_each};
+
+/// For each op and element type, the intrinsics for 128, 256 and 512 bits, without `llvm.x86.`.
+const INTRINSICS: [(&str, Scalar, [&str; 3]); 5] = [
+    (Max::NAME, Scalar::F32, ["sse.max.ps", "avx.max.ps.256", "avx512.max.ps.512"]),
+    (Max::NAME, Scalar::F64, ["sse2.max.pd", "avx.max.pd.256", "avx512.max.pd.512"]),
+    (Min::NAME, Scalar::F32, ["sse.min.ps", "avx.min.ps.256", "avx512.min.ps.512"]),
+    (Min::NAME, Scalar::F64, ["sse2.min.pd", "avx.min.pd.256", "avx512.min.pd.512"]),
+    (MultiplyAddPairs::NAME, Scalar::I32, ["sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"]),
+];
+
+/// `_MM_FROUND_CUR_DIRECTION`, which AVX-512's float intrinsics take.
+const CURRENT_ROUNDING: i64 = 4;
+
+#[derive(Default)]
+pub(crate) struct ToIntrinsics;
+
+impl Configurable for ToIntrinsics {
+    const NAME: &'static str = "ropt-x86-to-llvm";
+    const SUMMARY: &'static str = "Replaces each `ropt_x86` op by a call of its LLVM intrinsic.";
+}
+
+impl Pass for ToIntrinsics {
+    fn run(&self, root: Op) -> Result<()> {
+        let machine = crate::Machine::of(root)?;
+        let has_register = [machine.is_x86(), machine.has("avx2"), machine.has("avx512bw")];
+        replace_each(root, |b, op| {
+            let ty = (op.dialect() == x86::DIALECT.name).then(|| op.result().ty())?;
+            let (_, element, names) = INTRINSICS.iter().find(|(name, element, _)| *name == op.name() && ty.element() == Some(*element))?;
+            let width = Some((register_bits(&ty)? / 128).ilog2() as usize).filter(|&width| has_register[width])?;
+            let mut operands = op.operands();
+            if !element.is_float() {
+                operands.iter_mut().for_each(|pairs| *pairs = vector::bitcast(b, *pairs, Scalar::I16));
+            } else if width == 2 {
+                operands.push(arith::constant(b, Number::int(Scalar::I32, CURRENT_ROUNDING)));
+            }
+            let call = b.op("llvm.call_intrinsic").operand_groups(&[&operands, &[]]).attr("op_bundle_sizes", Attr::I32Array(Vec::new()));
+            Some(call.attr("intrin", Attr::String(format!("llvm.x86.{}", names[width]))).value(ty))
+        });
+        match root.walk().into_iter().find(|op| op.dialect() == x86::DIALECT.name) {
+            Some(op) => Err(op.error(format!("{} has no register for '{}' on {}", machine.tune, op.name(), op.result().ty()))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What x86 processors have.
+
+use std::num::NonZeroU32;
+
+use itertools::Itertools;
+use ropt_ir::{Configurable, Error, Op, Options, Pass, Result};
+use ropt_passes::Target;
+
+use crate::Machine;
+use crate::llvm::host;
+
+/// The instruction sets that ropt uses, in levels that each need all before them. The first three are those of
+/// `x86-64-v2` to `-v4`.
+const LEVELS: [&[&str]; 4] = [
+    &["sse4.2", "popcnt"],
+    &["avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"],
+    &["avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"],
+    &["avx512vnni"],
+];
+
+/// A guest sees the L3 of all sockets or dies, but one core can count on no more than this.
+const MAX_L3: i64 = 32 << 20;
+const MAX_THREADS: u32 = 1024;
+
+/// Each processor's name, its number of [`LEVELS`], and its L1 and L2 in KiB.
+const PROCESSORS: [(&str, usize, i64, i64); 22] = [
+    ("x86-64", 0, 32, 256),
+    ("x86-64-v2", 1, 32, 256),
+    ("x86-64-v3", 2, 32, 256),
+    ("x86-64-v4", 3, 32, 1024),
+    ("nehalem", 1, 32, 256),
+    ("sandybridge", 1, 32, 256),
+    ("ivybridge", 1, 32, 256),
+    ("haswell", 2, 32, 256),
+    ("broadwell", 2, 32, 256),
+    ("skylake", 2, 32, 256),
+    ("alderlake", 2, 48, 1280),
+    ("skylake-avx512", 3, 32, 1024),
+    ("cascadelake", 4, 32, 1024),
+    ("icelake-server", 4, 48, 1280),
+    ("sapphirerapids", 4, 48, 2048),
+    ("emeraldrapids", 4, 48, 2048),
+    ("graniterapids", 4, 48, 2048),
+    ("znver1", 2, 32, 512),
+    ("znver2", 2, 32, 512),
+    ("znver3", 2, 32, 512),
+    ("znver4", 4, 32, 1024),
+    ("znver5", 4, 48, 1024),
+];
+
+fn features_of(levels: usize) -> Vec<String> {
+    LEVELS[..levels].concat().into_iter().map(str::to_owned).collect()
+}
+
+/// The whole levels among the features that a processor reports.
+pub(crate) fn usable_features(reported: &[String]) -> Vec<String> {
+    let is_whole = |level: &&&[&str]| level.iter().all(|feature| reported.iter().any(|has| has == feature));
+    features_of(LEVELS.iter().take_while(is_whole).count())
+}
+
+#[derive(Default)]
+pub(crate) struct SetTarget {
+    cpu: Option<String>,
+    threads: Option<NonZeroU32>,
+}
+
+impl Configurable for SetTarget {
+    const NAME: &'static str = "ropt-x86-target";
+    const SUMMARY: &'static str = "Describes a processor on the module, as `ropt.target` for the passes and `ropt.machine` for LLVM.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("cpu", &mut self.cpu, "A processor such as `haswell` or `znver4`; without it, this machine's.");
+        options.add("threads", &mut self.threads, "The number of threads; without it, the code asks at run time.");
+    }
+}
+
+impl Pass for SetTarget {
+    fn run(&self, root: Op) -> Result<()> {
+        let mut target = Target::default();
+        let machine = match self.cpu.as_deref() {
+            None | Some("native") => {
+                for (size, reported) in target.cache_bytes.iter_mut().zip(host::cache_bytes()) {
+                    *size = reported.unwrap_or(*size).min(MAX_L3);
+                }
+                target.threads = std::thread::available_parallelism().map_or(1, |count| count.get() as i64);
+                Machine::host()
+            }
+            Some(name) => {
+                let known = || PROCESSORS.iter().map(|(name, ..)| name).join(", ");
+                let found = PROCESSORS.iter().find(|(known, ..)| *known == name);
+                let (_, levels, l1, l2) = found.ok_or_else(|| Error::new(format!("unknown x86 processor '{name}'; choose from {}", known())))?;
+                target.cache_bytes[..2].copy_from_slice(&[l1 << 10, l2 << 10]);
+                Machine { triple: "x86_64-unknown-linux-gnu".into(), tune: name.to_owned(), features: features_of(*levels) }
+            }
+        };
+        if let Some(threads) = self.threads {
+            if threads.get() > MAX_THREADS {
+                return Err(Error::new(format!("at most {MAX_THREADS} threads are supported")));
+            }
+            (target.threads, target.threads_are_fixed) = (threads.get().into(), true);
+        }
+        (target.vector_bytes, target.registers) = match () {
+            () if machine.has("avx512f") => (64, 32),
+            () if machine.has("avx2") => (32, 16),
+            () => (16, 16),
+        };
+        (target.fma, target.pair_dot) = (machine.has("fma"), machine.is_x86());
+        target.store(root);
+        machine.store(root);
+        Ok(())
+    }
+}

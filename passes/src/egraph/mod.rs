@@ -1,0 +1,68 @@
+//! Rewriting with e-graphs: of tensor expressions, and of the scalar bodies inside them.
+//!
+//! A rule only adds an equal form; [`extract`] then chooses among the forms. Every rule must:
+//! - keep the result bit for bit, for every input, NaN and the sign of zero included;
+//! - fire only on proof of its condition, never for lack of a counterexample;
+//! - be narrow. Blanket commutativity or associativity swell the graph and find nothing.
+
+mod extract;
+mod scalar;
+mod tensor;
+
+use std::time::Duration;
+
+use egg::{Analysis, Applier, EGraph, Id, Language, PatternAst, Rewrite, Runner, SearchMatches, Searcher, Subst, Symbol, Var};
+use ropt_ir::Context;
+
+pub(crate) use self::scalar::RewriteScalars;
+pub(crate) use self::tensor::RewriteTensors;
+
+const MAX_ITERATIONS: usize = 12;
+const MAX_GROWTH: usize = 12;
+
+/// A named rule: given a node, it adds an equal one and gives its class, or declines.
+struct Rule<L: Language, A: Analysis<L>> {
+    name: &'static str,
+    rewrite: fn(&mut EGraph<L, A>, &L) -> Option<Id>,
+}
+
+/// Our rules look at operands' shapes and constants, which egg's patterns cannot, so each searches for itself.
+struct EveryClass;
+
+impl<L: Language, A: Analysis<L>> Searcher<L, A> for EveryClass {
+    fn search_eclass_with_limit(&self, _: &EGraph<L, A>, eclass: Id, _: usize) -> Option<SearchMatches<'_, L>> {
+        Some(SearchMatches { eclass, substs: vec![Subst::default()], ast: None })
+    }
+
+    fn vars(&self) -> Vec<Var> {
+        Vec::new()
+    }
+}
+
+impl<L: Language, A: Analysis<L>> Applier<L, A> for Rule<L, A> {
+    fn apply_one(&self, egraph: &mut EGraph<L, A>, class: Id, _: &Subst, _: Option<&PatternAst<L>>, _: Symbol) -> Vec<Id> {
+        let nodes = egraph[class].nodes.clone();
+        nodes.iter().filter_map(|node| (self.rewrite)(egraph, node).filter(|&equal| egraph.union(class, equal))).collect()
+    }
+}
+
+/// Applies the rules until they add nothing or a limit is met. No limit is a time, so results never depend on load.
+fn saturate<L, A>(egraph: EGraph<L, A>, rules: impl IntoIterator<Item = Rule<L, A>>, context: &Context) -> EGraph<L, A>
+where
+    L: Language + 'static,
+    A: Analysis<L> + Default + 'static,
+{
+    let rewrite = |rule: Rule<L, A>| Rewrite::new(rule.name, EveryClass, rule).expect("the rules have no variables");
+    let rewrites: Vec<_> = rules.into_iter().map(rewrite).collect();
+    let runner = Runner::<L, A>::default()
+        .with_scheduler(egg::SimpleScheduler)
+        .with_iter_limit(MAX_ITERATIONS)
+        .with_node_limit(1000 + MAX_GROWTH * egraph.total_size())
+        .with_time_limit(Duration::MAX)
+        .with_egraph(egraph)
+        .run(&rewrites);
+    for (name, &count) in runner.iterations.iter().flat_map(|iteration| &iteration.applied) {
+        context.count(name.as_str(), count as u64);
+    }
+    runner.egraph
+}

@@ -1,0 +1,19 @@
+//! Passes that reshape the dataflow graph, and decide which nodes run together.
+//!
+//! Fusion happens at three depths. Into one expression: [`elementwise`]. Into one loop nest: [`siblings`]. Into one
+//! loop over tiles, with intermediates that stay in cache: [`tiles`]. The other passes put loops into a form that
+//! tiles and vectorises well.
+
+mod collapse;
+mod elementwise;
+mod pair;
+mod siblings;
+mod split;
+mod tiles;
+
+pub(crate) use collapse::CollapseLoops;
+pub(crate) use elementwise::FuseElementwise;
+pub(crate) use pair::PairProducts;
+pub(crate) use siblings::FuseSiblings;
+pub(crate) use split::SplitReductions;
+pub(crate) use tiles::{FuseTiles, fuse_tiles};

@@ -1,0 +1,90 @@
+//! Reductions over the same data, as one loop nest with several results.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};
+
+use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind, rewrite_graphs};
+
+/// More results would leave too few registers for each to hide its latency.
+const MAX_RESULTS: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct FuseSiblings;
+
+impl Configurable for FuseSiblings {
+    const NAME: &'static str = "ropt-fuse-siblings";
+    const SUMMARY: &'static str = "Merges independent reductions that stream through the same data, so that it is read once.";
+}
+
+impl Pass for FuseSiblings {
+    fn run(&self, root: Op) -> Result<()> {
+        rewrite_graphs(root, |graph| Ok(fuse(&graph)))
+    }
+}
+
+fn fuse(old: &Graph) -> Graph {
+    let families = families(old);
+    let mut waiting: HashMap<NodeIndex, Vec<Tensor>> = HashMap::new();
+    // The new name of each tensor that some node has read so far, and of those that families have been given.
+    let mut renamed: HashMap<Tensor, Tensor> = HashMap::new();
+    old.rebuilt(|new, id, node| {
+        renamed.extend(old[id].operands.iter().copied().zip(node.operands.iter().copied()));
+        if let Some(results) = waiting.remove(&id) {
+            return Some(results);
+        }
+        let Some(family) = families.get(&id) else {
+            let results = new.add_results(node.clone(), old.location(id));
+            renamed.extend(old.results(id).into_iter().zip(results.iter().copied()));
+            return Some(results);
+        };
+        // A later sibling's operand that is not there yet is a leaf, and can be added now.
+        let mut rename = |operand: &Tensor| {
+            *renamed.entry(*operand).or_insert_with(|| new.add(old[operand.node].clone(), old.location(operand.node)).into())
+        };
+        let members = family.iter().map(|&member| old[member].map_operands(&mut rename)).collect_vec();
+        let mut results = new.add_results(merged(&members), old.location(id)).into_iter();
+        for &member in family {
+            waiting.insert(member, results.by_ref().take(old[member].elements.len()).collect());
+            renamed.extend(old.results(member).into_iter().zip(waiting[&member].iter().copied()));
+        }
+        waiting.remove(&id)
+    })
+}
+
+/// The sets of two or more reductions to merge, by their first member.
+fn families(graph: &Graph) -> HashMap<NodeIndex, Vec<NodeIndex>> {
+    let mut families: HashMap<NodeIndex, Vec<NodeIndex>> = HashMap::new();
+    let mut first_readers = HashMap::new();
+    for id in graph.nodes() {
+        let node = &graph[id];
+        let Some(body) = node.body().filter(|body| !node.reduction().is_empty() && body.combiners().is_some()) else { continue };
+        let is_streamed = |(operand, _): &(usize, _)| graph.shape(node.operands[*operand]).iter().product::<i64>() as f64 >= node.points();
+        let Some((operand, index)) = body.reads().find(is_streamed) else { continue };
+        let first = first_readers.entry((node.operands[operand], index, &node.shape, node.reduction())).or_insert(id);
+        // If all its operands come before the first member, the node cannot depend on any member.
+        let is_ready = node.operands.iter().all(|operand| operand.node < *first || graph[operand.node].operands.is_empty());
+        let results: usize = families.get(first).into_iter().flatten().map(|&member| graph[member].elements.len()).sum();
+        if !is_ready || results + node.elements.len() > MAX_RESULTS {
+            *first = id;
+        }
+        families.entry(*first).or_default().push(id);
+    }
+    families.retain(|_, members| members.len() > 1);
+    families
+}
+
+fn merged(members: &[Node<Tensor>]) -> Node<Tensor> {
+    let loops = members[0].loops();
+    let (mut builder, mut results) = (BodyBuilder::new(&loops), Vec::new());
+    for member in members {
+        let (body, first) = (member.body().expect("members are reductions"), results.len());
+        results.extend(builder.inline(body, &member.operands, &AffineExpr::dims(loops.len()), |builder, term| match term.kind {
+            TermKind::Accumulator(result) => Some(builder.accumulator(first + result, term.ty)),
+            _ => None,
+        }));
+    }
+    let inits = members.iter().flat_map(Node::inits).copied().collect_vec();
+    Node::reduce(&members[0].shape, members[0].reduction(), &builder, &results, &inits)
+}

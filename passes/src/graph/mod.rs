@@ -1,0 +1,220 @@
+//! A run of tensor ops as a dataflow graph.
+//!
+//! Every level-1 pass reads the IR into a [`Graph`], builds a new one, and writes that back. In the graph, named and
+//! generic linalg ops, slices and reshapes are all one thing: loops around a [`Body`] that reads its operands at
+//! affine indices. An op that does not fit, such as a loop or a scatter, stays as it is and ends the run.
+
+mod body;
+mod node;
+mod read;
+mod write;
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Index;
+
+use itertools::Itertools;
+use petgraph::Direction;
+use petgraph::graph::DiGraph;
+pub use petgraph::graph::NodeIndex;
+use petgraph::visit::{Dfs, Reversed};
+use ropt_ir::{Attr, Location, Op, Result, Scalar};
+
+pub(crate) use self::body::compose;
+pub use self::body::{Body, BodyBuilder, Term, TermKind};
+pub use self::node::{Node, Operation};
+pub(crate) use self::read::Segment;
+pub(crate) use self::write::write;
+
+/// One result of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Tensor {
+    /// The node.
+    pub node: NodeIndex,
+    /// Which of its results.
+    pub result: usize,
+}
+
+impl From<NodeIndex> for Tensor {
+    fn from(node: NodeIndex) -> Self {
+        Self { node, result: 0 }
+    }
+}
+
+#[derive(Clone)]
+struct Entry {
+    node: Node<Tensor>,
+    location: Location,
+    /// The `ropt.` attributes in which passes leave their decisions.
+    decisions: BTreeMap<String, Attr>,
+}
+
+/// Nodes in an order in which each follows its operands, with an edge from each producer to each consumer.
+#[derive(Clone)]
+pub struct Graph {
+    dag: DiGraph<Entry, ()>,
+    outputs: Vec<Tensor>,
+    output_nodes: HashSet<NodeIndex>,
+}
+
+/// Replaces each run of tensor ops under `root` by the graph that `transform` makes of it.
+pub fn rewrite_graphs(root: Op, mut transform: impl FnMut(Graph) -> Result<Graph>) -> Result<()> {
+    Segment::for_each(root, |segment, graph| {
+        let graph = transform(graph)?.pruned();
+        Ok(write(&graph, segment.builder(), &segment.inputs))
+    })
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self { dag: DiGraph::new(), outputs: Vec::new(), output_nodes: HashSet::new() }
+    }
+}
+
+impl Graph {
+    /// Adds a node after all others.
+    pub fn add(&mut self, node: Node<Tensor>, location: &Location) -> NodeIndex {
+        let producers = node.operands.iter().map(|operand| operand.node).unique().collect_vec();
+        let id = self.dag.add_node(Entry { node, location: location.clone(), decisions: BTreeMap::new() });
+        self.dag.extend_with_edges(producers.into_iter().map(|producer| (producer, id)));
+        id
+    }
+
+    /// `tensor` with another shape.
+    pub fn add_reshape(&mut self, tensor: Tensor, shape: &[i64]) -> Tensor {
+        let node = match self[tensor.node].as_fill() {
+            _ if self.shape(tensor) == shape => return tensor,
+            Some(number) => Node::fill(shape, number),
+            None => Node::reshape(shape, tensor, self.shape(tensor), self.element(tensor)),
+        };
+        self.add(node, &self.location(tensor.node).clone()).into()
+    }
+
+    /// All nodes, each after its operands.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeIndex> + ExactSizeIterator + use<> {
+        self.dag.node_indices()
+    }
+
+    /// The nodes that read any result of `node`.
+    pub fn consumers(&self, node: NodeIndex) -> impl Iterator<Item = NodeIndex> {
+        self.dag.neighbors_directed(node, Direction::Outgoing)
+    }
+
+    /// Every result of `node`.
+    pub fn results(&self, node: NodeIndex) -> Vec<Tensor> {
+        (0..self[node].elements.len()).map(|result| Tensor { node, result }).collect()
+    }
+
+    /// The tensors that are used after the graph.
+    pub fn outputs(&self) -> &[Tensor] {
+        &self.outputs
+    }
+
+    /// Sets the tensors that are used after the graph.
+    pub fn set_outputs(&mut self, outputs: Vec<Tensor>) {
+        self.output_nodes = outputs.iter().map(|output| output.node).collect();
+        self.outputs = outputs;
+    }
+
+    /// Whether any result of `node` is used after the graph.
+    pub fn is_output(&self, node: NodeIndex) -> bool {
+        self.output_nodes.contains(&node)
+    }
+
+    /// A tensor's shape.
+    pub fn shape(&self, tensor: Tensor) -> &[i64] {
+        &self[tensor.node].shape
+    }
+
+    /// A tensor's element type.
+    pub fn element(&self, tensor: Tensor) -> Scalar {
+        self[tensor.node].elements[tensor.result]
+    }
+
+    /// Where a node came from.
+    pub fn location(&self, node: NodeIndex) -> &Location {
+        &self.dag[node].location
+    }
+
+    /// A `ropt.` attribute of a node.
+    pub fn decision(&self, node: NodeIndex, name: &str) -> Option<&Attr> {
+        self.dag[node].decisions.get(name)
+    }
+
+    /// Sets a `ropt.` attribute of a node.
+    pub fn decide(&mut self, node: NodeIndex, name: &str, value: Attr) {
+        self.dag[node].decisions.insert(name.to_owned(), value);
+    }
+
+    /// Removes a node's `ropt.` attributes.
+    pub fn forget_decisions(&mut self, node: NodeIndex) {
+        self.dag[node].decisions.clear();
+    }
+
+    /// Whether a node is its operand's memory under another shape.
+    pub fn is_reshape(&self, node: NodeIndex) -> bool {
+        matches!(self[node].operands[..], [source] if self[node].is_reshape_of(self.shape(source)))
+    }
+
+    /// The tensor whose memory `tensor` is, through any reshapes.
+    pub fn underlying(&self, mut tensor: Tensor) -> Tensor {
+        while self.is_reshape(tensor.node) {
+            tensor = self[tensor.node].operands[0];
+        }
+        tensor
+    }
+
+    /// Whether `consumer` reads `producer` at indices that are data.
+    pub fn looks_up(&self, consumer: NodeIndex, producer: NodeIndex) -> bool {
+        let mut operands = self[consumer].operands.iter().positions(|operand| operand.node == producer);
+        self[consumer].body().is_some_and(|body| operands.any(|operand| body.looks_up(operand)))
+    }
+
+    /// Whether code must run to produce a node. A fill needs none where each use can take its one number.
+    pub fn needs_code(&self, node: NodeIndex) -> bool {
+        let wants_memory = |consumer: NodeIndex| self.is_reshape(consumer) || self.looks_up(consumer, node);
+        match self[node].operation {
+            Operation::Input(_) | Operation::Constant(_) => false,
+            _ if self[node].as_fill().is_some() => self.is_output(node) || self.consumers(node).any(wants_memory),
+            _ => !self.is_reshape(node),
+        }
+    }
+
+    /// A new graph, node by node. `rebuild` gets each node with its operands renamed into the new graph, and gives
+    /// the tensors that stand for its results; with `None`, the node is added as it is.
+    pub fn rebuilt(&self, mut rebuild: impl FnMut(&mut Self, NodeIndex, &Node<Tensor>) -> Option<Vec<Tensor>>) -> Self {
+        let (mut graph, mut renamed) = (Self::default(), Vec::<Vec<Tensor>>::new());
+        for id in self.nodes() {
+            let node = self[id].map_operands(|operand| renamed[operand.node.index()][operand.result]);
+            renamed.push(rebuild(&mut graph, id, &node).unwrap_or_else(|| {
+                let added = graph.add(node, self.location(id));
+                graph.dag[added].decisions = self.dag[id].decisions.clone();
+                graph.results(added)
+            }));
+        }
+        graph.set_outputs(self.outputs.iter().map(|output| renamed[output.node.index()][output.result]).collect());
+        graph
+    }
+
+    /// Adds a node, and returns its results.
+    pub fn add_results(&mut self, node: Node<Tensor>, location: &Location) -> Vec<Tensor> {
+        let added = self.add(node, location);
+        self.results(added)
+    }
+
+    /// The graph without the nodes that no output needs.
+    pub fn pruned(&self) -> Self {
+        let mut search = Dfs::empty(Reversed(&self.dag));
+        search.stack.extend(self.outputs.iter().map(|output| output.node));
+        while search.next(Reversed(&self.dag)).is_some() {}
+        // Only other dead nodes read a dead node, so any tensor may stand for it.
+        self.rebuilt(|_, id, _| (!search.discovered[id.index()]).then(|| self.results(id)))
+    }
+}
+
+impl Index<NodeIndex> for Graph {
+    type Output = Node<Tensor>;
+
+    fn index(&self, node: NodeIndex) -> &Self::Output {
+        &self.dag[node].node
+    }
+}

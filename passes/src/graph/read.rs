@@ -1,0 +1,250 @@
+//! From IR to graphs.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::{Itertools, izip};
+use ropt_dialects::arith::{self, ScalarOp};
+use ropt_dialects::linalg::Structured;
+use ropt_dialects::tensor::DYNAMIC;
+use ropt_ir::{AffineExpr, Attr, Builder, Number, Op, Result, Scalar, Type, Value, erase_dead_ops};
+
+use super::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, compose};
+
+/// Loops are sets of bits in places, and a node with more of them than this gains nothing from tiling.
+const MAX_LOOPS: usize = 24;
+/// Longer runs are cut, so that no pass's work grows faster than the program.
+const MAX_OPS: usize = 4000;
+
+/// A run of ops in a block, and the values from before it that it reads.
+#[derive(Default)]
+pub(crate) struct Segment<'m> {
+    ops: Vec<Op<'m>>,
+    pub inputs: Vec<Value<'m>>,
+    graph: Graph,
+    tensors: HashMap<Value<'m>, Tensor>,
+}
+
+impl<'m> Segment<'m> {
+    /// Calls `replace` for each run of ops under `root`. It builds the values that stand for the graph's outputs.
+    pub fn for_each(root: Op<'m>, replace: impl FnMut(&Self, Graph) -> Result<Vec<Value<'m>>>) -> Result<()> {
+        Self::for_each_where(root, |_| true, replace)
+    }
+
+    /// As [`Segment::for_each`], for the runs of ops that `wanted` accepts.
+    pub fn for_each_where(
+        root: Op<'m>,
+        wanted: impl Fn(Op<'m>) -> bool,
+        mut replace: impl FnMut(&Self, Graph) -> Result<Vec<Value<'m>>>,
+    ) -> Result<()> {
+        let mut pending = root.blocks();
+        while let Some(block) = pending.pop() {
+            let mut segment = Self::default();
+            for op in block.ops() {
+                // These depend on nothing, and are read where they are used.
+                if op.name() == "arith.constant" || (op.name() == "tensor.empty" && op.operands().is_empty()) {
+                    continue;
+                }
+                let is_read = wanted(op) && segment.read(op).is_some();
+                if !is_read || segment.ops.len() == MAX_OPS {
+                    std::mem::take(&mut segment).close(&mut replace)?;
+                }
+                if !is_read && !matches!(op.dialect(), "linalg" | "tensor") {
+                    pending.extend(op.blocks());
+                }
+            }
+            segment.close(&mut replace)?;
+        }
+        erase_dead_ops(root);
+        Ok(())
+    }
+
+    /// Adds after the run.
+    pub fn builder(&self) -> Builder<'m> {
+        Builder::after(*self.ops.last().expect("a segment is not empty"))
+    }
+
+    fn close(mut self, replace: &mut impl FnMut(&Self, Graph) -> Result<Vec<Value<'m>>>) -> Result<()> {
+        let inside: HashSet<Op> = self.ops.iter().copied().collect();
+        let escapes = |value: &Value<'m>| value.users().iter().any(|user| !user.ancestors().any(|op| inside.contains(&op)));
+        let outputs = self.ops.iter().flat_map(|op| op.results()).filter(escapes).collect_vec();
+        if !outputs.is_empty() {
+            self.graph.set_outputs(outputs.iter().map(|value| self.tensors[value]).collect());
+            izip!(outputs, replace(&self, self.graph.pruned())?).for_each(|(old, new)| old.replace_uses(new));
+        }
+        self.ops.into_iter().for_each(Op::erase);
+        Ok(())
+    }
+
+    fn read(&mut self, op: Op<'m>) -> Option<()> {
+        if op.results().is_empty() || !op.results().iter().all(|result| shape_and_element(*result).is_some()) {
+            return None;
+        }
+        let (shape, element) = shape_and_element(op.result())?;
+        let node = match op.name() {
+            "tensor.collapse_shape" | "tensor.expand_shape" => {
+                Node::reshape(&shape, self.tensor(op.operand(0), op)?, op.operand(0).ty().shape(), element)
+            }
+            "tensor.extract_slice" => Node::view(&shape, self.tensor(op.operand(0), op)?, &slice_index(op)?, element),
+            "tensor.pad" => self.pad(op)?,
+            _ => self.structured(op)?,
+        };
+        let id = self.graph.add(node, &op.location());
+        for (name, value) in op.attrs().into_iter().filter(|(name, _)| name.starts_with("ropt.")) {
+            self.graph.decide(id, &name, value);
+        }
+        self.tensors.extend(izip!(op.results(), self.graph.results(id)));
+        self.ops.push(op);
+        Some(())
+    }
+
+    fn tensor(&mut self, value: Value<'m>, user: Op) -> Option<Tensor> {
+        if let Some(&known) = self.tensors.get(&value) {
+            return Some(known);
+        }
+        let (shape, element) = shape_and_element(value)?;
+        let node = if let Some(elements) = arith::constant_elements(value) {
+            Node::constant(&shape, elements)
+        } else if value.produced_by("tensor.empty").is_some() {
+            Node::fill(&shape, Number::int(element, 0))
+        } else {
+            self.inputs.push(value);
+            Node { operation: Operation::Input(self.inputs.len() - 1), shape, elements: vec![element], operands: Vec::new() }
+        };
+        let tensor = self.graph.add(node, &user.location()).into();
+        self.tensors.insert(value, tensor);
+        Some(tensor)
+    }
+
+    fn pad(&mut self, op: Op<'m>) -> Option<Node<Tensor>> {
+        let (shape, element) = shape_and_element(op.result())?;
+        let (low, high) = (op.attr("static_low")?.as_ints()?, op.attr("static_high")?.as_ints()?);
+        if low.iter().chain(&high).any(|&width| width < 0) {
+            return None;
+        }
+        let value = op.body().terminator()?.operand(0);
+        let fill = match arith::constant_number(value) {
+            Some(number) => self.graph.add(Node::fill(&[], number), &op.location()).into(),
+            None => self.tensor(whole_of_scalar(value)?, op)?,
+        };
+        let operands = vec![self.tensor(op.operand(0), op)?, fill];
+        Some(Node { operation: Operation::Pad { low }, shape, elements: vec![element], operands })
+    }
+
+    fn structured(&mut self, op: Op<'m>) -> Option<Node<Tensor>> {
+        let Structured { loops, inputs, inits, body } = Structured::of(op)?;
+        // The loops that index the results come first, in that order. All others accumulate.
+        let parallel: Vec<usize> = inits[0].index.iter().map(AffineExpr::as_dim).collect::<Option<_>>()?;
+        let regular = parallel.iter().all_unique() && inits.iter().all(|init| init.index == inits[0].index);
+        if !regular || loops.contains(&0) || loops.len() > MAX_LOOPS {
+            return None;
+        }
+        let reduced = (0..loops.len()).filter(|dim| !parallel.contains(dim) && loops[*dim] > 1);
+        let order = parallel.iter().copied().chain(reduced).collect_vec();
+        let renumber = |dim: usize| order.iter().position(|&old| old == dim).map_or(0.into(), AffineExpr::dim);
+        let (at, sizes) = ((0..loops.len()).map(renumber).collect_vec(), order.iter().map(|&dim| loops[dim]).collect_vec());
+        let (shape, reduction) = sizes.split_at(parallel.len());
+
+        let mut reader = BodyReader { segment: self, op, builder: BodyBuilder::new(&sizes), terms: HashMap::new(), at };
+        for (position, (argument, access)) in izip!(body.arguments(), inputs.iter().chain(&inits)).enumerate() {
+            let term = match position.checked_sub(inputs.len()) {
+                _ if !argument.is_used() => continue,
+                Some(result) if !reduction.is_empty() => reader.builder.accumulator(result, argument.ty().element()?),
+                _ if access.tensor.ty().is_tensor() => reader.element(access.tensor, &compose(&access.index, &reader.at))?,
+                _ => reader.term(access.tensor)?,
+            };
+            reader.terms.insert(argument, term);
+        }
+        let mut inner = body.ops();
+        let yielded = inner.pop()?.operands();
+        inner.into_iter().try_for_each(|op| reader.read(op))?;
+        let results: Vec<usize> = yielded.into_iter().map(|value| reader.term(value)).collect::<Option<_>>()?;
+
+        let builder = reader.builder;
+        let inits = inits.iter().filter(|_| !reduction.is_empty()).map(|init| self.tensor(init.tensor, op));
+        Some(Node::reduce(shape, reduction, &builder, &results, &inits.collect::<Option<Vec<_>>>()?))
+    }
+}
+
+struct BodyReader<'s, 'm> {
+    segment: &'s mut Segment<'m>,
+    op: Op<'m>,
+    builder: BodyBuilder<Tensor>,
+    terms: HashMap<Value<'m>, usize>,
+    /// Each of the op's loops in terms of the node's.
+    at: Vec<AffineExpr>,
+}
+
+impl<'m> BodyReader<'_, 'm> {
+    fn element(&mut self, mut tensor: Value<'m>, index: &[AffineExpr]) -> Option<usize> {
+        // A slice from the origin is only there for linalg's verifier.
+        while let Some(slice) = tensor.produced_by("tensor.extract_slice")
+            && slice_index(slice) == Some(AffineExpr::dims(index.len()))
+        {
+            tensor = slice.operand(0);
+        }
+        let tensor = self.segment.tensor(tensor, self.op)?;
+        Some(self.builder.read(tensor, index, self.segment.graph.element(tensor)))
+    }
+
+    fn term(&mut self, value: Value<'m>) -> Option<usize> {
+        if let Some(&term) = self.terms.get(&value) {
+            return Some(term);
+        }
+        match arith::constant_number(value) {
+            Some(number) => Some(self.builder.constant(number)),
+            None => self.element(whole_of_scalar(value)?, &[]),
+        }
+    }
+
+    fn read(&mut self, op: Op<'m>) -> Option<()> {
+        let [result] = op.results()[..] else { return None };
+        let Type::Scalar(ty) = result.ty() else { return None };
+        let skipped = usize::from(op.name() == "tensor.extract");
+        let scalars = op.operands().into_iter().skip(skipped);
+        let arguments: Vec<usize> = scalars.map(|value| self.term(value)).collect::<Option<_>>()?;
+        let term = match op.name() {
+            "arith.constant" => self.term(result)?,
+            "linalg.index" => self.builder.index(self.at.get(op.attr("dim")?.as_int()? as usize)?),
+            "affine.apply" => {
+                let Attr::Map(map) = op.attr("map")? else { return None };
+                self.builder.index(&map.results[0].compose(&self.affine(&arguments)?))
+            }
+            "tensor.extract" if arguments.is_empty() => self.element(op.operand(0), &[])?,
+            "tensor.extract" => self.builder.lookup(self.segment.tensor(op.operand(0), self.op)?, &arguments, ty),
+            _ => self.builder.apply(ScalarOp::of(op)?, &arguments, ty),
+        };
+        self.terms.insert(result, term);
+        Some(())
+    }
+
+    fn affine(&self, terms: &[usize]) -> Option<Vec<AffineExpr>> {
+        let affine = |&term: &usize| match &self.builder.term(term).kind {
+            TermKind::Index(expr) => Some(expr.clone()),
+            TermKind::Constant(number) => i32::try_from(number.signed()).ok().map(|value| i64::from(value).into()),
+            _ => None,
+        };
+        terms.iter().map(affine).collect()
+    }
+}
+
+fn shape_and_element(value: Value) -> Option<(Vec<i64>, Scalar)> {
+    let Type::Tensor(shape, element) = value.ty() else { return None };
+    (!shape.contains(&0) && shape.len() <= MAX_LOOPS).then_some((shape, element))
+}
+
+/// The tensor of rank 0 that a scalar was taken from.
+fn whole_of_scalar(scalar: Value) -> Option<Value> {
+    scalar.produced_by("tensor.extract")?.operands().into_iter().exactly_one().ok()
+}
+
+/// The source's index for each index of a static `tensor.extract_slice`, which may drop dimensions of size 1.
+fn slice_index(slice: Op) -> Option<Vec<AffineExpr>> {
+    let [offsets, sizes, strides] = ["static_offsets", "static_sizes", "static_strides"].map(|name| slice.attr(name)?.as_ints());
+    let ty = slice.result().ty();
+    let mut kept = ty.shape().iter().enumerate().peekable();
+    let index = izip!(offsets?, sizes?, strides?).map(|(offset, size, stride)| {
+        let dim = kept.next_if(|&(_, &kept)| kept == size).map_or(0.into(), |(dim, _)| AffineExpr::dim(dim));
+        (![offset, size, stride].contains(&DYNAMIC)).then(|| dim * stride + offset)
+    });
+    index.collect()
+}

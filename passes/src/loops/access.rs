@@ -1,0 +1,102 @@
+//! Where tensors are in memory, and vector loads and stores at any stride.
+
+use itertools::Itertools;
+use ropt_dialects::vector;
+use ropt_ir::{AffineExpr, Builder, Interval, Number, Scalar, Type, Value};
+
+use super::emitter::{Emitter, Position};
+
+/// Where the elements of a tensor are.
+#[derive(Clone)]
+pub(super) enum Place<'m> {
+    /// Nowhere: all are this number.
+    Fill(Number),
+    /// Element `i` is at `base + strides · i`.
+    Memory { buffer: Value<'m>, base: AffineExpr, strides: Vec<i64> },
+}
+
+impl<'m> Place<'m> {
+    /// The element at `index`, which is a function of loops of the given sizes.
+    pub fn at(&self, index: &[AffineExpr], loops: &[i64]) -> Source<'m> {
+        match self {
+            Self::Fill(number) => Source::Fill(*number),
+            Self::Memory { buffer, base, strides } => {
+                let offset = index.iter().zip(strides).fold(AffineExpr::default(), |sum, (at, &stride)| sum + at.clone() * stride);
+                Source::Memory(Access { buffer: *buffer, base: base.clone(), offset: offset.simplified(&Interval::of_shape(loops)), panel: None })
+            }
+        }
+    }
+
+    /// The place whose element `i` is this one's `i + shift`.
+    pub fn shifted(&self, shift: &[i64]) -> Self {
+        let Self::Memory { buffer, base, strides } = self.clone() else { return self.clone() };
+        let base = base + shift.iter().zip(&strides).map(|(shift, stride)| shift * stride).sum::<i64>();
+        Self::Memory { buffer, base, strides }
+    }
+}
+
+/// What a nest reads or writes at each point.
+#[derive(Clone)]
+pub(super) enum Source<'m> {
+    Fill(Number),
+    Memory(Access<'m>),
+    /// This result of the reduction whose epilogue is being evaluated.
+    Reduced(usize),
+}
+
+impl<'m> Source<'m> {
+    /// Panics unless this is in memory, as all that is written must be.
+    pub fn access(&self) -> &Access<'m> {
+        let Self::Memory(access) = self else { panic!("a result has no buffer") };
+        access
+    }
+}
+
+/// An address that is a function of a nest's loops.
+#[derive(Clone)]
+pub(super) struct Access<'m> {
+    pub buffer: Value<'m>,
+    /// In terms of the function's variables.
+    pub base: AffineExpr,
+    /// In terms of the nest's loops.
+    pub offset: AffineExpr,
+    /// For a packed operand: a loop, and what its value at the register tile's start is multiplied by and added.
+    pub panel: Option<(usize, i64)>,
+}
+
+impl Access<'_> {
+    pub fn element(&self) -> Scalar {
+        self.buffer.ty().element().expect("a buffer has elements")
+    }
+
+    /// The address at a point of a register tile.
+    pub fn address(&self, at: &Position, point: &[i64]) -> AffineExpr {
+        let panel = self.panel.map_or(0.into(), |(dim, factor)| at.starts[dim].clone() * factor);
+        self.base.clone() + panel + self.offset.substitute(&|dim| at.starts[dim].clone() + point[dim])
+    }
+}
+
+/// A scalar for one lane, and a vector for more.
+pub(super) fn type_of(element: Scalar, lanes: i64) -> Type {
+    if lanes == 1 { element.into() } else { Type::Vector(vec![lanes], element) }
+}
+
+impl<'m> Emitter<'m> {
+    /// Loads `lanes` elements that are `stride` apart, and touches nothing before the lowest or after the highest.
+    pub fn load_strided(&self, b: Builder<'m>, access: &Access<'m>, first: &AffineExpr, stride: i64, lanes: i64) -> Value<'m> {
+        let (lowest, length) = ((stride * (lanes - 1)).min(0), stride.abs() * (lanes - 1) + 1);
+        let starts = (0..length).step_by(lanes as usize).map(|start| start.min(length - lanes)).collect_vec();
+        let load = |&start: &i64| self.load(b, access.buffer, &(first.clone() + lowest + start), type_of(access.element(), lanes));
+        let mut pieces = starts.iter().map(load).collect_vec();
+        while pieces.len() > 2 {
+            let join = |pair: &[Value<'m>]| vector::shuffle(b, pair[0], pair[pair.len() - 1], &(0..2 * pair[0].ty().element_count()).collect_vec());
+            pieces = pieces.chunks(2).map(join).collect();
+        }
+        let mask = (0..lanes).map(|lane| {
+            let wanted = lane * stride - lowest;
+            let piece = wanted / lanes;
+            piece * lanes + wanted - starts[piece as usize]
+        });
+        vector::shuffle(b, pieces[0], pieces[pieces.len() - 1], &mask.collect_vec())
+    }
+}

@@ -1,0 +1,118 @@
+//! Level 2: each fusion group as a function of affine loops and vector ops on flat buffers.
+//!
+//! There is one generator, and it makes no choices: all come from the schedule. From the outside in, [`kernel`] loops
+//! over tiles and lays out their buffers; [`nest`] loops over blocks and register tiles, with the loops of
+//! [`emitter`]; and [`tile`] evaluates a body over one register tile, with the loads and stores of [`access`].
+
+mod access;
+mod emitter;
+mod kernel;
+mod nest;
+mod pack;
+mod pad;
+mod tile;
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::ropt::Workers;
+use ropt_dialects::{func, memref, scf, tensor};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
+
+use self::kernel::Kernel;
+use crate::graph::{Graph, Operation, Segment, Tensor};
+use crate::{Target, schedule};
+
+const MAX_WORKERS: i64 = 1024;
+
+#[derive(Default)]
+pub(crate) struct GenerateLoops;
+
+impl Configurable for GenerateLoops {
+    const NAME: &'static str = "ropt-generate-loops";
+    const SUMMARY: &'static str = "Turns each group into a function of affine loops and vector ops, as its schedule says.";
+}
+
+impl Pass for GenerateLoops {
+    fn run(&self, root: Op) -> Result<()> {
+        let target = Target::of(root)?;
+        let module = root.ancestors().find(|op| op.name() == "builtin.module").unwrap_or(root);
+        let taken: HashSet<String> = module.body().ops().into_iter().map(func::name).collect();
+        let mut names = (0..).map(|number| format!("ropt.kernel{number}")).filter(|name| !taken.contains(name));
+        Segment::for_each(root, |segment, mut graph| {
+            if !schedule::is_scheduled(&graph) {
+                root.remark("some ops have no schedule, so one is chosen now");
+            }
+            let groups = schedule::complete(&mut graph, &target, &[], root)?;
+            let mut caller = Caller { graph: &graph, b: segment.builder(), inputs: &segment.inputs, buffers: HashMap::new(), tensors: HashMap::new() };
+            for (group, schedule) in &groups {
+                let name = names.next().expect("there are always more names");
+                let location = graph.location(group.root());
+                let kernel = kernel::generate(Builder::at_end(module.body()).located(location), &name, &graph, group, schedule);
+                caller.b = caller.b.located(location);
+                let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
+caller.call(&name, &kernel, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
+            }
+            Ok(graph.outputs().iter().map(|&output| caller.tensor(output)).collect())
+        })?;
+        for op in root.walk().into_iter().filter(|op| op.dialect() == "linalg" && !op.blocks().is_empty()) {
+            op.remark(format!("'{}' cannot be scheduled, and will run as plain loops", op.name()));
+        }
+        Ok(())
+    }
+}
+
+/// Builds the calls that stand for a graph, between tensors on the outside and buffers on the inside.
+struct Caller<'a, 'm> {
+    graph: &'a Graph,
+    b: Builder<'m>,
+    inputs: &'a [Value<'m>],
+    buffers: HashMap<Tensor, Value<'m>>,
+    tensors: HashMap<Tensor, Value<'m>>,
+}
+
+impl<'m> Caller<'_, 'm> {
+    fn call(&mut self, name: &str, kernel: &Kernel, max_workers: i64) {
+        let buffers = kernel.tensors.iter().map(|&tensor| self.buffer(tensor)).collect_vec();
+        let call = |b: Builder<'m>, tiles: [Value<'m>; 2]| {
+            let scratch = kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
+            func::call(b, name, &[&tiles[..], &buffers, &scratch].concat(), &[]);
+        };
+        if max_workers == 1 {
+            return call(self.b, [0, kernel.tiles].map(|bound| arith::index(self.b, bound)));
+        }
+        // Each worker takes a run of tiles, so that it finds their data in its cache on the next call.
+        let workers = Workers::build(self.b, max_workers, Scalar::Index);
+        scf::parallel(self.b, workers, |worker| {
+            let first_tile = |worker: Expr<'m>| (worker * kernel.tiles / worker.with(workers)).value();
+            call(worker.builder(), [worker, worker + 1].map(first_tile));
+        });
+    }
+
+    /// The flat buffer of a tensor. For a kernel's result, the first request allocates it.
+    fn buffer(&mut self, tensor: Tensor) -> Value<'m> {
+        let tensor = self.graph.underlying(tensor);
+        if let Some(&known) = self.buffers.get(&tensor) {
+            return known;
+        }
+        let flat = [self.graph.shape(tensor).iter().product()];
+        let buffer = match self.graph.needs_code(tensor.node) {
+            true => memref::alloc(self.b, &flat, self.graph.element(tensor)),
+            false => memref::reshape(self.b, memref::of_tensor(self.b, self.tensor(tensor)), &flat),
+        };
+        self.buffers.insert(tensor, buffer);
+        buffer
+    }
+
+    fn tensor(&mut self, tensor: Tensor) -> Value<'m> {
+        let (source, b) = (self.graph.underlying(tensor), self.b);
+        let shape = self.graph.shape(source);
+        let value = *self.tensors.entry(source).or_insert_with(|| match &self.graph[source.node].operation {
+            Operation::Input(position) => self.inputs[*position],
+            Operation::Constant(elements) => arith::dense(b, &Type::Tensor(shape.to_vec(), elements.element()), elements.clone()),
+            _ => memref::to_tensor(b, memref::reshape(b, self.buffers[&source], shape), true),
+        });
+        tensor::reshape(b, value, self.graph.shape(tensor))
+    }
+}

@@ -1,0 +1,96 @@
+//! Copying an operand into the order in which the register tiles read it.
+//!
+//! The copy is a row of panels, one for each register tile along the vector loop. Within a panel, the reduction loops
+//! run over rows that are exactly one register tile wide, so the innermost loop reads straight through it.
+
+use itertools::Itertools;
+use ropt_dialects::scf;
+use ropt_dialects::arith::Expr;
+use ropt_ir::{AffineExpr, Builder, Value};
+
+use super::access::{Access, Source};
+use super::nest::LoopNest;
+use super::tile::Formula;
+use crate::graph::Node;
+use crate::schedule::{NestSchedule, Span};
+
+#[derive(Clone)]
+pub(super) struct Packed<'m> {
+    /// Which of the body's reads.
+    pub read: usize,
+    pub buffer: Value<'m>,
+    pub layout: Layout,
+    /// False when the buffer still holds the right elements from the tile before.
+    pub is_stale: Option<Value<'m>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Layout {
+    /// For each loop; 0 if the operand does not depend on it.
+    pub strides: Vec<i64>,
+    /// The rows in one panel.
+    depth: i64,
+    pub size: i64,
+}
+
+impl Layout {
+    /// For a read at `position`, in a nest with `rank` parallel loops.
+    pub fn new(position: &AffineExpr, spans: &[Span], rank: usize, schedule: &NestSchedule) -> Self {
+        let vector = schedule.vector.expect("only vector operands are packed");
+        let width = schedule.step(vector);
+        let mut layout = Self { strides: vec![0; spans.len()], depth: 1, size: width };
+        layout.strides[vector] = 1;
+        for dim in (rank..spans.len()).rev().filter(|&dim| position.uses(dim)) {
+            let length = schedule.block.filter(|_| dim == rank).unwrap_or(i64::MAX).min(spans[dim].extent);
+            layout.strides[dim] = layout.size;
+            layout.depth *= length;
+            layout.size *= length;
+        }
+        // A span that is clamped at its start shifts the panels, by less than one.
+        let is_shifted = !spans[vector].is_aligned(width);
+        layout.size *= (spans[vector].extent + width - 1) / width + i64::from(is_shifted);
+        for dim in (0..rank).rev().filter(|&dim| dim != vector && position.uses(dim)) {
+            layout.strides[dim] = layout.size;
+            layout.size *= spans[dim].extent;
+        }
+        layout
+    }
+}
+
+impl<'m> Packed<'m> {
+    /// Generates the copy for the nest's current block, and returns what to read instead of the operand.
+    pub fn generate(&self, b: Builder<'m>, nest: &LoopNest<'_, 'm>) -> Source<'m> {
+        let source = &nest.formula.reads[self.read];
+        let Source::Memory(original) = source else { return source.clone() };
+        let (Layout { strides, depth, .. }, loops) = (&self.layout, nest.spans.len());
+        let vector = nest.schedule.vector.expect("only vector operands are packed");
+        let origin = |dim: usize| nest.emitter.origin(nest.spans[dim]);
+        let packed = Source::Memory(Access {
+            buffer: self.buffer,
+            base: (0..loops).fold(origin(vector) * (1 - depth), |base, dim| base - origin(dim) * strides[dim]),
+            offset: (0..loops).fold(AffineExpr::default(), |offset, dim| offset + AffineExpr::dim(dim) * strides[dim]),
+            panel: Some((vector, depth - 1)),
+        });
+
+        let mut unroll = vec![1; loops];
+        unroll[vector] = nest.schedule.unroll[vector];
+        if let Some(across) = (0..loops).find(|&dim| dim != vector && original.offset.stride(dim) == Some(1)) {
+            unroll[across] = nest.schedule.lanes;
+        }
+        let copy = Node::view(&[], (), &[], original.element());
+        let copy = LoopNest {
+            emitter: nest.emitter,
+            schedule: &NestSchedule { unroll, block: None, pack: Vec::new(), ..nest.schedule.clone() },
+            sizes: nest.sizes.clone(),
+            spans: (0..loops).map(|dim| if strides[dim] == 0 { Span::whole(1) } else { nest.spans[dim] }).collect_vec(),
+            formula: Formula { body: copy.body().expect("a view has a body"), reads: vec![source.clone()], operands: Vec::new() },
+            targets: vec![packed.clone()],
+            reduction: None,
+        };
+        match self.is_stale {
+            Some(is_stale) => scf::when(Expr::new(b, is_stale), |b| copy.generate(b)),
+            None => copy.generate(b),
+        }
+        packed
+    }
+}

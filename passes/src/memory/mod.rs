@@ -1,0 +1,15 @@
+//! From tensors to buffers, and from buffers to places in one workspace.
+//!
+//! Upstream's `one-shot-bufferize` runs between [`BufferizeEntry`] and [`BoundLifetimes`], for the ops that
+//! `ropt-generate-loops` left.
+
+mod copies;
+mod entry;
+mod lifetimes;
+mod plan;
+
+pub(crate) use copies::RemoveCopies;
+pub(crate) use entry::BufferizeEntry;
+pub(crate) use lifetimes::BoundLifetimes;
+pub(crate) use plan::PlanMemory;
+pub use plan::Workspace;

@@ -1,0 +1,28 @@
+//! Defined results where MLIR has none.
+
+use itertools::Itertools;
+use ropt_dialects::arith::{Expr, ScalarOp, is_partial, total};
+use ropt_ir::{Attr, Configurable, Op, Pass, Result, replace_each};
+
+#[derive(Default)]
+pub(crate) struct DefineArithmetic;
+
+impl Configurable for DefineArithmetic {
+    const NAME: &'static str = "ropt-define-arithmetic";
+    const SUMMARY: &'static str = "Gives integer division by zero, over-wide shifts and out-of-range conversions the results that HLO defines.";
+}
+
+impl Pass for DefineArithmetic {
+    fn run(&self, root: Op) -> Result<()> {
+        replace_each(root, |b, op| {
+            // Integers wrap, whatever the program claims.
+            if op.dialect() == "arith" && op.attr("overflowFlags").is_some() {
+                op.set_attr("overflowFlags", Attr::text("#arith.overflow<none>"));
+            }
+            is_partial(op).then_some(())?;
+            let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();
+            Some(total(ScalarOp::of(op)?, &operands, op.result().ty().element()?).value())
+        });
+        Ok(())
+    }
+}

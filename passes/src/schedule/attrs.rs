@@ -1,0 +1,135 @@
+//! Groups and schedules as attributes. Users may edit them, so reading checks all that the generated code relies on.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use ropt_ir::{Attr, Result};
+
+use super::registers::is_packable;
+use super::search::Given;
+use super::{Group, NestSchedule, Schedule};
+use crate::graph::{Graph, NodeIndex};
+
+pub(crate) const GROUP: &str = "ropt.group";
+pub(super) const TILING: &str = "ropt.tiling";
+const SCHEDULE: &str = "ropt.schedule";
+
+const MAX_LANES: i64 = 256;
+const MAX_REGISTER_TILE: i64 = 1024;
+
+/// The groups in the order in which they run.
+pub(crate) fn read_groups(graph: &Graph) -> Result<Vec<Group>> {
+    let mut members: IndexMap<i64, Vec<NodeIndex>> = IndexMap::new();
+    for node in graph.nodes().filter(|&node| graph.needs_code(node)) {
+        let number = graph.decision(node, GROUP).and_then(Attr::as_int);
+        members.entry(number.ok_or_else(|| graph.location(node).error(format!("'{GROUP}' must be an integer")))?).or_default().push(node);
+    }
+    let roots: IndexMap<NodeIndex, NodeIndex> = members.values().flat_map(|nodes| nodes.iter().map(|&node| (node, nodes[nodes.len() - 1]))).collect();
+    for (&node, &root) in roots.iter().filter(|(node, root)| node != root) {
+        let runs_at = |consumer: NodeIndex| roots.get(&consumer).copied().unwrap_or(consumer);
+        let looks_up = |consumer: NodeIndex| runs_at(consumer) == root && graph.looks_up(consumer, node);
+        let problem = if graph.consumers(node).all(|consumer| runs_at(consumer) != root) {
+            "no later op of the group reads it"
+        } else if graph.consumers(node).any(|consumer| runs_at(consumer) < root) {
+            "an op that runs before the group needs it"
+        } else if graph.consumers(node).any(looks_up) || graph[node].as_fill().is_some() {
+            "it is needed whole"
+        } else {
+            continue;
+        };
+        return Err(graph.location(node).error(format!("this op cannot be in its '{GROUP}': {problem}")));
+    }
+    Ok(members.values().map(|nodes| Group::new(graph, nodes)).sorted_by_key(Group::root).collect())
+}
+
+pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }: &Schedule) {
+    let list = |values: &[usize]| Attr::from_iter(values.iter().map(|&value| value as i64));
+    let entries = [("sizes", Attr::from_iter(tiling.sizes.clone())), ("order", list(&tiling.order)), ("parallel", tiling.parallel.into())];
+    graph.decide(group.root(), TILING, Attr::dict(entries));
+    for (nest, schedule) in group.nests.iter().zip(nests) {
+        let entries = [
+            schedule.vector.map(|vector| ("vector", (vector as i64).into())),
+            schedule.vector.map(|_| ("lanes", schedule.lanes.into())),
+            Some(("unroll", Attr::from_iter(schedule.unroll.clone()))),
+            schedule.block.map(|block| ("block", block.into())),
+            (!schedule.pack.is_empty()).then(|| ("pack", list(&schedule.pack))),
+        ];
+        graph.decide(nest.head, SCHEDULE, Attr::dict(entries.into_iter().flatten()));
+    }
+}
+
+/// What the IR says of the group's schedule. `sizes`, from a pass option, go before those in the IR.
+pub(super) fn read(graph: &Graph, group: &Group, sizes: &[i64]) -> Result<Given> {
+    let refuse = |node: NodeIndex, name: &str, reason: String| graph.location(node).error(format!("illegal '{name}': {reason}"));
+    let shape = &graph[group.root()].shape;
+    let mut given = match graph.decision(group.root(), TILING) {
+        Some(attr) => tiling(attr, shape.len()).map_err(|reason| refuse(group.root(), TILING, reason))?,
+        None => Given::default(),
+    };
+    given.sizes.splice(..sizes.len().min(given.sizes.len()), sizes.iter().copied());
+    given.sizes = given.sizes.iter().zip(shape).map(|(&tile, &size)| tile.min(size)).collect();
+    for nest in &group.nests {
+        let schedule = graph.decision(nest.head, SCHEDULE).map(|attr| nest_schedule(attr, graph, nest.head));
+        given.nests.push(schedule.transpose().map_err(|reason| refuse(nest.head, SCHEDULE, reason))?);
+    }
+    Ok(given)
+}
+
+fn require(condition: bool, reason: impl Into<String>) -> Result<(), String> {
+    if condition { Ok(()) } else { Err(reason.into()) }
+}
+
+fn check_keys(attr: &Attr, known: &[&str]) -> Result<(), String> {
+    let Attr::Dict(entries) = attr else { return Err("it must be a dictionary".into()) };
+    entries.iter().try_for_each(|(key, _)| require(known.contains(&key.as_str()), format!("'{key}' is not one of {}", known.join(", "))))
+}
+
+fn integer(attr: &Attr, key: &str) -> Result<Option<i64>, String> {
+    attr.get(key).map(|value| value.as_int().ok_or(format!("'{key}' must be an integer"))).transpose()
+}
+
+fn integers(attr: &Attr, key: &str) -> Result<Option<Vec<i64>>, String> {
+    attr.get(key).map(|value| value.as_ints().ok_or(format!("'{key}' must be an array of integers"))).transpose()
+}
+
+fn tiling(attr: &Attr, rank: usize) -> Result<Given, String> {
+    check_keys(attr, &["sizes", "order", "parallel"])?;
+    let (sizes, order) = (integers(attr, "sizes")?, integers(attr, "order")?);
+    let are_sizes = |sizes: &Vec<i64>| sizes.len() == rank && sizes.iter().all(|&size| size > 0);
+    require(sizes.iter().all(are_sizes), format!("'sizes' must be {rank} positive integers"))?;
+    let is_order = |order: &Vec<i64>| order.iter().copied().sorted().eq(0..rank as i64);
+    require(order.iter().all(is_order), format!("'order' must list each of the {rank} dimensions once"))?;
+    Ok(Given {
+        sizes: sizes.unwrap_or_default(),
+        order: order.map(|order| order.into_iter().map(|dim| dim as usize).collect()),
+        parallel: integer(attr, "parallel")?.map(|flag| flag != 0),
+        nests: Vec::new(),
+    })
+}
+
+fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedule, String> {
+    check_keys(attr, &["vector", "lanes", "unroll", "block", "pack"])?;
+    let node = &graph[id];
+    let (rank, loops) = (node.shape.len(), node.loops().len());
+    let (vector, lanes, block) = (integer(attr, "vector")?, integer(attr, "lanes")?, integer(attr, "block")?);
+    require(vector.is_some() == lanes.is_some(), "'vector' and 'lanes' go together")?;
+    require(vector.is_none_or(|vector| (0..loops as i64).contains(&vector)), format!("'vector' must be one of the {loops} loops"))?;
+    let (vector, lanes) = (vector.map(|vector| vector as usize), lanes.unwrap_or(1));
+    require(lanes.count_ones() == 1 && (1..=MAX_LANES).contains(&lanes), format!("'lanes' must be a power of two up to {MAX_LANES}"))?;
+    let may_regroup = node.body().is_some_and(|body| body.combiners().is_some());
+    require(may_regroup || vector.is_none_or(|vector| vector < rank), "this reduction cannot be regrouped, so 'vector' must be a parallel loop")?;
+
+    let unroll = integers(attr, "unroll")?.unwrap_or(vec![1; loops]);
+    require(unroll.len() == loops && unroll.iter().all(|&count| count > 0), format!("'unroll' must be {loops} positive integers"))?;
+    let points = unroll.iter().fold(1i64, |points, &count| points.saturating_mul(count));
+    require(points <= MAX_REGISTER_TILE, format!("'unroll' may make at most {MAX_REGISTER_TILE} copies of the body"))?;
+    let keeps_order = (rank..loops.max(1) - 1).all(|dim| unroll[dim] == 1);
+    require(may_regroup || keeps_order, "this reduction cannot be reordered, so only its last loop may be unrolled")?;
+    require(block.is_none_or(|block| block > 0 && rank < loops), "'block' must be positive, and needs a reduction loop")?;
+
+    let reads = node.body().into_iter().flat_map(|body| body.reads());
+    let positions = reads.map(|(operand, index)| node.position(index, graph.shape(node.operands[operand]))).collect_vec();
+    let pack = integers(attr, "pack")?.unwrap_or_default().into_iter().map(|read| read as usize).sorted().dedup().collect_vec();
+    let can_pack = |&read: &usize| positions.get(read).is_some_and(|position| is_packable(position, vector, rank, loops));
+    require(pack.iter().all(can_pack), "'pack' may name only inputs that vary along a parallel 'vector' loop and a reduction loop")?;
+    Ok(NestSchedule { vector, lanes, unroll, block: block.map(|block| block.min(node.loops()[rank])), pack })
+}

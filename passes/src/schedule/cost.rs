@@ -1,0 +1,241 @@
+//! The cycles that a group takes with given tile sizes: arithmetic, data movement, and the balance between threads.
+//!
+//! Blocking and packing follow from the tile sizes, so they are decided here too. The rates are those of recent
+//! server cores to within a factor of two, which is enough to rank schedules.
+
+use itertools::Itertools;
+
+use super::group::Regions;
+use super::registers::{Read, RegisterTile, is_packable};
+use super::search::Given;
+use super::{Group, Home, Nest, NestSchedule, Schedule, Span, Tiling};
+use crate::Target;
+use crate::graph::{Graph, NodeIndex, Operation, Tensor};
+
+/// Cycles for each byte that comes from L1, L2, L3 and memory.
+const CYCLES_PER_BYTE: [f64; 4] = [0.0, 1.0 / 40.0, 1.0 / 14.0, 1.0 / 5.0];
+/// Each jump in a stream from L3 or memory costs as much as this many more bytes, until the prefetcher catches up.
+const BYTES_PER_JUMP: f64 = 384.0;
+const CYCLES_PER_NEST: f64 = 30.0;
+const CYCLES_TO_FORK: f64 = 8000.0;
+/// The most streams that the prefetcher follows well at once.
+const STREAMS: i64 = 8;
+const PAGE: i64 = 4096;
+
+pub(super) struct Model<'a> {
+    pub graph: &'a Graph,
+    pub target: &'a Target,
+    pub group: &'a Group,
+    /// One for each nest.
+    pub registers: Vec<&'a RegisterTile>,
+    pub given: &'a Given,
+}
+
+/// One choice of tile sizes.
+struct Candidate<'a> {
+    model: &'a Model<'a>,
+    regions: Regions,
+    counts: Vec<i64>,
+    order: Vec<usize>,
+    nests: Vec<NestSchedule>,
+}
+
+impl Model<'_> {
+    /// The schedule with these tile sizes and its cycles, unless the sizes are not allowed.
+    pub fn evaluate(&self, sizes: &[i64]) -> Option<(Schedule, f64)> {
+        let regions = self.group.regions(self.graph, sizes)?;
+        let mut tiling = Tiling { sizes: sizes.to_vec(), order: Vec::new(), parallel: false };
+        let counts = tiling.counts(&self.graph[self.group.root()].shape);
+        let nests = itertools::izip!(&self.group.nests, &self.registers, &self.given.nests)
+            .map(|(nest, tile, given)| given.clone().unwrap_or_else(|| self.block_and_pack(nest, tile, &regions[&nest.head])))
+            .collect_vec();
+
+        // What is packed for one tile serves the next ones too, if they differ only in loops that it does not use.
+        let mut moves_pack = vec![false; sizes.len()];
+        for (nest, tile, schedule) in itertools::izip!(&self.group.nests, &self.registers, &nests) {
+            let spans = schedule.pack.iter().flat_map(|&read| used_spans(&tile.reads[read], &regions[&nest.head]));
+            spans.filter_map(|span| span.counter).for_each(|counter| moves_pack[counter] = true);
+        }
+        let order = self.given.order.clone().unwrap_or_else(|| (0..sizes.len()).sorted_by_key(|&dim| !moves_pack[dim]).collect());
+        let candidate = Candidate { model: self, regions, counts, order, nests };
+
+        let serial = candidate.cycles(1);
+        let shared = match self.target.threads {
+            threads if self.target.threads_are_fixed => candidate.cycles(threads),
+            // The code may run on a larger machine than this one.
+            threads => 0.93 * candidate.cycles(threads) + 0.07 * candidate.cycles(8 * threads),
+        };
+        tiling.parallel = self.given.parallel.unwrap_or(shared + CYCLES_TO_FORK < serial);
+        let cycles = if tiling.parallel { shared + CYCLES_TO_FORK } else { serial };
+        Some((Schedule { tiling: Tiling { order: candidate.order, ..tiling }, nests: candidate.nests }, cycles))
+    }
+
+    fn block_and_pack(&self, nest: &Nest, tile: &RegisterTile, spans: &[Span]) -> NestSchedule {
+        let (mut schedule, rank) = (tile.schedule.clone(), self.graph[nest.head].shape.len());
+        let Some(vector) = schedule.vector.filter(|&vector| vector < rank && rank < spans.len()) else { return schedule };
+        let (length, mut block) = (spans[rank].longest(), i64::MAX);
+        for (number, read) in tile.reads.iter().enumerate().filter(|(_, read)| is_packable(&read.position, Some(vector), rank, spans.len())) {
+            let bytes = bytes_read(read, spans);
+            let passes: i64 = (0..rank).filter(|&dim| !read.position.uses(dim)).map(|dim| trips(spans[dim], schedule.step(dim))).product();
+            let row = read.position.stride(spans.len() - 1).unwrap_or(PAGE).abs() * read.bytes;
+            // A register tile takes a thin column of the operand. Unpacked, that wastes lines, TLB entries and cache sets.
+            let is_thin = row > schedule.step(vector) * read.bytes;
+            let is_small = bytes_spanned(read, spans) <= self.target.cache_bytes[0] as f64 / 2.0;
+            if is_thin && !is_small && passes >= 3 && !schedule.pack.contains(&number) && read.position.uses(spans.len() - 1) {
+                schedule.pack.push(number);
+            }
+            if schedule.pack.contains(&number) || passes >= 3 {
+                block = block.min((length as f64 * self.target.cache_bytes[1] as f64 / 2.0 / bytes) as i64);
+            } else if is_thin && !is_small && spans[vector].longest() > schedule.step(vector) {
+                // Used about once, so not worth a copy: stream a few rows at a time instead.
+                let inner: i64 = spans[rank + 1..].iter().map(|span| span.longest()).product();
+                block = block.min(STREAMS / inner);
+            }
+        }
+        schedule.pack.sort_unstable();
+        if block < length {
+            let (step, blocks) = (schedule.step(rank), (length + block.max(1) - 1) / block.max(1));
+            schedule.block = Some(((length + blocks - 1) / blocks + step - 1) / step * step).filter(|&block| block < length);
+        }
+        schedule
+    }
+
+    /// Cycles for each byte of data that is reused after `bytes` of other data.
+    fn rate(&self, bytes: f64) -> f64 {
+        let level = self.target.cache_bytes.iter().position(|&size| bytes <= 0.7 * size as f64);
+        CYCLES_PER_BYTE[level.unwrap_or(3)]
+    }
+}
+
+impl Candidate<'_> {
+    fn cycles(&self, threads: i64) -> f64 {
+        let Model { group, registers, .. } = self.model;
+        let tiles = (self.counts.iter().map(|&count| count as f64).product::<f64>() / threads as f64).ceil();
+        let working_set = self.working_set();
+        let mut cycles = 0.0;
+        for (nest, tile, schedule) in itertools::izip!(&group.nests, registers, &self.nests) {
+            cycles += self.arithmetic(nest, tile, schedule) + self.reuse(nest, tile, schedule, tiles);
+        }
+
+        let (graph, mut seen) = (self.model.graph, Vec::new());
+        for (&node, member) in &group.members {
+            let spans = &self.regions[&node];
+            for footprint in member.footprints.iter().filter(|footprint| graph[footprint.tensor.node].as_fill().is_none()) {
+                let read = footprint.spans(graph, spans);
+                // Through a division the spans are too wide to be of use, but no more is read than there are points.
+                let most = if footprint.is_linear() { f64::INFINITY } else { elements(spans) / elements(&read) };
+                let bytes = elements(&read) * most.min(1.0) * graph.element(footprint.tensor).bytes() as f64;
+                cycles += bytes * match group.members.get(&footprint.tensor.node) {
+                    Some(producer) if matches!(producer.home, Home::Registers | Home::Inside(_)) => 0.0,
+                    Some(_) => self.model.rate(working_set),
+                    None if seen.contains(&(footprint.tensor, read.clone())) => self.model.rate(working_set + bytes),
+                    None => {
+                        let sharing = if working_set + bytes <= self.model.target.cache_bytes[1] as f64 { self.sharing(&read, tiles) } else { 1.0 };
+                        seen.push((footprint.tensor, read.clone()));
+                        self.global_rate(footprint.tensor, &read) / sharing
+                    }
+                };
+            }
+            cycles += self.result_bytes(node) * match member.home {
+                // A line is read before it is written.
+                Home::Global => 1.5 * self.global_rate(node.into(), &spans[..graph[node].shape.len()]),
+                Home::Scratch => self.model.rate(working_set),
+                Home::Inside(_) | Home::Registers => 0.0,
+            };
+        }
+        tiles * cycles
+    }
+
+    fn result_bytes(&self, node: NodeIndex) -> f64 {
+        let results = &self.model.graph[node];
+        elements(&self.regions[&node][..results.shape.len()]) * results.elements.iter().map(|element| element.bytes() as f64).sum::<f64>()
+    }
+
+    /// The scratch buffers, which should stay in cache from their writer to their readers.
+    fn working_set(&self) -> f64 {
+        let scratch = self.model.group.members.iter().filter(|(_, member)| member.home == Home::Scratch);
+        scratch.map(|(&node, _)| self.result_bytes(node)).sum()
+    }
+
+    /// How many tiles in a row on one thread have the same spans.
+    fn sharing(&self, spans: &[Span], tiles: f64) -> f64 {
+        let inner = self.order.iter().rev().take_while(|&&dim| spans.iter().all(|span| span.counter != Some(dim)));
+        inner.map(|&dim| self.counts[dim] as f64).product::<f64>().min(tiles)
+    }
+
+    fn global_rate(&self, tensor: Tensor, spans: &[Span]) -> f64 {
+        let (shape, bytes) = (self.model.graph.shape(tensor), self.model.graph.element(tensor).bytes() as f64);
+        let partial = spans.iter().zip(shape).rposition(|(span, &size)| span.longest() < size);
+        let jumps = partial.filter(|&dim| elements(&spans[..dim]) > 1.0).map_or(0.0, |dim| BYTES_PER_JUMP / (elements(&spans[dim..]) * bytes));
+        // Other tensors share the caches, and another core may have written this one.
+        let size = 2.0 * bytes * shape.iter().map(|&size| size as f64).product::<f64>();
+        self.model.rate(size).max(CYCLES_PER_BYTE[1]) * (1.0 + jumps)
+    }
+
+    fn arithmetic(&self, nest: &Nest, tile: &RegisterTile, schedule: &NestSchedule) -> f64 {
+        let (graph, spans) = (self.model.graph, &self.regions[&nest.head]);
+        let node = &graph[nest.head];
+        if matches!(node.operation, Operation::Pad { .. }) && self.model.group.members.get(&node.operands[0].node).is_some_and(|source| source.home == Home::Inside(nest.head)) {
+            return CYCLES_PER_NEST;
+        }
+        // The register tile's price is for whole loops. Cutting one short adds a last step that is partly idle.
+        let sizes = node.loops();
+        let busy = |dim: usize, length: i64| {
+            let (step, rest) = (schedule.step(dim), length % schedule.step(dim));
+            (length - rest) as f64 + if rest == 0 { 0.0 } else { (rest as f64).max(0.75 * step as f64) }
+        };
+        let points: f64 = (0..spans.len()).map(|dim| busy(dim, spans[dim].longest()) * sizes[dim] as f64 / busy(dim, sizes[dim])).product();
+        let rows: f64 = (0..node.shape.len()).filter(|&dim| schedule.vector != Some(dim)).map(|dim| trips(spans[dim], schedule.step(dim)) as f64).product();
+        let epilogue = nest.epilogue.and_then(|node| graph[node].body()).map_or(0.0, |body| f64::from(body.cost()) / 2.0);
+        CYCLES_PER_NEST + points * tile.cycles_per_point + 4.0 * rows + epilogue * elements(&spans[..node.shape.len()]) / schedule.lanes as f64
+    }
+
+    /// The cost of packing, of going over an operand once for each register tile, and of accumulators between blocks.
+    fn reuse(&self, nest: &Nest, tile: &RegisterTile, schedule: &NestSchedule, tiles: f64) -> f64 {
+        let (spans, rank) = (&self.regions[&nest.head], self.model.graph[nest.head].shape.len());
+        let Some(reduction) = spans.get(rank) else { return 0.0 };
+        let blocks = schedule.block.map_or(1, |block| trips(*reduction, block)) as f64;
+        let results = self.result_bytes(nest.head);
+        let mut cycles = (blocks - 1.0) * results * (self.model.rate(2.0 * results) + 2.0 / self.model.target.vector_bytes as f64);
+        for (number, read) in tile.reads.iter().enumerate() {
+            let bytes = bytes_read(read, spans);
+            if schedule.pack.contains(&number) {
+                let sharing = if blocks == 1.0 { self.sharing(&used_spans(read, spans).collect_vec(), tiles) } else { 1.0 };
+                let is_contiguous = schedule.vector.is_some_and(|vector| read.position.stride(vector) == Some(1));
+                cycles += bytes * if is_contiguous { 0.06 } else { 0.15 } / sharing;
+            }
+            // A loop that the read does not use repeats all that is read inside that loop.
+            let outermost = (0..rank).find(|&dim| Some(dim) != schedule.vector && !read.position.uses(dim) && trips(spans[dim], schedule.step(dim)) > 1);
+            if let Some(outermost) = outermost {
+                let passes: f64 = (0..rank).filter(|&dim| Some(dim) != schedule.vector && !read.position.uses(dim)).map(|dim| trips(spans[dim], schedule.step(dim)) as f64).product();
+                let outside: f64 = (0..outermost).filter(|&dim| Some(dim) != schedule.vector && read.position.uses(dim)).map(|dim| spans[dim].longest() as f64).product();
+                // Arithmetic hides loads from L2, but not from further away.
+                cycles += (passes - 1.0) * bytes * (self.model.rate(bytes / blocks / outside) - 0.9 * CYCLES_PER_BYTE[1]).max(0.0);
+            }
+        }
+        cycles
+    }
+}
+
+fn trips(span: Span, step: i64) -> i64 {
+    (span.longest() + step - 1) / step
+}
+
+fn elements(spans: &[Span]) -> f64 {
+    spans.iter().map(|span| span.longest().max(1) as f64).product()
+}
+
+fn used_spans<'a>(read: &'a Read, spans: &'a [Span]) -> impl Iterator<Item = Span> + 'a {
+    spans.iter().enumerate().filter(|(dim, _)| read.position.uses(*dim)).map(|(_, span)| *span)
+}
+
+/// The size of a read's packed copy.
+fn bytes_read(read: &Read, spans: &[Span]) -> f64 {
+    used_spans(read, spans).map(|span| span.longest().max(1) as f64).product::<f64>() * read.bytes as f64
+}
+
+/// The distance from the first byte of a read to its last.
+fn bytes_spanned(read: &Read, spans: &[Span]) -> f64 {
+    let reach = |dim: usize| read.position.stride(dim).unwrap_or(PAGE).abs() as f64 * (spans[dim].longest() - 1).max(0) as f64;
+    ((0..spans.len()).map(reach).sum::<f64>() + 1.0) * read.bytes as f64
+}

@@ -1,0 +1,122 @@
+//! How each fusion group is tiled, vectorised and threaded.
+//!
+//! A [`Group`] runs as one loop over tiles of its last node. In each tile, every member is computed over the
+//! [`Span`]s that its consumers need, by a loop nest with a [`NestSchedule`]. Register tiles are chosen first, for each
+//! nest alone ([`registers`]); cache tiles then for the group as a whole ([`search`], by the model in [`cost`]).
+
+mod access;
+mod attrs;
+mod cost;
+mod group;
+mod registers;
+mod search;
+mod span;
+
+use std::num::NonZeroU32;
+
+use ropt_ir::{Configurable, Op, Options, Pass, Result};
+
+pub(crate) use self::access::{LaneAccess, lane_stride};
+pub(crate) use self::attrs::{GROUP, read_groups};
+pub(crate) use self::group::{Group, Home, Nest};
+pub(crate) use self::search::Scheduler;
+pub(crate) use self::span::Span;
+use crate::Target;
+use crate::fusion::fuse_tiles;
+use crate::graph::{Graph, rewrite_graphs};
+
+/// How a group's last node is cut into tiles.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Tiling {
+    /// The size of a tile in each dimension.
+    pub sizes: Vec<i64>,
+    /// The dimensions, from the one whose tile changes least often.
+    pub order: Vec<usize>,
+    /// Whether threads share the tiles.
+    pub parallel: bool,
+}
+
+impl Tiling {
+    /// The number of tiles along each dimension.
+    pub fn counts(&self, shape: &[i64]) -> Vec<i64> {
+        shape.iter().zip(&self.sizes).map(|(size, tile)| (size + tile - 1) / tile).collect()
+    }
+}
+
+/// How one loop nest runs within a tile.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct NestSchedule {
+    /// The loop whose iterations are the lanes of vectors.
+    pub vector: Option<usize>,
+    pub lanes: i64,
+    /// The register tile: how many iterations of each loop, or vectors of them, make up the innermost body.
+    pub unroll: Vec<i64>,
+    /// How many iterations of the first reduction loop the whole tile does before it goes on to the next ones.
+    pub block: Option<i64>,
+    /// The reads that are first copied into the order in which the register tiles consume them.
+    pub pack: Vec<usize>,
+}
+
+impl NestSchedule {
+    /// How far a loop advances with each register tile.
+    pub fn step(&self, dim: usize) -> i64 {
+        self.unroll[dim] * if self.vector == Some(dim) { self.lanes } else { 1 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Schedule {
+    pub tiling: Tiling,
+    /// One for each of the group's nests.
+    pub nests: Vec<NestSchedule>,
+}
+
+#[derive(Default)]
+pub(crate) struct Tile {
+    sizes: Vec<NonZeroU32>,
+}
+
+impl Configurable for Tile {
+    const NAME: &'static str = "ropt-tile";
+    const SUMMARY: &'static str = "Chooses each group's cache tiles, register tiles, packing and threading, and records them as `ropt.tiling` and `ropt.schedule`. It keeps those that the IR already has.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("sizes", &mut self.sizes, "Tile sizes for the first dimensions of each group's result; the cost model chooses the rest.");
+    }
+}
+
+impl Pass for Tile {
+    fn run(&self, root: Op) -> Result<()> {
+        let target = Target::of(root)?;
+        let sizes: Vec<i64> = self.sizes.iter().map(|size| size.get().into()).collect();
+        rewrite_graphs(root, |mut graph| {
+            for (group, schedule) in complete(&mut graph, &target, &sizes, root)? {
+                attrs::write(&mut graph, &group, &schedule);
+            }
+            Ok(graph)
+        })
+    }
+}
+
+/// The graph's groups in the order in which they run, with their schedules. Decisions in the IR are checked and kept,
+/// and missing ones are made.
+pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: Op) -> Result<Vec<(Group, Schedule)>> {
+    if graph.nodes().any(|node| graph.needs_code(node) && graph.decision(node, GROUP).is_none()) {
+        root.remark(format!("some ops have no '{GROUP}', so fusion groups and schedules are chosen anew"));
+        fuse_tiles(graph, target);
+    }
+    let mut scheduler = Scheduler::new(graph, target);
+    let scheduled = |group: Group| {
+        let given = attrs::read(graph, &group, sizes)?;
+        let (schedule, _) = scheduler.schedule(&group, &given).ok_or_else(|| {
+            graph.location(group.root()).error("with these tile sizes, tiles would overlap in a result that is used outside the group")
+        })?;
+        Ok((group, schedule))
+    };
+    read_groups(graph)?.into_iter().map(scheduled).collect()
+}
+
+/// Whether the IR says how each group runs.
+pub(crate) fn is_scheduled(graph: &Graph) -> bool {
+    read_groups(graph).is_ok_and(|groups| groups.iter().all(|group| graph.decision(group.root(), attrs::TILING).is_some()))
+}

@@ -1,0 +1,269 @@
+//! Choosing a nest's vector loop and register tile.
+//!
+//! Each candidate is priced by the instructions in its innermost body, on a core that starts two vector ops and two
+//! loads in a cycle. A value that does not depend on an unrolled loop is computed once for all of it, which is the
+//! whole reason why a 6 × 16 tile suits a matmul and a tile of several rows suits a vertical stencil.
+
+use std::collections::HashSet;
+
+use itertools::{Itertools, iproduct};
+use ropt_dialects::arith::ScalarOp;
+use ropt_ir::AffineExpr;
+
+use super::{LaneAccess, NestSchedule, lane_stride};
+use crate::Target;
+use crate::graph::{Body, Graph, Node, Tensor, TermKind};
+
+const FLOAT_LATENCY: f64 = 4.0;
+/// The cycles that entering and leaving an innermost loop take.
+const LOOP_ENTRY: f64 = 6.0;
+/// The slowdown charged for each instruction in the innermost body. It stands for compile time and instruction cache.
+const SIZE_PENALTY: f64 = 3e-4;
+const MAX_UNROLLED_TERMS: i64 = 1200;
+
+/// One affine read of a nest.
+#[derive(Clone)]
+pub(super) struct Read {
+    pub tensor: Tensor,
+    /// The row-major position in the tensor, as a function of the loops.
+    pub position: AffineExpr,
+    pub bytes: i64,
+}
+
+/// The best register tile of a nest.
+#[derive(Clone)]
+pub(super) struct RegisterTile {
+    /// Without a block, and packing only what is too scattered to load as it lies.
+    pub schedule: NestSchedule,
+    pub cycles_per_point: f64,
+    pub reads: Vec<Read>,
+}
+
+struct Model<'a> {
+    target: &'a Target,
+    node: &'a Node<Tensor>,
+    body: &'a Body,
+    loops: Vec<i64>,
+    reads: Vec<Read>,
+    /// For each term, a bit for each loop that it depends on.
+    dependences: Vec<u32>,
+    widest: i64,
+}
+
+pub(super) fn choose(graph: &Graph, node: &Node<Tensor>, target: &Target) -> RegisterTile {
+    let Some(body) = node.body() else { return copy_tile(node, target) };
+    let model = Model::new(graph, node, body, target);
+    let priced = model.candidates().into_iter().filter_map(|candidate| model.price(candidate));
+    let (_, cycles, schedule) = priced.min_by(|a, b| a.0.total_cmp(&b.0)).expect("scalar loops always fit");
+    RegisterTile { schedule, cycles_per_point: cycles / node.points(), reads: model.reads }
+}
+
+/// A pad fills and copies whole rows.
+fn copy_tile(node: &Node<Tensor>, target: &Target) -> RegisterTile {
+    let (lanes, rank) = (target.lanes(node.elements[0]), node.shape.len());
+    let vector = rank.checked_sub(1).filter(|_| node.elements[0].bits() > 1);
+    let unroll = (0..rank).map(|dim| if Some(dim) == vector { 2 } else { 1 }).collect();
+    let schedule = NestSchedule { vector, lanes, unroll, block: None, pack: Vec::new() };
+    RegisterTile { schedule, cycles_per_point: 1.0 / lanes as f64, reads: Vec::new() }
+}
+
+/// Whether a read may be packed: register tiles along the vector loop each take their own slice of it.
+pub(super) fn is_packable(position: &AffineExpr, vector: Option<usize>, rank: usize, loops: usize) -> bool {
+    vector.is_some_and(|vector| vector < rank && position.uses(vector)) && (rank..loops).any(|dim| position.uses(dim))
+}
+
+impl<'a> Model<'a> {
+    fn new(graph: &Graph, node: &'a Node<Tensor>, body: &'a Body, target: &'a Target) -> Self {
+        let read = |(operand, index): (usize, &[AffineExpr])| {
+            let tensor = node.operands[operand];
+            Read { tensor, position: node.position(index, graph.shape(tensor)), bytes: graph.element(tensor).bytes() }
+        };
+        let bits = |exprs: &[AffineExpr]| exprs.iter().flat_map(AffineExpr::used_dims).fold(0, |bits, dim| bits | 1 << dim);
+        let mut dependences: Vec<u32> = Vec::new();
+        for term in body.terms() {
+            dependences.push(match &term.kind {
+                TermKind::Read(_, index) => bits(index),
+                TermKind::Index(expr) => bits(std::slice::from_ref(expr)),
+                TermKind::Accumulator(_) => u32::MAX,
+                _ => term.arguments.iter().fold(0, |bits, &argument| bits | dependences[argument]),
+            });
+        }
+        let data = body.terms().iter().filter(|term| term.ty != ropt_ir::Scalar::Index);
+        let widest = data.map(|term| term.ty.bytes()).max().unwrap_or(8);
+        Self { target, node, body, loops: node.loops(), reads: body.reads().map(read).collect(), dependences, widest }
+    }
+
+    fn candidates(&self) -> Vec<NestSchedule> {
+        let (rank, count) = (self.node.shape.len(), self.loops.len());
+        let scalar = NestSchedule { vector: None, lanes: 1, unroll: vec![1; count], block: None, pack: Vec::new() };
+        let mut candidates = vec![scalar.clone()];
+        // Lanes along a reduction loop are partial results, so the reduction must allow regrouping.
+        let vector_loops = if self.body.combiners().is_some() { count } else { rank };
+        let is_useful = |&dim: &usize| self.loops[dim] > 1;
+        let is_promising = |&dim: &usize| {
+            Some(dim) == (0..rank).rfind(is_useful) || self.reads.iter().any(|read| read.position.stride(dim).is_none_or(|stride| (1..=4).contains(&stride.abs())))
+        };
+        let rows = (0..rank).filter(is_useful).rev().take(3).collect_vec();
+        for vector in (0..vector_loops).filter(is_useful).filter(is_promising) {
+            for (lanes, vectors, &(row, height)) in iproduct!(self.lane_choices(vector), [1, 2, 3, 4, 6, 8], &self.row_choices(&rows, vector)) {
+                if (vectors - 1) * lanes >= self.loops[vector] {
+                    continue;
+                }
+                let mut candidate = NestSchedule { vector: Some(vector), lanes, ..scalar.clone() };
+                candidate.unroll[row] = height;
+                candidate.unroll[vector] = vectors;
+                let last = count - 1;
+                let steps = if vector < rank && last >= rank { vec![1, 2, 4, self.loops[last]] } else { vec![candidate.unroll[last]] };
+                for step in steps.into_iter().unique().filter(|&step| step <= self.loops[last].min(16)) {
+                    candidate.unroll[last] = step;
+                    candidates.push(candidate.clone());
+                }
+            }
+        }
+        candidates
+    }
+
+    fn lane_choices(&self, vector: usize) -> Vec<i64> {
+        let full = (self.target.vector_bytes / self.widest).max(1);
+        // Narrow results are packed from several registers at once.
+        let narrowest = self.node.elements.iter().map(|element| element.bytes()).min().unwrap_or(self.widest);
+        let wide = if self.node.reduction().is_empty() { full * (self.widest / narrowest).clamp(1, 4) } else { full };
+        [full, wide].map(|lanes| lanes.min((self.loops[vector] as u64).next_power_of_two() as i64)).into_iter().unique().collect()
+    }
+
+    fn row_choices(&self, rows: &[usize], vector: usize) -> Vec<(usize, i64)> {
+        let heights = iproduct!(rows.iter().copied(), [2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 32]);
+        [(vector, 1)].into_iter().chain(heights.filter(|&(row, height)| row != vector && height <= self.loops[row])).collect()
+    }
+
+    fn access(&self, read: &Read, schedule: &NestSchedule, counts: &[i64]) -> LaneAccess {
+        let Some(vector) = schedule.vector else { return LaneAccess::Uniform };
+        let stride = lane_stride(&read.position, vector, schedule.lanes, &self.loops);
+        LaneAccess::of(&read.position, stride, schedule.lanes, counts.iter().enumerate().map(|(dim, &count)| if dim == vector { 1 } else { count }))
+    }
+
+    /// The score and the cycles of the whole nest, unless the tile does not fit in the registers.
+    fn price(&self, mut schedule: NestSchedule) -> Option<(f64, f64, NestSchedule)> {
+        let rank = self.node.shape.len();
+        let size = schedule.unroll.iter().product::<i64>();
+        if size > 1 && (size * self.body.terms().len() as i64 > MAX_UNROLLED_TERMS || self.registers(&schedule) >= self.target.registers) {
+            return None;
+        }
+        let mut cycles = 0.0;
+        for (number, read) in self.reads.iter().enumerate() {
+            let reuse: i64 = (0..rank).filter(|&dim| !read.position.uses(dim)).map(|dim| self.loops[dim]).product();
+            let is_scattered = self.access(read, &schedule, &schedule.unroll) != LaneAccess::Contiguous;
+            if is_scattered && reuse >= 4 && is_packable(&read.position, schedule.vector, rank, self.loops.len()) {
+                schedule.pack.push(number);
+                cycles += self.node.points() / reuse as f64 * 0.5;
+            }
+        }
+        // Each loop has whole steps, and perhaps one shorter last step.
+        let pieces = (0..self.loops.len()).map(|dim| {
+            let (size, step) = (self.loops[dim], schedule.step(dim));
+            let units = |length: i64| if schedule.vector == Some(dim) { (length + schedule.lanes - 1) / schedule.lanes } else { length };
+            [(units(step), size / step), (units(size % step), 1)].into_iter().filter(|&(units, times)| units > 0 && times > 0).collect_vec()
+        });
+        let mut instructions = 0.0;
+        for piece in pieces.multi_cartesian_product() {
+            let counts = piece.iter().map(|(units, _)| *units).collect_vec();
+            let (time, size) = self.innermost_body(&schedule, &counts);
+            cycles += time * piece.iter().map(|(_, times)| *times as f64).product::<f64>();
+            instructions += size;
+        }
+        cycles += self.overhead(&schedule);
+        Some((cycles * (1.0 + SIZE_PENALTY * instructions) + instructions, cycles, schedule))
+    }
+
+    fn accumulators(&self, schedule: &NestSchedule, counts: &[i64]) -> i64 {
+        let is_apart = |&dim: &usize| dim < self.node.shape.len() || schedule.vector == Some(dim);
+        (0..counts.len()).filter(is_apart).map(|dim| counts[dim]).product::<i64>() * self.node.elements.len() as i64
+    }
+
+    /// The accumulators, the vectors that every row of the tile uses, and temporaries.
+    fn registers(&self, schedule: &NestSchedule) -> i64 {
+        let (Some(vector), false) = (schedule.vector, self.node.reduction().is_empty()) else { return 0 };
+        let row = (0..self.node.shape.len()).find(|&dim| dim != vector && schedule.unroll[dim] > 1);
+        let is_shared = |read: &&Read| read.position.uses(vector) && row.is_some_and(|row| !read.position.uses(row));
+        let ops = (0..self.body.terms().len()).filter(|&term| self.op_cost(term) > 0.0).count() as i64;
+        self.accumulators(schedule, &schedule.unroll) + self.reads.iter().filter(is_shared).count() as i64 * schedule.unroll[vector] + ops.clamp(1, 4)
+    }
+
+    fn op_cost(&self, term: usize) -> f64 {
+        let is_added = || (0..self.body.terms().len()).any(|other| self.body.applies(other, ScalarOp::AddF).is_some_and(|sum| sum.contains(&term)));
+        match self.body.terms()[term].kind {
+            TermKind::Apply(ScalarOp::MulF) if self.target.fma && is_added() => 0.0,
+            TermKind::Apply(op) => op.cost().into(),
+            TermKind::Index(_) => 2.0,
+            _ => 0.0,
+        }
+    }
+
+    /// The cycles and the instructions of one pass through a register tile with `counts` units along each loop.
+    fn innermost_body(&self, schedule: &NestSchedule, counts: &[i64]) -> (f64, f64) {
+        let (rank, lanes) = (self.node.shape.len(), schedule.lanes as f64);
+        let copies = |bits: u32| (0..counts.len()).filter(|dim| bits >> dim & 1 == 1).map(|dim| counts[dim] as f64).product::<f64>();
+        let registers = |bytes: i64| (lanes * bytes as f64 / self.target.vector_bytes as f64).max(1.0);
+        let (mut ops, mut loads, mut stores) = (0.0, 0.0, 0.0);
+        for (number, (term, &bits)) in self.body.terms().iter().zip(&self.dependences).enumerate().filter(|(_, (_, bits))| **bits != 0) {
+            let is_vector = schedule.vector.is_some_and(|vector| bits >> vector & 1 == 1);
+            let cost = if matches!(term.kind, TermKind::Lookup(_)) { 2.0 * lanes } else { self.op_cost(number) };
+            ops += copies(bits) * cost * if is_vector { registers(term.ty.bytes()) } else { 1.0 };
+        }
+        let mut loaded = HashSet::new();
+        for (number, read) in self.reads.iter().enumerate() {
+            let access = if schedule.pack.contains(&number) { LaneAccess::Contiguous } else { self.access(read, schedule, counts) };
+            let (each_loads, each_ops) = match access {
+                LaneAccess::Uniform => (1.0, 0.0),
+                LaneAccess::Contiguous => (registers(read.bytes), 0.0),
+                LaneAccess::Strided(stride) => (stride.abs() as f64 * registers(read.bytes), 2.0 * stride.abs() as f64 * registers(read.bytes)),
+                LaneAccess::Transposed(_) => (registers(read.bytes), lanes.log2() * registers(read.bytes)),
+                LaneAccess::Gathered => (lanes, lanes * (1.5 + 4.0 * read.position.divisions() as f64)),
+            };
+            let fresh = self.offsets(read, schedule, counts).filter(|&offset| loaded.insert((read.tensor, read.position.variable_part(), offset))).count() as f64;
+            loads += fresh * each_loads;
+            ops += fresh * each_ops + 2.0 * read.position.divisions() as f64;
+        }
+        let mut latency = 0.0;
+        if self.node.reduction().is_empty() {
+            stores = copies(u32::MAX) * self.store_cost(schedule);
+        } else {
+            let in_sequence: i64 = (rank..counts.len()).filter(|&dim| schedule.vector != Some(dim)).map(|dim| counts[dim]).product();
+            // A little slack, since a tile with just enough accumulators stalls at every late load.
+            latency = in_sequence as f64 * if self.node.elements.iter().any(|element| element.is_float()) { FLOAT_LATENCY + 1.0 } else { 1.0 };
+        }
+        let instructions = ops + loads + stores;
+        ((ops / 2.0).max(loads / 2.0).max(stores).max(latency) + 0.04 * instructions + 0.5, instructions)
+    }
+
+    /// Where a read lands for each point of the register tile. Equal offsets share one load.
+    fn offsets(&self, read: &Read, schedule: &NestSchedule, counts: &[i64]) -> impl Iterator<Item = i64> + use<> {
+        let mut offsets = vec![read.position.offset()];
+        for (dim, &count) in counts.iter().enumerate().filter(|&(dim, &count)| count > 1 && read.position.uses(dim)) {
+            let stride = read.position.stride(dim).unwrap_or(1_000_003 + dim as i64) * schedule.step(dim) / schedule.unroll[dim];
+            offsets = iproduct!(offsets, 0..count).map(|(offset, unit)| offset + unit * stride).collect();
+        }
+        offsets.into_iter()
+    }
+
+    fn store_cost(&self, schedule: &NestSchedule) -> f64 {
+        let rank = self.node.shape.len();
+        let is_scattered = schedule.vector.is_some_and(|vector| vector < rank && self.node.shape[vector + 1..].iter().any(|&size| size > 1));
+        self.node.elements.len() as f64 * if is_scattered { 2.0 * schedule.lanes as f64 } else { 1.0 }
+    }
+
+    /// The cycles outside the innermost body: starting loops, and starting and storing accumulators.
+    fn overhead(&self, schedule: &NestSchedule) -> f64 {
+        let (rank, count) = (self.node.shape.len(), self.loops.len());
+        let trips = |dim: usize| ((self.loops[dim] + schedule.step(dim) - 1) / schedule.step(dim)) as f64;
+        let innermost = schedule.vector.filter(|&vector| vector >= rank || rank == count).or(count.checked_sub(1));
+        let entries = innermost.filter(|&dim| trips(dim) > 1.0).map_or(0.0, |inner| (0..count).filter(|&dim| dim != inner).map(trips).product());
+        if rank == count {
+            return entries * LOOP_ENTRY;
+        }
+        let tiles: f64 = (0..rank).map(trips).product();
+        let across_lanes = if schedule.vector.is_some_and(|vector| vector >= rank) { 2.0 * (schedule.lanes as f64).log2() } else { 0.0 };
+        let results: f64 = schedule.unroll[..rank].iter().product::<i64>() as f64;
+        entries * LOOP_ENTRY + tiles * (LOOP_ENTRY + 0.5 * self.accumulators(schedule, &schedule.unroll) as f64 + results * (self.store_cost(schedule) + across_lanes))
+    }
+}

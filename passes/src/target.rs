@@ -1,0 +1,78 @@
+//! What the passes know of a machine.
+
+use ropt_ir::{Attr, Op, Result, Scalar};
+
+const ATTRIBUTE: &str = "ropt.target";
+
+/// A description of a machine. It is stored on the module as `ropt.target`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Target {
+    /// The width of a vector register.
+    pub vector_bytes: i64,
+    /// The number of vector registers.
+    pub registers: i64,
+    /// Whether a float multiply and add are one instruction.
+    pub fma: bool,
+    /// Whether `ropt.pair_dot` is one instruction.
+    pub pair_dot: bool,
+    /// The sizes of the data caches that one core can use, nearest first.
+    pub cache_bytes: [i64; 3],
+    /// The number of threads to tune for.
+    pub threads: i64,
+    /// Whether the code always runs on that many. If not, it asks at run time.
+    pub threads_are_fixed: bool,
+}
+
+impl Default for Target {
+    /// A modest machine with 16-byte vectors.
+    fn default() -> Self {
+        let cache_bytes = [32 << 10, 256 << 10, 8 << 20];
+        Self { vector_bytes: 16, registers: 16, fma: false, pair_dot: false, cache_bytes, threads: 4, threads_are_fixed: false }
+    }
+}
+
+impl Target {
+    /// The target of the module that holds `op`; the default, with a remark, if it names none.
+    pub fn of(op: Op) -> Result<Self> {
+        let Some(attr) = op.root().attr(ATTRIBUTE) else {
+            op.remark(format!("the module has no '{ATTRIBUTE}'; assuming a machine with 16-byte vectors"));
+            return Ok(Self::default());
+        };
+        Self::from_attr(&attr).ok_or_else(|| op.root().error(format!("'{ATTRIBUTE}' is incomplete or impossible")))
+    }
+
+    fn from_attr(attr: &Attr) -> Option<Self> {
+        let flag = |name: &str| attr.get(name)?.as_int().map(|value| value != 0);
+        let count = |name: &str| attr.get(name)?.as_int().filter(|value| (1..=1 << 16).contains(value));
+        let caches = attr.get("cache_bytes")?.as_ints().filter(|sizes| sizes.iter().all(|size| (1..1 << 40).contains(size)));
+        Some(Self {
+            vector_bytes: count("vector_bytes").filter(|&bytes| bytes.count_ones() == 1 && (8..=256).contains(&bytes))?,
+            registers: count("registers")?,
+            fma: flag("fma")?,
+            pair_dot: flag("pair_dot")?,
+            cache_bytes: caches?.try_into().ok()?,
+            threads: count("threads")?,
+            threads_are_fixed: flag("threads_are_fixed")?,
+        })
+    }
+
+    /// Records this target on the module that holds `op`.
+    pub fn store(&self, op: Op) {
+        let entries = [
+            ("vector_bytes", self.vector_bytes.into()),
+            ("registers", self.registers.into()),
+            ("fma", self.fma.into()),
+            ("pair_dot", self.pair_dot.into()),
+            ("cache_bytes", Attr::from_iter(self.cache_bytes)),
+            ("threads", self.threads.into()),
+            ("threads_are_fixed", self.threads_are_fixed.into()),
+        ];
+        op.root().set_attr(ATTRIBUTE, Attr::dict(entries));
+    }
+
+    /// How many elements of a type fill a register.
+    pub fn lanes(&self, element: Scalar) -> i64 {
+        self.vector_bytes / element.bytes()
+    }
+}

@@ -1,0 +1,62 @@
+//! `ropt bench`.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use ropt::{Compiler, Result};
+
+use crate::Source;
+use crate::run::Inputs;
+
+const BUDGET: Duration = Duration::from_millis(500);
+const MIN_CALLS: usize = 5;
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Print one JSON object, with times in seconds
+    #[arg(long)]
+    json: bool,
+}
+
+impl Bench {
+    pub fn execute(self, compiler: &Compiler) -> Result<()> {
+        let (source, start) = (&self.source, Instant::now());
+        let module = compiler.read(&source.file)?;
+        let original = self.inputs.check.then(|| module.clone());
+        let kernel = source.compile(compiler, module, &source.options())?.load()?;
+        let compile = start.elapsed();
+
+        let inputs = self.inputs.load(source, kernel.signature())?;
+        // The first call also starts the threads and maps the memory, and is not timed.
+        let mut outputs = kernel.run(&inputs).map_err(|error| source.error(error))?;
+        let (mut times, start) = (Vec::new(), Instant::now());
+        while times.len() < MIN_CALLS || start.elapsed() < BUDGET {
+            let call = Instant::now();
+            kernel.run_into(&inputs, &mut outputs).map_err(|error| source.error(error))?;
+            times.push(call.elapsed());
+        }
+        original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
+
+        times.sort();
+        let (median, fastest, calls, signature) = (times[times.len() / 2], times[0], times.len(), kernel.signature());
+        if self.json {
+            let report = serde_json::json!({
+                "signature": signature.to_string(),
+                "compile_seconds": compile.as_secs_f64(),
+                "median_seconds": median.as_secs_f64(),
+                "min_seconds": fastest.as_secs_f64(),
+                "calls": calls,
+                "checked": self.inputs.check,
+            });
+            return crate::print(&format!("{report}\n"));
+        }
+        let checked = if self.inputs.check { "check    matches the reference\n" } else { "" };
+        crate::print(&format!(
+            "kernel   {signature}\ncompile  {compile:.0?}\n{checked}run      {median:.1?} (median of {calls} calls; fastest {fastest:.1?})\n"
+        ))
+    }
+}
