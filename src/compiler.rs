@@ -115,7 +115,9 @@ impl Compiler {
         }
         let (text, ..) = encoding_rs::UTF_8.decode(source);
         let first_line = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
-        if name.ends_with(".hlo") || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY")) {
+        if name.ends_with(".hlo")
+            || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY"))
+        {
             return ropt_import::import_hlo(&self.context, name, &text);
         }
         Module::parse(&self.context, name, text.as_bytes())
@@ -129,7 +131,11 @@ impl Compiler {
     /// Runs the whole pipeline that `options` stand for.
     pub fn compile(&self, mut module: Module, options: &Options) -> Result<Compiled> {
         let Target::X86(cpu) = &options.target;
-        if let Some(name) = [cpu, &options.entry, &options.symbol].into_iter().flatten().find(|name| name.is_empty() || name.contains('"')) {
+        if let Some(name) = [cpu, &options.entry, &options.symbol]
+            .into_iter()
+            .flatten()
+            .find(|name| name.is_empty() || name.contains('"'))
+        {
             return Err(Error::new(format!("'{name}' is not a usable name")));
         }
         self.pipeline(&options.pipeline())?.run(&mut module)?;
@@ -152,8 +158,14 @@ impl Compiled {
             let (Some(interface), Some(symbol)) = (Interface::of(root), ropt_lowering::exported_symbol(root)) else {
                 return Err(root.error("the module has no C interface; run a whole pipeline such as ropt-x86 first"));
             };
-            let shapes = |list: &[String]| list.iter().map(|shape| shape.parse().map_err(|error| root.error(error))).collect::<Result<_>>();
-            Ok((Signature { inputs: shapes(&interface.inputs)?, outputs: shapes(&interface.outputs)? }, symbol, Machine::of(root)?))
+            let shapes = |list: &[String]| {
+                list.iter().map(|shape| shape.parse().map_err(|error| root.error(error))).collect::<Result<_>>()
+            };
+            Ok((
+                Signature { inputs: shapes(&interface.inputs)?, outputs: shapes(&interface.outputs)? },
+                symbol,
+                Machine::of(root)?,
+            ))
         })?;
         Ok(Self { module, signature, symbol, machine })
     }

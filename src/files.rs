@@ -26,18 +26,23 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
 
 /// Writes files, or standard output for `-`. No file changes until all have been written in full beside their place.
 pub fn write_files(files: &[(&Path, &[u8])]) -> Result<()> {
-    let failed = |path: &Path, error: io::Error| Location::file(path.display()).error(format!("cannot write it: {error}"));
+    let failed =
+        |path: &Path, error: io::Error| Location::file(path.display()).error(format!("cannot write it: {error}"));
     let mut staged = Vec::new();
     for &(path, bytes) in files {
         staged.push(stage(path, bytes).map_err(|error| failed(path, error))?);
     }
     for (&(path, bytes), staged) in files.iter().zip(staged) {
         let outcome = match staged {
-            Some(file) => file.persist(fs::canonicalize(path).unwrap_or(path.into())).map(drop).map_err(io::Error::from),
+            Some(file) => {
+                file.persist(fs::canonicalize(path).unwrap_or(path.into())).map(drop).map_err(io::Error::from)
+            }
             None if path == Path::new("-") => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
             None => fs::write(path, bytes),
         };
-        outcome.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(failed(path, error)) })?;
+        outcome.or_else(
+            |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(failed(path, error)) },
+        )?;
     }
     Ok(())
 }

@@ -7,7 +7,13 @@ use ropt_ir::{Configurable, NamedPipeline, OptionValue, Options, Registry};
 /// ropt's passes, pipelines and dialects. Add your own to it for a compiler of your own.
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
-    registry.pipeline::<X86>().pipeline::<Reference>().pipeline::<Prepare>().pipeline::<Optimize>().pipeline::<Bufferize>().pipeline::<ToLlvm>();
+    registry
+        .pipeline::<X86>()
+        .pipeline::<Reference>()
+        .pipeline::<Prepare>()
+        .pipeline::<Optimize>()
+        .pipeline::<Bufferize>()
+        .pipeline::<ToLlvm>();
     ropt_passes::register(&mut registry);
     ropt_lowering::register(&mut registry);
     registry
@@ -54,7 +60,8 @@ struct X86 {
 
 impl Configurable for X86 {
     const NAME: &'static str = "ropt-x86";
-    const SUMMARY: &'static str = "The whole pipeline for x86: from linalg on tensors to tuned, threaded code in the `llvm` dialect.";
+    const SUMMARY: &'static str =
+        "The whole pipeline for x86: from linalg on tensors to tuned, threaded code in the `llvm` dialect.";
 
     fn options(&mut self, options: &mut Options) {
         self.whole.declare(options);
@@ -97,7 +104,8 @@ impl Configurable for Reference {
 
 impl NamedPipeline for Reference {
     fn passes(&self) -> String {
-        self.0.around(None, &["ropt-expand-ops", "ropt-prepare", "ropt-bufferize", "ropt-expand-halves", "ropt-to-llvm"])
+        self.0
+            .around(None, &["ropt-expand-ops", "ropt-prepare", "ropt-bufferize", "ropt-expand-halves", "ropt-to-llvm"])
     }
 }
 
@@ -119,17 +127,22 @@ macro_rules! fixed_pipeline {
     };
 }
 
-fixed_pipeline!(Prepare, "ropt-prepare", "Makes the kernel one function of structured ops, with the meaning that ropt promises.", [
-    "ropt-select-entry",
-    "symbol-dce",
-    "inline{default-pipeline= }",
-    "symbol-dce",
-    "convert-elementwise-to-linalg",
-    "ropt-decompose",
-    "ropt-define-arithmetic",
-    // Before any fusion, after which a product in a sum would look like a contraction's.
-    "ropt-widen-sums",
-]);
+fixed_pipeline!(
+    Prepare,
+    "ropt-prepare",
+    "Makes the kernel one function of structured ops, with the meaning that ropt promises.",
+    [
+        "ropt-select-entry",
+        "symbol-dce",
+        "inline{default-pipeline= }",
+        "symbol-dce",
+        "convert-elementwise-to-linalg",
+        "ropt-decompose",
+        "ropt-define-arithmetic",
+        // Before any fusion, after which a product in a sum would look like a contraction's.
+        "ropt-widen-sums",
+    ]
+);
 
 #[derive(Default)]
 struct Optimize {
@@ -138,7 +151,8 @@ struct Optimize {
 
 impl Configurable for Optimize {
     const NAME: &'static str = "ropt-optimize";
-    const SUMMARY: &'static str = "All of level 1: rewriting, fusion and the choice of schedules. The result is still linalg on tensors.";
+    const SUMMARY: &'static str =
+        "All of level 1: rewriting, fusion and the choice of schedules. The result is still linalg on tensors.";
 
     fn options(&mut self, options: &mut Options) {
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
@@ -165,26 +179,36 @@ impl NamedPipeline for Optimize {
     }
 }
 
-fixed_pipeline!(Bufferize, "ropt-bufferize", "From tensors to buffers in one workspace. The linalg ops that remain become plain loops.", [
-    "ropt-bufferize-entry",
-    "one-shot-bufferize{allow-return-allocs-from-loops unknown-type-conversion=identity-layout-map}",
-    "ropt-bound-lifetimes",
-    "ropt-remove-copies",
-    "convert-linalg-to-loops",
-    "ropt-plan-memory",
-]);
+fixed_pipeline!(
+    Bufferize,
+    "ropt-bufferize",
+    "From tensors to buffers in one workspace. The linalg ops that remain become plain loops.",
+    [
+        "ropt-bufferize-entry",
+        "one-shot-bufferize{allow-return-allocs-from-loops unknown-type-conversion=identity-layout-map}",
+        "ropt-bound-lifetimes",
+        "ropt-remove-copies",
+        "convert-linalg-to-loops",
+        "ropt-plan-memory",
+    ]
+);
 
-fixed_pipeline!(ToLlvm, "ropt-to-llvm", "The mechanical conversions from loops on buffers to the `llvm` dialect.", [
-    "ropt-expand-ops",
-    "ropt-call-libm",
-    "expand-strided-metadata",
-    "lower-affine",
-    // Each access brings its own index arithmetic, and every later pass is quicker without the repeats.
-    "cse",
-    "convert-scf-to-cf",
-    "convert-vector-to-llvm",
-    "convert-func-to-llvm{use-bare-ptr-memref-call-conv}",
-    "convert-to-llvm",
-    "reconcile-unrealized-casts",
-    "ropt-fork-workers",
-]);
+fixed_pipeline!(
+    ToLlvm,
+    "ropt-to-llvm",
+    "The mechanical conversions from loops on buffers to the `llvm` dialect.",
+    [
+        "ropt-expand-ops",
+        "ropt-call-libm",
+        "expand-strided-metadata",
+        "lower-affine",
+        // Each access brings its own index arithmetic, and every later pass is quicker without the repeats.
+        "cse",
+        "convert-scf-to-cf",
+        "convert-vector-to-llvm",
+        "convert-func-to-llvm{use-bare-ptr-memref-call-conv}",
+        "convert-to-llvm",
+        "reconcile-unrealized-casts",
+        "ropt-fork-workers",
+    ]
+);

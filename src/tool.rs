@@ -9,9 +9,11 @@ const STACK_BYTES: usize = 1 << 30;
 
 /// Runs a command's work on a deep stack. An error is printed, and gives exit status 1.
 pub fn run_tool(work: impl FnOnce() -> Result<()> + Send) -> ExitCode {
-    let outcome = std::thread::scope(|scope| match std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work) {
-        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(error) => Err(ropt_ir::Error::new(format!("cannot start a thread: {error}"))),
+    let outcome = std::thread::scope(|scope| {
+        match std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(error) => Err(ropt_ir::Error::new(format!("cannot start a thread: {error}"))),
+        }
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("{error}");

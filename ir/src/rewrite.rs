@@ -65,8 +65,16 @@ fn is_pure(op: Op) -> bool {
         "arith" | "math" | "tensor" | "index" => true,
         "linalg" => op.blocks().is_empty() || !op.results().is_empty(),
         _ => {
-            matches!(op.name(), "affine.apply" | "vector.broadcast" | "vector.shuffle" | "vector.insert" | "vector.extract" | "ub.poison" | "bufferization.to_tensor")
-                || op.context().definition(op.name()).is_some_and(|definition| definition.is_pure())
+            matches!(
+                op.name(),
+                "affine.apply"
+                    | "vector.broadcast"
+                    | "vector.shuffle"
+                    | "vector.insert"
+                    | "vector.extract"
+                    | "ub.poison"
+                    | "bufferization.to_tensor"
+            ) || op.context().definition(op.name()).is_some_and(|definition| definition.is_pure())
         }
     };
     op.walk().into_iter().all(pure_itself)

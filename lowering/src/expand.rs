@@ -7,14 +7,18 @@ pub(crate) struct ExpandOps;
 
 impl Configurable for ExpandOps {
     const NAME: &'static str = "ropt-expand-ops";
-    const SUMMARY: &'static str = "Replaces each op of a dialect declared in Rust by its reference expansion into upstream ops.";
+    const SUMMARY: &'static str =
+        "Replaces each op of a dialect declared in Rust by its reference expansion into upstream ops.";
 }
 
 impl Pass for ExpandOps {
     fn run(&self, root: Op) -> Result<()> {
         let is_declared = |op: &Op| op.context().definition(op.name()).is_some();
         if root.walk().iter().any(is_declared) {
-            rewrite_greedily(root, &[Pattern::new("reference-expansion", |_, op| op.context().definition(op.name())?.expansion(op))])?;
+            rewrite_greedily(
+                root,
+                &[Pattern::new("reference-expansion", |_, op| op.context().definition(op.name())?.expansion(op))],
+            )?;
         }
         match root.walk().into_iter().find(is_declared) {
             Some(op) => Err(op.error(format!("'{}' has no reference expansion, so it cannot be executed", op.name()))),

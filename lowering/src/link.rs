@@ -10,7 +10,15 @@ pub(crate) fn shared_library(object: &[u8], uses_threads: bool) -> Result<Vec<u8
     let directory = tempfile::tempdir().map_err(failed)?;
     std::fs::write(directory.path().join("kernel.o"), object).map_err(failed)?;
     let mut command = Command::new("cc");
-    command.current_dir(&directory).args(["-shared", "-nostartfiles", "-o", "kernel.so", "kernel.o", "-Wl,-z,defs,--as-needed", "-lm"]);
+    command.current_dir(&directory).args([
+        "-shared",
+        "-nostartfiles",
+        "-o",
+        "kernel.so",
+        "kernel.o",
+        "-Wl,-z,defs,--as-needed",
+        "-lm",
+    ]);
     if uses_threads {
         // libgomp's threads outlive a call, and would crash if closing the library unloaded their code.
         command.args(["-l:libgomp.so.1", "-Wl,-z,nodelete"]);

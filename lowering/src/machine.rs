@@ -20,7 +20,11 @@ impl Machine {
     /// The machine of the module that holds `op`; this one, if it names none.
     pub fn of(op: Op) -> Result<Self> {
         let Some(attr) = op.root().attr(ATTRIBUTE) else { return Ok(Self::host()) };
-        let text = |name: &str| attr.get(name).and_then(Attr::as_str).ok_or_else(|| op.root().error(format!("'{ATTRIBUTE}' needs the string '{name}'")));
+        let text = |name: &str| {
+            attr.get(name)
+                .and_then(Attr::as_str)
+                .ok_or_else(|| op.root().error(format!("'{ATTRIBUTE}' needs the string '{name}'")))
+        };
         let features = text("features")?.split_terminator(',').map(str::to_owned).collect();
         Ok(Self { triple: text("triple")?.to_owned(), tune: text("tune")?.to_owned(), features })
     }
@@ -53,6 +57,8 @@ impl Machine {
             true => self.features.iter().find(|feature| !features.contains(feature)).map(String::as_str),
             false => Some(architecture),
         };
-        missing.map_or(Ok(()), |name| Err(Error::new(format!("code for {} cannot run here: this processor lacks {name}", self.tune))))
+        missing.map_or(Ok(()), |name| {
+            Err(Error::new(format!("code for {} cannot run here: this processor lacks {name}", self.tune)))
+        })
     }
 }

@@ -28,7 +28,15 @@ impl Default for Target {
     /// A modest machine with 16-byte vectors.
     fn default() -> Self {
         let cache_bytes = [32 << 10, 256 << 10, 8 << 20];
-        Self { vector_bytes: 16, registers: 16, fma: false, pair_dot: false, cache_bytes, threads: 4, threads_are_fixed: false }
+        Self {
+            vector_bytes: 16,
+            registers: 16,
+            fma: false,
+            pair_dot: false,
+            cache_bytes,
+            threads: 4,
+            threads_are_fixed: false,
+        }
     }
 }
 
@@ -45,9 +53,11 @@ impl Target {
     fn from_attr(attr: &Attr) -> Option<Self> {
         let flag = |name: &str| attr.get(name)?.as_int().map(|value| value != 0);
         let count = |name: &str| attr.get(name)?.as_int().filter(|value| (1..=1 << 16).contains(value));
-        let caches = attr.get("cache_bytes")?.as_ints().filter(|sizes| sizes.iter().all(|size| (1..1 << 40).contains(size)));
+        let caches =
+            attr.get("cache_bytes")?.as_ints().filter(|sizes| sizes.iter().all(|size| (1..1 << 40).contains(size)));
         Some(Self {
-            vector_bytes: count("vector_bytes").filter(|&bytes| bytes.count_ones() == 1 && (8..=256).contains(&bytes))?,
+            vector_bytes: count("vector_bytes")
+                .filter(|&bytes| bytes.count_ones() == 1 && (8..=256).contains(&bytes))?,
             registers: count("registers")?,
             fma: flag("fma")?,
             pair_dot: flag("pair_dot")?,

@@ -14,7 +14,8 @@ const ATTRIBUTE: &str = "ropt.symbol";
 /// A workspace up to this size goes on the stack.
 const MAX_STACK_BYTES: i64 = 16 << 10;
 /// The generated code calls these, so a kernel of such a name would call itself.
-const RESERVED: [&str; 9] = ["aligned_alloc", "free", "malloc", "memcpy", "memmove", "memset", "fmod", "fmodf", "abort"];
+const RESERVED: [&str; 9] =
+    ["aligned_alloc", "free", "malloc", "memcpy", "memmove", "memset", "fmod", "fmodf", "abort"];
 
 /// The function that `ropt-c-interface` exported from the module that holds `op`.
 pub fn exported_symbol(op: Op) -> Option<String> {
@@ -46,17 +47,30 @@ impl Pass for AddCInterface {
         if exported_symbol(module).is_some() {
             return Ok(());
         }
-        let is_identifier = symbol.starts_with(|c: char| !c.is_ascii_digit()) && symbol.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_identifier = symbol.starts_with(|c: char| !c.is_ascii_digit())
+            && symbol.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if !is_identifier || RESERVED.contains(&symbol.as_str()) || func::lookup(module, symbol).is_some() {
-            return Err(Error::new(format!("'{symbol}' cannot name the kernel: it must be a C identifier that the C library does not use")));
+            return Err(Error::new(format!(
+                "'{symbol}' cannot name the kernel: it must be a C identifier that the C library does not use"
+            )));
         }
         let is_lowered = func::lookup(module, ENTRY).is_some_and(|entry| entry.name() == "llvm.func");
-        let (Some(interface), Some(workspace), true) = (Interface::of(module), Workspace::of(module), is_lowered) else {
-            return Err(module.error("ropt-c-interface comes after ropt-plan-memory and the conversion to the llvm dialect"));
+        let (Some(interface), Some(workspace), true) = (Interface::of(module), Workspace::of(module), is_lowered)
+        else {
+            return Err(
+                module.error("ropt-c-interface comes after ropt-plan-memory and the conversion to the llvm dialect")
+            );
         };
         add_symbols(module, &wrapper(symbol, &interface, workspace, func::lookup(module, THREAD_COUNT).is_some()))?;
         for op in module.body().ops().into_iter().filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
-            op.set_attr("linkage", Attr::text(if func::name(op) == *symbol { "#llvm.linkage<external>" } else { "#llvm.linkage<internal>" }));
+            op.set_attr(
+                "linkage",
+                Attr::text(if func::name(op) == *symbol {
+                    "#llvm.linkage<external>"
+                } else {
+                    "#llvm.linkage<internal>"
+                }),
+            );
         }
         module.set_attr(ATTRIBUTE, symbol.as_str());
         Ok(())
@@ -66,7 +80,8 @@ impl Pass for AddCInterface {
 fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, asks_for_threads: bool) -> String {
     let Workspace { shared, per_worker, max_workers, .. } = workspace;
     let buffers = [("inputs", interface.inputs.len()), ("outputs", interface.outputs.len())];
-    let buffers = buffers.into_iter().flat_map(|(list, count)| (0..count).map(move |position| (list, position))).collect_vec();
+    let buffers =
+        buffers.into_iter().flat_map(|(list, count)| (0..count).map(move |position| (list, position))).collect_vec();
     let loads = buffers.iter().map(|(list, n)| {
         format!(
             "%at_{list}{n} = llvm.getelementptr %{list}[{n}] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr

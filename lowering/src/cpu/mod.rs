@@ -17,6 +17,9 @@ pub(crate) use self::threads::{FORK, ForkWorkers, OutlineWorkers, THREAD_COUNT};
 fn add_symbols(module: Op, text: &str) -> Result<()> {
     let known: HashSet<String> = module.body().ops().into_iter().map(func::name).collect();
     let added = Builder::at_end(module.body()).parse(text)?;
-    added.into_iter().filter(|&op| op.name() == "llvm.func" && op.blocks().is_empty() && known.contains(&func::name(op))).for_each(Op::erase);
+    added
+        .into_iter()
+        .filter(|&op| op.name() == "llvm.func" && op.blocks().is_empty() && known.contains(&func::name(op)))
+        .for_each(Op::erase);
     Ok(())
 }

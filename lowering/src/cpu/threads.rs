@@ -24,7 +24,8 @@ pub(crate) struct OutlineWorkers;
 
 impl Configurable for OutlineWorkers {
     const NAME: &'static str = "ropt-outline-workers";
-    const SUMMARY: &'static str = "Moves each loop over workers into a function, and asks libgomp for the number of threads.";
+    const SUMMARY: &'static str =
+        "Moves each loop over workers into a function, and asks libgomp for the number of threads.";
 }
 
 impl Pass for OutlineWorkers {
@@ -50,7 +51,8 @@ impl Pass for OutlineWorkers {
 fn outline<'m>(module: Builder<'m>, name: &str, parallel: Op<'m>, workers: Value<'m>) {
     let inner = parallel.walk().split_off(1);
     let is_outside = |value: &Value<'m>| value.block().parent().ancestors().all(|op| op != parallel);
-    let captured: IndexSet<Value> = [workers].into_iter().chain(inner.iter().flat_map(|op| op.operands()).filter(is_outside)).collect();
+    let captured: IndexSet<Value> =
+        [workers].into_iter().chain(inner.iter().flat_map(|op| op.operands()).filter(is_outside)).collect();
     let types = [Scalar::Index.into(), Scalar::Index.into()].into_iter().chain(captured.iter().map(|value| value.ty()));
     let function = func::function(module, name, &types.collect_vec(), &[]);
     func::make_private(function);
@@ -60,7 +62,8 @@ fn outline<'m>(module: Builder<'m>, name: &str, parallel: Op<'m>, workers: Value
     let body = for_loop.add_block(0, &[Scalar::Index.into()]);
     parallel.body().arguments()[0].replace_uses(body.arguments()[0]);
     for op in inner {
-        let renamed = op.operands().into_iter().map(|value| captured.get_index_of(&value).map_or(value, |at| arguments[at + 2]));
+        let renamed =
+            op.operands().into_iter().map(|value| captured.get_index_of(&value).map_or(value, |at| arguments[at + 2]));
         op.set_operands(&renamed.collect_vec());
     }
     parallel.body().ops().into_iter().dropping_back(1).for_each(|op| Builder::at_end(body).adopt(op));
@@ -69,7 +72,11 @@ fn outline<'m>(module: Builder<'m>, name: &str, parallel: Op<'m>, workers: Value
 
     let b = Builder::before(parallel);
     let operands = [0, 1].map(|value| arith::index(b, value)).into_iter().chain(captured).collect_vec();
-    b.op("func.call").operands(&operands).attr("callee", Attr::Symbol(name.to_owned())).attr(PARALLEL, Attr::Unit).build();
+    b.op("func.call")
+        .operands(&operands)
+        .attr("callee", Attr::Symbol(name.to_owned()))
+        .attr(PARALLEL, Attr::Unit)
+        .build();
     parallel.erase();
 }
 
@@ -78,7 +85,8 @@ pub(crate) struct ForkWorkers;
 
 impl Configurable for ForkWorkers {
     const NAME: &'static str = "ropt-fork-workers";
-    const SUMMARY: &'static str = "In the `llvm` dialect, runs each call of an outlined loop over workers on a team of threads.";
+    const SUMMARY: &'static str =
+        "In the `llvm` dialect, runs each call of an outlined loop over workers on a team of threads.";
 }
 
 impl Pass for ForkWorkers {
@@ -112,7 +120,8 @@ fn fork(name: &str, types: &[Type]) -> String {
     let record = format!("!llvm.struct<({list})>");
     let parameters = izip!(numbers.clone(), types).map(|(n, ty)| format!("%a{n}: {ty}")).join(", ");
     let arguments = numbers.clone().map(|n| format!("%a{n}")).join(", ");
-    let pack = numbers.clone().map(|n| format!("%r{} = llvm.insertvalue %a{n}, %r{n}[{n}] : {record}", n + 1)).join("\n");
+    let pack =
+        numbers.clone().map(|n| format!("%r{} = llvm.insertvalue %a{n}, %r{n}[{n}] : {record}", n + 1)).join("\n");
     let unpack = numbers.map(|n| format!("%a{n} = llvm.extractvalue %record[{n}] : {record}")).join("\n");
     let packed = types.len();
     format!(

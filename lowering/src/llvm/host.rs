@@ -18,7 +18,8 @@ pub(crate) fn cpu() -> String {
 pub(crate) fn features() -> Vec<String> {
     // SAFETY: LLVM hands the string over.
     let all = unsafe { take_message(LLVMGetHostCPUFeatures()) };
-    let mut features: Vec<String> = all.split(',').filter_map(|feature| feature.strip_prefix('+')).map(str::to_owned).collect();
+    let mut features: Vec<String> =
+        all.split(',').filter_map(|feature| feature.strip_prefix('+')).map(str::to_owned).collect();
     features.sort();
     features
 }

@@ -39,12 +39,14 @@ pub enum Output {
 
 /// Compiles a module that is wholly in the `llvm` dialect, for its [`Machine`].
 pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
-    let (machine, uses_threads) = module.edit(|root| {
-        match root.walk().into_iter().skip(1).find(|op| op.dialect() != "llvm") {
+    let (machine, uses_threads) =
+        module.edit(|root| match root.walk().into_iter().skip(1).find(|op| op.dialect() != "llvm") {
             Some(op) => Err(op.error(format!("'{}' cannot be compiled for this target", op.name()))),
-            None => Ok((Machine::of(root)?, func::lookup(root, crate::cpu::THREAD_COUNT).or(func::lookup(root, crate::cpu::FORK)).is_some())),
-        }
-    })?;
+            None => Ok((
+                Machine::of(root)?,
+                func::lookup(root, crate::cpu::THREAD_COUNT).or(func::lookup(root, crate::cpu::FORK)).is_some(),
+            )),
+        })?;
     let unit = Unit::new(module, &machine)?;
     unit.optimize()?;
     match output {
@@ -52,7 +54,9 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
         Output::LlvmIr => Ok(unsafe { take_message(LLVMPrintModuleToString(unit.module)) }.into_bytes()),
         Output::Assembly => unit.generate(LLVMCodeGenFileType::LLVMAssemblyFile),
         Output::Object => unit.generate(LLVMCodeGenFileType::LLVMObjectFile),
-        Output::SharedLibrary => crate::link::shared_library(&unit.generate(LLVMCodeGenFileType::LLVMObjectFile)?, uses_threads),
+        Output::SharedLibrary => {
+            crate::link::shared_library(&unit.generate(LLVMCodeGenFileType::LLVMObjectFile)?, uses_threads)
+        }
     }
 }
 
@@ -66,7 +70,8 @@ struct Unit {
 impl Unit {
     fn new(module: &Module, machine: &Machine) -> Result<Self> {
         initialize();
-        let c_string = |text: &str| CString::new(text).map_err(|_| Error::new("the machine's description contains a NUL"));
+        let c_string =
+            |text: &str| CString::new(text).map_err(|_| Error::new("the machine's description contains a NUL"));
         let (triple, tune) = (c_string(&machine.triple)?, c_string(&machine.tune)?);
         let features = c_string(&machine.features.iter().map(|feature| format!("+{feature}")).join(","))?;
         let baseline = if machine.is_x86() { c"x86-64" } else { c"generic" };
@@ -127,7 +132,8 @@ impl Unit {
             if LLVMTargetMachineEmitToMemoryBuffer(self.machine, self.module, kind, &mut message, &mut buffer) != 0 {
                 return Err(Error::new(take_message(message)));
             }
-            let bytes = std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)).to_vec();
+            let bytes =
+                std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)).to_vec();
             LLVMDisposeMemoryBuffer(buffer);
             Ok(bytes)
         }

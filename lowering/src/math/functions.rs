@@ -10,7 +10,8 @@ use ropt_ir::{Configurable, Op, Pass, Result, Scalar, replace_each};
 /// `(exp(r) - 1 - r) / r²` for `|r| ≤ ln(2) / 2`.
 const EXP: [f64; 5] = [0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.0013882509];
 /// `(log(1 + f) - f) / f²` for `1 + f` from `√½` to `√2`.
-const LOG: [f64; 8] = [-0.4999999, 0.3333395, -0.25001755, 0.19962072, -0.16570507, 0.14917974, -0.1430753, 0.087348506];
+const LOG: [f64; 8] =
+    [-0.4999999, 0.3333395, -0.25001755, 0.19962072, -0.16570507, 0.14917974, -0.1430753, 0.087348506];
 
 /// The first 9 bits of `ln(2)`, whose product with any exponent is exact, and the rest.
 const LN_2_HIGH: f64 = 355.0 / 512.0;
@@ -25,7 +26,8 @@ pub(crate) struct ExpandMath;
 
 impl Configurable for ExpandMath {
     const NAME: &'static str = "ropt-expand-math";
-    const SUMMARY: &'static str = "Expands `exp`, `log` and `tanh` in `f32` into plain arithmetic that works on vectors.";
+    const SUMMARY: &'static str =
+        "Expands `exp`, `log` and `tanh` in `f32` into plain arithmetic that works on vectors.";
 }
 
 impl Pass for ExpandMath {
@@ -38,7 +40,8 @@ impl Pass for ExpandMath {
                 _ => return None,
             };
             let ty = op.result().ty();
-            (ty.element() == Some(Scalar::F32) && !ty.is_tensor()).then(|| function(Expr::new(b, op.operand(0))).value())
+            (ty.element() == Some(Scalar::F32) && !ty.is_tensor())
+                .then(|| function(Expr::new(b, op.operand(0))).value())
         });
         Ok(())
     }

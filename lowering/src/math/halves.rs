@@ -22,7 +22,8 @@ impl Pass for ExpandHalves {
         let halves = Halves { has_f16_conversions: Machine::of(root)?.has("f16c") };
         replace_each(root, |b, op| {
             let is_half = |value: &Value| !value.ty().is_tensor() && value.ty().element().is_some_and(Scalar::is_half);
-            let kind = ScalarOp::of(op).filter(|&kind| kind != ScalarOp::Bitcast && op.operands().iter().chain(&op.results()).any(is_half))?;
+            let kind = ScalarOp::of(op)
+                .filter(|&kind| kind != ScalarOp::Bitcast && op.operands().iter().chain(&op.results()).any(is_half))?;
             let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();
             Some(halves.expand(kind, &operands, op.result().ty().element()?).value())
         });
@@ -44,10 +45,16 @@ impl Halves {
             ScalarOp::Select => x.select(operands[1].to_bits(), operands[2].to_bits()).bitcast(to),
             ScalarOp::ExtF => self.widen(x).resize(to),
             ScalarOp::TruncF => self.narrow(x, to),
-            ScalarOp::SIToFP | ScalarOp::UIToFP => self.narrow(x.cast(op, if x.element().bits() > 16 { Scalar::F64 } else { Scalar::F32 }), to),
+            ScalarOp::SIToFP | ScalarOp::UIToFP => {
+                self.narrow(x.cast(op, if x.element().bits() > 16 { Scalar::F64 } else { Scalar::F32 }), to)
+            }
             _ => {
                 let wide = operands.iter().map(|&operand| self.widen(operand).value()).collect_vec();
-                let result = x.with(op.build(x.builder(), &wide, x.ty().with_element(if to.is_half() { Scalar::F32 } else { to })));
+                let result = x.with(op.build(
+                    x.builder(),
+                    &wide,
+                    x.ty().with_element(if to.is_half() { Scalar::F32 } else { to }),
+                ));
                 if to.is_half() { self.narrow(result, to) } else { result }
             }
         }
@@ -73,7 +80,8 @@ impl Halves {
             return x.resize(to);
         }
         // Just under half, plus the lowest bit that stays, carries exactly when rounding to even goes up.
-        let rounded = |bits: Expr<'m>, dropped: i64| (bits + ((1i64 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
+        let rounded =
+            |bits: Expr<'m>, dropped: i64| (bits + ((1i64 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
         let bits = x.to_bits();
         let half = if to == Scalar::BF16 {
             rounded(bits, 16).unless(x.is_nan(), (bits >> 16) | 0x40)

@@ -22,11 +22,16 @@ impl Pass for CallLibm {
         let mut called = IndexMap::new();
         replace_each(root, |b, op| {
             let (stem, ty) = (c_name(ScalarOp::of(op)?)?, op.result().ty());
-            let element = ty.element().filter(|element| matches!(element, Scalar::F32 | Scalar::F64) && !ty.is_tensor() && ty.shape().len() < 2)?;
+            let element = ty.element().filter(|element| {
+                matches!(element, Scalar::F32 | Scalar::F64) && !ty.is_tensor() && ty.shape().len() < 2
+            })?;
             let name = format!("{stem}{}", if element == Scalar::F32 { "f" } else { "" });
-            called.insert(name.clone(), Type::Function(vec![element.into(); op.operands().len()], vec![element.into()]));
+            called
+                .insert(name.clone(), Type::Function(vec![element.into(); op.operands().len()], vec![element.into()]));
             let call = |arguments: &[_]| func::call(b, &name, arguments, &[element.into()])[0];
-            let lane = |lane: i64| call(&op.operands().into_iter().map(|operand| vector::extract(b, operand, lane)).collect_vec());
+            let lane = |lane: i64| {
+                call(&op.operands().into_iter().map(|operand| vector::extract(b, operand, lane)).collect_vec())
+            };
             Some(match ty.shape() {
                 &[lanes] => vector::from_elements(b, &(0..lanes).map(lane).collect_vec()),
                 _ => call(&op.operands()),

@@ -30,7 +30,8 @@ impl Pass for ToIntrinsics {
         let has_register = [machine.is_x86(), machine.has("avx2"), machine.has("avx512bw")];
         replace_each(root, |b, op| {
             let ty = (op.dialect() == x86::DIALECT.name).then(|| op.result().ty())?;
-            let (_, element, names) = INTRINSICS.iter().find(|(name, element, _)| *name == op.name() && ty.element() == Some(*element))?;
+            let (_, element, names) =
+                INTRINSICS.iter().find(|(name, element, _)| *name == op.name() && ty.element() == Some(*element))?;
             let width = Some((register_bits(&ty)? / 128).ilog2() as usize).filter(|&width| has_register[width])?;
             let mut operands = op.operands();
             if !element.is_float() {
@@ -38,11 +39,16 @@ impl Pass for ToIntrinsics {
             } else if width == 2 {
                 operands.push(arith::constant(b, Number::int(Scalar::I32, CURRENT_ROUNDING)));
             }
-            let call = b.op("llvm.call_intrinsic").operand_groups(&[&operands, &[]]).attr("op_bundle_sizes", Attr::I32Array(Vec::new()));
+            let call = b
+                .op("llvm.call_intrinsic")
+                .operand_groups(&[&operands, &[]])
+                .attr("op_bundle_sizes", Attr::I32Array(Vec::new()));
             Some(call.attr("intrin", Attr::String(format!("llvm.x86.{}", names[width]))).value(ty))
         });
         match root.walk().into_iter().find(|op| op.dialect() == x86::DIALECT.name) {
-            Some(op) => Err(op.error(format!("{} has no register for '{}' on {}", machine.tune, op.name(), op.result().ty()))),
+            Some(op) => {
+                Err(op.error(format!("{} has no register for '{}' on {}", machine.tune, op.name(), op.result().ty())))
+            }
             None => Ok(()),
         }
     }

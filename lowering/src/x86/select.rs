@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, FloatTest, ScalarOp};
-use ropt_dialects::x86::{Max, Min, MultiplyAddPairs, register_bits};
 use ropt_dialects::vector;
+use ropt_dialects::x86::{Max, Min, MultiplyAddPairs, register_bits};
 use ropt_ir::{Attr, Builder, Configurable, Number, Op, Pass, Result, Scalar, Type, Value, replace_each};
 use ropt_passes::Target;
 
@@ -15,7 +15,9 @@ type Selection = for<'m> fn(Expr<'m>, Expr<'m>, Option<Number>) -> Expr<'m>;
 const RULES: [(ScalarOp, &[Scalar], Selection); 3] = [
     (ScalarOp::MaximumF, &[Scalar::F32, Scalar::F64], maximum),
     (ScalarOp::MinimumF, &[Scalar::F32, Scalar::F64], minimum),
-    (ScalarOp::PairDot, &[Scalar::I32], |x, y, _| x.with(MultiplyAddPairs::build(x.builder(), x.value(), y.value(), x.ty()))),
+    (ScalarOp::PairDot, &[Scalar::I32], |x, y, _| {
+        x.with(MultiplyAddPairs::build(x.builder(), x.value(), y.value(), x.ty()))
+    }),
 ];
 
 #[derive(Default)]
@@ -51,17 +53,22 @@ fn by_register<'m>(b: Builder<'m>, op: Op<'m>, widest: i64, select: Selection) -
     register_bits(&Type::Vector(vec![each], element))?;
 
     // All the rules are for ops that commute.
-    let operands = op.operands().into_iter().sorted_by_key(|&operand| arith::constant_number(operand).is_some()).collect_vec();
+    let operands =
+        op.operands().into_iter().sorted_by_key(|&operand| arith::constant_number(operand).is_some()).collect_vec();
     let constant = arith::constant_number(operands[1]);
     let resized = |vector: Value<'m>, start: i64, count: i64| match vector.ty().element_count() {
         length if (start, count) == (0, length) => vector,
-        length => vector::shuffle(b, vector, vector, &(start..start + count).map(|lane| lane.min(length - 1)).collect_vec()),
+        length => {
+            vector::shuffle(b, vector, vector, &(start..start + count).map(|lane| lane.min(length - 1)).collect_vec())
+        }
     };
     let piece = |start: i64| {
         let [x, y] = [0, 1].map(|side| Expr::new(b, resized(operands[side], start, each)));
         select(x, y, constant).value()
     };
-    let join = |low: Value<'m>, high: Value<'m>| vector::shuffle(b, low, high, &(0..low.ty().element_count() + high.ty().element_count()).collect_vec());
+    let join = |low: Value<'m>, high: Value<'m>| {
+        vector::shuffle(b, low, high, &(0..low.ty().element_count() + high.ty().element_count()).collect_vec())
+    };
     Some(resized((0..lanes).step_by(each as usize).map(piece).tree_reduce(join)?, 0, lanes))
 }
 

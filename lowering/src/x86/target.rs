@@ -66,7 +66,8 @@ pub(crate) struct SetTarget {
 
 impl Configurable for SetTarget {
     const NAME: &'static str = "ropt-x86-target";
-    const SUMMARY: &'static str = "Describes a processor on the module, as `ropt.target` for the passes and `ropt.machine` for LLVM.";
+    const SUMMARY: &'static str =
+        "Describes a processor on the module, as `ropt.target` for the passes and `ropt.machine` for LLVM.";
 
     fn options(&mut self, options: &mut Options) {
         options.add("cpu", &mut self.cpu, "A processor such as `haswell` or `znver4`; without it, this machine's.");
@@ -88,9 +89,14 @@ impl Pass for SetTarget {
             Some(name) => {
                 let known = || PROCESSORS.iter().map(|(name, ..)| name).join(", ");
                 let found = PROCESSORS.iter().find(|(known, ..)| *known == name);
-                let (_, levels, l1, l2) = found.ok_or_else(|| Error::new(format!("unknown x86 processor '{name}'; choose from {}", known())))?;
+                let (_, levels, l1, l2) = found
+                    .ok_or_else(|| Error::new(format!("unknown x86 processor '{name}'; choose from {}", known())))?;
                 target.cache_bytes[..2].copy_from_slice(&[l1 << 10, l2 << 10]);
-                Machine { triple: "x86_64-unknown-linux-gnu".into(), tune: name.to_owned(), features: features_of(*levels) }
+                Machine {
+                    triple: "x86_64-unknown-linux-gnu".into(),
+                    tune: name.to_owned(),
+                    features: features_of(*levels),
+                }
             }
         };
         if let Some(threads) = self.threads {

@@ -109,7 +109,8 @@ impl<L: Language> Selection<L> {
     /// The live classes, as near to their order in the input as operands allow.
     fn in_order(&self, classes: &[Id]) -> IndexMap<Id, L> {
         let mut order = IndexSet::new();
-        let mut pending = classes.iter().rev().copied().filter(|class| self.references.get(class) > Some(&0)).collect_vec();
+        let mut pending =
+            classes.iter().rev().copied().filter(|class| self.references.get(class) > Some(&0)).collect_vec();
         while let Some(top) = pending.last() {
             match self.choices[top].node.children().iter().find(|child| !order.contains(*child)) {
                 Some(&child) => pending.push(child),
@@ -140,7 +141,8 @@ mod tests {
     fn chosen(users: usize) -> Vec<String> {
         let mut egraph = EGraph::<SymbolLang, ()>::default();
         let shared = egraph.add(SymbolLang::leaf("shared"));
-        let roots = (0..users).map(|user| egraph.add(SymbolLang::new(format!("use{user}"), vec![shared]))).collect_vec();
+        let roots =
+            (0..users).map(|user| egraph.add(SymbolLang::new(format!("use{user}"), vec![shared]))).collect_vec();
         for (user, &root) in roots.iter().enumerate() {
             let alone = egraph.add(SymbolLang::leaf(format!("alone{user}")));
             egraph.union(root, alone);

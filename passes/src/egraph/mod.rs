@@ -11,7 +11,9 @@ mod tensor;
 
 use std::time::Duration;
 
-use egg::{Analysis, Applier, EGraph, Id, Language, PatternAst, Rewrite, Runner, SearchMatches, Searcher, Subst, Symbol, Var};
+use egg::{
+    Analysis, Applier, EGraph, Id, Language, PatternAst, Rewrite, Runner, SearchMatches, Searcher, Subst, Symbol, Var,
+};
 use ropt_ir::Context;
 
 pub(crate) use self::scalar::RewriteScalars;
@@ -40,9 +42,19 @@ impl<L: Language, A: Analysis<L>> Searcher<L, A> for EveryClass {
 }
 
 impl<L: Language, A: Analysis<L>> Applier<L, A> for Rule<L, A> {
-    fn apply_one(&self, egraph: &mut EGraph<L, A>, class: Id, _: &Subst, _: Option<&PatternAst<L>>, _: Symbol) -> Vec<Id> {
+    fn apply_one(
+        &self,
+        egraph: &mut EGraph<L, A>,
+        class: Id,
+        _: &Subst,
+        _: Option<&PatternAst<L>>,
+        _: Symbol,
+    ) -> Vec<Id> {
         let nodes = egraph[class].nodes.clone();
-        nodes.iter().filter_map(|node| (self.rewrite)(egraph, node).filter(|&equal| egraph.union(class, equal))).collect()
+        nodes
+            .iter()
+            .filter_map(|node| (self.rewrite)(egraph, node).filter(|&equal| egraph.union(class, equal)))
+            .collect()
     }
 }
 

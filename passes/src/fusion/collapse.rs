@@ -16,7 +16,8 @@ pub(crate) struct CollapseLoops;
 
 impl Configurable for CollapseLoops {
     const NAME: &'static str = "ropt-collapse-loops";
-    const SUMMARY: &'static str = "Merges a short innermost loop with the one around it, wherever all accesses stay linear.";
+    const SUMMARY: &'static str =
+        "Merges a short innermost loop with the one around it, wherever all accesses stay linear.";
 }
 
 impl Pass for CollapseLoops {
@@ -64,9 +65,15 @@ fn collapsed(graph: &mut Graph, node: &Node<Tensor>) -> Option<Node<Tensor>> {
         let mut low = low[..rank - 1].to_vec();
         low[rank - 2] *= node.shape[rank - 1];
         let operands = vec![reshaped(graph, node.operands[0], &merged(&source, rank - 2)), node.operands[1]];
-        return Some(Node { operation: Operation::Pad { low }, shape: merged(&node.shape, rank - 2), elements: node.elements.clone(), operands });
+        return Some(Node {
+            operation: Operation::Pad { low },
+            shape: merged(&node.shape, rank - 2),
+            elements: node.elements.clone(),
+            operands,
+        });
     }
-    let outer_loops = [(&node.shape[..], rank), (node.reduction(), loops)].into_iter().filter(|(sizes, _)| is_short(sizes));
+    let outer_loops =
+        [(&node.shape[..], rank), (node.reduction(), loops)].into_iter().filter(|(sizes, _)| is_short(sizes));
     outer_loops.collect_vec().into_iter().find_map(|(_, end)| merge_loops(graph, node, end - 2))
 }
 
@@ -92,7 +99,9 @@ fn merge_loops(graph: &mut Graph, node: &Node<Tensor>, outer: usize) -> Option<N
         // Merge the operand's dimensions to match. For a computed one, that would hide it from tile fusion.
         let mut shape = graph.shape(operand).to_vec();
         let may_reshape = !graph.needs_code(graph.underlying(operand).node);
-        while let Some(dim) = index.iter().position(|expr| !expr.is_linear()).filter(|dim| may_reshape && dim + 1 < index.len()) {
+        while let Some(dim) =
+            index.iter().position(|expr| !expr.is_linear()).filter(|dim| may_reshape && dim + 1 < index.len())
+        {
             let both = AffineExpr::linearize(&index[dim..dim + 2], &shape[dim..dim + 2]);
             index.splice(dim..dim + 2, builder.simplified(&[both]));
             shape = merged(&shape, dim);

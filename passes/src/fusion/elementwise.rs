@@ -58,7 +58,9 @@ fn choose(graph: &Graph) -> HashMap<NodeIndex, Vec<Instance>> {
     for id in graph.nodes().rev() {
         let Some(body) = graph[id].body() else { continue };
         let mut sites = std::mem::take(&mut uses[id.index()]).into_iter().collect_vec();
-        let fits = |(host, _): &Instance| sizes[host] + body.terms().len() * sites.len() <= MAX_TERMS || body.only_term().is_some();
+        let fits = |(host, _): &Instance| {
+            sizes[host] + body.terms().len() * sites.len() <= MAX_TERMS || body.only_term().is_some()
+        };
         if !sites.is_empty() && sites.iter().all(fits) && pays(graph, id, &sites) {
             for (host, at) in &sites {
                 inlined.entry(*host).or_default().push((id, at.clone()));
@@ -100,7 +102,8 @@ fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
         body.reads().all(|(_, index)| seen_from(graph, *host, index, at).iter().all(AffineExpr::is_linear))
     };
     let is_only_reader = sites.len() == 1 && graph[sites[0].0].points() <= node.points() && !graph.is_reshape(id);
-    let adds_no_division = sites.iter().all(stays_linear) || (is_only_reader && sites[0].1.iter().all(AffineExpr::is_linear));
+    let adds_no_division =
+        sites.iter().all(stays_linear) || (is_only_reader && sites[0].1.iter().all(AffineExpr::is_linear));
     if !adds_no_division {
         return false;
     }
@@ -109,8 +112,14 @@ fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     }
     let evaluations: f64 = sites.iter().map(|(host, _)| graph[*host].points()).sum();
     // Redoing an op or two on data that the consumer has to load anyway is cheaper than a store and a load.
-    let stays = |operand: &Tensor| graph[operand.node].points() < node.points() || matches!(graph[operand.node].operation, Operation::Input(_)) || graph[operand.node].elementwise_body().is_none();
-    let whole_reads = body.reads().filter(|(operand, _)| graph.shape(node.operands[*operand]).iter().product::<i64>() as f64 >= node.points());
+    let stays = |operand: &Tensor| {
+        graph[operand.node].points() < node.points()
+            || matches!(graph[operand.node].operation, Operation::Input(_))
+            || graph[operand.node].elementwise_body().is_none()
+    };
+    let whole_reads = body
+        .reads()
+        .filter(|(operand, _)| graph.shape(node.operands[*operand]).iter().product::<i64>() as f64 >= node.points());
     let is_cheap = body.cost() <= 2 && whole_reads.count() <= 1 && node.operands.iter().all(stays);
     !is_needed_whole(graph, id) && evaluations <= node.points() * if is_cheap { 3.0 } else { 1.0 }
 }
@@ -118,7 +127,9 @@ fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
 /// Whether the body is no dearer than loading its result: a view, a constant, a counter or a widening load.
 fn is_free(body: &Body) -> bool {
     let is_free = |kind: &TermKind| match kind {
-        TermKind::Apply(op) => matches!(op, ScalarOp::ExtSI | ScalarOp::ExtUI | ScalarOp::IndexCast | ScalarOp::Bitcast),
+        TermKind::Apply(op) => {
+            matches!(op, ScalarOp::ExtSI | ScalarOp::ExtUI | ScalarOp::IndexCast | ScalarOp::Bitcast)
+        }
         TermKind::Lookup(_) => false,
         _ => true,
     };

@@ -17,7 +17,8 @@ pub(crate) struct PairProducts;
 
 impl Configurable for PairProducts {
     const NAME: &'static str = "ropt-pair-products";
-    const SUMMARY: &'static str = "Rewrites contractions of 8- and 16-bit integers to use `ropt.pair_dot`, on targets that have it.";
+    const SUMMARY: &'static str =
+        "Rewrites contractions of 8- and 16-bit integers to use `ropt.pair_dot`, on targets that have it.";
 }
 
 impl Pass for PairProducts {
@@ -40,13 +41,19 @@ struct Factor {
 
 impl Factor {
     fn of(graph: &Graph, node: &Node<Tensor>, body: &Body, term: usize) -> Option<Self> {
-        let (extension, narrow) = [ExtSI, ExtUI].into_iter().find_map(|op| Some((op, &body.terms()[body.applies(term, op)?[0]])))?;
+        let (extension, narrow) =
+            [ExtSI, ExtUI].into_iter().find_map(|op| Some((op, &body.terms()[body.applies(term, op)?[0]])))?;
         let TermKind::Read(operand, index) = &narrow.kind else { return None };
         let (tensor, last) = (node.operands[*operand], node.loops().len() - 1);
         let dim = itertools::Itertools::exactly_one((0..index.len()).filter(|&dim| index[dim].uses(last))).ok()?;
         let fits = narrow.ty == Scalar::I8 || (narrow.ty == Scalar::I16 && extension == ExtSI);
         let is_reused = node.points() >= MIN_REUSE * graph.shape(tensor).iter().product::<i64>() as f64;
-        (fits && is_reused && index[dim].as_dim() == Some(last)).then(|| Self { tensor, index: index.clone(), extension, dim })
+        (fits && is_reused && index[dim].as_dim() == Some(last)).then(|| Self {
+            tensor,
+            index: index.clone(),
+            extension,
+            dim,
+        })
     }
 
     /// The tensor of the first `count` pairs.
@@ -58,7 +65,10 @@ impl Factor {
             let mut index = AffineExpr::dims(shape.len());
             index[self.dim] = AffineExpr::dim(self.dim) * 2 + half;
             let narrow = builder.read(self.tensor, &index, graph.element(self.tensor));
-            let arguments = [builder.apply(self.extension, &[narrow], Scalar::I32), builder.constant(Number::int(Scalar::I32, operand))];
+            let arguments = [
+                builder.apply(self.extension, &[narrow], Scalar::I32),
+                builder.constant(Number::int(Scalar::I32, operand)),
+            ];
             builder.apply(op, &arguments, Scalar::I32)
         });
         let both = builder.apply(OrI, &[low, high], Scalar::I32);
@@ -76,7 +86,9 @@ fn pair(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<V
     let last = loops.len() - 1;
     loops[last] = length / 2;
     let mut builder = BodyBuilder::new(&loops);
-    let pairs = factors.each_ref().map(|factor| builder.read(factor.paired(graph, length / 2, location), &factor.index, Scalar::I32));
+    let pairs = factors
+        .each_ref()
+        .map(|factor| builder.read(factor.paired(graph, length / 2, location), &factor.index, Scalar::I32));
     let arguments = [builder.accumulator(0, Scalar::I32), builder.apply(PairDot, &pairs, Scalar::I32)];
     let sum = builder.apply(AddI, &arguments, Scalar::I32);
     let even = graph.add_results(Node::reduce(&node.shape, &loops[rank..], &builder, &[sum], node.inits()), location);

@@ -15,7 +15,8 @@ pub(crate) struct FuseSiblings;
 
 impl Configurable for FuseSiblings {
     const NAME: &'static str = "ropt-fuse-siblings";
-    const SUMMARY: &'static str = "Merges independent reductions that stream through the same data, so that it is read once.";
+    const SUMMARY: &'static str =
+        "Merges independent reductions that stream through the same data, so that it is read once.";
 }
 
 impl Pass for FuseSiblings {
@@ -41,7 +42,9 @@ fn fuse(old: &Graph) -> Graph {
         };
         // A later sibling's operand that is not there yet is a leaf, and can be added now.
         let mut rename = |operand: &Tensor| {
-            *renamed.entry(*operand).or_insert_with(|| new.add(old[operand.node].clone(), old.location(operand.node)).into())
+            *renamed
+                .entry(*operand)
+                .or_insert_with(|| new.add(old[operand.node].clone(), old.location(operand.node)).into())
         };
         let members = family.iter().map(|&member| old[member].map_operands(&mut rename)).collect_vec();
         let mut results = new.add_results(merged(&members), old.location(id)).into_iter();
@@ -59,13 +62,19 @@ fn families(graph: &Graph) -> HashMap<NodeIndex, Vec<NodeIndex>> {
     let mut first_readers = HashMap::new();
     for id in graph.nodes() {
         let node = &graph[id];
-        let Some(body) = node.body().filter(|body| !node.reduction().is_empty() && body.combiners().is_some()) else { continue };
-        let is_streamed = |(operand, _): &(usize, _)| graph.shape(node.operands[*operand]).iter().product::<i64>() as f64 >= node.points();
+        let Some(body) = node.body().filter(|body| !node.reduction().is_empty() && body.combiners().is_some()) else {
+            continue;
+        };
+        let is_streamed = |(operand, _): &(usize, _)| {
+            graph.shape(node.operands[*operand]).iter().product::<i64>() as f64 >= node.points()
+        };
         let Some((operand, index)) = body.reads().find(is_streamed) else { continue };
         let first = first_readers.entry((node.operands[operand], index, &node.shape, node.reduction())).or_insert(id);
         // If all its operands come before the first member, the node cannot depend on any member.
-        let is_ready = node.operands.iter().all(|operand| operand.node < *first || graph[operand.node].operands.is_empty());
-        let results: usize = families.get(first).into_iter().flatten().map(|&member| graph[member].elements.len()).sum();
+        let is_ready =
+            node.operands.iter().all(|operand| operand.node < *first || graph[operand.node].operands.is_empty());
+        let results: usize =
+            families.get(first).into_iter().flatten().map(|&member| graph[member].elements.len()).sum();
         if !is_ready || results + node.elements.len() > MAX_RESULTS {
             *first = id;
         }
@@ -80,9 +89,11 @@ fn merged(members: &[Node<Tensor>]) -> Node<Tensor> {
     let (mut builder, mut results) = (BodyBuilder::new(&loops), Vec::new());
     for member in members {
         let (body, first) = (member.body().expect("members are reductions"), results.len());
-        results.extend(builder.inline(body, &member.operands, &AffineExpr::dims(loops.len()), |builder, term| match term.kind {
-            TermKind::Accumulator(result) => Some(builder.accumulator(first + result, term.ty)),
-            _ => None,
+        results.extend(builder.inline(body, &member.operands, &AffineExpr::dims(loops.len()), |builder, term| {
+            match term.kind {
+                TermKind::Accumulator(result) => Some(builder.accumulator(first + result, term.ty)),
+                _ => None,
+            }
         }));
     }
     let inits = members.iter().flat_map(Node::inits).copied().collect_vec();

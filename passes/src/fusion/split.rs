@@ -18,7 +18,8 @@ pub(crate) struct SplitReductions;
 
 impl Configurable for SplitReductions {
     const NAME: &'static str = "ropt-split-reductions";
-    const SUMMARY: &'static str = "Splits a long reduction with few results into parts that can run in parallel, and a short one over the parts.";
+    const SUMMARY: &'static str =
+        "Splits a long reduction with few results into parts that can run in parallel, and a short one over the parts.";
 }
 
 impl Pass for SplitReductions {
@@ -54,7 +55,8 @@ fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<
         Node::reduce(shape, &reduction, &builder, &results, inits)
     };
     let shape = [&[parts], &node.shape[..]].concat();
-    let identities = combiners.iter().zip(&node.elements).map(|((op, _), &ty)| op.identity(ty).expect("it is a combiner"));
+    let identities =
+        combiners.iter().zip(&node.elements).map(|((op, _), &ty)| op.identity(ty).expect("it is a combiner"));
     let identities = identities.map(|identity| graph.add(Node::fill(&shape, identity), location).into()).collect_vec();
     let partial = graph.add_results(section(&shape, size, AffineExpr::dim(0) * size, &identities), location);
 

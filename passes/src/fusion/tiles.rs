@@ -20,7 +20,8 @@ pub(crate) struct FuseTiles;
 
 impl Configurable for FuseTiles {
     const NAME: &'static str = "ropt-fuse-tiles";
-    const SUMMARY: &'static str = "Groups the ops that should run together tile by tile, and numbers each group as `ropt.group`.";
+    const SUMMARY: &'static str =
+        "Groups the ops that should run together tile by tile, and numbers each group as `ropt.group`.";
 }
 
 impl Pass for FuseTiles {
@@ -50,11 +51,15 @@ fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
     for node in graph.nodes().rev().filter(|&node| graph.needs_code(node)) {
         let alone = scheduler.cycles(&Group::new(graph, &[node]));
         // A group runs where its last member stands, so only the first group to run can take the node in.
-        let runs_at = |consumer: &NodeIndex| group_of.get(consumer).and_then(|&group| groups[group].0.last()).copied().unwrap_or(*consumer);
+        let runs_at = |consumer: &NodeIndex| {
+            group_of.get(consumer).and_then(|&group| groups[group].0.last()).copied().unwrap_or(*consumer)
+        };
         let host = graph.consumers(node).min_by_key(runs_at).and_then(|first| group_of.get(&first).copied());
         let joined = host.and_then(|host| {
             let (members, cycles) = &groups[host];
-            let may_join = members.len() < MAX_MEMBERS && graph[node].as_fill().is_none() && !members.iter().any(|&member| graph.looks_up(member, node));
+            let may_join = members.len() < MAX_MEMBERS
+                && graph[node].as_fill().is_none()
+                && !members.iter().any(|&member| graph.looks_up(member, node));
             let members = may_join.then(|| [&[node], &members[..]].concat())?;
             let together = scheduler.cycles(&Group::new(graph, &members));
             (together < cycles + alone).then_some((host, (members, together)))

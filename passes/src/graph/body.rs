@@ -90,7 +90,8 @@ impl Body {
     pub fn combiners(&self) -> Option<Vec<(ScalarOp, usize)>> {
         let mut is_running = Vec::new();
         for term in &self.terms {
-            let running = matches!(term.kind, TermKind::Accumulator(_)) || term.arguments.iter().any(|&a| is_running[a]);
+            let running =
+                matches!(term.kind, TermKind::Accumulator(_)) || term.arguments.iter().any(|&a| is_running[a]);
             is_running.push(running);
         }
         let combiner = |(result, &term): (usize, &usize)| {
@@ -114,8 +115,12 @@ impl Body {
             let arguments: Vec<Number> = term.arguments.iter().map(|&argument| values[argument]).collect();
             values.push(match &term.kind {
                 TermKind::Constant(number) => *number,
-                TermKind::Read(operand, index) => read(*operand, &index.iter().map(|e| e.evaluate(point)).collect::<Vec<_>>())?,
-                TermKind::Lookup(operand) => read(*operand, &arguments.iter().map(|at| at.signed()).collect::<Vec<_>>())?,
+                TermKind::Read(operand, index) => {
+                    read(*operand, &index.iter().map(|e| e.evaluate(point)).collect::<Vec<_>>())?
+                }
+                TermKind::Lookup(operand) => {
+                    read(*operand, &arguments.iter().map(|at| at.signed()).collect::<Vec<_>>())?
+                }
                 TermKind::Index(expr) => Number::int(term.ty, expr.evaluate(point)),
                 TermKind::Accumulator(result) => accumulators[*result],
                 TermKind::Apply(op) => op.evaluate(&arguments, term.ty)?,
@@ -179,7 +184,8 @@ impl<T: Copy + Eq + Hash> BodyBuilder<T> {
 
     /// Adds an op with a result of type `ty`.
     pub fn apply(&mut self, op: ScalarOp, arguments: &[usize], ty: Scalar) -> usize {
-        let constant = |&at: &usize| if let TermKind::Constant(number) = self.terms[at].kind { Some(number) } else { None };
+        let constant =
+            |&at: &usize| if let TermKind::Constant(number) = self.terms[at].kind { Some(number) } else { None };
         let constants: Option<Vec<Number>> = arguments.iter().map(constant).collect();
         match constants.and_then(|constants| op.evaluate(&constants, ty)) {
             Some(number) => self.constant(number),

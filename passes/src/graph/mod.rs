@@ -75,7 +75,9 @@ impl Graph {
     pub fn add(&mut self, node: Node<Tensor>, location: &Location) -> NodeIndex {
         let producers = node.operands.iter().map(|operand| operand.node).unique().collect_vec();
         let id = self.dag.add_node(Entry { node, location: location.clone(), decisions: BTreeMap::new() });
-        self.dag.extend_with_edges(producers.into_iter().map(|producer| (producer, id)));
+        for producer in producers {
+            self.dag.add_edge(producer, id, ());
+        }
         id
     }
 

@@ -53,7 +53,12 @@ impl<T: Copy + Eq + Hash> Node<T> {
         let (body, mut operands) = builder.finish(results);
         operands.extend(inits);
         let elements = results.iter().map(|&result| builder.term(result).ty).collect();
-        Self { operation: Operation::Compute { reduction: reduction.to_vec(), body }, shape: shape.to_vec(), elements, operands }
+        Self {
+            operation: Operation::Compute { reduction: reduction.to_vec(), body },
+            shape: shape.to_vec(),
+            elements,
+            operands,
+        }
     }
 
     /// The same number everywhere.
@@ -67,7 +72,12 @@ impl<T: Copy + Eq + Hash> Node<T> {
     pub fn constant(shape: &[i64], elements: Dense) -> Self {
         match elements.as_splat() {
             Some(number) => Self::fill(shape, number),
-            None => Self { elements: vec![elements.element()], operation: Operation::Constant(elements), shape: shape.to_vec(), operands: Vec::new() },
+            None => Self {
+                elements: vec![elements.element()],
+                operation: Operation::Constant(elements),
+                shape: shape.to_vec(),
+                operands: Vec::new(),
+            },
         }
     }
 
@@ -80,7 +90,8 @@ impl<T: Copy + Eq + Hash> Node<T> {
 
     /// The elements of `source`, which has the shape `from`, in the same row-major order.
     pub fn reshape(shape: &[i64], source: T, from: &[i64], element: Scalar) -> Self {
-        let position = AffineExpr::linearize(&AffineExpr::dims(shape.len()), shape).simplified(&Interval::of_shape(shape));
+        let position =
+            AffineExpr::linearize(&AffineExpr::dims(shape.len()), shape).simplified(&Interval::of_shape(shape));
         Self::view(shape, source, &position.delinearize(from), element)
     }
 

@@ -65,7 +65,8 @@ impl<'m> Segment<'m> {
 
     fn close(mut self, replace: &mut impl FnMut(&Self, Graph) -> Result<Vec<Value<'m>>>) -> Result<()> {
         let inside: HashSet<Op> = self.ops.iter().copied().collect();
-        let escapes = |value: &Value<'m>| value.users().iter().any(|user| !user.ancestors().any(|op| inside.contains(&op)));
+        let escapes =
+            |value: &Value<'m>| value.users().iter().any(|user| !user.ancestors().any(|op| inside.contains(&op)));
         let outputs = self.ops.iter().flat_map(|op| op.results()).filter(escapes).collect_vec();
         if !outputs.is_empty() {
             self.graph.set_outputs(outputs.iter().map(|value| self.tensors[value]).collect());
@@ -108,7 +109,12 @@ impl<'m> Segment<'m> {
             Node::fill(&shape, Number::int(element, 0))
         } else {
             self.inputs.push(value);
-            Node { operation: Operation::Input(self.inputs.len() - 1), shape, elements: vec![element], operands: Vec::new() }
+            Node {
+                operation: Operation::Input(self.inputs.len() - 1),
+                shape,
+                elements: vec![element],
+                operands: Vec::new(),
+            }
         };
         let tensor = self.graph.add(node, &user.location()).into();
         self.tensors.insert(value, tensor);
@@ -141,7 +147,8 @@ impl<'m> Segment<'m> {
         let reduced = (0..loops.len()).filter(|dim| !parallel.contains(dim) && loops[*dim] > 1);
         let order = parallel.iter().copied().chain(reduced).collect_vec();
         let renumber = |dim: usize| order.iter().position(|&old| old == dim).map_or(0.into(), AffineExpr::dim);
-        let (at, sizes) = ((0..loops.len()).map(renumber).collect_vec(), order.iter().map(|&dim| loops[dim]).collect_vec());
+        let (at, sizes) =
+            ((0..loops.len()).map(renumber).collect_vec(), order.iter().map(|&dim| loops[dim]).collect_vec());
         let (shape, reduction) = sizes.split_at(parallel.len());
 
         let mut reader = BodyReader { segment: self, op, builder: BodyBuilder::new(&sizes), terms: HashMap::new(), at };
@@ -149,7 +156,9 @@ impl<'m> Segment<'m> {
             let term = match position.checked_sub(inputs.len()) {
                 _ if !argument.is_used() => continue,
                 Some(result) if !reduction.is_empty() => reader.builder.accumulator(result, argument.ty().element()?),
-                _ if access.tensor.ty().is_tensor() => reader.element(access.tensor, &compose(&access.index, &reader.at))?,
+                _ if access.tensor.ty().is_tensor() => {
+                    reader.element(access.tensor, &compose(&access.index, &reader.at))?
+                }
                 _ => reader.term(access.tensor)?,
             };
             reader.terms.insert(argument, term);
@@ -239,7 +248,8 @@ fn whole_of_scalar(scalar: Value) -> Option<Value> {
 
 /// The source's index for each index of a static `tensor.extract_slice`, which may drop dimensions of size 1.
 fn slice_index(slice: Op) -> Option<Vec<AffineExpr>> {
-    let [offsets, sizes, strides] = ["static_offsets", "static_sizes", "static_strides"].map(|name| slice.attr(name)?.as_ints());
+    let [offsets, sizes, strides] =
+        ["static_offsets", "static_sizes", "static_strides"].map(|name| slice.attr(name)?.as_ints());
     let ty = slice.result().ty();
     let mut kept = ty.shape().iter().enumerate().peekable();
     let index = izip!(offsets?, sizes?, strides?).map(|(offset, size, stride)| {

@@ -20,7 +20,9 @@ pub(crate) fn write<'m>(graph: &Graph, b: Builder<'m>, inputs: &[Value<'m>]) -> 
                 vec![arith::dense(b, &Type::Tensor(node.shape.clone(), elements.element()), elements.clone())]
             }
             Operation::Pad { low } => vec![pad(b, graph, &node, low, graph[id].operands[1])],
-            Operation::Compute { .. } if graph.is_reshape(id) => vec![tensor::reshape(b, node.operands[0], &node.shape)],
+            Operation::Compute { .. } if graph.is_reshape(id) => {
+                vec![tensor::reshape(b, node.operands[0], &node.shape)]
+            }
             Operation::Compute { body, .. } => match node.as_fill() {
                 Some(number) => vec![linalg::fill(b, arith::constant(b, number), &node.shape)],
                 None => generic(b, &node, body),
@@ -36,7 +38,9 @@ pub(crate) fn write<'m>(graph: &Graph, b: Builder<'m>, inputs: &[Value<'m>]) -> 
 
 fn pad<'m>(b: Builder<'m>, graph: &Graph, node: &Node<Value<'m>>, low: &[i64], fill: Tensor) -> Value<'m> {
     let source = node.operands[0];
-    let high = itertools::izip!(&node.shape, source.ty().shape(), low).map(|(size, inner, low)| size - inner - low).collect_vec();
+    let high = itertools::izip!(&node.shape, source.ty().shape(), low)
+        .map(|(size, inner, low)| size - inner - low)
+        .collect_vec();
     tensor::pad(b, source, low, &high, |b| match graph[fill.node].as_fill() {
         Some(number) => arith::constant(b, number),
         None => tensor::extract(b, node.operands[1], &[]),

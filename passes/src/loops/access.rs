@@ -21,8 +21,16 @@ impl<'m> Place<'m> {
         match self {
             Self::Fill(number) => Source::Fill(*number),
             Self::Memory { buffer, base, strides } => {
-                let offset = index.iter().zip(strides).fold(AffineExpr::default(), |sum, (at, &stride)| sum + at.clone() * stride);
-                Source::Memory(Access { buffer: *buffer, base: base.clone(), offset: offset.simplified(&Interval::of_shape(loops)), panel: None })
+                let offset = index
+                    .iter()
+                    .zip(strides)
+                    .fold(AffineExpr::default(), |sum, (at, &stride)| sum + at.clone() * stride);
+                Source::Memory(Access {
+                    buffer: *buffer,
+                    base: base.clone(),
+                    offset: offset.simplified(&Interval::of_shape(loops)),
+                    panel: None,
+                })
             }
         }
     }
@@ -83,13 +91,24 @@ pub(super) fn type_of(element: Scalar, lanes: i64) -> Type {
 
 impl<'m> Emitter<'m> {
     /// Loads `lanes` elements that are `stride` apart, and touches nothing before the lowest or after the highest.
-    pub fn load_strided(&self, b: Builder<'m>, access: &Access<'m>, first: &AffineExpr, stride: i64, lanes: i64) -> Value<'m> {
+    pub fn load_strided(
+        &self,
+        b: Builder<'m>,
+        access: &Access<'m>,
+        first: &AffineExpr,
+        stride: i64,
+        lanes: i64,
+    ) -> Value<'m> {
         let (lowest, length) = ((stride * (lanes - 1)).min(0), stride.abs() * (lanes - 1) + 1);
         let starts = (0..length).step_by(lanes as usize).map(|start| start.min(length - lanes)).collect_vec();
-        let load = |&start: &i64| self.load(b, access.buffer, &(first.clone() + lowest + start), type_of(access.element(), lanes));
+        let load = |&start: &i64| {
+            self.load(b, access.buffer, &(first.clone() + lowest + start), type_of(access.element(), lanes))
+        };
         let mut pieces = starts.iter().map(load).collect_vec();
         while pieces.len() > 2 {
-            let join = |pair: &[Value<'m>]| vector::shuffle(b, pair[0], pair[pair.len() - 1], &(0..2 * pair[0].ty().element_count()).collect_vec());
+            let join = |pair: &[Value<'m>]| {
+                vector::shuffle(b, pair[0], pair[pair.len() - 1], &(0..2 * pair[0].ty().element_count()).collect_vec())
+            };
             pieces = pieces.chunks(2).map(join).collect();
         }
         let mask = (0..lanes).map(|lane| {

@@ -95,7 +95,13 @@ impl<'m> Emitter<'m> {
     }
 
     /// Runs `branch(true)` if no condition is negative, and `branch(false)` otherwise.
-    pub fn choose(&self, b: Builder<'m>, conditions: &[AffineExpr], results: &[Type], branch: impl Fn(Builder<'m>, bool) -> Vec<Value<'m>>) -> Vec<Value<'m>> {
+    pub fn choose(
+        &self,
+        b: Builder<'m>,
+        conditions: &[AffineExpr],
+        results: &[Type],
+        branch: impl Fn(Builder<'m>, bool) -> Vec<Value<'m>>,
+    ) -> Vec<Value<'m>> {
         if conditions.iter().all(|condition| condition.as_constant().is_some()) {
             return branch(b, conditions.iter().all(|condition| condition.offset() >= 0));
         }
@@ -107,7 +113,14 @@ impl<'m> Emitter<'m> {
     }
 
     /// Nested loops, outermost first.
-    pub fn nest(&self, b: Builder<'m>, loops: &[Loop], at: &Position, carried: Vec<Value<'m>>, body: LoopBody<'_, 'm>) -> Vec<Value<'m>> {
+    pub fn nest(
+        &self,
+        b: Builder<'m>,
+        loops: &[Loop],
+        at: &Position,
+        carried: Vec<Value<'m>>,
+        body: LoopBody<'_, 'm>,
+    ) -> Vec<Value<'m>> {
         let Some((outer, inner)) = loops.split_first() else { return body(b, at, carried) };
         self.steps(b, outer.span, outer.step, carried, &|b, start, count, carried| {
             let mut at = at.clone();
@@ -143,18 +156,21 @@ impl<'m> Emitter<'m> {
             carried = body(b, origin.clone(), step, carried);
         } else if (0..count).any(|counter| length(counter) >= step) {
             let last_starts = upper.into_iter().map(|end| end - (step - 1)).collect_vec();
-            carried = self.for_loop(b, [&lower, &last_starts], step, &carried, |b, start, carried| body(b, start, step, carried));
+            carried = self
+                .for_loop(b, [&lower, &last_starts], step, &carried, |b, start, carried| body(b, start, step, carried));
         }
         if step == 1 {
             return carried;
         }
 
-        let remainder = |&counter: &i64| (length(counter) % step, span.stride * counter + span.offset + span.extent > span.end);
+        let remainder =
+            |&counter: &i64| (length(counter) % step, span.stride * counter + span.offset + span.extent > span.end);
         for ((rest, is_cut), mut run) in &(0..count).chunk_by(remainder) {
             let (Some(first), 1..) = (run.next(), rest) else { continue };
             let last = run.last().unwrap_or(first);
             let start = if is_cut { span.end.into() } else { origin.clone() + span.extent } - rest;
-            let conditions = [(first > 0).then(|| index.clone() - first), (last < count - 1).then(|| index.clone() * -1 + last)];
+            let conditions =
+                [(first > 0).then(|| index.clone() - first), (last < count - 1).then(|| index.clone() * -1 + last)];
             let types = carried.iter().map(|value| value.ty()).collect_vec();
             carried = self.choose(b, &conditions.into_iter().flatten().collect_vec(), &types, |b, is_in_run| {
                 if is_in_run { body(b, start.clone(), rest, carried.clone()) } else { carried.clone() }

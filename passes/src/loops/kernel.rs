@@ -43,7 +43,9 @@ pub(super) fn generate(b: Builder, name: &str, graph: &Graph, group: &Group, sch
     let function = func::function(b, name, &[Scalar::Index.into(), Scalar::Index.into()], &[]);
     let (entry, emitter) = (function.body(), Emitter::default());
     let tensors = global_tensors(graph, group);
-    let buffer = |&tensor: &Tensor| entry.add_argument(Type::MemRef(vec![graph.shape(tensor).iter().product()], graph.element(tensor)));
+    let buffer = |&tensor: &Tensor| {
+        entry.add_argument(Type::MemRef(vec![graph.shape(tensor).iter().product()], graph.element(tensor)))
+    };
     let globals = izip!(tensors.clone(), tensors.iter().map(buffer)).collect();
 
     let counts = schedule.tiling.counts(&graph[group.root()].shape);
@@ -58,7 +60,18 @@ pub(super) fn generate(b: Builder, name: &str, graph: &Graph, group: &Group, sch
         }
         let regions = group.regions(graph, &schedule.tiling.sizes).expect("the schedule is checked");
         let tile = [emitter.value(b, &tile), entry.arguments()[0]];
-        let mut generator = Generator { graph, group, emitter: &emitter, regions, entry, globals, scratch: Vec::new(), places: IndexMap::new(), tile, order };
+        let mut generator = Generator {
+            graph,
+            group,
+            emitter: &emitter,
+            regions,
+            entry,
+            globals,
+            scratch: Vec::new(),
+            places: IndexMap::new(),
+            tile,
+            order,
+        };
         for (nest, schedule) in izip!(&group.nests, &schedule.nests) {
             generator.nest(b.located(graph.location(nest.head)), nest, schedule);
         }
@@ -68,7 +81,8 @@ pub(super) fn generate(b: Builder, name: &str, graph: &Graph, group: &Group, sch
     func::return_values(b, &[]);
 
     let types = entry.arguments().iter().map(|argument| argument.ty()).collect_vec();
-    let attrs = types.iter().map(|ty| Attr::dict(matches!(ty, Type::MemRef(..)).then_some(("llvm.noalias", Attr::Unit))));
+    let attrs =
+        types.iter().map(|ty| Attr::dict(matches!(ty, Type::MemRef(..)).then_some(("llvm.noalias", Attr::Unit))));
     function.set_attr("arg_attrs", Attr::from_iter(attrs));
     function.set_attr("function_type", Type::Function(types, Vec::new()));
     func::make_private(function);
@@ -80,7 +94,11 @@ fn global_tensors(graph: &Graph, group: &Group) -> Vec<Tensor> {
     let operands = group.members.keys().flat_map(|&member| graph[member].operands.iter().copied());
     let is_in_memory = |tensor: &Tensor| graph[tensor.node].as_fill().is_none() || graph.needs_code(tensor.node);
     let read = operands.filter(|operand| !group.members.contains_key(&operand.node)).filter(is_in_memory);
-    let written = group.members.iter().filter(|(_, member)| member.home == Home::Global).flat_map(|(&node, _)| graph.results(node));
+    let written = group
+        .members
+        .iter()
+        .filter(|(_, member)| member.home == Home::Global)
+        .flat_map(|(&node, _)| graph.results(node));
     read.map(|tensor| graph.underlying(tensor)).chain(written).unique().collect()
 }
 
@@ -101,7 +119,9 @@ impl<'a, 'm> Generator<'a, 'm> {
         let graph = self.graph;
         let place = match self.group.members.get(&tensor.node).map_or(Home::Global, |member| member.home) {
             Home::Global => match self.globals.get(&graph.underlying(tensor)) {
-                Some(&buffer) => Place::Memory { buffer, base: 0.into(), strides: row_major_strides(graph.shape(tensor)) },
+                Some(&buffer) => {
+                    Place::Memory { buffer, base: 0.into(), strides: row_major_strides(graph.shape(tensor)) }
+                }
                 None => Place::Fill(graph[tensor.node].as_fill().expect("all else has a buffer")),
             },
             Home::Inside(pad) => {
@@ -129,7 +149,8 @@ impl<'a, 'm> Generator<'a, 'm> {
             *row = (((*row + line - 1) / line) | 1) * line;
         }
         let strides = row_major_strides(&shape);
-        let base = izip!(spans, &strides).fold(AffineExpr::default(), |base, (span, &stride)| base - self.emitter.origin(span) * stride);
+        let base = izip!(spans, &strides)
+            .fold(AffineExpr::default(), |base, (span, &stride)| base - self.emitter.origin(span) * stride);
         Place::Memory { buffer: self.add_scratch(shape.iter().product(), element), base, strides }
     }
 
@@ -137,7 +158,11 @@ impl<'a, 'm> Generator<'a, 'm> {
     fn formula(&mut self, id: NodeIndex, sizes: &[i64], reduction: Option<NodeIndex>) -> Formula<'a, 'm> {
         let node = &self.graph[id];
         let body = node.body().expect("a nest other than a pad has a body");
-        let operands = node.operands.iter().map(|&operand| (Some(operand.node) != reduction).then(|| self.place(operand))).collect_vec();
+        let operands = node
+            .operands
+            .iter()
+            .map(|&operand| (Some(operand.node) != reduction).then(|| self.place(operand)))
+            .collect_vec();
         let source = |(operand, index): (usize, &[AffineExpr])| match &operands[operand] {
             Some(place) => place.at(index, sizes),
             None => Source::Reduced(node.operands[operand].result),
@@ -146,14 +171,18 @@ impl<'a, 'm> Generator<'a, 'm> {
     }
 
     fn whole(&mut self, tensors: &[Tensor], sizes: &[i64]) -> Vec<Source<'m>> {
-        tensors.iter().map(|&tensor| self.place(tensor).at(&AffineExpr::dims(self.graph.shape(tensor).len()), sizes)).collect()
+        tensors
+            .iter()
+            .map(|&tensor| self.place(tensor).at(&AffineExpr::dims(self.graph.shape(tensor).len()), sizes))
+            .collect()
     }
 
     fn nest(&mut self, b: Builder<'m>, nest: &Nest, schedule: &NestSchedule) {
         let (graph, emitter, id) = (self.graph, self.emitter, nest.head);
         let (node, spans) = (&graph[id], self.regions[&id].clone());
         if let Operation::Pad { low } = &node.operation {
-            let is_in_place = self.group.members.get(&node.operands[0].node).is_some_and(|source| source.home == Home::Inside(id));
+            let is_in_place =
+                self.group.members.get(&node.operands[0].node).is_some_and(|source| source.home == Home::Inside(id));
             let source = (!is_in_place).then(|| self.place(node.operands[0]));
             let (target, fill) = (self.place(id.into()), self.place(node.operands[1]));
             return Pad { emitter, schedule, spans: &spans, low, target, fill, source }.generate(b, graph, id);
@@ -165,12 +194,17 @@ impl<'a, 'm> Generator<'a, 'm> {
             Reduction {
                 rank: node.shape.len(),
                 inits: self.whole(node.inits(), &sizes),
-                partials: if fits_in_target || schedule.block.is_none() { targets.clone() } else { self.whole(&graph.results(id), &sizes) },
+                partials: if fits_in_target || schedule.block.is_none() {
+                    targets.clone()
+                } else {
+                    self.whole(&graph.results(id), &sizes)
+                },
                 epilogue: nest.epilogue.map(|epilogue| self.formula(epilogue, &sizes, Some(id))),
                 packed: schedule.pack.iter().map(|&read| self.packed(b, id, read, schedule)).collect(),
             }
         });
-        LoopNest { emitter, schedule, formula: self.formula(id, &sizes, None), sizes, spans, targets, reduction }.generate(b);
+        LoopNest { emitter, schedule, formula: self.formula(id, &sizes, None), sizes, spans, targets, reduction }
+            .generate(b);
     }
 
     fn packed(&mut self, b: Builder<'m>, id: NodeIndex, read: usize, schedule: &NestSchedule) -> Packed<'m> {
@@ -179,8 +213,11 @@ impl<'a, 'm> Generator<'a, 'm> {
         let tensor = node.operands[operand];
         let layout = Layout::new(&node.position(index, self.graph.shape(tensor)), spans, node.shape.len(), schedule);
 
-        let moves = |counter: usize| izip!(spans, &layout.strides).any(|(span, &stride)| stride != 0 && span.counter == Some(counter));
-        let sharing: i64 = self.order.iter().rev().take_while(|(dim, _)| !moves(*dim)).map(|(_, count)| count).product();
+        let moves = |counter: usize| {
+            izip!(spans, &layout.strides).any(|(span, &stride)| stride != 0 && span.counter == Some(counter))
+        };
+        let sharing: i64 =
+            self.order.iter().rev().take_while(|(dim, _)| !moves(*dim)).map(|(_, count)| count).product();
         let is_stale = (sharing > 1 && schedule.block.is_none()).then(|| {
             let [tile, first] = self.tile.map(|value| Expr::new(b, value));
             ((tile % sharing).eq(0) | tile.eq(first)).value()

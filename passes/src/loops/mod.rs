@@ -31,7 +31,8 @@ pub(crate) struct GenerateLoops;
 
 impl Configurable for GenerateLoops {
     const NAME: &'static str = "ropt-generate-loops";
-    const SUMMARY: &'static str = "Turns each group into a function of affine loops and vector ops, as its schedule says.";
+    const SUMMARY: &'static str =
+        "Turns each group into a function of affine loops and vector ops, as its schedule says.";
 }
 
 impl Pass for GenerateLoops {
@@ -45,14 +46,21 @@ impl Pass for GenerateLoops {
                 root.remark("some ops have no schedule, so one is chosen now");
             }
             let groups = schedule::complete(&mut graph, &target, &[], root)?;
-            let mut caller = Caller { graph: &graph, b: segment.builder(), inputs: &segment.inputs, buffers: HashMap::new(), tensors: HashMap::new() };
+            let mut caller = Caller {
+                graph: &graph,
+                b: segment.builder(),
+                inputs: &segment.inputs,
+                buffers: HashMap::new(),
+                tensors: HashMap::new(),
+            };
             for (group, schedule) in &groups {
                 let name = names.next().expect("there are always more names");
                 let location = graph.location(group.root());
-                let kernel = kernel::generate(Builder::at_end(module.body()).located(location), &name, &graph, group, schedule);
+                let kernel =
+                    kernel::generate(Builder::at_end(module.body()).located(location), &name, &graph, group, schedule);
                 caller.b = caller.b.located(location);
                 let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
-caller.call(&name, &kernel, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
+                caller.call(&name, &kernel, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
             }
             Ok(graph.outputs().iter().map(|&output| caller.tensor(output)).collect())
         })?;
@@ -76,7 +84,8 @@ impl<'m> Caller<'_, 'm> {
     fn call(&mut self, name: &str, kernel: &Kernel, max_workers: i64) {
         let buffers = kernel.tensors.iter().map(|&tensor| self.buffer(tensor)).collect_vec();
         let call = |b: Builder<'m>, tiles: [Value<'m>; 2]| {
-            let scratch = kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
+            let scratch =
+                kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
             func::call(b, name, &[&tiles[..], &buffers, &scratch].concat(), &[]);
         };
         if max_workers == 1 {
@@ -110,7 +119,9 @@ impl<'m> Caller<'_, 'm> {
         let shape = self.graph.shape(source);
         let value = *self.tensors.entry(source).or_insert_with(|| match &self.graph[source.node].operation {
             Operation::Input(position) => self.inputs[*position],
-            Operation::Constant(elements) => arith::dense(b, &Type::Tensor(shape.to_vec(), elements.element()), elements.clone()),
+            Operation::Constant(elements) => {
+                arith::dense(b, &Type::Tensor(shape.to_vec(), elements.element()), elements.clone())
+            }
             _ => memref::to_tensor(b, memref::reshape(b, self.buffers[&source], shape), true),
         });
         tensor::reshape(b, value, self.graph.shape(tensor))

@@ -63,7 +63,8 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         let count = (length + size - 1) / size;
         self.emitter.for_loop(b, [&[0.into()], &[count.into()]], 1, &[], |b, index, _| {
             let mut nest = self.clone();
-            nest.spans[rank] = Span::pieces(self.emitter.add_counter(Counter { index: index.clone(), count }), size, length);
+            nest.spans[rank] =
+                Span::pieces(self.emitter.add_counter(Counter { index: index.clone(), count }), size, length);
             nest.block(b, reduction, &Block { is_first: index.clone() * -1, is_last: index - (count - 1) });
             Vec::new()
         });
@@ -71,13 +72,19 @@ impl<'a, 'm> LoopNest<'a, 'm> {
 
     fn vectors(&self) -> Vectors {
         let NestSchedule { vector: dim, lanes, .. } = *self.schedule;
-        Vectors { dim, lanes, aligned: dim.is_some_and(|dim| self.spans[dim].is_aligned(lanes)), loops: self.sizes.clone() }
+        Vectors {
+            dim,
+            lanes,
+            aligned: dim.is_some_and(|dim| self.spans[dim].is_aligned(lanes)),
+            loops: self.sizes.clone(),
+        }
     }
 
     /// The given loops in their own order, but with the vector loop innermost.
     fn ordered(&self, dims: std::ops::Range<usize>) -> (Vec<usize>, Vec<Loop>) {
         let dims = dims.sorted_by_key(|&dim| self.schedule.vector == Some(dim)).collect_vec();
-        let loops = dims.iter().map(|&dim| Loop { dim, span: self.spans[dim], step: self.schedule.step(dim) }).collect();
+        let loops =
+            dims.iter().map(|&dim| Loop { dim, span: self.spans[dim], step: self.schedule.step(dim) }).collect();
         (dims, loops)
     }
 
@@ -102,15 +109,19 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         self.emitter.nest(b, &loops, &Position::new(self.spans.len()), Vec::new(), &|b, at, nothing| {
             let tile = |b| Tile::new(self.emitter, b, &vectors, at);
             let points = tile(b).points(&dims);
-            let types = points.iter().cartesian_product(self.result_elements()).map(|(point, element)| type_of(element, point.lanes));
-            let starts = self.emitter.choose(b, std::slice::from_ref(&block.is_first), &types.collect_vec(), |b, is_first| {
-                let (mut tile, sources) = (tile(b), if is_first { &reduction.inits } else { &reduction.partials });
-                let start = |(point, source): (&Point, _)| {
-                    let value = tile.read(source, point);
-                    tile.broadcast(value, point.lanes)
-                };
-                points.iter().cartesian_product(sources).map(start).collect()
-            });
+            let types = points
+                .iter()
+                .cartesian_product(self.result_elements())
+                .map(|(point, element)| type_of(element, point.lanes));
+            let starts =
+                self.emitter.choose(b, std::slice::from_ref(&block.is_first), &types.collect_vec(), |b, is_first| {
+                    let (mut tile, sources) = (tile(b), if is_first { &reduction.inits } else { &reduction.partials });
+                    let start = |(point, source): (&Point, _)| {
+                        let value = tile.read(source, point);
+                        tile.broadcast(value, point.lanes)
+                    };
+                    points.iter().cartesian_product(sources).map(start).collect()
+                });
             let results = match self.schedule.vector {
                 Some(dim) if dim >= reduction.rank => nest.accumulate_across_lanes(b, at, &points, starts, dim),
                 _ => nest.accumulate(b, at, &points, starts),
@@ -168,12 +179,21 @@ impl<'a, 'm> LoopNest<'a, 'm> {
     }
 
     /// The lanes of several vectors hold parts of one result, and are combined at the end.
-    fn accumulate_across_lanes(&self, b: Builder<'m>, at: &Position, points: &[Point], starts: Vec<Value<'m>>, dim: usize) -> Vec<Value<'m>> {
+    fn accumulate_across_lanes(
+        &self,
+        b: Builder<'m>,
+        at: &Position,
+        points: &[Point],
+        starts: Vec<Value<'m>>,
+        dim: usize,
+    ) -> Vec<Value<'m>> {
         let combiners = self.formula.body.combiners().expect("the schedule is checked");
         let (ops, terms): (Vec<ScalarOp>, Vec<usize>) = combiners.into_iter().unzip();
         let (lanes, parts) = (self.schedule.lanes, self.schedule.unroll[dim] as usize);
-        let identities = izip!(&ops, self.result_elements()).map(|(op, element)| op.identity(element).expect("it is a combiner"));
-        let identities = identities.map(|identity| arith::splat(b, &type_of(identity.ty(), lanes), identity)).collect_vec();
+        let identities =
+            izip!(&ops, self.result_elements()).map(|(op, element)| op.identity(element).expect("it is a combiner"));
+        let identities =
+            identities.map(|identity| arith::splat(b, &type_of(identity.ty(), lanes), identity)).collect_vec();
         let empty = (0..points.len()).flat_map(|_| &identities).flat_map(|&identity| vec![identity; parts]).collect();
 
         let partials = self.reduce(b, at, points, empty, |tile, b, point, number, accumulators| {
@@ -182,12 +202,17 @@ impl<'a, 'm> LoopNest<'a, 'm> {
                     let short = if point.lanes == 1 { vector::broadcast(b, value, 1) } else { value };
                     value = vector::shuffle(b, short, identities[result], &(0..lanes).collect_vec());
                 }
-                let part = &mut accumulators[(number * ops.len() + result) * parts + (point.offsets[dim] / lanes) as usize];
+                let part =
+                    &mut accumulators[(number * ops.len() + result) * parts + (point.offsets[dim] / lanes) as usize];
                 *part = ops[result].build(b, &[*part, value], value.ty());
             }
         });
         let total = |(parts, start, &op): (&[Value<'m>], Value<'m>, &ScalarOp)| {
-            let vector = parts.iter().map(|&part| Expr::new(b, part)).tree_reduce(|a, b| a.binary(op, b)).expect("there are parts");
+            let vector = parts
+                .iter()
+                .map(|&part| Expr::new(b, part))
+                .tree_reduce(|a, b| a.binary(op, b))
+                .expect("there are parts");
             let total = if lanes == 1 { vector } else { vector.with(vector::reduction(b, op, vector.value())) };
             total.with(start).binary(op, total).value()
         };

@@ -4,8 +4,8 @@
 //! run over rows that are exactly one register tile wide, so the innermost loop reads straight through it.
 
 use itertools::Itertools;
-use ropt_dialects::scf;
 use ropt_dialects::arith::Expr;
+use ropt_dialects::scf;
 use ropt_ir::{AffineExpr, Builder, Value};
 
 use super::access::{Access, Source};
@@ -83,7 +83,11 @@ impl<'m> Packed<'m> {
             schedule: &NestSchedule { unroll, block: None, pack: Vec::new(), ..nest.schedule.clone() },
             sizes: nest.sizes.clone(),
             spans: (0..loops).map(|dim| if strides[dim] == 0 { Span::whole(1) } else { nest.spans[dim] }).collect_vec(),
-            formula: Formula { body: copy.body().expect("a view has a body"), reads: vec![source.clone()], operands: Vec::new() },
+            formula: Formula {
+                body: copy.body().expect("a view has a body"),
+                reads: vec![source.clone()],
+                operands: Vec::new(),
+            },
             targets: vec![packed.clone()],
             reduction: None,
         };

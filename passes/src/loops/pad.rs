@@ -27,9 +27,19 @@ impl<'m> Pad<'_, 'm> {
         let identity = AffineExpr::dims(node.shape.len());
         let copy = Node::view(&[], (), &[], node.elements[0]);
         let write = |spans: Vec<Span>, source: Source<'m>| {
-            let formula = Formula { body: copy.body().expect("a view has a body"), reads: vec![source], operands: Vec::new() };
+            let formula =
+                Formula { body: copy.body().expect("a view has a body"), reads: vec![source], operands: Vec::new() };
             let targets = vec![self.target.at(&identity, &node.shape)];
-            LoopNest { emitter: self.emitter, schedule: self.schedule, sizes: node.shape.clone(), spans, formula, targets, reduction: None }.generate(b);
+            LoopNest {
+                emitter: self.emitter,
+                schedule: self.schedule,
+                sizes: node.shape.clone(),
+                spans,
+                formula,
+                targets,
+                reduction: None,
+            }
+            .generate(b);
         };
         let mut middle = self.spans.to_vec();
         for (dim, (&low, &size)) in izip!(self.low, graph.shape(node.operands[0])).enumerate() {

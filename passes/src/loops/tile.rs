@@ -78,7 +78,13 @@ impl<'a, 'm> Tile<'a, 'm> {
 
     /// The wanted terms at one point, each with the point's lanes. `running` are the accumulators, or in an epilogue
     /// the reduction's results.
-    pub fn evaluate(&mut self, formula: &Formula<'_, 'm>, wanted: &[usize], point: &Point, running: &[Value<'m>]) -> Vec<Value<'m>> {
+    pub fn evaluate(
+        &mut self,
+        formula: &Formula<'_, 'm>,
+        wanted: &[usize],
+        point: &Point,
+        running: &[Value<'m>],
+    ) -> Vec<Value<'m>> {
         let terms = formula.body.terms();
         let mut is_needed = vec![false; terms.len()];
         wanted.iter().for_each(|&term| is_needed[term] = true);
@@ -128,7 +134,12 @@ impl<'a, 'm> Tile<'a, 'm> {
 
     /// The offsets of one lane of a point.
     fn lane(&self, point: &Point, lane: i64) -> Vec<i64> {
-        point.offsets.iter().enumerate().map(|(dim, offset)| offset + if self.vectors.dim == Some(dim) { lane } else { 0 }).collect()
+        point
+            .offsets
+            .iter()
+            .enumerate()
+            .map(|(dim, offset)| offset + if self.vectors.dim == Some(dim) { lane } else { 0 })
+            .collect()
     }
 
     fn stride(&self, expr: &AffineExpr, point: &Point) -> Option<i64> {
@@ -147,7 +158,8 @@ impl<'a, 'm> Tile<'a, 'm> {
         match self.stride(expr, point) {
             Some(0) => value(0),
             Some(stride) => {
-                let steps = Dense::new(Scalar::Index, (0..point.lanes).map(|lane| Number::int(Scalar::Index, lane * stride)));
+                let steps =
+                    Dense::new(Scalar::Index, (0..point.lanes).map(|lane| Number::int(Scalar::Index, lane * stride)));
                 let steps = Expr::new(self.b, arith::dense(self.b, &type_of(Scalar::Index, point.lanes), steps));
                 (steps + steps.with(vector::broadcast(self.b, value(0), point.lanes))).value()
             }
@@ -155,11 +167,21 @@ impl<'a, 'm> Tile<'a, 'm> {
         }
     }
 
-    fn lookup(&mut self, formula: &Formula<'_, 'm>, operand: usize, term: &Term, index: &[Value<'m>], lanes: i64) -> Value<'m> {
-        let Some(Place::Memory { buffer, strides, .. }) = &formula.operands[operand] else { panic!("a lookup needs a whole buffer") };
+    fn lookup(
+        &mut self,
+        formula: &Formula<'_, 'm>,
+        operand: usize,
+        term: &Term,
+        index: &[Value<'m>],
+        lanes: i64,
+    ) -> Value<'m> {
+        let Some(Place::Memory { buffer, strides, .. }) = &formula.operands[operand] else {
+            panic!("a lookup needs a whole buffer")
+        };
         let b = self.b;
         let address = |lane: i64| {
-            let coordinates = index.iter().map(|&at| Expr::new(b, if is_vector(&at) { vector::extract(b, at, lane) } else { at }));
+            let coordinates =
+                index.iter().map(|&at| Expr::new(b, if is_vector(&at) { vector::extract(b, at, lane) } else { at }));
             coordinates.zip(strides).fold(Expr::index(b, 0), |sum, (at, &stride)| sum + at * stride).value()
         };
         // A row that is picked by data, but read in order, is still one load.
@@ -172,13 +194,20 @@ impl<'a, 'm> Tile<'a, 'm> {
             Some(dim) if dim + 1 == index.len() && runs_along(&term.arguments[dim]) && term.ty != Scalar::I1 => {
                 b.op("vector.load").operands(&[*buffer, address(0)]).value(type_of(term.ty, lanes))
             }
-            Some(_) => vector::from_elements(b, &(0..lanes).map(|lane| memref::load(b, *buffer, &[address(lane)])).collect_vec()),
+            Some(_) => vector::from_elements(
+                b,
+                &(0..lanes).map(|lane| memref::load(b, *buffer, &[address(lane)])).collect_vec(),
+            ),
         }
     }
 
     pub fn read(&mut self, source: &Source<'m>, point: &Point) -> Value<'m> {
         if let Source::Fill(number) = source {
-            return self.compute(&Term { kind: TermKind::Constant(*number), ty: number.ty(), arguments: Vec::new() }, Vec::new(), 1);
+            return self.compute(
+                &Term { kind: TermKind::Constant(*number), ty: number.ty(), arguments: Vec::new() },
+                Vec::new(),
+                1,
+            );
         }
         let (access, b) = (source.access(), self.b);
         let (element, stride) = (access.element(), self.stride(&access.offset, point));
@@ -188,7 +217,12 @@ impl<'a, 'm> Tile<'a, 'm> {
         if let Some(&known) = self.loaded.get(&key).filter(|_| stride.is_some()) {
             return known;
         }
-        let counts = self.at.counts.iter().enumerate().map(|(dim, &count)| if self.vectors.dim == Some(dim) { 1 } else { count });
+        let counts = self
+            .at
+            .counts
+            .iter()
+            .enumerate()
+            .map(|(dim, &count)| if self.vectors.dim == Some(dim) { 1 } else { count });
         let value = match LaneAccess::of(&access.offset, stride, lanes, counts) {
             LaneAccess::Uniform => self.emitter.load(b, access.buffer, &address, element.into()),
             // A vector of `i1` is packed into bits in memory, unlike an array of them.
@@ -203,7 +237,14 @@ impl<'a, 'm> Tile<'a, 'm> {
     }
 
     fn gather(&self, access: &Access<'m>, point: &Point) -> Value<'m> {
-        let load = |lane| self.emitter.load(self.b, access.buffer, &access.address(self.at, &self.lane(point, lane)), access.element().into());
+        let load = |lane| {
+            self.emitter.load(
+                self.b,
+                access.buffer,
+                &access.address(self.at, &self.lane(point, lane)),
+                access.element().into(),
+            )
+        };
         vector::from_elements(self.b, &(0..point.lanes).map(load).collect_vec())
     }
 
@@ -211,16 +252,30 @@ impl<'a, 'm> Tile<'a, 'm> {
     fn transpose(&mut self, access: &Access<'m>, point: &Point, across: usize, stride: Option<i64>) -> Value<'m> {
         let (mut corner, lanes) = (point.clone(), point.lanes);
         corner.offsets[across] -= point.offsets[across] % lanes;
-        let row = |lane| self.emitter.load(self.b, access.buffer, &access.address(self.at, &self.lane(&corner, lane)), type_of(access.element(), lanes));
+        let row = |lane| {
+            self.emitter.load(
+                self.b,
+                access.buffer,
+                &access.address(self.at, &self.lane(&corner, lane)),
+                type_of(access.element(), lanes),
+            )
+        };
         let columns = vector::transpose(self.b, &(0..lanes).map(row).collect_vec());
         let first = access.address(self.at, &corner.offsets);
-        self.loaded.extend(columns.iter().zip(0i64..).map(|(&column, at)| ((access.buffer, first.clone() + at, stride, lanes), column)));
+        self.loaded.extend(
+            columns
+                .iter()
+                .zip(0i64..)
+                .map(|(&column, at)| ((access.buffer, first.clone() + at, stride, lanes), column)),
+        );
         columns[(point.offsets[across] % lanes) as usize]
     }
 
     pub fn write(&self, target: &Source<'m>, point: &Point, value: Value<'m>) {
         let access = target.access();
-        let store = |value, lane| self.emitter.store(self.b, value, access.buffer, &access.address(self.at, &self.lane(point, lane)));
+        let store = |value, lane| {
+            self.emitter.store(self.b, value, access.buffer, &access.address(self.at, &self.lane(point, lane)))
+        };
         if point.lanes == 1 || (self.stride(&access.offset, point) == Some(1) && access.element() != Scalar::I1) {
             return store(value, 0);
         }

@@ -19,7 +19,8 @@ impl Pass for RemoveCopies {
         for copy in root.find("memref.copy") {
             let (source, target) = (copy.operand(0), copy.operand(1));
             // An argument that only this copy touches is an output, and may as well hold the result from the start.
-            let is_output = target.producer().is_none() && copy.block() == Some(function.body()) && target.users().len() == 1;
+            let is_output =
+                target.producer().is_none() && copy.block() == Some(function.body()) && target.users().len() == 1;
             match allocation(source).filter(|alloc| is_output && alloc.block() == copy.block()) {
                 Some(alloc) => {
                     let users = alloc.result().users().into_iter();

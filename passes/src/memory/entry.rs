@@ -11,7 +11,8 @@ pub(crate) struct BufferizeEntry;
 
 impl Configurable for BufferizeEntry {
     const NAME: &'static str = "ropt-bufferize-entry";
-    const SUMMARY: &'static str = "Makes the kernel take its inputs as read-only buffers, and then a buffer for each result.";
+    const SUMMARY: &'static str =
+        "Makes the kernel take its inputs as read-only buffers, and then a buffer for each result.";
 }
 
 impl Pass for BufferizeEntry {
@@ -35,7 +36,8 @@ impl Pass for BufferizeEntry {
         }
         let outputs = types[arguments.len()..].iter().map(|ty| entry.add_argument(ty.clone())).collect_vec();
         for exit in function.find("func.return") {
-            izip!(exit.operands(), &outputs).for_each(|(result, &output)| memref::store_tensor(Builder::before(exit), result, output));
+            izip!(exit.operands(), &outputs)
+                .for_each(|(result, &output)| memref::store_tensor(Builder::before(exit), result, output));
             exit.set_operands(&[]);
         }
         function.set_attr("function_type", Type::Function(types, Vec::new()));

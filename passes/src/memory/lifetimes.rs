@@ -20,7 +20,9 @@ impl Pass for BoundLifetimes {
 
 fn bound(alloc: Op) -> Result<()> {
     loop {
-        let Some((block, exit)) = alloc.block().and_then(|block| Some((block, block.terminator()?))) else { return Ok(()) };
+        let Some((block, exit)) = alloc.block().and_then(|block| Some((block, block.terminator()?))) else {
+            return Ok(());
+        };
         let (aliases, owner, mut yielded) = (aliases(alloc), block.parent(), exit.operands());
         let is_static = matches!(alloc.result().ty(), Type::MemRef(..));
         if !yielded.iter().any(|value| aliases.contains(value)) {
@@ -31,9 +33,12 @@ fn bound(alloc: Op) -> Result<()> {
             return Ok(());
         }
         let carried = block.arguments().split_off(usize::from(owner.name() == "scf.for"));
-        let types_match = carried.len() == yielded.len() && izip!(&carried, &yielded).all(|(old, new)| old.ty() == new.ty());
+        let types_match =
+            carried.len() == yielded.len() && izip!(&carried, &yielded).all(|(old, new)| old.ty() == new.ty());
         match (owner.name(), exit.name()) {
-            ("scf.if" | "scf.index_switch" | "scf.execute_region", _) if is_static => Builder::before(owner).adopt(alloc),
+            ("scf.if" | "scf.index_switch" | "scf.execute_region", _) if is_static => {
+                Builder::before(owner).adopt(alloc)
+            }
             // Bufferisation has made sure that the loop may write what it carries, and that no other result reads it.
             ("scf.for" | "scf.while", "scf.yield") if is_static && types_match => {
                 for (new, old) in izip!(&mut yielded, carried).filter(|(new, _)| aliases.contains(&**new)) {
@@ -42,7 +47,13 @@ fn bound(alloc: Op) -> Result<()> {
                 }
                 exit.set_operands(&yielded);
             }
-            _ => return Err(alloc.error(format!("a buffer of type {} cannot be passed out of '{}'", alloc.result().ty(), owner.name()))),
+            _ => {
+                return Err(alloc.error(format!(
+                    "a buffer of type {} cannot be passed out of '{}'",
+                    alloc.result().ty(),
+                    owner.name()
+                )));
+            }
         }
     }
 }
@@ -52,9 +63,15 @@ pub(super) fn aliases(alloc: Op) -> IndexSet<Value> {
     let (mut found, mut visited) = (IndexSet::from([alloc.result()]), 0);
     while let Some(alias) = found.get_index(visited) {
         for user in alias.users() {
-            let is_nested_exit = user.block().is_some_and(|block| Some(block) != alloc.block() && block.terminator() == Some(user));
+            let is_nested_exit =
+                user.block().is_some_and(|block| Some(block) != alloc.block() && block.terminator() == Some(user));
             let source = if is_nested_exit { user.parent().unwrap_or(user) } else { user };
-            found.extend(source.results().into_iter().filter(|result| !matches!(result.ty(), Type::Scalar(_) | Type::Vector(..))));
+            found.extend(
+                source
+                    .results()
+                    .into_iter()
+                    .filter(|result| !matches!(result.ty(), Type::Scalar(_) | Type::Vector(..))),
+            );
         }
         visited += 1;
     }

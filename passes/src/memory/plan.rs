@@ -29,7 +29,8 @@ impl Workspace {
     /// What `ropt-plan-memory` recorded on the module that holds `op`.
     pub fn of(op: Op) -> Option<Self> {
         let attr = op.root().attr(ATTRIBUTE)?;
-        let [shared, per_worker, max_workers] = ["shared", "per_worker", "max_workers"].map(|name| attr.get(name)?.as_int());
+        let [shared, per_worker, max_workers] =
+            ["shared", "per_worker", "max_workers"].map(|name| attr.get(name)?.as_int());
         Some(Self { shared: shared?, per_worker: per_worker?, max_workers: max_workers? })
     }
 }
@@ -39,7 +40,8 @@ pub(crate) struct PlanMemory;
 
 impl Configurable for PlanMemory {
     const NAME: &'static str = "ropt-plan-memory";
-    const SUMMARY: &'static str = "Replaces the kernel's allocations by views of one workspace, shared between buffers by liveness.";
+    const SUMMARY: &'static str =
+        "Replaces the kernel's allocations by views of one workspace, shared between buffers by liveness.";
 }
 
 /// A buffer that is alive from one op to another, by their numbers in program order.
@@ -64,10 +66,13 @@ impl Pass for PlanMemory {
         let entries = [("shared", shared_bytes), ("per_worker", per_worker), ("max_workers", max_workers)];
         root.set_attr(ATTRIBUTE, Attr::dict(entries.map(|(name, value)| (name, value.into()))));
 
-        let workspace = function.body().add_argument(Type::MemRef(vec![shared_bytes + max_workers * per_worker], Scalar::I8));
+        let workspace =
+            function.body().add_argument(Type::MemRef(vec![shared_bytes + max_workers * per_worker], Scalar::I8));
         let (arguments, results) = func::signature(function);
         function.set_attr("function_type", Type::Function([arguments, vec![workspace.ty()]].concat(), results));
-        for (Lifetime { alloc, .. }, offset) in shared.into_iter().zip(shared_offsets).chain(private.into_iter().zip(private_offsets)) {
+        for (Lifetime { alloc, .. }, offset) in
+            shared.into_iter().zip(shared_offsets).chain(private.into_iter().zip(private_offsets))
+        {
             let b = Builder::before(alloc);
             let offset = match worker(alloc) {
                 Some(worker) => (Expr::new(b, worker) * per_worker + (shared_bytes + offset)).value(),
@@ -81,7 +86,9 @@ impl Pass for PlanMemory {
 
 /// The number of the worker that runs `op`, if it is in a loop over workers.
 fn worker(op: Op) -> Option<Value> {
-    op.ancestors().find(|&outer| ropt_dialects::ropt::parallel_workers(outer).is_some()).map(|outer| outer.body().arguments()[0])
+    op.ancestors()
+        .find(|&outer| ropt_dialects::ropt::parallel_workers(outer).is_some())
+        .map(|outer| outer.body().arguments()[0])
 }
 
 /// `None` if the buffer has no static size, or is freed by the program itself.
@@ -90,7 +97,8 @@ fn lifetime<'m>(alloc: Op<'m>, numbers: &HashMap<Op<'m>, usize>) -> Option<Lifet
     let mut last = numbers[&alloc];
     for user in aliases(alloc).into_iter().flat_map(Value::users) {
         // A use inside a loop keeps the buffer alive until the loop ends. A use by the terminator lets it escape.
-        let outer = user.ancestors().find(|op| op.block() == alloc.block()).filter(|_| user.name() != "memref.dealloc")?;
+        let outer =
+            user.ancestors().find(|op| op.block() == alloc.block()).filter(|_| user.name() != "memref.dealloc")?;
         last = last.max(numbers[&outer.next()?] - 1);
     }
     let lines = (shape.iter().product::<i64>() * element.bytes() + memref::ALIGNMENT - 1) / memref::ALIGNMENT;

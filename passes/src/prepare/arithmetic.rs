@@ -9,7 +9,8 @@ pub(crate) struct DefineArithmetic;
 
 impl Configurable for DefineArithmetic {
     const NAME: &'static str = "ropt-define-arithmetic";
-    const SUMMARY: &'static str = "Gives integer division by zero, over-wide shifts and out-of-range conversions the results that HLO defines.";
+    const SUMMARY: &'static str =
+        "Gives integer division by zero, over-wide shifts and out-of-range conversions the results that HLO defines.";
 }
 
 impl Pass for DefineArithmetic {

@@ -11,7 +11,8 @@ pub(crate) struct Decompose;
 
 impl Configurable for Decompose {
     const NAME: &'static str = "ropt-decompose";
-    const SUMMARY: &'static str = "Rewrites `linalg.softmax`, `linalg.pack` and `linalg.unpack` as generic ops and padding.";
+    const SUMMARY: &'static str =
+        "Rewrites `linalg.softmax`, `linalg.pack` and `linalg.unpack` as generic ops and padding.";
 }
 
 impl Pass for Decompose {
@@ -45,7 +46,8 @@ fn softmax<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
         Some(generic.finish(&[generic.accumulators[0].binary(op, generic.inputs[0])])[0])
     };
     let by_row = |source: Value<'m>, row: Value<'m>, compute: fn(Expr<'m>, Expr<'m>) -> Expr<'m>| {
-        let generic = Generic::map(b, &[Access::identity(source), Access::new(row, row_index.clone())], &shape, element);
+        let generic =
+            Generic::map(b, &[Access::identity(source), Access::new(row, row_index.clone())], &shape, element);
         generic.finish(&[compute(generic.inputs[0], generic.inputs[1])])[0]
     };
     let powers = by_row(input, reduce(input, ScalarOp::MaximumF)?, |x, max| (x - max).unary(ScalarOp::Exp));
@@ -62,7 +64,9 @@ struct Packing {
 
 impl Packing {
     fn of(op: Op, rank: usize) -> Option<Self> {
-        let dims = |name| op.attr(name).as_ref().and_then(Attr::as_ints).unwrap_or_default().into_iter().map(|dim| dim as usize);
+        let dims = |name| {
+            op.attr(name).as_ref().and_then(Attr::as_ints).unwrap_or_default().into_iter().map(|dim| dim as usize)
+        };
         let tiles = op.attr("static_inner_tiles")?.as_ints().filter(|tiles| tiles.iter().all(|&tile| tile > 0))?;
         let outer = Some(dims("outer_dims_perm").collect_vec()).filter(|order| !order.is_empty());
         Some(Self { outer: outer.unwrap_or((0..rank).collect()), inner: dims("inner_dims_pos").zip(tiles).collect() })

@@ -23,7 +23,9 @@ impl Interface {
     /// The interface that `ropt-select-entry` recorded on the module that holds `op`.
     pub fn of(op: Op) -> Option<Self> {
         let attr = op.root().attr(ATTRIBUTE)?;
-        let list = |name: &str| attr.get(name)?.as_array()?.iter().map(|shape| shape.as_str().map(str::to_owned)).collect::<Option<_>>();
+        let list = |name: &str| {
+            attr.get(name)?.as_array()?.iter().map(|shape| shape.as_str().map(str::to_owned)).collect::<Option<_>>()
+        };
         Some(Self { inputs: list("inputs")?, outputs: list("outputs")? })
     }
 }
@@ -44,7 +46,8 @@ pub(crate) struct SelectEntry {
 
 impl Configurable for SelectEntry {
     const NAME: &'static str = "ropt-select-entry";
-    const SUMMARY: &'static str = "Renames the kernel's function to `ropt.main`, records its interface, and makes all other functions private.";
+    const SUMMARY: &'static str =
+        "Renames the kernel's function to `ropt.main`, records its interface, and makes all other functions private.";
 
     fn options(&mut self, options: &mut Options) {
         options.add("name", &mut self.name, "The function to compile; without it, `main` or the only public one.");
@@ -56,7 +59,8 @@ impl Pass for SelectEntry {
         if Interface::of(root).is_some() {
             return Ok(());
         }
-        let functions = root.find("func.func").into_iter().filter(|function| !function.blocks().is_empty()).collect_vec();
+        let functions =
+            root.find("func.func").into_iter().filter(|function| !function.blocks().is_empty()).collect_vec();
         let entry = self.choose(root, &functions)?;
         let (arguments, results) = func::signature(entry);
         let inputs = describe(entry, "argument", &arguments, entry.attr("arg_attrs"))?;
@@ -66,7 +70,9 @@ impl Pass for SelectEntry {
         // The kernel is a copy, since other functions may call the original.
         let kernel = Builder::after(entry).copy(entry);
         kernel.set_attr("sym_name", ENTRY);
-        ["sym_visibility", "arg_attrs", "res_attrs", "llvm.emit_c_interface"].iter().for_each(|name| kernel.remove_attr(name));
+        ["sym_visibility", "arg_attrs", "res_attrs", "llvm.emit_c_interface"]
+            .iter()
+            .for_each(|name| kernel.remove_attr(name));
         Builder::at_end(root.body()).adopt(kernel);
         functions.into_iter().for_each(func::make_private);
         take_tensors(kernel);
@@ -123,7 +129,8 @@ fn outside_names(element: Scalar) -> Vec<String> {
 
 /// Makes each scalar argument and result a tensor of rank 0, since the C ABI passes everything in memory.
 fn take_tensors(function: Op) {
-    let as_tensor = |ty: &Type| if let Type::Scalar(element) = ty { Type::Tensor(Vec::new(), *element) } else { ty.clone() };
+    let as_tensor =
+        |ty: &Type| if let Type::Scalar(element) = ty { Type::Tensor(Vec::new(), *element) } else { ty.clone() };
     let (arguments, results) = func::signature(function);
     let b = Builder::at_start(function.body());
     for (argument, ty) in izip!(function.body().arguments(), &arguments).filter(|(_, ty)| !ty.is_tensor()) {
@@ -134,8 +141,14 @@ fn take_tensors(function: Op) {
     }
     for exit in function.find("func.return") {
         let b = Builder::before(exit);
-        let boxed = exit.operands().into_iter().map(|value| if value.ty().is_tensor() { value } else { tensor::from_scalar(b, value) });
+        let boxed = exit
+            .operands()
+            .into_iter()
+            .map(|value| if value.ty().is_tensor() { value } else { tensor::from_scalar(b, value) });
         exit.set_operands(&boxed.collect_vec());
     }
-    function.set_attr("function_type", Type::Function(arguments.iter().map(as_tensor).collect(), results.iter().map(as_tensor).collect()));
+    function.set_attr(
+        "function_type",
+        Type::Function(arguments.iter().map(as_tensor).collect(), results.iter().map(as_tensor).collect()),
+    );
 }

@@ -7,6 +7,6 @@ mod widen;
 
 pub(crate) use arithmetic::DefineArithmetic;
 pub(crate) use decompose::Decompose;
-pub(crate) use entry::{SelectEntry, entry_function};
 pub use entry::{ENTRY, Interface};
+pub(crate) use entry::{SelectEntry, entry_function};
 pub(crate) use widen::WidenSums;

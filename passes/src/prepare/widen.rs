@@ -37,7 +37,8 @@ fn widened(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Optio
 
     let mut builder = BodyBuilder::new(&node.loops());
     let terms = builder.splice(body, &node.operands, &AffineExpr::dims(node.loops().len()), |_, _| None);
-    let (mut results, mut inits) = (body.results().iter().map(|&result| terms[result]).collect_vec(), node.inits().to_vec());
+    let (mut results, mut inits) =
+        (body.results().iter().map(|&result| terms[result]).collect_vec(), node.inits().to_vec());
     for &result in &wanted {
         let mut extend = |term: usize| builder.apply(ScalarOp::ExtF, &[terms[term]], Scalar::F32);
         let summand = match body.applies(combiners[result].1, ScalarOp::MulF) {

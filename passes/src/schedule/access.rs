@@ -26,7 +26,8 @@ impl LaneAccess {
             Some(stride) if stride.abs() <= MAX_SHUFFLED_STRIDE => Self::Strided(stride),
             _ => {
                 let is_square = |count: i64| lanes > 1 && lanes.count_ones() == 1 && count % lanes == 0;
-                let across = counts.enumerate().find(|&(dim, count)| is_square(count) && position.stride(dim) == Some(1));
+                let across =
+                    counts.enumerate().find(|&(dim, count)| is_square(count) && position.stride(dim) == Some(1));
                 across.map_or(Self::Gathered, |(dim, _)| Self::Transposed(dim))
             }
         }

@@ -21,9 +21,13 @@ pub(crate) fn read_groups(graph: &Graph) -> Result<Vec<Group>> {
     let mut members: IndexMap<i64, Vec<NodeIndex>> = IndexMap::new();
     for node in graph.nodes().filter(|&node| graph.needs_code(node)) {
         let number = graph.decision(node, GROUP).and_then(Attr::as_int);
-        members.entry(number.ok_or_else(|| graph.location(node).error(format!("'{GROUP}' must be an integer")))?).or_default().push(node);
+        members
+            .entry(number.ok_or_else(|| graph.location(node).error(format!("'{GROUP}' must be an integer")))?)
+            .or_default()
+            .push(node);
     }
-    let roots: IndexMap<NodeIndex, NodeIndex> = members.values().flat_map(|nodes| nodes.iter().map(|&node| (node, nodes[nodes.len() - 1]))).collect();
+    let roots: IndexMap<NodeIndex, NodeIndex> =
+        members.values().flat_map(|nodes| nodes.iter().map(|&node| (node, nodes[nodes.len() - 1]))).collect();
     for (&node, &root) in roots.iter().filter(|(node, root)| node != root) {
         let runs_at = |consumer: NodeIndex| roots.get(&consumer).copied().unwrap_or(consumer);
         let looks_up = |consumer: NodeIndex| runs_at(consumer) == root && graph.looks_up(consumer, node);
@@ -43,7 +47,11 @@ pub(crate) fn read_groups(graph: &Graph) -> Result<Vec<Group>> {
 
 pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }: &Schedule) {
     let list = |values: &[usize]| Attr::from_iter(values.iter().map(|&value| value as i64));
-    let entries = [("sizes", Attr::from_iter(tiling.sizes.clone())), ("order", list(&tiling.order)), ("parallel", tiling.parallel.into())];
+    let entries = [
+        ("sizes", Attr::from_iter(tiling.sizes.clone())),
+        ("order", list(&tiling.order)),
+        ("parallel", tiling.parallel.into()),
+    ];
     graph.decide(group.root(), TILING, Attr::dict(entries));
     for (nest, schedule) in group.nests.iter().zip(nests) {
         let entries = [
@@ -59,7 +67,8 @@ pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }
 
 /// What the IR says of the group's schedule. `sizes`, from a pass option, go before those in the IR.
 pub(super) fn read(graph: &Graph, group: &Group, sizes: &[i64]) -> Result<Given> {
-    let refuse = |node: NodeIndex, name: &str, reason: String| graph.location(node).error(format!("illegal '{name}': {reason}"));
+    let refuse =
+        |node: NodeIndex, name: &str, reason: String| graph.location(node).error(format!("illegal '{name}': {reason}"));
     let shape = &graph[group.root()].shape;
     let mut given = match graph.decision(group.root(), TILING) {
         Some(attr) => tiling(attr, shape.len()).map_err(|reason| refuse(group.root(), TILING, reason))?,
@@ -80,7 +89,9 @@ fn require(condition: bool, reason: impl Into<String>) -> Result<(), String> {
 
 fn check_keys(attr: &Attr, known: &[&str]) -> Result<(), String> {
     let Attr::Dict(entries) = attr else { return Err("it must be a dictionary".into()) };
-    entries.iter().try_for_each(|(key, _)| require(known.contains(&key.as_str()), format!("'{key}' is not one of {}", known.join(", "))))
+    entries.iter().try_for_each(|(key, _)| {
+        require(known.contains(&key.as_str()), format!("'{key}' is not one of {}", known.join(", ")))
+    })
 }
 
 fn integer(attr: &Attr, key: &str) -> Result<Option<i64>, String> {
@@ -112,24 +123,50 @@ fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedu
     let (rank, loops) = (node.shape.len(), node.loops().len());
     let (vector, lanes, block) = (integer(attr, "vector")?, integer(attr, "lanes")?, integer(attr, "block")?);
     require(vector.is_some() == lanes.is_some(), "'vector' and 'lanes' go together")?;
-    require(vector.is_none_or(|vector| (0..loops as i64).contains(&vector)), format!("'vector' must be one of the {loops} loops"))?;
+    require(
+        vector.is_none_or(|vector| (0..loops as i64).contains(&vector)),
+        format!("'vector' must be one of the {loops} loops"),
+    )?;
     let (vector, lanes) = (vector.map(|vector| vector as usize), lanes.unwrap_or(1));
-    require(lanes.count_ones() == 1 && (1..=MAX_LANES).contains(&lanes), format!("'lanes' must be a power of two up to {MAX_LANES}"))?;
+    require(
+        lanes.count_ones() == 1 && (1..=MAX_LANES).contains(&lanes),
+        format!("'lanes' must be a power of two up to {MAX_LANES}"),
+    )?;
     let may_regroup = node.body().is_some_and(|body| body.combiners().is_some());
-    require(may_regroup || vector.is_none_or(|vector| vector < rank), "this reduction cannot be regrouped, so 'vector' must be a parallel loop")?;
+    require(
+        may_regroup || vector.is_none_or(|vector| vector < rank),
+        "this reduction cannot be regrouped, so 'vector' must be a parallel loop",
+    )?;
 
     let unroll = integers(attr, "unroll")?.unwrap_or(vec![1; loops]);
-    require(unroll.len() == loops && unroll.iter().all(|&count| count > 0), format!("'unroll' must be {loops} positive integers"))?;
+    require(
+        unroll.len() == loops && unroll.iter().all(|&count| count > 0),
+        format!("'unroll' must be {loops} positive integers"),
+    )?;
     let points = unroll.iter().fold(1i64, |points, &count| points.saturating_mul(count));
     require(points <= MAX_REGISTER_TILE, format!("'unroll' may make at most {MAX_REGISTER_TILE} copies of the body"))?;
     let keeps_order = (rank..loops.max(1) - 1).all(|dim| unroll[dim] == 1);
     require(may_regroup || keeps_order, "this reduction cannot be reordered, so only its last loop may be unrolled")?;
-    require(block.is_none_or(|block| block > 0 && rank < loops), "'block' must be positive, and needs a reduction loop")?;
+    require(
+        block.is_none_or(|block| block > 0 && rank < loops),
+        "'block' must be positive, and needs a reduction loop",
+    )?;
 
     let reads = node.body().into_iter().flat_map(|body| body.reads());
-    let positions = reads.map(|(operand, index)| node.position(index, graph.shape(node.operands[operand]))).collect_vec();
-    let pack = integers(attr, "pack")?.unwrap_or_default().into_iter().map(|read| read as usize).sorted().dedup().collect_vec();
-    let can_pack = |&read: &usize| positions.get(read).is_some_and(|position| is_packable(position, vector, rank, loops));
-    require(pack.iter().all(can_pack), "'pack' may name only inputs that vary along a parallel 'vector' loop and a reduction loop")?;
+    let positions =
+        reads.map(|(operand, index)| node.position(index, graph.shape(node.operands[operand]))).collect_vec();
+    let pack = integers(attr, "pack")?
+        .unwrap_or_default()
+        .into_iter()
+        .map(|read| read as usize)
+        .sorted()
+        .dedup()
+        .collect_vec();
+    let can_pack =
+        |&read: &usize| positions.get(read).is_some_and(|position| is_packable(position, vector, rank, loops));
+    require(
+        pack.iter().all(can_pack),
+        "'pack' may name only inputs that vary along a parallel 'vector' loop and a reduction loop",
+    )?;
     Ok(NestSchedule { vector, lanes, unroll, block: block.map(|block| block.min(node.loops()[rank])), pack })
 }

@@ -47,7 +47,9 @@ impl Model<'_> {
         let mut tiling = Tiling { sizes: sizes.to_vec(), order: Vec::new(), parallel: false };
         let counts = tiling.counts(&self.graph[self.group.root()].shape);
         let nests = itertools::izip!(&self.group.nests, &self.registers, &self.given.nests)
-            .map(|(nest, tile, given)| given.clone().unwrap_or_else(|| self.block_and_pack(nest, tile, &regions[&nest.head])))
+            .map(|(nest, tile, given)| {
+                given.clone().unwrap_or_else(|| self.block_and_pack(nest, tile, &regions[&nest.head]))
+            })
             .collect_vec();
 
         // What is packed for one tile serves the next ones too, if they differ only in loops that it does not use.
@@ -56,7 +58,11 @@ impl Model<'_> {
             let spans = schedule.pack.iter().flat_map(|&read| used_spans(&tile.reads[read], &regions[&nest.head]));
             spans.filter_map(|span| span.counter).for_each(|counter| moves_pack[counter] = true);
         }
-        let order = self.given.order.clone().unwrap_or_else(|| (0..sizes.len()).sorted_by_key(|&dim| !moves_pack[dim]).collect());
+        let order = self
+            .given
+            .order
+            .clone()
+            .unwrap_or_else(|| (0..sizes.len()).sorted_by_key(|&dim| !moves_pack[dim]).collect());
         let candidate = Candidate { model: self, regions, counts, order, nests };
 
         let serial = candidate.cycles(1);
@@ -72,16 +78,31 @@ impl Model<'_> {
 
     fn block_and_pack(&self, nest: &Nest, tile: &RegisterTile, spans: &[Span]) -> NestSchedule {
         let (mut schedule, rank) = (tile.schedule.clone(), self.graph[nest.head].shape.len());
-        let Some(vector) = schedule.vector.filter(|&vector| vector < rank && rank < spans.len()) else { return schedule };
+        let Some(vector) = schedule.vector.filter(|&vector| vector < rank && rank < spans.len()) else {
+            return schedule;
+        };
         let (length, mut block) = (spans[rank].longest(), i64::MAX);
-        for (number, read) in tile.reads.iter().enumerate().filter(|(_, read)| is_packable(&read.position, Some(vector), rank, spans.len())) {
+        for (number, read) in tile
+            .reads
+            .iter()
+            .enumerate()
+            .filter(|(_, read)| is_packable(&read.position, Some(vector), rank, spans.len()))
+        {
             let bytes = bytes_read(read, spans);
-            let passes: i64 = (0..rank).filter(|&dim| !read.position.uses(dim)).map(|dim| trips(spans[dim], schedule.step(dim))).product();
+            let passes: i64 = (0..rank)
+                .filter(|&dim| !read.position.uses(dim))
+                .map(|dim| trips(spans[dim], schedule.step(dim)))
+                .product();
             let row = read.position.stride(spans.len() - 1).unwrap_or(PAGE).abs() * read.bytes;
             // A register tile takes a thin column of the operand. Unpacked, that wastes lines, TLB entries and cache sets.
             let is_thin = row > schedule.step(vector) * read.bytes;
             let is_small = bytes_spanned(read, spans) <= self.target.cache_bytes[0] as f64 / 2.0;
-            if is_thin && !is_small && passes >= 3 && !schedule.pack.contains(&number) && read.position.uses(spans.len() - 1) {
+            if is_thin
+                && !is_small
+                && passes >= 3
+                && !schedule.pack.contains(&number)
+                && read.position.uses(spans.len() - 1)
+            {
                 schedule.pack.push(number);
             }
             if schedule.pack.contains(&number) || passes >= 3 {
@@ -95,7 +116,8 @@ impl Model<'_> {
         schedule.pack.sort_unstable();
         if block < length {
             let (step, blocks) = (schedule.step(rank), (length + block.max(1) - 1) / block.max(1));
-            schedule.block = Some(((length + blocks - 1) / blocks + step - 1) / step * step).filter(|&block| block < length);
+            schedule.block =
+                Some(((length + blocks - 1) / blocks + step - 1) / step * step).filter(|&block| block < length);
         }
         schedule
     }
@@ -120,35 +142,46 @@ impl Candidate<'_> {
         let (graph, mut seen) = (self.model.graph, Vec::new());
         for (&node, member) in &group.members {
             let spans = &self.regions[&node];
-            for footprint in member.footprints.iter().filter(|footprint| graph[footprint.tensor.node].as_fill().is_none()) {
+            for footprint in
+                member.footprints.iter().filter(|footprint| graph[footprint.tensor.node].as_fill().is_none())
+            {
                 let read = footprint.spans(graph, spans);
                 // Through a division the spans are too wide to be of use, but no more is read than there are points.
                 let most = if footprint.is_linear() { f64::INFINITY } else { elements(spans) / elements(&read) };
                 let bytes = elements(&read) * most.min(1.0) * graph.element(footprint.tensor).bytes() as f64;
-                cycles += bytes * match group.members.get(&footprint.tensor.node) {
-                    Some(producer) if matches!(producer.home, Home::Registers | Home::Inside(_)) => 0.0,
-                    Some(_) => self.model.rate(working_set),
-                    None if seen.contains(&(footprint.tensor, read.clone())) => self.model.rate(working_set + bytes),
-                    None => {
-                        let sharing = if working_set + bytes <= self.model.target.cache_bytes[1] as f64 { self.sharing(&read, tiles) } else { 1.0 };
-                        seen.push((footprint.tensor, read.clone()));
-                        self.global_rate(footprint.tensor, &read) / sharing
-                    }
-                };
+                cycles += bytes
+                    * match group.members.get(&footprint.tensor.node) {
+                        Some(producer) if matches!(producer.home, Home::Registers | Home::Inside(_)) => 0.0,
+                        Some(_) => self.model.rate(working_set),
+                        None if seen.contains(&(footprint.tensor, read.clone())) => {
+                            self.model.rate(working_set + bytes)
+                        }
+                        None => {
+                            let sharing = if working_set + bytes <= self.model.target.cache_bytes[1] as f64 {
+                                self.sharing(&read, tiles)
+                            } else {
+                                1.0
+                            };
+                            seen.push((footprint.tensor, read.clone()));
+                            self.global_rate(footprint.tensor, &read) / sharing
+                        }
+                    };
             }
-            cycles += self.result_bytes(node) * match member.home {
-                // A line is read before it is written.
-                Home::Global => 1.5 * self.global_rate(node.into(), &spans[..graph[node].shape.len()]),
-                Home::Scratch => self.model.rate(working_set),
-                Home::Inside(_) | Home::Registers => 0.0,
-            };
+            cycles += self.result_bytes(node)
+                * match member.home {
+                    // A line is read before it is written.
+                    Home::Global => 1.5 * self.global_rate(node.into(), &spans[..graph[node].shape.len()]),
+                    Home::Scratch => self.model.rate(working_set),
+                    Home::Inside(_) | Home::Registers => 0.0,
+                };
         }
         tiles * cycles
     }
 
     fn result_bytes(&self, node: NodeIndex) -> f64 {
         let results = &self.model.graph[node];
-        elements(&self.regions[&node][..results.shape.len()]) * results.elements.iter().map(|element| element.bytes() as f64).sum::<f64>()
+        elements(&self.regions[&node][..results.shape.len()])
+            * results.elements.iter().map(|element| element.bytes() as f64).sum::<f64>()
     }
 
     /// The scratch buffers, which should stay in cache from their writer to their readers.
@@ -166,7 +199,9 @@ impl Candidate<'_> {
     fn global_rate(&self, tensor: Tensor, spans: &[Span]) -> f64 {
         let (shape, bytes) = (self.model.graph.shape(tensor), self.model.graph.element(tensor).bytes() as f64);
         let partial = spans.iter().zip(shape).rposition(|(span, &size)| span.longest() < size);
-        let jumps = partial.filter(|&dim| elements(&spans[..dim]) > 1.0).map_or(0.0, |dim| BYTES_PER_JUMP / (elements(&spans[dim..]) * bytes));
+        let jumps = partial
+            .filter(|&dim| elements(&spans[..dim]) > 1.0)
+            .map_or(0.0, |dim| BYTES_PER_JUMP / (elements(&spans[dim..]) * bytes));
         // Other tensors share the caches, and another core may have written this one.
         let size = 2.0 * bytes * shape.iter().map(|&size| size as f64).product::<f64>();
         self.model.rate(size).max(CYCLES_PER_BYTE[1]) * (1.0 + jumps)
@@ -175,7 +210,14 @@ impl Candidate<'_> {
     fn arithmetic(&self, nest: &Nest, tile: &RegisterTile, schedule: &NestSchedule) -> f64 {
         let (graph, spans) = (self.model.graph, &self.regions[&nest.head]);
         let node = &graph[nest.head];
-        if matches!(node.operation, Operation::Pad { .. }) && self.model.group.members.get(&node.operands[0].node).is_some_and(|source| source.home == Home::Inside(nest.head)) {
+        if matches!(node.operation, Operation::Pad { .. })
+            && self
+                .model
+                .group
+                .members
+                .get(&node.operands[0].node)
+                .is_some_and(|source| source.home == Home::Inside(nest.head))
+        {
             return CYCLES_PER_NEST;
         }
         // The register tile's price is for whole loops. Cutting one short adds a last step that is partly idle.
@@ -184,10 +226,19 @@ impl Candidate<'_> {
             let (step, rest) = (schedule.step(dim), length % schedule.step(dim));
             (length - rest) as f64 + if rest == 0 { 0.0 } else { (rest as f64).max(0.75 * step as f64) }
         };
-        let points: f64 = (0..spans.len()).map(|dim| busy(dim, spans[dim].longest()) * sizes[dim] as f64 / busy(dim, sizes[dim])).product();
-        let rows: f64 = (0..node.shape.len()).filter(|&dim| schedule.vector != Some(dim)).map(|dim| trips(spans[dim], schedule.step(dim)) as f64).product();
-        let epilogue = nest.epilogue.and_then(|node| graph[node].body()).map_or(0.0, |body| f64::from(body.cost()) / 2.0);
-        CYCLES_PER_NEST + points * tile.cycles_per_point + 4.0 * rows + epilogue * elements(&spans[..node.shape.len()]) / schedule.lanes as f64
+        let points: f64 = (0..spans.len())
+            .map(|dim| busy(dim, spans[dim].longest()) * sizes[dim] as f64 / busy(dim, sizes[dim]))
+            .product();
+        let rows: f64 = (0..node.shape.len())
+            .filter(|&dim| schedule.vector != Some(dim))
+            .map(|dim| trips(spans[dim], schedule.step(dim)) as f64)
+            .product();
+        let epilogue =
+            nest.epilogue.and_then(|node| graph[node].body()).map_or(0.0, |body| f64::from(body.cost()) / 2.0);
+        CYCLES_PER_NEST
+            + points * tile.cycles_per_point
+            + 4.0 * rows
+            + epilogue * elements(&spans[..node.shape.len()]) / schedule.lanes as f64
     }
 
     /// The cost of packing, of going over an operand once for each register tile, and of accumulators between blocks.
@@ -196,21 +247,33 @@ impl Candidate<'_> {
         let Some(reduction) = spans.get(rank) else { return 0.0 };
         let blocks = schedule.block.map_or(1, |block| trips(*reduction, block)) as f64;
         let results = self.result_bytes(nest.head);
-        let mut cycles = (blocks - 1.0) * results * (self.model.rate(2.0 * results) + 2.0 / self.model.target.vector_bytes as f64);
+        let mut cycles =
+            (blocks - 1.0) * results * (self.model.rate(2.0 * results) + 2.0 / self.model.target.vector_bytes as f64);
         for (number, read) in tile.reads.iter().enumerate() {
             let bytes = bytes_read(read, spans);
             if schedule.pack.contains(&number) {
-                let sharing = if blocks == 1.0 { self.sharing(&used_spans(read, spans).collect_vec(), tiles) } else { 1.0 };
+                let sharing =
+                    if blocks == 1.0 { self.sharing(&used_spans(read, spans).collect_vec(), tiles) } else { 1.0 };
                 let is_contiguous = schedule.vector.is_some_and(|vector| read.position.stride(vector) == Some(1));
                 cycles += bytes * if is_contiguous { 0.06 } else { 0.15 } / sharing;
             }
             // A loop that the read does not use repeats all that is read inside that loop.
-            let outermost = (0..rank).find(|&dim| Some(dim) != schedule.vector && !read.position.uses(dim) && trips(spans[dim], schedule.step(dim)) > 1);
+            let outermost = (0..rank).find(|&dim| {
+                Some(dim) != schedule.vector && !read.position.uses(dim) && trips(spans[dim], schedule.step(dim)) > 1
+            });
             if let Some(outermost) = outermost {
-                let passes: f64 = (0..rank).filter(|&dim| Some(dim) != schedule.vector && !read.position.uses(dim)).map(|dim| trips(spans[dim], schedule.step(dim)) as f64).product();
-                let outside: f64 = (0..outermost).filter(|&dim| Some(dim) != schedule.vector && read.position.uses(dim)).map(|dim| spans[dim].longest() as f64).product();
+                let passes: f64 = (0..rank)
+                    .filter(|&dim| Some(dim) != schedule.vector && !read.position.uses(dim))
+                    .map(|dim| trips(spans[dim], schedule.step(dim)) as f64)
+                    .product();
+                let outside: f64 = (0..outermost)
+                    .filter(|&dim| Some(dim) != schedule.vector && read.position.uses(dim))
+                    .map(|dim| spans[dim].longest() as f64)
+                    .product();
                 // Arithmetic hides loads from L2, but not from further away.
-                cycles += (passes - 1.0) * bytes * (self.model.rate(bytes / blocks / outside) - 0.9 * CYCLES_PER_BYTE[1]).max(0.0);
+                cycles += (passes - 1.0)
+                    * bytes
+                    * (self.model.rate(bytes / blocks / outside) - 0.9 * CYCLES_PER_BYTE[1]).max(0.0);
             }
         }
         cycles
@@ -236,6 +299,7 @@ fn bytes_read(read: &Read, spans: &[Span]) -> f64 {
 
 /// The distance from the first byte of a read to its last.
 fn bytes_spanned(read: &Read, spans: &[Span]) -> f64 {
-    let reach = |dim: usize| read.position.stride(dim).unwrap_or(PAGE).abs() as f64 * (spans[dim].longest() - 1).max(0) as f64;
+    let reach =
+        |dim: usize| read.position.stride(dim).unwrap_or(PAGE).abs() as f64 * (spans[dim].longest() - 1).max(0) as f64;
     ((0..spans.len()).map(reach).sum::<f64>() + 1.0) * read.bytes as f64
 }

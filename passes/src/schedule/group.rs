@@ -71,7 +71,9 @@ impl Group {
             let escapes = graph.is_output(node) || graph.consumers(node).any(|consumer| !nodes.contains(&consumer));
             let home = match graph.consumers(node).exactly_one() {
                 _ if escapes => Home::Global,
-                Ok(only) if is_epilogue(graph, node, only) && group.nests.iter().all(|nest| nest.epilogue != Some(only)) => {
+                Ok(only)
+                    if is_epilogue(graph, node, only) && group.nests.iter().all(|nest| nest.epilogue != Some(only)) =>
+                {
                     group.nests.push(Nest { head: node, epilogue: Some(only) });
                     Home::Registers
                 }
@@ -96,7 +98,12 @@ impl Group {
     /// tiles of dimension `d`. `None` if the tiles would not write each element of a global result exactly once.
     pub fn regions(&self, graph: &Graph, sizes: &[i64]) -> Option<Regions> {
         let shape = &graph[self.root()].shape;
-        let tiles = shape.iter().zip(sizes).enumerate().map(|(dim, (&size, &tile))| Span::pieces(dim, tile, size)).collect_vec();
+        let tiles = shape
+            .iter()
+            .zip(sizes)
+            .enumerate()
+            .map(|(dim, (&size, &tile))| Span::pieces(dim, tile, size))
+            .collect_vec();
         let mut regions: Regions = self.members.keys().map(|&node| (node, Vec::new())).collect();
         let mut is_needed = vec![false; regions.len()];
         regions[&self.root()] = tiles.clone();
@@ -136,7 +143,8 @@ fn is_epilogue(graph: &Graph, reduction: NodeIndex, consumer: NodeIndex) -> bool
     !graph[reduction].reduction().is_empty()
         && node.shape == graph[reduction].shape
         && node.elementwise_body().is_some_and(|body| {
-            body.cost() <= MAX_EPILOGUE_COST && body.reads().all(|(operand, index)| node.operands[operand].node != reduction || index == identity)
+            body.cost() <= MAX_EPILOGUE_COST
+                && body.reads().all(|(operand, index)| node.operands[operand].node != reduction || index == identity)
         })
 }
 
@@ -152,7 +160,9 @@ fn footprints(graph: &Graph, id: NodeIndex) -> Vec<Footprint> {
     let identity = AffineExpr::dims(node.shape.len());
     let mut reads: Vec<(Tensor, Vec<AffineExpr>)> = node.inits().iter().map(|&init| (init, identity.clone())).collect();
     match &node.operation {
-        Operation::Compute { body, .. } => reads.extend(body.reads().map(|(operand, index)| (node.operands[operand], index.to_vec()))),
+        Operation::Compute { body, .. } => {
+            reads.extend(body.reads().map(|(operand, index)| (node.operands[operand], index.to_vec())))
+        }
         Operation::Pad { low } => {
             reads.push((node.operands[0], identity.into_iter().zip(low).map(|(at, &low)| at - low).collect()));
             reads.push((node.operands[1], Vec::new()));
@@ -162,10 +172,14 @@ fn footprints(graph: &Graph, id: NodeIndex) -> Vec<Footprint> {
     let mut merged: IndexMap<(Tensor, Vec<AffineExpr>), Vec<Interval>> = IndexMap::new();
     for (tensor, index) in reads {
         let points = index.iter().map(|expr| Interval { min: expr.offset(), max: expr.offset() }).collect_vec();
-        let offsets = merged.entry((tensor, index.iter().map(AffineExpr::variable_part).collect())).or_insert(points.clone());
+        let offsets =
+            merged.entry((tensor, index.iter().map(AffineExpr::variable_part).collect())).or_insert(points.clone());
         for (range, point) in offsets.iter_mut().zip(points) {
             *range = Interval { min: range.min.min(point.min), max: range.max.max(point.max) };
         }
     }
-    merged.into_iter().map(|((tensor, index), offsets)| Footprint { tensor, index: index.into_iter().zip(offsets).collect() }).collect()
+    merged
+        .into_iter()
+        .map(|((tensor, index), offsets)| Footprint { tensor, index: index.into_iter().zip(offsets).collect() })
+        .collect()
 }

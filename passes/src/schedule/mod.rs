@@ -81,7 +81,11 @@ impl Configurable for Tile {
     const SUMMARY: &'static str = "Chooses each group's cache tiles, register tiles, packing and threading, and records them as `ropt.tiling` and `ropt.schedule`. It keeps those that the IR already has.";
 
     fn options(&mut self, options: &mut Options) {
-        options.add("sizes", &mut self.sizes, "Tile sizes for the first dimensions of each group's result; the cost model chooses the rest.");
+        options.add(
+            "sizes",
+            &mut self.sizes,
+            "Tile sizes for the first dimensions of each group's result; the cost model chooses the rest.",
+        );
     }
 }
 
@@ -109,7 +113,9 @@ pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: 
     let scheduled = |group: Group| {
         let given = attrs::read(graph, &group, sizes)?;
         let (schedule, _) = scheduler.schedule(&group, &given).ok_or_else(|| {
-            graph.location(group.root()).error("with these tile sizes, tiles would overlap in a result that is used outside the group")
+            graph
+                .location(group.root())
+                .error("with these tile sizes, tiles would overlap in a result that is used outside the group")
         })?;
         Ok((group, schedule))
     };
@@ -118,5 +124,6 @@ pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: 
 
 /// Whether the IR says how each group runs.
 pub(crate) fn is_scheduled(graph: &Graph) -> bool {
-    read_groups(graph).is_ok_and(|groups| groups.iter().all(|group| graph.decision(group.root(), attrs::TILING).is_some()))
+    read_groups(graph)
+        .is_ok_and(|groups| groups.iter().all(|group| graph.decision(group.root(), attrs::TILING).is_some()))
 }

@@ -78,7 +78,8 @@ impl<'a> Model<'a> {
             let tensor = node.operands[operand];
             Read { tensor, position: node.position(index, graph.shape(tensor)), bytes: graph.element(tensor).bytes() }
         };
-        let bits = |exprs: &[AffineExpr]| exprs.iter().flat_map(AffineExpr::used_dims).fold(0, |bits, dim| bits | 1 << dim);
+        let bits =
+            |exprs: &[AffineExpr]| exprs.iter().flat_map(AffineExpr::used_dims).fold(0, |bits, dim| bits | 1 << dim);
         let mut dependences: Vec<u32> = Vec::new();
         for term in body.terms() {
             dependences.push(match &term.kind {
@@ -101,11 +102,17 @@ impl<'a> Model<'a> {
         let vector_loops = if self.body.combiners().is_some() { count } else { rank };
         let is_useful = |&dim: &usize| self.loops[dim] > 1;
         let is_promising = |&dim: &usize| {
-            Some(dim) == (0..rank).rfind(is_useful) || self.reads.iter().any(|read| read.position.stride(dim).is_none_or(|stride| (1..=4).contains(&stride.abs())))
+            Some(dim) == (0..rank).rfind(is_useful)
+                || self
+                    .reads
+                    .iter()
+                    .any(|read| read.position.stride(dim).is_none_or(|stride| (1..=4).contains(&stride.abs())))
         };
         let rows = (0..rank).filter(is_useful).rev().take(3).collect_vec();
         for vector in (0..vector_loops).filter(is_useful).filter(is_promising) {
-            for (lanes, vectors, &(row, height)) in iproduct!(self.lane_choices(vector), [1, 2, 3, 4, 6, 8], &self.row_choices(&rows, vector)) {
+            for (lanes, vectors, &(row, height)) in
+                iproduct!(self.lane_choices(vector), [1, 2, 3, 4, 6, 8], &self.row_choices(&rows, vector))
+            {
                 if (vectors - 1) * lanes >= self.loops[vector] {
                     continue;
                 }
@@ -113,7 +120,11 @@ impl<'a> Model<'a> {
                 candidate.unroll[row] = height;
                 candidate.unroll[vector] = vectors;
                 let last = count - 1;
-                let steps = if vector < rank && last >= rank { vec![1, 2, 4, self.loops[last]] } else { vec![candidate.unroll[last]] };
+                let steps = if vector < rank && last >= rank {
+                    vec![1, 2, 4, self.loops[last]]
+                } else {
+                    vec![candidate.unroll[last]]
+                };
                 for step in steps.into_iter().unique().filter(|&step| step <= self.loops[last].min(16)) {
                     candidate.unroll[last] = step;
                     candidates.push(candidate.clone());
@@ -128,25 +139,40 @@ impl<'a> Model<'a> {
         // Narrow results are packed from several registers at once.
         let narrowest = self.node.elements.iter().map(|element| element.bytes()).min().unwrap_or(self.widest);
         let wide = if self.node.reduction().is_empty() { full * (self.widest / narrowest).clamp(1, 4) } else { full };
-        [full, wide].map(|lanes| lanes.min((self.loops[vector] as u64).next_power_of_two() as i64)).into_iter().unique().collect()
+        [full, wide]
+            .map(|lanes| lanes.min((self.loops[vector] as u64).next_power_of_two() as i64))
+            .into_iter()
+            .unique()
+            .collect()
     }
 
     fn row_choices(&self, rows: &[usize], vector: usize) -> Vec<(usize, i64)> {
         let heights = iproduct!(rows.iter().copied(), [2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 32]);
-        [(vector, 1)].into_iter().chain(heights.filter(|&(row, height)| row != vector && height <= self.loops[row])).collect()
+        [(vector, 1)]
+            .into_iter()
+            .chain(heights.filter(|&(row, height)| row != vector && height <= self.loops[row]))
+            .collect()
     }
 
     fn access(&self, read: &Read, schedule: &NestSchedule, counts: &[i64]) -> LaneAccess {
         let Some(vector) = schedule.vector else { return LaneAccess::Uniform };
         let stride = lane_stride(&read.position, vector, schedule.lanes, &self.loops);
-        LaneAccess::of(&read.position, stride, schedule.lanes, counts.iter().enumerate().map(|(dim, &count)| if dim == vector { 1 } else { count }))
+        LaneAccess::of(
+            &read.position,
+            stride,
+            schedule.lanes,
+            counts.iter().enumerate().map(|(dim, &count)| if dim == vector { 1 } else { count }),
+        )
     }
 
     /// The score and the cycles of the whole nest, unless the tile does not fit in the registers.
     fn price(&self, mut schedule: NestSchedule) -> Option<(f64, f64, NestSchedule)> {
         let rank = self.node.shape.len();
         let size = schedule.unroll.iter().product::<i64>();
-        if size > 1 && (size * self.body.terms().len() as i64 > MAX_UNROLLED_TERMS || self.registers(&schedule) >= self.target.registers) {
+        if size > 1
+            && (size * self.body.terms().len() as i64 > MAX_UNROLLED_TERMS
+                || self.registers(&schedule) >= self.target.registers)
+        {
             return None;
         }
         let mut cycles = 0.0;
@@ -161,8 +187,13 @@ impl<'a> Model<'a> {
         // Each loop has whole steps, and perhaps one shorter last step.
         let pieces = (0..self.loops.len()).map(|dim| {
             let (size, step) = (self.loops[dim], schedule.step(dim));
-            let units = |length: i64| if schedule.vector == Some(dim) { (length + schedule.lanes - 1) / schedule.lanes } else { length };
-            [(units(step), size / step), (units(size % step), 1)].into_iter().filter(|&(units, times)| units > 0 && times > 0).collect_vec()
+            let units = |length: i64| {
+                if schedule.vector == Some(dim) { (length + schedule.lanes - 1) / schedule.lanes } else { length }
+            };
+            [(units(step), size / step), (units(size % step), 1)]
+                .into_iter()
+                .filter(|&(units, times)| units > 0 && times > 0)
+                .collect_vec()
         });
         let mut instructions = 0.0;
         for piece in pieces.multi_cartesian_product() {
@@ -186,11 +217,16 @@ impl<'a> Model<'a> {
         let row = (0..self.node.shape.len()).find(|&dim| dim != vector && schedule.unroll[dim] > 1);
         let is_shared = |read: &&Read| read.position.uses(vector) && row.is_some_and(|row| !read.position.uses(row));
         let ops = (0..self.body.terms().len()).filter(|&term| self.op_cost(term) > 0.0).count() as i64;
-        self.accumulators(schedule, &schedule.unroll) + self.reads.iter().filter(is_shared).count() as i64 * schedule.unroll[vector] + ops.clamp(1, 4)
+        self.accumulators(schedule, &schedule.unroll)
+            + self.reads.iter().filter(is_shared).count() as i64 * schedule.unroll[vector]
+            + ops.clamp(1, 4)
     }
 
     fn op_cost(&self, term: usize) -> f64 {
-        let is_added = || (0..self.body.terms().len()).any(|other| self.body.applies(other, ScalarOp::AddF).is_some_and(|sum| sum.contains(&term)));
+        let is_added = || {
+            (0..self.body.terms().len())
+                .any(|other| self.body.applies(other, ScalarOp::AddF).is_some_and(|sum| sum.contains(&term)))
+        };
         match self.body.terms()[term].kind {
             TermKind::Apply(ScalarOp::MulF) if self.target.fma && is_added() => 0.0,
             TermKind::Apply(op) => op.cost().into(),
@@ -202,25 +238,38 @@ impl<'a> Model<'a> {
     /// The cycles and the instructions of one pass through a register tile with `counts` units along each loop.
     fn innermost_body(&self, schedule: &NestSchedule, counts: &[i64]) -> (f64, f64) {
         let (rank, lanes) = (self.node.shape.len(), schedule.lanes as f64);
-        let copies = |bits: u32| (0..counts.len()).filter(|dim| bits >> dim & 1 == 1).map(|dim| counts[dim] as f64).product::<f64>();
+        let copies = |bits: u32| {
+            (0..counts.len()).filter(|dim| bits >> dim & 1 == 1).map(|dim| counts[dim] as f64).product::<f64>()
+        };
         let registers = |bytes: i64| (lanes * bytes as f64 / self.target.vector_bytes as f64).max(1.0);
         let (mut ops, mut loads, mut stores) = (0.0, 0.0, 0.0);
-        for (number, (term, &bits)) in self.body.terms().iter().zip(&self.dependences).enumerate().filter(|(_, (_, bits))| **bits != 0) {
+        for (number, (term, &bits)) in
+            self.body.terms().iter().zip(&self.dependences).enumerate().filter(|(_, (_, bits))| **bits != 0)
+        {
             let is_vector = schedule.vector.is_some_and(|vector| bits >> vector & 1 == 1);
             let cost = if matches!(term.kind, TermKind::Lookup(_)) { 2.0 * lanes } else { self.op_cost(number) };
             ops += copies(bits) * cost * if is_vector { registers(term.ty.bytes()) } else { 1.0 };
         }
         let mut loaded = HashSet::new();
         for (number, read) in self.reads.iter().enumerate() {
-            let access = if schedule.pack.contains(&number) { LaneAccess::Contiguous } else { self.access(read, schedule, counts) };
+            let access = if schedule.pack.contains(&number) {
+                LaneAccess::Contiguous
+            } else {
+                self.access(read, schedule, counts)
+            };
             let (each_loads, each_ops) = match access {
                 LaneAccess::Uniform => (1.0, 0.0),
                 LaneAccess::Contiguous => (registers(read.bytes), 0.0),
-                LaneAccess::Strided(stride) => (stride.abs() as f64 * registers(read.bytes), 2.0 * stride.abs() as f64 * registers(read.bytes)),
+                LaneAccess::Strided(stride) => {
+                    (stride.abs() as f64 * registers(read.bytes), 2.0 * stride.abs() as f64 * registers(read.bytes))
+                }
                 LaneAccess::Transposed(_) => (registers(read.bytes), lanes.log2() * registers(read.bytes)),
                 LaneAccess::Gathered => (lanes, lanes * (1.5 + 4.0 * read.position.divisions() as f64)),
             };
-            let fresh = self.offsets(read, schedule, counts).filter(|&offset| loaded.insert((read.tensor, read.position.variable_part(), offset))).count() as f64;
+            let fresh = self
+                .offsets(read, schedule, counts)
+                .filter(|&offset| loaded.insert((read.tensor, read.position.variable_part(), offset)))
+                .count() as f64;
             loads += fresh * each_loads;
             ops += fresh * each_ops + 2.0 * read.position.divisions() as f64;
         }
@@ -228,9 +277,11 @@ impl<'a> Model<'a> {
         if self.node.reduction().is_empty() {
             stores = copies(u32::MAX) * self.store_cost(schedule);
         } else {
-            let in_sequence: i64 = (rank..counts.len()).filter(|&dim| schedule.vector != Some(dim)).map(|dim| counts[dim]).product();
+            let in_sequence: i64 =
+                (rank..counts.len()).filter(|&dim| schedule.vector != Some(dim)).map(|dim| counts[dim]).product();
             // A little slack, since a tile with just enough accumulators stalls at every late load.
-            latency = in_sequence as f64 * if self.node.elements.iter().any(|element| element.is_float()) { FLOAT_LATENCY + 1.0 } else { 1.0 };
+            latency = in_sequence as f64
+                * if self.node.elements.iter().any(|element| element.is_float()) { FLOAT_LATENCY + 1.0 } else { 1.0 };
         }
         let instructions = ops + loads + stores;
         ((ops / 2.0).max(loads / 2.0).max(stores).max(latency) + 0.04 * instructions + 0.5, instructions)
@@ -240,7 +291,8 @@ impl<'a> Model<'a> {
     fn offsets(&self, read: &Read, schedule: &NestSchedule, counts: &[i64]) -> impl Iterator<Item = i64> + use<> {
         let mut offsets = vec![read.position.offset()];
         for (dim, &count) in counts.iter().enumerate().filter(|&(dim, &count)| count > 1 && read.position.uses(dim)) {
-            let stride = read.position.stride(dim).unwrap_or(1_000_003 + dim as i64) * schedule.step(dim) / schedule.unroll[dim];
+            let stride =
+                read.position.stride(dim).unwrap_or(1_000_003 + dim as i64) * schedule.step(dim) / schedule.unroll[dim];
             offsets = iproduct!(offsets, 0..count).map(|(offset, unit)| offset + unit * stride).collect();
         }
         offsets.into_iter()
@@ -248,7 +300,9 @@ impl<'a> Model<'a> {
 
     fn store_cost(&self, schedule: &NestSchedule) -> f64 {
         let rank = self.node.shape.len();
-        let is_scattered = schedule.vector.is_some_and(|vector| vector < rank && self.node.shape[vector + 1..].iter().any(|&size| size > 1));
+        let is_scattered = schedule
+            .vector
+            .is_some_and(|vector| vector < rank && self.node.shape[vector + 1..].iter().any(|&size| size > 1));
         self.node.elements.len() as f64 * if is_scattered { 2.0 * schedule.lanes as f64 } else { 1.0 }
     }
 
@@ -257,13 +311,23 @@ impl<'a> Model<'a> {
         let (rank, count) = (self.node.shape.len(), self.loops.len());
         let trips = |dim: usize| ((self.loops[dim] + schedule.step(dim) - 1) / schedule.step(dim)) as f64;
         let innermost = schedule.vector.filter(|&vector| vector >= rank || rank == count).or(count.checked_sub(1));
-        let entries = innermost.filter(|&dim| trips(dim) > 1.0).map_or(0.0, |inner| (0..count).filter(|&dim| dim != inner).map(trips).product());
+        let entries = innermost
+            .filter(|&dim| trips(dim) > 1.0)
+            .map_or(0.0, |inner| (0..count).filter(|&dim| dim != inner).map(trips).product());
         if rank == count {
             return entries * LOOP_ENTRY;
         }
         let tiles: f64 = (0..rank).map(trips).product();
-        let across_lanes = if schedule.vector.is_some_and(|vector| vector >= rank) { 2.0 * (schedule.lanes as f64).log2() } else { 0.0 };
+        let across_lanes = if schedule.vector.is_some_and(|vector| vector >= rank) {
+            2.0 * (schedule.lanes as f64).log2()
+        } else {
+            0.0
+        };
         let results: f64 = schedule.unroll[..rank].iter().product::<i64>() as f64;
-        entries * LOOP_ENTRY + tiles * (LOOP_ENTRY + 0.5 * self.accumulators(schedule, &schedule.unroll) as f64 + results * (self.store_cost(schedule) + across_lanes))
+        entries * LOOP_ENTRY
+            + tiles
+                * (LOOP_ENTRY
+                    + 0.5 * self.accumulators(schedule, &schedule.unroll) as f64
+                    + results * (self.store_cost(schedule) + across_lanes))
     }
 }

@@ -48,7 +48,9 @@ impl<'a> Scheduler<'a> {
         let registers = group.nests.iter().map(|nest| &self.registers[&nest.head]).collect();
         let model = Model { graph, target, group, registers, given };
         let shape = &graph[group.root()].shape;
-        let choices = (0..shape.len()).map(|dim| given.sizes.get(dim).map_or_else(|| size_choices(&model, dim), |&size| vec![size])).collect_vec();
+        let choices = (0..shape.len())
+            .map(|dim| given.sizes.get(dim).map_or_else(|| size_choices(&model, dim), |&size| vec![size]))
+            .collect_vec();
 
         // Changing one size at a time gets stuck in valleys, so start from several corners: all whole, the outer
         // dimensions cut fine, and the inner ones cut fine.
@@ -61,7 +63,11 @@ impl<'a> Scheduler<'a> {
         let (rank, last) = (shape.len(), shape.len().saturating_sub(1));
         let starts = [whole.clone(), cut(0..last, 1.0), cut(last..rank, 0.6), cut(0..rank, 0.6)];
         let mut known = HashMap::new();
-        let mut cycles = |sizes: &[i64]| *known.entry(sizes.to_vec()).or_insert_with(|| model.evaluate(sizes).map_or(f64::INFINITY, |(_, cycles)| cycles));
+        let mut cycles = |sizes: &[i64]| {
+            *known
+                .entry(sizes.to_vec())
+                .or_insert_with(|| model.evaluate(sizes).map_or(f64::INFINITY, |(_, cycles)| cycles))
+        };
         let ends = starts.into_iter().unique().map(|start| descend(start, &choices, &mut cycles));
         model.evaluate(&ends.min_by(|a, b| a.1.total_cmp(&b.1))?.0)
     }
@@ -101,9 +107,12 @@ fn size_choices(model: &Model, dim: usize) -> Vec<i64> {
         });
         let nests = nests.collect_vec();
         let dearest = nests.iter().max_by(|a, b| a.0.total_cmp(&b.0));
-        granules = dearest.into_iter().chain(nests.last()).map(|(_, step)| *step).chain((size < 32).then_some(1)).collect();
+        granules =
+            dearest.into_iter().chain(nests.last()).map(|(_, step)| *step).chain((size < 32).then_some(1)).collect();
     }
     let counts = (0..40).flat_map(|power| [2 << power, 3 << power]).take_while(|&count| count < 2 * size);
-    let sizes = counts.cartesian_product(granules).map(|(count, granule)| ((size + count - 1) / count + granule - 1) / granule * granule);
+    let sizes = counts
+        .cartesian_product(granules)
+        .map(|(count, granule)| ((size + count - 1) / count + granule - 1) / granule * granule);
     sizes.filter(|&tile| tile < size).chain([size]).sorted().rev().dedup().collect()
 }

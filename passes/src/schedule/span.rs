@@ -59,7 +59,8 @@ impl Span {
     /// The values in `0..size` of `expr + offsets`, as the loops run over their spans. It may be too wide, never too
     /// narrow.
     pub fn image(expr: &AffineExpr, offsets: Interval, loops: &[Self], size: i64) -> Self {
-        let mut image = Self { counter: None, stride: 0, offset: offsets.min, extent: offsets.size(), min: 0, end: size };
+        let mut image =
+            Self { counter: None, stride: 0, offset: offsets.min, extent: offsets.size(), min: 0, end: size };
         for (atom, coefficient) in expr.terms() {
             let Atom::Dim(dim) = atom else { return Self::whole(size) };
             let span = loops[*dim];

@@ -55,7 +55,9 @@ pub(super) const RULES: [Rule; 6] = [
             let p = condition(e.arguments[0])?;
             let q = match (condition(e.arguments[1]), egraph[e.arguments[1]].data.constant) {
                 (Some(q), _) => q,
-                (None, bit) => constant(egraph, Number::from_bits(Scalar::I1, bit.filter(|bit| bit.bits() <= 1)?.bits())),
+                (None, bit) => {
+                    constant(egraph, Number::from_bits(Scalar::I1, bit.filter(|bit| bit.bits() <= 1)?.bits()))
+                }
             };
             let narrow = apply(egraph, op, &[p, q], Scalar::I1);
             Some(apply(egraph, ExtUI, &[narrow], e.ty))

@@ -41,7 +41,9 @@ pub(super) const RULES: [Rule; 6] = [
         rewrite: |egraph, e| {
             let op = e.op().filter(|op| !e.ty.is_float() && op.identity(e.ty).is_some())?;
             let (inner, b) = with_constant(egraph, e, op)?;
-            let other = |inner: &Expression| with_constant(egraph, inner, op).filter(|(x, _)| egraph[*x].data.constant.is_none());
+            let other = |inner: &Expression| {
+                with_constant(egraph, inner, op).filter(|(x, _)| egraph[*x].data.constant.is_none())
+            };
             let (x, a) = egraph[inner].iter().find_map(other).filter(|(x, _)| egraph.find(*x) != egraph.find(inner))?;
             let both = constant(egraph, op.evaluate(&[a, b], e.ty)?);
             Some(apply(egraph, op, &[x, both], e.ty))
@@ -52,14 +54,24 @@ pub(super) const RULES: [Rule; 6] = [
         name: "shift-for-power-of-two",
         rewrite: |egraph, e| {
             let exponent = |power: u64| power.trailing_zeros().into();
-            by_power_of_two(egraph, e, MulI, ShLI, exponent).or_else(|| by_power_of_two(egraph, e, DivUI, ShRUI, exponent))
+            by_power_of_two(egraph, e, MulI, ShLI, exponent)
+                .or_else(|| by_power_of_two(egraph, e, DivUI, ShRUI, exponent))
         },
     },
     // Without sign, x % 2^k = x & (2^k - 1)
-    Rule { name: "mask-for-power-of-two", rewrite: |egraph, e| by_power_of_two(egraph, e, RemUI, AndI, |power| power - 1) },
+    Rule {
+        name: "mask-for-power-of-two",
+        rewrite: |egraph, e| by_power_of_two(egraph, e, RemUI, AndI, |power| power - 1),
+    },
 ];
 
-fn by_power_of_two(egraph: &mut EGraph, e: &Expression, from: ScalarOp, to: ScalarOp, operand: fn(u64) -> u64) -> Option<egg::Id> {
+fn by_power_of_two(
+    egraph: &mut EGraph,
+    e: &Expression,
+    from: ScalarOp,
+    to: ScalarOp,
+    operand: fn(u64) -> u64,
+) -> Option<egg::Id> {
     let (x, power) = with_constant(egraph, e, from).filter(|(_, number)| number.bits().is_power_of_two())?;
     let operand = constant(egraph, Number::from_bits(e.ty, operand(power.bits())));
     Some(apply(egraph, to, &[x, operand], e.ty))

@@ -23,7 +23,8 @@ pub(crate) struct RewriteScalars;
 
 impl Configurable for RewriteScalars {
     const NAME: &'static str = "ropt-rewrite-scalars";
-    const SUMMARY: &'static str = "Simplifies the body of each linalg op in an e-graph, by rules that keep every bit of the result.";
+    const SUMMARY: &'static str =
+        "Simplifies the body of each linalg op in an e-graph, by rules that keep every bit of the result.";
 }
 
 impl Pass for RewriteScalars {

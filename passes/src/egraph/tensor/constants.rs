@@ -28,23 +28,26 @@ fn embed(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     expression.operands.iter().find(|&&operand| egraph[operand].data.constant.is_some())?;
     let (node, mut embedded) = (expression.node()?, false);
     let mut builder = BodyBuilder::new(&node.loops());
-    let results = builder.inline(node.body()?, &node.operands, &AffineExpr::dims(node.loops().len()), |builder, term| {
-        let (TermKind::Read(operand, _) | TermKind::Lookup(operand)) = term.kind else { return None };
-        let facts = &egraph[node.operands[operand]].data;
-        let number = facts.constant.as_ref()?.as_splat().or_else(|| {
-            let TermKind::Read(_, index) = &term.kind else { return None };
-            element(facts, &index.iter().map(AffineExpr::as_constant).collect::<Option<Vec<_>>>()?)
-        })?;
-        embedded = true;
-        Some(builder.constant(number))
-    });
+    let results =
+        builder.inline(node.body()?, &node.operands, &AffineExpr::dims(node.loops().len()), |builder, term| {
+            let (TermKind::Read(operand, _) | TermKind::Lookup(operand)) = term.kind else { return None };
+            let facts = &egraph[node.operands[operand]].data;
+            let number = facts.constant.as_ref()?.as_splat().or_else(|| {
+                let TermKind::Read(_, index) = &term.kind else { return None };
+                element(facts, &index.iter().map(AffineExpr::as_constant).collect::<Option<Vec<_>>>()?)
+            })?;
+            embedded = true;
+            Some(builder.constant(number))
+        });
     embedded.then(|| add(egraph, node.with_body(&builder, &results)))
 }
 
 fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     let node = expression.outline()?;
     let facts = |operand: usize| &egraph[expression.operands[operand]].data;
-    let body = node.body().filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= MAX_STEPS)?;
+    let body = node
+        .body()
+        .filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= MAX_STEPS)?;
     // Without operands the node is a fill or counts, and takes less room as it is.
     let operands = expression.operands.len();
     if operands == 0 || (0..operands).any(|operand| facts(operand).constant.is_none()) {
@@ -55,9 +58,11 @@ fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     }
     let mut elements = Vec::new();
     for outer in points(&node.shape) {
-        let mut value = if node.reduction().is_empty() { Vec::new() } else { vec![element(facts(operands - 1), &outer)?] };
+        let mut value =
+            if node.reduction().is_empty() { Vec::new() } else { vec![element(facts(operands - 1), &outer)?] };
         for inner in points(node.reduction()) {
-            value = body.evaluate(&[&outer[..], &inner].concat(), &value, |operand, index| element(facts(operand), index))?;
+            value =
+                body.evaluate(&[&outer[..], &inner].concat(), &value, |operand, index| element(facts(operand), index))?;
         }
         elements.push(value[0]);
     }

@@ -132,7 +132,8 @@ fn rewrite(graph: &Graph, context: &Context) -> Graph {
     let chosen = extract(&egraph, &roots, |expression| cost(&egraph, expression));
 
     // A class that a rule made takes the location of its user.
-    let mut locations: HashMap<Id, &Location> = origins.into_iter().rev().map(|(id, at)| (egraph.find(id), at)).collect();
+    let mut locations: HashMap<Id, &Location> =
+        origins.into_iter().rev().map(|(id, at)| (egraph.find(id), at)).collect();
     for (class, expression) in chosen.iter().rev() {
         if let Some(&location) = locations.get(class) {
             expression.for_each(|operand| _ = locations.entry(operand).or_insert(location));
@@ -175,7 +176,8 @@ fn cost(egraph: &EGraph, expression: &Expression) -> f64 {
             }
             let reads = body.reads().map(|(operand, index)| {
                 let hidden = index.iter().any(|expr| !expr.is_linear());
-                1.0 + DIVISION * node.position(index, shape_of(operand)).divisions() as f64 + 4.0 * NUDGE * f64::from(hidden)
+                1.0 + DIVISION * node.position(index, shape_of(operand)).divisions() as f64
+                    + 4.0 * NUDGE * f64::from(hidden)
             });
             node.points() * (f64::from(body.cost()) + reads.sum::<f64>() + nudges) + stores * STORE
         }

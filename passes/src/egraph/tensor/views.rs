@@ -12,7 +12,10 @@ pub(super) const RULES: [Rule; 4] = [
     // f(view(x, m)[i]) = f(x[m(i)])
     Rule { name: "fold-views", rewrite: |egraph, node| fold(egraph, node, |_| true) },
     // The same for just the views that bring in no division, which may be cheaper than all or none.
-    Rule { name: "fold-linear-views", rewrite: |egraph, node| fold(egraph, node, |index| index.iter().all(AffineExpr::is_linear)) },
+    Rule {
+        name: "fold-linear-views",
+        rewrite: |egraph, node| fold(egraph, node, |index| index.iter().all(AffineExpr::is_linear)),
+    },
     // view(f(x), m)[i] = f(x[m(i)]), unless the view repeats elements
     Rule { name: "hoist-view", rewrite: hoist },
 ];
@@ -27,7 +30,8 @@ fn drop_identity(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
 
 /// The view in a class whose source is nearest to the inputs.
 fn shallowest_view(egraph: &EGraph, class: Id) -> Option<(Id, &[AffineExpr])> {
-    let views = egraph[class].iter().filter_map(|view| Some((view.outline()?.as_view()?, egraph.find(view.operands[0]))));
+    let views =
+        egraph[class].iter().filter_map(|view| Some((view.outline()?.as_view()?, egraph.find(view.operands[0]))));
     let (index, source) = views.min_by_key(|(_, source)| egraph[*source].data.depth)?;
     (egraph[source].data.depth < egraph[class].data.depth).then_some((source, index))
 }
@@ -55,7 +59,9 @@ fn hoist(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     let (index, source) = (view.as_view()?, &egraph[expression.operands[0]]);
     let computes = |node: &Node<()>| node.elementwise_body().is_some_and(|body| body.only_term().is_none());
     let producers = source.iter().filter(|producer| producer.outline().is_some_and(computes));
-    let producer = producers.min_by_key(|producer| producer.operands.iter().map(|&o| egraph[o].data.depth).sum::<usize>())?.node()?;
+    let producer = producers
+        .min_by_key(|producer| producer.operands.iter().map(|&o| egraph[o].data.depth).sum::<usize>())?
+        .node()?;
     if view.points() > producer.points() {
         return None;
     }

@@ -119,7 +119,9 @@ impl Source {
     fn compile(&self, compiler: &Compiler, module: Module, options: &Options) -> Result<Compiled> {
         let compiled = compiler.compile(module, options);
         let diagnostics = compiler.context().take_diagnostics().into_iter();
-        diagnostics.filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning).for_each(|diagnostic| eprintln!("{diagnostic}"));
+        diagnostics
+            .filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning)
+            .for_each(|diagnostic| eprintln!("{diagnostic}"));
         compiled
     }
 }

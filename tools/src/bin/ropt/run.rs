@@ -59,8 +59,15 @@ impl Source {
     pub fn check(&self, compiler: &Compiler, module: Module, inputs: &[Array], outputs: &[Array]) -> Result<()> {
         let reference = compiler.compile(module, &self.options().for_reference())?.load()?;
         let expected = reference.run(inputs).map_err(|error| self.error(error))?;
-        match outputs.iter().zip(&expected).enumerate().find_map(|(position, (got, expected))| Some((position, got.mismatch(expected)?))) {
-            Some((position, mismatch)) => Err(self.error(format!("output {position} differs from the reference: {mismatch}"))),
+        match outputs
+            .iter()
+            .zip(&expected)
+            .enumerate()
+            .find_map(|(position, (got, expected))| Some((position, got.mismatch(expected)?)))
+        {
+            Some((position, mismatch)) => {
+                Err(self.error(format!("output {position} differs from the reference: {mismatch}")))
+            }
             None => Ok(()),
         }
     }
@@ -82,12 +89,19 @@ impl Run {
         original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
 
         if paths.is_empty() {
-            let lines = outputs.iter().enumerate().map(|(position, array)| format!("output {position}: {array:?}{}\n", statistics(array)));
-            return crate::print(&(lines.collect::<String>() + if self.inputs.check { "matches the reference\n" } else { "" }));
+            let lines = outputs
+                .iter()
+                .enumerate()
+                .map(|(position, array)| format!("output {position}: {array:?}{}\n", statistics(array)));
+            return crate::print(
+                &(lines.collect::<String>() + if self.inputs.check { "matches the reference\n" } else { "" }),
+            );
         }
         let mut files = vec![Vec::new(); outputs.len()];
         outputs.iter().zip(&mut files).try_for_each(|(array, file)| array.write_npy(file)).map_err(Error::new)?;
-        ropt::write_files(&paths.iter().zip(&files).map(|(path, bytes)| (path.as_path(), &bytes[..])).collect::<Vec<_>>())
+        ropt::write_files(
+            &paths.iter().zip(&files).map(|(path, bytes)| (path.as_path(), &bytes[..])).collect::<Vec<_>>(),
+        )
     }
 }
 
