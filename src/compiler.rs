@@ -1,37 +1,15 @@
 //! From source text to a kernel that can be called.
 
+use itertools::Itertools;
+use ropt_ir::{Context, Error, Module, Pipeline, Registry, Result};
 use std::num::NonZeroU32;
 use std::path::Path;
-use std::str::FromStr;
 
-use ropt_ir::{Context, Error, Location, Module, OptionValue, Pipeline, Registry, Result};
-use ropt_lowering::{Machine, Output};
-use ropt_passes::Interface;
-use ropt_runtime::{Kernel, Signature};
-
-use crate::pipelines::with_options;
-
-/// What to generate code for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Target {
-    /// A named x86 processor, or with `None` the machine that the compiler runs on.
-    X86(Option<String>),
-}
-
-impl FromStr for Target {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.split_once(':').map_or((text, None), |(family, cpu)| (family, Some(cpu))) {
-            ("x86", cpu) if cpu != Some("") => Ok(Self::X86(cpu.map(str::to_owned))),
-            _ => Err("the targets are x86 and x86:CPU, such as x86:haswell".into()),
-        }
-    }
-}
+use crate::backends::BUILT_IN;
+use crate::{Backend, Compiled, Target, Whole};
 
 /// How to compile. The default is tuned code for this machine.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// What to generate code for.
@@ -42,35 +20,18 @@ pub struct Options {
     pub fast_math: bool,
     /// Whether to use plain loops and no optimisation, as a check on the tuned code.
     pub reference: bool,
+    /// Whether a GPU target's kernels are to run on this machine's processor, with checks of each access.
+    pub simulate: bool,
     /// The function to compile. Without it, `main` or the only public one.
     pub entry: Option<String>,
     /// The name of the C function. Without it, `ropt_main`.
     pub symbol: Option<String>,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { target: Target::X86(None), threads: None, fast_math: false, reference: false, entry: None, symbol: None }
-    }
-}
-
 impl Options {
     /// The same options for the reference, which runs on this machine.
     pub fn for_reference(&self) -> Self {
-        Self { reference: true, target: Target::X86(None), ..self.clone() }
-    }
-
-    /// The pass pipeline that these options stand for.
-    pub fn pipeline(&self) -> String {
-        let Target::X86(cpu) = &self.target;
-        let options = [
-            ("cpu", cpu.print()),
-            ("entry", self.entry.print()),
-            ("symbol", self.symbol.print()),
-            ("threads", self.threads.print()),
-            ("fast-math", self.fast_math.print()),
-        ];
-        if self.reference { with_options("ropt-reference", &options[..3]) } else { with_options("ropt-x86", &options) }
+        Self { reference: true, simulate: false, target: Target::default(), ..self.clone() }
     }
 }
 
@@ -78,6 +39,7 @@ impl Options {
 pub struct Compiler {
     registry: Registry,
     context: Context,
+    backends: Vec<&'static dyn Backend>,
 }
 
 impl Compiler {
@@ -88,7 +50,32 @@ impl Compiler {
 
     /// A compiler with the given passes and dialects, which usually extend [`registry`](crate::registry).
     pub fn with_registry(registry: Registry) -> Result<Self> {
-        Ok(Self { context: registry.context()?, registry })
+        Ok(Self { context: registry.context()?, registry, backends: BUILT_IN.to_vec() })
+    }
+
+    /// Adds a family of targets, with its passes and dialects.
+    pub fn add_backend(&mut self, backend: &'static dyn Backend) -> Result<()> {
+        let known = self.registry.dialects().len();
+        backend.register(&mut self.registry);
+        self.backends.push(backend);
+        self.registry.dialects()[known..].iter().try_for_each(|dialect| self.context.load_dialect(dialect))
+    }
+
+    /// Its families of targets.
+    pub fn backends(&self) -> &[&'static dyn Backend] {
+        &self.backends
+    }
+
+    /// The back end that generates code under these options.
+    pub fn backend(&self, options: &Options) -> Result<&'static dyn Backend> {
+        let family = &options.target.family;
+        let found = self.backends.iter().rfind(|backend| backend.name() == family).ok_or_else(|| {
+            Error::new(format!(
+                "unknown target '{family}'; choose from {}",
+                self.backends.iter().map(|backend| backend.name()).join(", ")
+            ))
+        })?;
+        Ok(if options.reference { BUILT_IN[0] } else { *found })
     }
 
     /// The context of all its modules.
@@ -128,70 +115,26 @@ impl Compiler {
         Pipeline::parse(text, &self.registry, &self.context)
     }
 
-    /// Runs the whole pipeline that `options` stand for.
-    pub fn compile(&self, mut module: Module, options: &Options) -> Result<Compiled> {
-        let Target::X86(cpu) = &options.target;
-        if let Some(name) = [cpu, &options.entry, &options.symbol]
+    /// The whole pipeline that `options` stand for.
+    pub fn pipeline_for(&self, options: &Options) -> Result<Pipeline> {
+        if let Some(name) = [&options.target.processor, &options.entry, &options.symbol]
             .into_iter()
             .flatten()
             .find(|name| name.is_empty() || name.contains('"'))
         {
             return Err(Error::new(format!("'{name}' is not a usable name")));
         }
-        self.pipeline(&options.pipeline())?.run(&mut module)?;
-        Compiled::new(module)
-    }
-}
-
-/// A kernel in the `llvm` dialect, with its C interface.
-pub struct Compiled {
-    module: Module,
-    signature: Signature,
-    symbol: String,
-    machine: Machine,
-}
-
-impl Compiled {
-    /// Takes a module on which a whole pipeline, such as `ropt-x86`, has run.
-    pub fn new(mut module: Module) -> Result<Self> {
-        let (signature, symbol, machine) = module.edit(|root| {
-            let (Some(interface), Some(symbol)) = (Interface::of(root), ropt_lowering::exported_symbol(root)) else {
-                return Err(root.error("the module has no C interface; run a whole pipeline such as ropt-x86 first"));
-            };
-            let shapes = |list: &[String]| {
-                list.iter().map(|shape| shape.parse().map_err(|error| root.error(error))).collect::<Result<_>>()
-            };
-            Ok((
-                Signature { inputs: shapes(&interface.inputs)?, outputs: shapes(&interface.outputs)? },
-                symbol,
-                Machine::of(root)?,
-            ))
-        })?;
-        Ok(Self { module, signature, symbol, machine })
+        let backend = self.backend(options)?;
+        self.pipeline(&match options.reference {
+            true if options.target.family == backend.name() => Whole::invocation("ropt-reference", options, &[]),
+            true => Whole::invocation("ropt-reference", &options.for_reference(), &[]),
+            false => backend.pipeline(options)?,
+        })
     }
 
-    /// What the kernel takes and gives.
-    pub fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    /// The IR.
-    pub fn module(&self) -> &Module {
-        &self.module
-    }
-
-    /// LLVM IR, assembly, an object file or a shared library.
-    pub fn emit(&mut self, output: Output) -> Result<Vec<u8>> {
-        let file = self.module.edit(|root| Ok(root.location().file))?;
-        ropt_lowering::emit(&mut self.module, output).map_err(|error| error.or_at(&Location::file(file)))
-    }
-
-    /// Loads the kernel into this process.
-    #[allow(unsafe_code, reason = "only here is it known that the library and the signature belong together")]
-    pub fn load(&mut self) -> Result<Kernel> {
-        self.machine.check_runs_here()?;
-        let library = self.emit(Output::SharedLibrary)?;
-        // SAFETY: the library was just generated for this signature and symbol, and this machine can run it.
-        unsafe { Kernel::load(&library, &self.symbol, self.signature.clone()) }.map_err(Error::new)
+    /// Runs the whole pipeline that `options` stand for.
+    pub fn compile(&self, mut module: Module, options: &Options) -> Result<Compiled> {
+        self.pipeline_for(options)?.run(&mut module)?;
+        Compiled::new(module, self.backend(options)?)
     }
 }

@@ -17,19 +17,31 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod backends;
+mod check;
+mod compiled;
 mod compiler;
 mod files;
+mod opt;
 mod pipelines;
+pub mod testing;
 mod tool;
 
 pub use ropt_dialects as dialects;
+pub use ropt_import::builder;
 pub use ropt_ir as ir;
 pub use ropt_ir::{Error, Result};
 pub use ropt_lowering::Output;
-pub use ropt_passes::graph;
-pub use ropt_runtime::{Array, Element, ElementType, Error as RunError, Kernel, Mismatch, Shape, Signature};
+pub use ropt_passes::{egraph, graph};
+pub use ropt_runtime::{
+    Array, Buffers, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch, Shape, Signature,
+};
 
-pub use self::compiler::{Compiled, Compiler, Options, Target};
+pub use self::backends::{Backend, Target};
+pub use self::check::{Checker, Difference};
+pub use self::compiled::Compiled;
+pub use self::compiler::{Compiler, Options};
 pub use self::files::{read_file, write_files};
-pub use self::pipelines::registry;
+pub use self::opt::opt_main;
+pub use self::pipelines::{Whole, registry, with_options};
 pub use self::tool::run_tool;

@@ -1,92 +1,78 @@
 //! The named pipelines. Each reads from top to bottom, with the reasons for its order.
 
-use std::num::NonZeroU32;
-
 use ropt_ir::{Configurable, NamedPipeline, OptionValue, Options, Registry};
 
 /// ropt's passes, pipelines and dialects. Add your own to it for a compiler of your own.
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
     registry
-        .pipeline::<X86>()
         .pipeline::<Reference>()
         .pipeline::<Prepare>()
+        .pipeline::<Simplify>()
         .pipeline::<Optimize>()
         .pipeline::<Bufferize>()
         .pipeline::<ToLlvm>();
     ropt_passes::register(&mut registry);
     ropt_lowering::register(&mut registry);
+    crate::backends::BUILT_IN.iter().for_each(|backend| backend.register(&mut registry));
     registry
 }
 
 /// `name{a=1 b=2}`, without the options that have no value.
-pub(crate) fn with_options(name: &str, options: &[(&str, String)]) -> String {
+pub fn with_options(name: &str, options: &[(&str, String)]) -> String {
     let given = options.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}={value}"));
     format!("{name}{{{}}}", itertools::join(given, " "))
 }
 
-/// The options of the pipelines that go all the way.
+/// The options that every target's whole pipeline has, and the passes that take them.
 #[derive(Default)]
-struct Whole {
-    cpu: Option<String>,
+#[non_exhaustive]
+pub struct Whole {
+    /// The processor, if one was named.
+    pub cpu: Option<String>,
     entry: Option<String>,
     symbol: Option<String>,
-}
-
-impl Whole {
-    fn declare(&mut self, options: &mut Options) {
-        options.add("cpu", &mut self.cpu, "A processor such as `haswell` or `znver4`; without it, this machine's.");
-        options.add("entry", &mut self.entry, "The function to compile; without it, `main` or the only public one.");
-        options.add("symbol", &mut self.symbol, "The name of the C function; without it, `ropt_main`.");
-    }
-
-    fn around(&self, threads: Option<NonZeroU32>, middle: &[&str]) -> String {
-        [
-            with_options("ropt-x86-target", &[("cpu", self.cpu.print()), ("threads", threads.print())]),
-            with_options("ropt-select-entry", &[("name", self.entry.print())]),
-            middle.join(","),
-            with_options("ropt-c-interface", &[("symbol", self.symbol.print())]),
-        ]
-        .join(",")
-    }
-}
-
-#[derive(Default)]
-struct X86 {
-    whole: Whole,
-    threads: Option<NonZeroU32>,
     fast_math: bool,
 }
 
-impl Configurable for X86 {
-    const NAME: &'static str = "ropt-x86";
-    const SUMMARY: &'static str =
-        "The whole pipeline for x86: from linalg on tensors to tuned, threaded code in the `llvm` dialect.";
+impl Whole {
+    /// The named pipeline with the options that a compiler was given, and `more` of its own.
+    pub fn invocation(name: &str, options: &crate::Options, more: &[(&str, String)]) -> String {
+        let common = [
+            ("cpu", options.target.processor.print()),
+            ("entry", options.entry.print()),
+            ("symbol", options.symbol.print()),
+            ("fast-math", options.fast_math.print()),
+        ];
+        with_options(name, &[&common, more].concat())
+    }
 
-    fn options(&mut self, options: &mut Options) {
-        self.whole.declare(options);
-        options.add("threads", &mut self.threads, "The number of threads; without it, the code asks at run time.");
+    /// Declares `cpu`, `entry`, `symbol` and `fast-math`.
+    pub fn declare(&mut self, options: &mut Options, cpu_help: &'static str) {
+        options.add("cpu", &mut self.cpu, cpu_help);
+        options.add("entry", &mut self.entry, "The function to compile; without it, `main` or the only public one.");
+        options.add("symbol", &mut self.symbol, "The name of the C function; without it, `ropt_main`.");
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
     }
-}
 
-impl NamedPipeline for X86 {
-    fn passes(&self) -> String {
-        let passes = [
-            "ropt-prepare",
-            &with_options("ropt-optimize", &[("fast-math", self.fast_math.print())]),
-            "ropt-generate-loops",
-            "ropt-bufferize",
-            // Reductions become ordinary arithmetic first, so that the passes after them see it.
-            "ropt-x86-shuffles",
-            "ropt-expand-halves",
-            "ropt-expand-math",
-            "ropt-x86-select",
-            "ropt-x86-to-llvm",
-            "ropt-outline-workers",
-            "ropt-to-llvm",
-        ];
-        self.whole.around(self.threads, &passes)
+    /// The passes that choose the kernel and give it the meaning that ropt promises.
+    pub fn prepare(&self) -> String {
+        with_options("ropt-select-entry", &[("name", self.entry.print())]) + ",ropt-prepare"
+    }
+
+    /// The passes that rewrite and fuse, for any target.
+    pub fn simplify(&self) -> String {
+        with_options(Simplify::NAME, &[("fast-math", self.fast_math.print())])
+    }
+
+    /// [`Whole::simplify`], and then the passes that choose schedules for a processor with caches and vectors.
+    pub fn optimize(&self) -> String {
+        with_options(Optimize::NAME, &[("fast-math", self.fast_math.print())])
+    }
+
+    /// A pass such as `ropt-c-interface`, with the kernel's `symbol`.
+    pub fn export(&self, pass: &str) -> String {
+        with_options(pass, &[("symbol", self.symbol.print())])
     }
 }
 
@@ -98,14 +84,22 @@ impl Configurable for Reference {
     const SUMMARY: &'static str = "From IR at any level to the `llvm` dialect with no optimisation: upstream's plain loops, reference expansions and libm.";
 
     fn options(&mut self, options: &mut Options) {
-        self.0.declare(options);
+        self.0.declare(options, "An x86 processor; without it, this machine's.");
     }
 }
 
 impl NamedPipeline for Reference {
     fn passes(&self) -> String {
-        self.0
-            .around(None, &["ropt-expand-ops", "ropt-prepare", "ropt-bufferize", "ropt-expand-halves", "ropt-to-llvm"])
+        [
+            &with_options("ropt-x86-target", &[("cpu", self.0.cpu.print())]),
+            "ropt-expand-ops",
+            &self.0.prepare(),
+            "ropt-bufferize",
+            "ropt-expand-halves",
+            "ropt-to-llvm",
+            &self.0.export("ropt-c-interface"),
+        ]
+        .join(",")
     }
 }
 
@@ -145,21 +139,21 @@ fixed_pipeline!(
 );
 
 #[derive(Default)]
-struct Optimize {
+struct Simplify {
     fast_math: bool,
 }
 
-impl Configurable for Optimize {
-    const NAME: &'static str = "ropt-optimize";
+impl Configurable for Simplify {
+    const NAME: &'static str = "ropt-simplify";
     const SUMMARY: &'static str =
-        "All of level 1: rewriting, fusion and the choice of schedules. The result is still linalg on tensors.";
+        "The rewriting and fusion that pay on every target. The result is still linalg on tensors.";
 
     fn options(&mut self, options: &mut Options) {
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
     }
 }
 
-impl NamedPipeline for Optimize {
+impl NamedPipeline for Simplify {
     fn passes(&self) -> String {
         [
             "ropt-rewrite-tensors",
@@ -168,6 +162,27 @@ impl NamedPipeline for Optimize {
             "ropt-rewrite-scalars",
             "ropt-rewrite-tensors",
             "ropt-fuse-siblings",
+        ]
+        .join(",")
+    }
+}
+
+#[derive(Default)]
+struct Optimize(Simplify);
+
+impl Configurable for Optimize {
+    const NAME: &'static str = "ropt-optimize";
+    const SUMMARY: &'static str = "All of level 1 for a processor with caches and vectors: `ropt-simplify`, fusion by tiles, and the choice of schedules.";
+
+    fn options(&mut self, options: &mut Options) {
+        self.0.options(options);
+    }
+}
+
+impl NamedPipeline for Optimize {
+    fn passes(&self) -> String {
+        [
+            &self.0.passes(),
             "ropt-pair-products",
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",

@@ -2,20 +2,21 @@
 
 use std::process::ExitCode;
 
-use ropt_ir::Result;
+use ropt_ir::{Error, Result};
 
 /// MLIR parses, prints and walks by recursion. Only the pages that are touched take memory.
 const STACK_BYTES: usize = 1 << 30;
 
 /// Runs a command's work on a deep stack. An error is printed, and gives exit status 1.
 pub fn run_tool(work: impl FnOnce() -> Result<()> + Send) -> ExitCode {
-    let outcome = std::thread::scope(|scope| {
-        match std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work) {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(error) => Err(ropt_ir::Error::new(format!("cannot start a thread: {error}"))),
-        }
-    });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = on_deep_stack(work) else { return ExitCode::SUCCESS };
     eprintln!("{error}");
     ExitCode::FAILURE
+}
+
+pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| match std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => Err(Error::new(format!("cannot start a thread: {error}"))),
+    })
 }

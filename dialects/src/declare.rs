@@ -33,6 +33,7 @@ macro_rules! attr_value {
 attr_value! {
     i64, "an integer", |attr: Attr| attr.as_int(), Attr::from;
     Vec<i64>, "an array of integers", |attr: Attr| attr.as_ints(), Attr::I64Array;
+    f64, "a float", |attr| Number::from_attr(attr).filter(|number| number.ty().is_float()).map(Number::to_f64), Attr::from;
     String, "a string", |attr: Attr| attr.as_str().map(str::to_owned), Attr::String;
     Number, "a number", |attr| if let Attr::Number(number) = attr { Some(number) } else { None }, Attr::Number;
 }

@@ -38,6 +38,11 @@ pub fn signature(function: Op) -> (Vec<Type>, Vec<Type>) {
     }
 }
 
+/// Whether a symbol can be seen from outside its module.
+pub fn is_public(symbol: Op) -> bool {
+    symbol.attr("sym_visibility").is_none_or(|visibility| visibility.as_str() == Some("public"))
+}
+
 /// Hides a symbol from outside its module.
 pub fn make_private(symbol: Op) {
     symbol.set_attr("sym_visibility", "private");

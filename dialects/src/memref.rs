@@ -1,6 +1,6 @@
 //! Buffers: the `memref` and `bufferization` dialects.
 
-use ropt_ir::{Attr, Builder, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
 
 /// The alignment of every buffer that ropt allocates: a cache line, and the widest x86 vector.
 pub const ALIGNMENT: i64 = 64;
@@ -18,6 +18,33 @@ pub fn alloc<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
 /// One element.
 pub fn load<'m>(b: Builder<'m>, buffer: Value<'m>, index: &[Value<'m>]) -> Value<'m> {
     b.op("memref.load").operands(&[buffer]).operands(index).value(element(buffer))
+}
+
+/// Copies one buffer into another of the same shape.
+pub fn copy<'m>(b: Builder<'m>, source: Value<'m>, target: Value<'m>) {
+    b.op("memref.copy").operands(&[source, target]).build();
+}
+
+/// The same buffer under a type that says less or more of its layout.
+pub fn cast<'m>(b: Builder<'m>, buffer: Value<'m>, ty: Type) -> Value<'m> {
+    if buffer.ty() == ty { buffer } else { b.op("memref.cast").operands(&[buffer]).value(ty) }
+}
+
+/// The shape and element type of a buffer of any layout, if its shape is static.
+pub fn static_layout(buffer: Value) -> Option<(Vec<i64>, Scalar)> {
+    Some((buffer.dims()?.into_iter().collect::<Option<_>>()?, buffer.element_type().element()?))
+}
+
+/// The `memref.alloc` that `buffer` is all of, under whatever shape.
+pub fn allocation(buffer: Value) -> Option<Op> {
+    let op = buffer.producer().filter(|_| matches!(buffer.ty(), Type::MemRef(..)))?;
+    match op.name() {
+        "memref.alloc" => Some(op),
+        "memref.reinterpret_cast" | "memref.expand_shape" | "memref.collapse_shape" => {
+            allocation(op.operand(0)).filter(|alloc| alloc.result().ty().element_count() == buffer.ty().element_count())
+        }
+        _ => None,
+    }
 }
 
 /// A buffer of type `ty` inside a buffer of bytes.

@@ -1,5 +1,6 @@
 //! Other compilers' programs into MLIR. It knows no target.
 
+pub mod builder;
 mod hlo;
 
 pub use hlo::import_hlo;

@@ -325,7 +325,7 @@ impl Mul<i64> for AffineExpr {
 }
 
 /// A list of expressions over a number of loops.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct AffineMap {
     /// The number of loops.
     pub dims: usize,

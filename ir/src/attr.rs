@@ -126,7 +126,7 @@ impl Dense {
 }
 
 /// Compile-time data on an op.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Attr {
     /// A flag, whose presence is its value.
@@ -220,6 +220,7 @@ attr_from! {
     bool => |flag| Self::Number(Number::int(Scalar::I1, flag.into())),
     i32 => |value| Self::Number(Number::int(Scalar::I32, value.into())),
     i64 => |value| Self::Number(Number::int(Scalar::I64, value)),
+    f64 => |value| Self::Number(Number::float(Scalar::F64, value)),
     &str => |text| Self::String(text.to_owned()),
     Type => |ty| Self::Type(ty),
     AffineMap => |map| Self::Map(map),

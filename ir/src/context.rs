@@ -94,6 +94,15 @@ impl Context {
         std::mem::take(&mut self.0.diagnostics.lock().expect("no holder panics"))
     }
 
+    /// Runs `work`, and forgets the warnings, remarks and counts that it adds.
+    pub fn quietly<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (diagnostics, statistics) = (self.take_diagnostics(), self.0.statistics.take());
+        let result = work();
+        *self.0.diagnostics.lock().expect("no holder panics") = diagnostics;
+        self.0.statistics.replace(statistics);
+        result
+    }
+
     /// Adds to a named counter.
     pub fn count(&self, name: &str, amount: u64) {
         *self.0.statistics.borrow_mut().entry(name.to_owned()).or_default() += amount;

@@ -115,6 +115,12 @@ impl Error {
         self
     }
 
+    /// This error, and then another.
+    pub fn and(mut self, other: Self) -> Self {
+        self.diagnostics.extend(other.diagnostics);
+        self
+    }
+
     /// The same error, at `location` wherever it had no place.
     pub fn or_at(mut self, location: &Location) -> Self {
         for diagnostic in &mut self.diagnostics {

@@ -60,6 +60,11 @@ impl OpDefinition {
         self.pure
     }
 
+    /// The names of the op's attributes, in the order of their declaration.
+    pub fn attributes(&self) -> &'static [&'static str] {
+        self.attributes
+    }
+
     /// Builds the reference expansion before `op`, if the op has one.
     pub fn expansion<'m>(&self, op: Op<'m>) -> Option<Value<'m>> {
         self.expand.map(|expand| expand(Builder::before(op), op))

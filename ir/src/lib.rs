@@ -38,6 +38,6 @@ pub use module::{Module, PrintOptions};
 pub use options::{OptionValue, Options};
 pub use pass::{Configurable, NamedPipeline, Pass};
 pub use pipeline::{Pipeline, Step};
-pub use registry::Registry;
-pub use rewrite::{Pattern, erase_dead_ops, replace_each, rewrite_greedily};
+pub use registry::{Registry, suggestion};
+pub use rewrite::{Pattern, convert, erase_dead_ops, replace_each, rewrite_greedily};
 pub use types::{Scalar, Type};

@@ -16,6 +16,8 @@ pub struct PrintOptions {
     pub generic: bool,
     /// Include source locations.
     pub locations: bool,
+    /// Leave out the elements of constants that have more than this many. The text then no longer means the same.
+    pub max_elements: Option<u32>,
 }
 
 /// A `builtin.module` and everything in it.

@@ -68,9 +68,24 @@ impl Registry {
         self.entries.iter().map(|(name, entry)| (*name, entry.summary))
     }
 
+    /// The names of upstream's passes and pipelines. MLIR's C API cannot list them, so a test keeps this list true.
+    pub fn upstream_passes() -> impl Iterator<Item = &'static str> {
+        include_str!("pipeline/upstream_passes.txt").lines()
+    }
+
+    /// The names of upstream's dialects.
+    pub fn upstream_dialects() -> impl Iterator<Item = &'static str> {
+        include_str!("upstream_dialects.txt").lines()
+    }
+
     /// The dialects added.
     pub fn dialects(&self) -> &[&'static Dialect] {
         &self.dialects
+    }
+
+    /// A section of Markdown for each dialect, with its ops.
+    pub fn dialect_reference(&self) -> String {
+        self.dialects.iter().map(|dialect| format!("\n{}", dialect.reference())).collect()
     }
 
     /// A section of Markdown for each pass, with its options.
@@ -86,7 +101,7 @@ impl Registry {
 }
 
 /// `; did you mean 'x'?` if one of the names is close to `wrong`.
-pub(crate) fn suggestion<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> String {
+pub fn suggestion<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> String {
     let nearest = names.map(|name| (strsim::damerau_levenshtein(wrong, name), name)).min();
     let close = nearest.filter(|(distance, _)| *distance <= 2.max(wrong.len() / 2));
     close.map(|(_, name)| format!("; did you mean '{name}'?")).unwrap_or_default()

@@ -14,16 +14,17 @@ pub fn replace_each<'m>(root: Op<'m>, mut replacement: impl FnMut(Builder<'m>, O
 }
 
 /// A named rewrite of an op with one result. It makes all its checks before it builds anything.
-#[derive(Clone, Copy, Debug)]
-pub struct Pattern {
+pub struct Pattern<'a> {
     name: &'static str,
-    rewrite: for<'m> fn(Builder<'m>, Op<'m>) -> Option<Value<'m>>,
+    rewrite: Box<Rewrite<'a>>,
 }
 
-impl Pattern {
+type Rewrite<'a> = dyn for<'m> Fn(Builder<'m>, Op<'m>) -> Option<Value<'m>> + 'a;
+
+impl<'a> Pattern<'a> {
     /// A pattern whose `rewrite` gives the value that replaces the op, or declines.
-    pub const fn new(name: &'static str, rewrite: for<'m> fn(Builder<'m>, Op<'m>) -> Option<Value<'m>>) -> Self {
-        Self { name, rewrite }
+    pub fn new(name: &'static str, rewrite: impl for<'m> Fn(Builder<'m>, Op<'m>) -> Option<Value<'m>> + 'a) -> Self {
+        Self { name, rewrite: Box::new(rewrite) }
     }
 }
 
@@ -46,6 +47,15 @@ pub fn rewrite_greedily(root: Op, patterns: &[Pattern]) -> Result<()> {
     }
     Err(root
         .error(format!("pattern '{last}' still applies after {MAX_SWEEPS} sweeps; do two patterns undo each other?")))
+}
+
+/// Applies the patterns as [`rewrite_greedily`] does, and then fails at the first op that `is_illegal` still finds.
+pub fn convert(root: Op, patterns: &[Pattern], is_illegal: impl Fn(Op) -> bool) -> Result<()> {
+    rewrite_greedily(root, patterns)?;
+    match root.walk().into_iter().find(|&op| is_illegal(op)) {
+        Some(op) => Err(op.error(format!("'{}' must be converted here, but no pattern applies to it", op.name()))),
+        None => Ok(()),
+    }
 }
 
 /// Removes the unused ops under `root` that are known to have no side effects.

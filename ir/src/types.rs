@@ -48,6 +48,12 @@ impl Scalar {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    /// The type that MLIR writes with this name.
+    pub fn from_name(name: &str) -> Option<Self> {
+        use Scalar::*;
+        [I1, I8, I16, I32, I64, Index, F16, BF16, F32, F64].into_iter().find(|ty| ty.to_string() == name)
+    }
+
     /// The integer type of the given width, if there is one.
     pub fn integer(bits: u32) -> Option<Self> {
         [Self::I1, Self::I8, Self::I16, Self::I32, Self::I64].into_iter().find(|ty| ty.bits() == bits)

@@ -6,7 +6,7 @@ mod link;
 mod llvm;
 mod machine;
 mod math;
-mod x86;
+pub mod x86;
 
 use ropt_ir::Registry;
 
@@ -14,17 +14,12 @@ pub use cpu::{DEFAULT_SYMBOL, exported_symbol};
 pub use llvm::{Output, emit};
 pub use machine::Machine;
 
-/// Adds this crate's passes, in the order in which a pipeline runs them.
+/// Adds the passes that several targets share, in the order in which a pipeline runs them.
 pub fn register(registry: &mut Registry) {
     registry
-        .dialect(&ropt_dialects::x86::DIALECT)
-        .pass::<x86::SetTarget>()
-        .pass::<x86::LowerShuffles>()
         .pass::<math::ExpandHalves>()
         .pass::<math::ExpandMath>()
         .pass::<math::CallLibm>()
-        .pass::<x86::Select>()
-        .pass::<x86::ToIntrinsics>()
         .pass::<cpu::OutlineWorkers>()
         .pass::<expand::ExpandOps>()
         .pass::<cpu::ForkWorkers>()

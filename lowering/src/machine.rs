@@ -50,6 +50,12 @@ impl Machine {
         self.features.iter().any(|own| own == feature)
     }
 
+    /// Whether instructions convert exactly between `f16` and `f32`.
+    pub(crate) fn converts_f16(&self) -> bool {
+        self.has("f16c")
+            || ["nvptx", "amdgcn", "aarch64"].iter().any(|architecture| self.triple.starts_with(architecture))
+    }
+
     /// Whether this process can execute the machine's code.
     pub fn check_runs_here(&self) -> Result<()> {
         let (features, architecture) = (host::features(), self.triple.split('-').next().unwrap_or_default());

@@ -2,7 +2,7 @@
 //!
 //! These passes know no instruction set. All that they see of the machine is a [`Target`].
 
-mod egraph;
+pub mod egraph;
 mod fusion;
 pub mod graph;
 mod loops;

@@ -77,8 +77,7 @@ impl Array {
 
     /// The elements, if they are of type `T`. A `pred` reads as `u8`.
     pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
-        let stored = if self.shape.element == ElementType::Pred { ElementType::U8 } else { self.shape.element };
-        (stored == T::TYPE).then(|| bytemuck::cast_slice(self.bytes()))
+        (self.shape.element.stored() == T::TYPE).then(|| bytemuck::cast_slice(self.bytes()))
     }
 
     /// The elements as `f64`, whatever their type.

@@ -64,6 +64,11 @@ element_types! {
 }
 
 impl ElementType {
+    /// The type that holds it in Rust.
+    pub(crate) fn stored(self) -> Self {
+        if self == Self::Pred { Self::U8 } else { self }
+    }
+
     /// Whether this is a floating-point type.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)

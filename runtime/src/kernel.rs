@@ -1,40 +1,64 @@
-//! Compiled kernels, loaded into this process.
+//! Compiled kernels, and the checks on what they are called with.
 
-#![allow(unsafe_code, reason = "calling generated code is this module's job")]
+use crate::{Array, Element, Error, Result, Shape, Signature};
 
-use std::ffi::{c_int, c_void};
-use std::io::Write;
+/// A way to run a kernel: in this process, under an emulator, or on a device.
+pub trait Executor: Send + Sync {
+    /// Runs the kernel on buffers that have been checked against its signature.
+    fn execute(&self, buffers: Buffers) -> Result<()>;
 
-use libloading::Library;
+    /// Figures for one call, for a kernel whose time as seen from here would say nothing.
+    fn measure(&self, _buffers: Buffers) -> Option<Result<Measurement>> {
+        None
+    }
 
-use crate::{Array, Error, Result, Shape, Signature};
+    /// Whether the kernel works directly on the caller's memory, and so can harm this process.
+    fn is_in_process(&self) -> bool {
+        false
+    }
+}
 
-type Entry = unsafe extern "C" fn(*const *const c_void, *const *mut c_void) -> c_int;
+/// The arguments of one call. Only a [`Kernel`] makes these, once it has checked their sizes and alignment.
+#[non_exhaustive]
+pub struct Buffers<'a, 'b> {
+    /// The bytes of each input.
+    pub inputs: &'a [&'a [u8]],
+    /// The bytes of each output.
+    pub outputs: &'a mut [&'b mut [u8]],
+}
+
+/// What an [`Executor`] found of one call.
+#[derive(Clone, Debug)]
+pub struct Measurement {
+    /// Each figure's name, such as `packets`, and its value.
+    pub figures: Vec<(&'static str, f64)>,
+    /// What the figures are and are not, in a sentence.
+    pub meaning: String,
+}
 
 /// A kernel that is ready to be called, from any number of threads at once.
 pub struct Kernel {
-    entry: Entry,
+    executor: Box<dyn Executor>,
     signature: Signature,
-    _library: Library,
 }
 
 impl Kernel {
-    /// Loads a shared library from its bytes.
-    ///
-    /// # Safety
-    /// `symbol` must be a function with ropt's C ABI and the given signature, built for this machine.
-    pub unsafe fn load(library: &[u8], symbol: &str, signature: Signature) -> Result<Self> {
-        let mut file = tempfile::Builder::new().prefix("ropt-").suffix(".so").tempfile()?;
-        file.write_all(library)?;
-        let explain = |error: libloading::Error| {
-            Error::Load(std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string))
-        };
-        // SAFETY: the caller vouches for the library and for the symbol's type. The struct keeps the library loaded.
-        unsafe {
-            let library = Library::new(file.path()).map_err(explain)?;
-            let entry = *library.get::<Entry>(symbol).map_err(explain)?;
-            Ok(Self { entry, signature, _library: library })
-        }
+    /// A kernel that `executor` runs.
+    pub fn new(executor: impl Executor + 'static, signature: Signature) -> Self {
+        Self { executor: Box::new(executor), signature }
+    }
+
+    pub(crate) fn is_in_process(&self) -> bool {
+        self.executor.is_in_process()
+    }
+
+    /// The [figures](Executor::measure) for one call, if timing calls from here would say nothing.
+    pub fn measure(&self, inputs: &[Array]) -> Result<Option<Measurement>> {
+        self.signature.check_inputs(inputs)?;
+        let mut outputs = self.signature.outputs.iter().map(Array::zeros).collect::<Result<Vec<_>>>()?;
+        let inputs: Vec<&[u8]> = inputs.iter().map(Array::bytes).collect();
+        let outputs = &mut outputs.iter_mut().map(Array::bytes_mut).collect::<Vec<_>>();
+        self.executor.measure(Buffers { inputs: &inputs, outputs }).transpose()
     }
 
     /// What the kernel takes and gives.
@@ -57,16 +81,23 @@ impl Kernel {
         self.run_on_bytes(&inputs, &mut outputs.iter_mut().map(Array::bytes_mut).collect::<Vec<_>>())
     }
 
+    /// Calls the kernel on slices, without a copy. For inputs or outputs of mixed types, see [`Kernel::run_on_bytes`].
+    pub fn call<I: Element, O: Element>(&self, inputs: &[&[I]], outputs: &mut [&mut [O]]) -> Result<()> {
+        check_slices("input", &self.signature.inputs, inputs)?;
+        check_slices("output", &self.signature.outputs, outputs)?;
+        let inputs: Vec<&[u8]> = inputs.iter().map(|slice| bytemuck::cast_slice(slice)).collect();
+        self.run_on_bytes(
+            &inputs,
+            &mut outputs.iter_mut().map(|slice| bytemuck::cast_slice_mut(slice)).collect::<Vec<_>>(),
+        )
+    }
+
     /// Calls the kernel on the caller's memory, without a copy. Each slice must have exactly its argument's size,
     /// and be aligned for its element type.
     pub fn run_on_bytes(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         check_bytes("input", &self.signature.inputs, inputs)?;
         check_bytes("output", &self.signature.outputs, outputs)?;
-        let inputs: Vec<*const c_void> = inputs.iter().map(|bytes| bytes.as_ptr().cast()).collect();
-        let outputs: Vec<*mut c_void> = outputs.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
-        // SAFETY: the buffers match the signature, and the borrows show that no output overlaps another buffer.
-        let status = unsafe { (self.entry)(inputs.as_ptr(), outputs.as_ptr()) };
-        if status == 0 { Ok(()) } else { Err(Error::Workspace) }
+        self.executor.execute(Buffers { inputs, outputs })
     }
 }
 
@@ -94,6 +125,15 @@ fn check(role: &'static str, shapes: &[Shape], arrays: &[Array]) -> Result<()> {
             Err(Error::Argument { role, position: at, wanted: shapes[at].clone(), got: arrays[at].shape().clone() })
         }
     }
+}
+
+fn check_slices<T: Element>(role: &'static str, shapes: &[Shape], slices: &[impl AsRef<[T]>]) -> Result<()> {
+    for (position, (shape, slice)) in shapes.iter().zip(slices.iter().map(AsRef::as_ref)).enumerate() {
+        if shape.element.stored() != T::TYPE || shape.bytes() != Some(size_of_val(slice)) {
+            return Err(Error::Slice { role, position, wanted: shape.clone(), length: slice.len(), element: T::TYPE });
+        }
+    }
+    Ok(())
 }
 
 fn check_bytes(role: &'static str, shapes: &[Shape], buffers: &[impl AsRef<[u8]>]) -> Result<()> {

@@ -3,14 +3,16 @@
 mod array;
 mod compare;
 mod element;
+mod guarded;
 mod kernel;
+mod native;
 mod npy;
 mod shape;
 
 pub use array::Array;
 pub use compare::Mismatch;
 pub use element::{Element, ElementType};
-pub use kernel::Kernel;
+pub use kernel::{Buffers, Executor, Kernel, Measurement};
 pub use shape::{Shape, Signature};
 
 /// Why an array could not be made or a kernel could not be called.
@@ -38,6 +40,10 @@ pub enum Error {
     Buffer { role: &'static str, position: usize, wanted: Shape, bytes: usize },
     #[error("cannot load the compiled kernel: {0}")]
     Load(String),
+    #[error("{role} {position} must be {wanted}, but is a slice of {length} {element}")]
+    Slice { role: &'static str, position: usize, wanted: Shape, length: usize, element: ElementType },
+    #[error("the kernel {0}")]
+    Fault(String),
     #[error("the kernel could not allocate its workspace")]
     Workspace,
 }

@@ -3,12 +3,14 @@
 mod evaluate;
 mod expr;
 mod ops;
+mod range;
 mod total;
 
 use ropt_ir::{Attr, Builder, Dense, Number, Scalar, Type, Value};
 
 pub use self::expr::{Expr, IntoExpr};
 pub use self::ops::{FloatTest, IntTest, ScalarOp};
+pub use self::range::Range;
 pub use self::total::{is_partial, total};
 
 /// A constant of a scalar, vector or tensor type, with `number` in every element.

@@ -86,6 +86,13 @@ macro_rules! scalar_ops {
                     "arith.cmpi" => INT_TESTS.get(predicate()?).copied().map(Self::CmpI),
                     "arith.cmpf" => FLOAT_TESTS.get(predicate()?).copied().map(Self::CmpF),
                     "arith.truncf" if op.attr("roundingmode").is_some() => None,
+                    name => Self::named(name),
+                }
+            }
+
+            /// The op of this name, unless it also needs a predicate.
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
                     $($name => Some(Self::$variant),)*
                     _ => None,
                 }

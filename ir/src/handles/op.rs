@@ -269,6 +269,9 @@ impl<'m> Op<'m> {
             if options.generic {
                 mlirOpPrintingFlagsPrintGenericOpForm(flags);
             }
+            if let Some(limit) = options.max_elements {
+                mlirOpPrintingFlagsElideLargeElementsAttrs(flags, limit as isize);
+            }
             mlirOpPrintingFlagsEnableDebugInfo(flags, options.locations, false);
             let text = ffi::collect_text(|callback, data| mlirOperationPrintWithFlags(self.raw, flags, callback, data));
             mlirOpPrintingFlagsDestroy(flags);

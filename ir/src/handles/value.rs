@@ -24,6 +24,17 @@ impl<'m> Value<'m> {
         }
     }
 
+    /// The dimensions of any ranked tensor, buffer or vector, with `None` for each that is dynamic.
+    pub fn dims(self) -> Option<Vec<Option<i64>>> {
+        // SAFETY: the value is alive, and only a ranked type is asked for dimensions below its rank.
+        unsafe {
+            let ty = mlirValueGetType(self.raw);
+            let size = |dim: i64| Some(mlirShapedTypeGetDimSize(ty, dim as isize)).filter(|&size| size >= 0);
+            (mlirTypeIsAShaped(ty) && mlirShapedTypeHasRank(ty))
+                .then(|| (0..mlirShapedTypeGetRank(ty)).map(size).collect())
+        }
+    }
+
     /// Changes the type in place. The caller keeps the definition and the users consistent.
     pub fn set_type(self, ty: Type) {
         let ty = self.module.write_types(&[ty], || self.block().parent().location())[0];

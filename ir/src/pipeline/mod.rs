@@ -4,10 +4,12 @@ mod syntax;
 mod upstream;
 
 use std::fmt;
+use std::ops::Range;
 
 use itertools::Itertools;
 
 use self::syntax::{Element, Kind, SyntaxError};
+use crate::options::Setting;
 use crate::registry::{Instance, RunPass, suggestion};
 use crate::{Context, Error, Location, Module, Op, Options, Registry, Result};
 
@@ -78,6 +80,19 @@ impl Pipeline {
         Ok(Self { steps: parser.steps })
     }
 
+    /// The pipeline that flags such as `--cse --affine-loop-tile=tile-size=4` stand for, given as names and options.
+    /// A pass that works on only one kind of op is nested in that.
+    pub fn from_flags(flags: &[(String, String)], registry: &Registry, context: &Context) -> Result<Self> {
+        let mut steps = Vec::new();
+        for (name, options) in flags {
+            let text = if options.is_empty() { name.clone() } else { format!("{name}{{{options}}}") };
+            let complaint = upstream::parse(context, name).err().unwrap_or_default();
+            let text = upstream::required_anchor(&complaint).map_or(text.clone(), |anchor| format!("{anchor}({text})"));
+            steps.extend(Self::parse(&text, registry, context)?.steps);
+        }
+        Ok(Self { steps })
+    }
+
     /// The passes, in order.
     pub fn steps(&self) -> &[Step] {
         &self.steps
@@ -127,12 +142,9 @@ impl Resolver<'_> {
                     continue;
                 }
             };
-            let mut step = Step { anchors: anchors.to_vec(), name: name.to_owned(), options: String::new(), own: None };
+            let step = Step { anchors: anchors.to_vec(), name: name.to_owned(), options: String::new(), own: None };
             let Some(entry) = self.registry.entries.get(name) else {
-                if !text[options.clone()].trim().is_empty() {
-                    step.options = format!("{{{}}}", text[options].trim());
-                }
-                self.add_upstream(step).map_err(|message| (offset, message))?;
+                self.add_upstream(step, text, offset, options)?;
                 continue;
             };
             let mut options = Options::new(syntax::settings(text, options)?);
@@ -159,17 +171,38 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn add_upstream(&mut self, step: Step) -> Result<(), String> {
-        if let Err(complaint) = upstream::parse(self.context, &step.to_string()) {
-            let name = &step.name;
-            return Err(if complaint.contains("does not refer to a registered pass") {
-                format!("unknown pass '{name}'{}", suggestion(name, self.registry.entries.keys().copied()))
-            } else {
-                let reason = complaint.lines().next().unwrap_or_default();
-                format!("cannot add pass '{name}': {}", reason.rsplit("error: ").next().unwrap_or(reason).trim())
-            });
+    fn add_upstream(
+        &mut self,
+        mut step: Step,
+        text: &str,
+        offset: usize,
+        options: Range<usize>,
+    ) -> Result<(), SyntaxError> {
+        let (name, bare) = (&step.name, step.to_string());
+        if !text[options.clone()].trim().is_empty() {
+            step.options = format!("{{{}}}", text[options.clone()].trim());
         }
-        self.steps.push(step);
-        Ok(())
+        let Err(complaint) = upstream::parse(self.context, &step.to_string()) else {
+            self.steps.push(step);
+            return Ok(());
+        };
+        if complaint.contains("does not refer to a registered pass") {
+            let known = self.registry.entries.keys().copied().chain(Registry::upstream_passes());
+            return Err((offset, format!("unknown pass '{name}'{}", suggestion(name, known))));
+        }
+        if let Some(anchor) = upstream::required_anchor(&complaint) {
+            return Err((offset, format!("'{name}' runs only on '{anchor}'; write {anchor}({name})")));
+        }
+        let defaults = upstream::with_defaults(self.context, &bare).unwrap_or_default();
+        let known = defaults.split([' ', '{']).filter_map(|setting| Some(setting.split_once('=')?.0));
+        let is_unknown = |setting: &Setting| complaint.contains(&format!("no such option {}\n", setting.name));
+        if let Some(wrong) = syntax::settings(text, options)?.into_iter().find(is_unknown) {
+            return Err((
+                wrong.offset,
+                format!("'{name}' has no option '{}'{}", wrong.name, suggestion(&wrong.name, known)),
+            ));
+        }
+        let reason = complaint.lines().next().unwrap_or_default();
+        Err((offset, format!("cannot add pass '{name}': {}", reason.rsplit("error: ").next().unwrap_or(reason).trim())))
     }
 }

@@ -22,6 +22,20 @@ pub(super) fn parse<'c>(context: &'c Context, passes: &str) -> Result<PassManage
     if parsed { Ok(manager) } else { Err(complaint) }
 }
 
+/// A pass with all its options at their defaults, as `name{a=1 b=2}`.
+pub(super) fn with_defaults(context: &Context, anchored_pass: &str) -> Option<String> {
+    let manager = parse(context, anchored_pass).ok()?;
+    // SAFETY: the manager is alive during the call.
+    Some(ffi::collect_text(|callback, data| unsafe {
+        mlirPrintPassPipeline(mlirPassManagerGetAsOpPassManager(manager.to_raw()), callback, data);
+    }))
+}
+
+/// The op that a pass is restricted to, if that is what MLIR complains of.
+pub(super) fn required_anchor(complaint: &str) -> Option<&str> {
+    complaint.split_once("restricted to '")?.1.split('\'').next()
+}
+
 /// Runs passes that [`parse`] has accepted.
 pub(super) fn run(module: &mut Module, passes: &str) -> Result<()> {
     let context = module.context().clone();

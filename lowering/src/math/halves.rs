@@ -5,8 +5,10 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::{Expr, ScalarOp};
+use ropt_dialects::vector;
 use ropt_ir::{Configurable, Op, Pass, Result, Scalar, Value, replace_each};
 
+use super::storage::store_as_integers;
 use crate::Machine;
 
 #[derive(Default)]
@@ -19,15 +21,24 @@ impl Configurable for ExpandHalves {
 
 impl Pass for ExpandHalves {
     fn run(&self, root: Op) -> Result<()> {
-        let halves = Halves { has_f16_conversions: Machine::of(root)?.has("f16c") };
+        let halves = Halves { has_f16_conversions: Machine::of(root)?.converts_f16() };
         replace_each(root, |b, op| {
             let is_half = |value: &Value| !value.ty().is_tensor() && value.ty().element().is_some_and(Scalar::is_half);
+            if let Some(combiner) = vector::reduction_combiner(op).filter(|_| is_half(&op.result())) {
+                let wide = halves.widen(Expr::new(b, op.operand(0)));
+                return Some(
+                    halves
+                        .narrow(wide.with(vector::reduction(b, combiner, wide.value())), op.result().ty().element()?)
+                        .value(),
+                );
+            }
             let kind = ScalarOp::of(op)
                 .filter(|&kind| kind != ScalarOp::Bitcast && op.operands().iter().chain(&op.results()).any(is_half))?;
             let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();
             Some(halves.expand(kind, &operands, op.result().ty().element()?).value())
         });
-        Ok(())
+        store_as_integers(root, Scalar::BF16)?;
+        if halves.has_f16_conversions { Ok(()) } else { store_as_integers(root, Scalar::F16) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod functions;
 mod halves;
 mod libm;
+mod storage;
 
 pub(crate) use functions::ExpandMath;
 pub(crate) use halves::ExpandHalves;

@@ -5,7 +5,14 @@ mod select;
 mod shuffles;
 mod target;
 
-pub(crate) use intrinsics::ToIntrinsics;
-pub(crate) use select::Select;
-pub(crate) use shuffles::LowerShuffles;
-pub(crate) use target::{SetTarget, usable_features};
+pub(crate) use target::usable_features;
+
+/// Adds the `ropt_x86` dialect and the x86 passes.
+pub fn register(registry: &mut ropt_ir::Registry) {
+    registry
+        .dialect(&ropt_dialects::x86::DIALECT)
+        .pass::<target::SetTarget>()
+        .pass::<shuffles::LowerShuffles>()
+        .pass::<select::Select>()
+        .pass::<intrinsics::ToIntrinsics>();
+}

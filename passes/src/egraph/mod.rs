@@ -1,11 +1,15 @@
 //! Rewriting with e-graphs: of tensor expressions, and of the scalar bodies inside them.
 //!
-//! A rule only adds an equal form; [`extract`] then chooses among the forms. Every rule must:
+//! A rule only adds an equal form; extraction then chooses among the forms. Every rule must:
 //! - keep the result bit for bit, for every input, NaN and the sign of zero included;
 //! - fire only on proof of its condition, never for lack of a counterexample;
 //! - be narrow. Blanket commutativity or associativity swell the graph and find nothing.
+//!
+//! For rules of your own, on the ops of your own dialect or of `arith`, see [`Rewriter`].
 
 mod extract;
+mod ops;
+mod rules;
 mod scalar;
 mod tensor;
 
@@ -16,6 +20,10 @@ use egg::{
 };
 use ropt_ir::Context;
 
+pub use egg;
+
+pub use self::ops::{Facts, Rewriter, Term, Types};
+pub use self::rules::{Bindings, computed_rule, rule};
 pub(crate) use self::scalar::RewriteScalars;
 pub(crate) use self::tensor::RewriteTensors;
 
@@ -58,14 +66,19 @@ impl<L: Language, A: Analysis<L>> Applier<L, A> for Rule<L, A> {
     }
 }
 
+impl<L: Language + 'static, A: Analysis<L> + 'static> From<Rule<L, A>> for Rewrite<L, A> {
+    fn from(rule: Rule<L, A>) -> Self {
+        Self::new(rule.name, EveryClass, rule).expect("the rule has no variables")
+    }
+}
+
 /// Applies the rules until they add nothing or a limit is met. No limit is a time, so results never depend on load.
-fn saturate<L, A>(egraph: EGraph<L, A>, rules: impl IntoIterator<Item = Rule<L, A>>, context: &Context) -> EGraph<L, A>
-where
-    L: Language + 'static,
-    A: Analysis<L> + Default + 'static,
-{
-    let rewrite = |rule: Rule<L, A>| Rewrite::new(rule.name, EveryClass, rule).expect("the rules have no variables");
-    let rewrites: Vec<_> = rules.into_iter().map(rewrite).collect();
+fn saturate<L: Language, A: Analysis<L> + Default>(
+    egraph: EGraph<L, A>,
+    rules: impl IntoIterator<Item = impl Into<Rewrite<L, A>>>,
+    context: &Context,
+) -> EGraph<L, A> {
+    let rewrites: Vec<_> = rules.into_iter().map(Into::into).collect();
     let runner = Runner::<L, A>::default()
         .with_scheduler(egg::SimpleScheduler)
         .with_iter_limit(MAX_ITERATIONS)

@@ -1,7 +1,7 @@
 //! The copies that bufferisation leaves.
 
 use ropt_dialects::{linalg, memref};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type, Value};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type};
 
 use crate::prepare::entry_function;
 
@@ -21,7 +21,7 @@ impl Pass for RemoveCopies {
             // An argument that only this copy touches is an output, and may as well hold the result from the start.
             let is_output =
                 target.producer().is_none() && copy.block() == Some(function.body()) && target.users().len() == 1;
-            match allocation(source).filter(|alloc| is_output && alloc.block() == copy.block()) {
+            match memref::allocation(source).filter(|alloc| is_output && alloc.block() == copy.block()) {
                 Some(alloc) => {
                     let users = alloc.result().users().into_iter();
                     users.filter(|user| user.name() == "memref.dealloc").for_each(Op::erase);
@@ -33,17 +33,5 @@ impl Pass for RemoveCopies {
             copy.erase();
         }
         Ok(())
-    }
-}
-
-/// The `memref.alloc` that `buffer` is all of, under whatever shape.
-fn allocation(buffer: Value) -> Option<Op> {
-    let op = buffer.producer().filter(|_| matches!(buffer.ty(), Type::MemRef(..)))?;
-    match op.name() {
-        "memref.alloc" => Some(op),
-        "memref.reinterpret_cast" | "memref.expand_shape" | "memref.collapse_shape" => {
-            allocation(op.operand(0)).filter(|alloc| alloc.result().ty().element_count() == buffer.ty().element_count())
-        }
-        _ => None,
     }
 }

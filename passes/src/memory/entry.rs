@@ -23,12 +23,19 @@ impl Pass for BufferizeEntry {
             return Ok(());
         }
         let as_buffer = |ty: &Type| match ty {
+            // MLIR cannot pass a pointer for an empty buffer of several dimensions.
+            Type::Tensor(shape, element) if shape.contains(&0) => Ok(Type::MemRef(vec![0], *element)),
             Type::Tensor(shape, element) => Ok(Type::MemRef(shape.clone(), *element)),
             _ => Err(function.error(format!("the kernel must take and give only tensors here, not {ty}"))),
         };
         let types: Vec<Type> = arguments.iter().chain(&results).map(as_buffer).try_collect()?;
         let (entry, b) = (function.body(), Builder::at_start(function.body()));
         for (argument, ty) in izip!(entry.arguments(), &types) {
+            if ty.shape() == [0] {
+                argument.replace_uses(b.op("tensor.empty").value(argument.ty()));
+                argument.set_type(ty.clone());
+                continue;
+            }
             argument.set_type(ty.clone());
             let tensor = memref::to_tensor(b, argument, false);
             argument.replace_uses(tensor);
@@ -37,6 +44,7 @@ impl Pass for BufferizeEntry {
         let outputs = types[arguments.len()..].iter().map(|ty| entry.add_argument(ty.clone())).collect_vec();
         for exit in function.find("func.return") {
             izip!(exit.operands(), &outputs)
+                .filter(|(_, output)| output.ty().shape() != [0])
                 .for_each(|(result, &output)| memref::store_tensor(Builder::before(exit), result, output));
             exit.set_operands(&[]);
         }

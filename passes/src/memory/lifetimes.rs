@@ -1,8 +1,9 @@
 //! Making every buffer die in the block that allocates it, so that it can have a fixed place.
 
 use indexmap::IndexSet;
-use itertools::izip;
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type, Value};
+use itertools::Itertools;
+use ropt_dialects::memref;
+use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Type, Value};
 
 #[derive(Default)]
 pub(crate) struct BoundLifetimes;
@@ -14,66 +15,156 @@ impl Configurable for BoundLifetimes {
 
 impl Pass for BoundLifetimes {
     fn run(&self, root: Op) -> Result<()> {
-        root.find("memref.alloc").into_iter().try_for_each(bound)
+        // Inner ops first, since what they hand out becomes their parent's to keep.
+        for op in root.walk().into_iter().rev() {
+            match op.name() {
+                "scf.if" | "scf.index_switch" | "scf.execute_region" => hoist_results(op),
+                "scf.for" => settle_for(op)?,
+                "scf.while" => settle_while(op)?,
+                _ => {}
+            }
+        }
+        root.find("memref.alloc").into_iter().try_for_each(free_if_dynamic)
     }
 }
 
-fn bound(alloc: Op) -> Result<()> {
-    loop {
-        let Some((block, exit)) = alloc.block().and_then(|block| Some((block, block.terminator()?))) else {
-            return Ok(());
-        };
-        let (aliases, owner, mut yielded) = (aliases(alloc), block.parent(), exit.operands());
-        let is_static = matches!(alloc.result().ty(), Type::MemRef(..));
-        if !yielded.iter().any(|value| aliases.contains(value)) {
-            let is_freed = aliases.iter().flat_map(|alias| alias.users()).any(|user| user.name() == "memref.dealloc");
-            if !is_static && !is_freed && owner.blocks().len() <= 2 && exit.dialect() != "cf" {
-                Builder::before(exit).op("memref.dealloc").operands(&[alloc.result()]).build();
+fn is_static(buffer: Value) -> bool {
+    matches!(buffer.ty(), Type::MemRef(..))
+}
+
+fn allocations(block: Block) -> impl Iterator<Item = Op> {
+    block.ops().into_iter().filter(|op| op.name() == "memref.alloc")
+}
+
+/// The positions among a block's last operands of the buffers that may be its own.
+fn escaping(block: Block) -> Vec<usize> {
+    let own: IndexSet<Value> = allocations(block).flat_map(aliases).collect();
+    block.terminator().map(Op::operands).unwrap_or_default().iter().positions(|value| own.contains(value)).collect()
+}
+
+fn hoist_results(branch: Op) {
+    for block in branch.blocks() {
+        let yielded = block.terminator().map(Op::operands).unwrap_or_default();
+        let escapes =
+            |alloc: &Op| is_static(alloc.result()) && aliases(*alloc).iter().any(|alias| yielded.contains(alias));
+        allocations(block).filter(escapes).for_each(|alloc| Builder::before(branch).adopt(alloc));
+    }
+}
+
+/// Bufferisation has made sure that a loop may write the buffers that it starts from.
+fn settle_for(op: Op) -> Result<()> {
+    settle(op.body(), escaping(op.body()).into_iter().map(|position| (position, op.operand(3 + position))).collect())
+}
+
+fn settle_while(op: Op) -> Result<()> {
+    let [before, after] = op.blocks()[..] else { return Ok(()) };
+    let (condition, mut changing, mut homes) = (before.terminator().unwrap_or(op), escaping(after), Vec::new());
+    for position in escaping(before) {
+        let (mut passed, carried) = (condition.operands(), before.arguments().get(position - 1).copied());
+        // Bufferisation copies all state that the body does not update in place. One copy, at the body's end, will do.
+        match plain_copy(passed[position]).filter(|(_, copy)| Some(copy.operand(0)) == carried) {
+            Some((alloc, copy)) => {
+                passed[position] = copy.operand(0);
+                condition.set_operands(&passed);
+                [copy, alloc].into_iter().for_each(Op::erase);
+                changing.push(position - 1);
             }
-            return Ok(());
-        }
-        let carried = block.arguments().split_off(usize::from(owner.name() == "scf.for"));
-        let types_match =
-            carried.len() == yielded.len() && izip!(&carried, &yielded).all(|(old, new)| old.ty() == new.ty());
-        match (owner.name(), exit.name()) {
-            ("scf.if" | "scf.index_switch" | "scf.execute_region", _) if is_static => {
-                Builder::before(owner).adopt(alloc)
-            }
-            // Bufferisation has made sure that the loop may write what it carries, and that no other result reads it.
-            ("scf.for" | "scf.while", "scf.yield") if is_static && types_match => {
-                for (new, old) in izip!(&mut yielded, carried).filter(|(new, _)| aliases.contains(&**new)) {
-                    Builder::before(exit).op("memref.copy").operands(&[*new, old]).build();
-                    *new = old;
-                }
-                exit.set_operands(&yielded);
-            }
-            _ => {
-                return Err(alloc.error(format!(
-                    "a buffer of type {} cannot be passed out of '{}'",
-                    alloc.result().ty(),
-                    owner.name()
-                )));
-            }
+            None => homes.push((position, like(Builder::before(op), passed[position])?)),
         }
     }
+    settle(before, homes)?;
+    settle(after, changing.into_iter().unique().map(|position| (position, op.operand(position))).collect())
+}
+
+/// The allocation and the copy, if a buffer is filled by a copy of the same type and then used once.
+fn plain_copy(buffer: Value) -> Option<(Op, Op)> {
+    let is_copy =
+        |user: &Op| user.name() == "memref.copy" && user.operand(1) == buffer && user.operand(0).ty() == buffer.ty();
+    let copy = buffer.users().into_iter().find(is_copy).filter(|_| buffer.users().len() == 2)?;
+    let only_copies_follow = std::iter::successors(copy.next(), |op| op.next()).all(|op| match op.name() {
+        "memref.copy" => op.operand(1).produced_by("memref.alloc").is_some(),
+        name => matches!(name, "memref.alloc" | "memref.cast" | "scf.condition"),
+    });
+    Some((buffer.produced_by("memref.alloc")?, copy)).filter(|_| only_copies_follow)
+}
+
+/// Ends a block by copying the buffers at some positions of its last op to their homes, and passing those on instead.
+fn settle<'m>(block: Block<'m>, homes: Vec<(usize, Value<'m>)>) -> Result<()> {
+    let Some(exit) = block.terminator().filter(|_| !homes.is_empty()) else { return Ok(()) };
+    let (b, mut passed) = (Builder::before(exit), exit.operands());
+    for &(position, _) in &homes {
+        // Any other may lie in a home that is overwritten first, as when a loop swaps two buffers.
+        if memref::allocation(passed[position]).is_none_or(|alloc| alloc.block() != Some(block)) {
+            let staged = like(b, passed[position])?;
+            memref::copy(b, passed[position], staged);
+            passed[position] = staged;
+        }
+    }
+    for (position, home) in homes {
+        memref::copy(b, passed[position], home);
+        passed[position] = home;
+    }
+    exit.set_operands(&passed);
+    Ok(())
+}
+
+fn like<'m>(b: Builder<'m>, buffer: Value<'m>) -> Result<Value<'m>> {
+    match memref::static_layout(buffer) {
+        Some((shape, element)) => Ok(memref::cast(b, memref::alloc(b, &shape, element), buffer.ty())),
+        None => {
+            Err(b.location().error(format!("a loop cannot carry a buffer of changing size, such as {}", buffer.ty())))
+        }
+    }
+}
+
+fn free_if_dynamic(alloc: Op) -> Result<()> {
+    let Some((block, exit)) = alloc.block().and_then(|block| Some((block, block.terminator()?))) else { return Ok(()) };
+    if is_static(alloc.result()) {
+        return Ok(());
+    }
+    let (aliases, owner) = (aliases(alloc), block.parent());
+    if exit.operands().iter().any(|value| aliases.contains(value)) {
+        return Err(alloc.error(format!(
+            "a buffer of type {} cannot be passed out of '{}'",
+            alloc.result().ty(),
+            owner.name()
+        )));
+    }
+    let is_freed = aliases.iter().flat_map(|alias| alias.users()).any(|user| user.name() == "memref.dealloc");
+    if !is_freed && owner.blocks().len() <= 2 && exit.dialect() != "cf" {
+        Builder::before(exit).op("memref.dealloc").operands(&[alloc.result()]).build();
+    }
+    Ok(())
 }
 
 /// The values in an allocation's block, or nested in it, that may be the same memory.
 pub(super) fn aliases(alloc: Op) -> IndexSet<Value> {
     let (mut found, mut visited) = (IndexSet::from([alloc.result()]), 0);
-    while let Some(alias) = found.get_index(visited) {
-        for user in alias.users() {
-            let is_nested_exit =
-                user.block().is_some_and(|block| Some(block) != alloc.block() && block.terminator() == Some(user));
-            let source = if is_nested_exit { user.parent().unwrap_or(user) } else { user };
-            found.extend(
-                source
-                    .results()
-                    .into_iter()
-                    .filter(|result| !matches!(result.ty(), Type::Scalar(_) | Type::Vector(..))),
-            );
+    while let Some(&alias) = found.get_index(visited) {
+        let is_own_exit = |user: &Op| {
+            user.block().is_some_and(|block| Some(block) == alloc.block() && block.terminator() == Some(*user))
+        };
+        for user in alias.users().into_iter().filter(|user| !is_own_exit(user)) {
+            let positions = user.operands().into_iter().positions(|operand| operand == alias);
+            let receivers = positions.flat_map(|position| receivers(user, position));
+            found.extend(receivers.filter(|value| !matches!(value.ty(), Type::Scalar(_) | Type::Vector(..))));
         }
         visited += 1;
     }
     found
+}
+
+/// The values that an operand may flow into.
+fn receivers(user: Op, position: usize) -> Vec<Value> {
+    let parent = user.parent().unwrap_or(user);
+    match (user.name(), parent.name()) {
+        ("scf.for", _) => vec![user.body().arguments()[position - 2], user.results()[position - 3]],
+        ("scf.while", _) => vec![user.body().arguments()[position]],
+        ("scf.condition", _) => vec![parent.blocks()[1].arguments()[position - 1], parent.results()[position - 1]],
+        ("scf.yield", "scf.while") => vec![parent.body().arguments()[position]],
+        ("scf.yield", "scf.for") => vec![parent.body().arguments()[position + 1], parent.results()[position]],
+        ("scf.yield", _) => vec![parent.results()[position]],
+        _ if user.block().and_then(Block::terminator) == Some(user) => parent.results(),
+        _ => user.results(),
+    }
 }

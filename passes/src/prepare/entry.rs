@@ -12,7 +12,10 @@ const ATTRIBUTE: &str = "ropt.interface";
 /// The kernel's arrays as callers see them, each written like `u8[2,3]`. It is stored on the module as
 /// `ropt.interface`, since lower levels no longer show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Interface {
+    /// The name that the function had.
+    pub name: String,
     /// The arrays that the kernel reads.
     pub inputs: Vec<String>,
     /// The arrays that it writes.
@@ -26,7 +29,7 @@ impl Interface {
         let list = |name: &str| {
             attr.get(name)?.as_array()?.iter().map(|shape| shape.as_str().map(str::to_owned)).collect::<Option<_>>()
         };
-        Some(Self { inputs: list("inputs")?, outputs: list("outputs")? })
+        Some(Self { name: attr.get("name")?.as_str()?.to_owned(), inputs: list("inputs")?, outputs: list("outputs")? })
     }
 }
 
@@ -65,7 +68,10 @@ impl Pass for SelectEntry {
         let (arguments, results) = func::signature(entry);
         let inputs = describe(entry, "argument", &arguments, entry.attr("arg_attrs"))?;
         let outputs = describe(entry, "result", &results, entry.attr("res_attrs"))?;
-        root.root().set_attr(ATTRIBUTE, Attr::dict([("inputs", inputs), ("outputs", outputs)]));
+        root.root().set_attr(
+            ATTRIBUTE,
+            Attr::dict([("name", Attr::String(func::name(entry))), ("inputs", inputs), ("outputs", outputs)]),
+        );
 
         // The kernel is a copy, since other functions may call the original.
         let kernel = Builder::after(entry).copy(entry);
@@ -83,13 +89,13 @@ impl Pass for SelectEntry {
 impl SelectEntry {
     fn choose<'m>(&self, root: Op, functions: &[Op<'m>]) -> Result<Op<'m>> {
         let named = |name: &str| functions.iter().copied().find(|&function| func::name(function) == name);
-        let is_public = |function: &Op| function.attr("sym_visibility").is_none_or(|v| v.as_str() == Some("public"));
+
         let names = functions.iter().map(|&function| format!("@{}", func::name(function))).join(", ");
         match &self.name {
             _ if functions.is_empty() => Err(root.error("there is no function to compile")),
             Some(name) => named(name).ok_or_else(|| root.error(format!("there is no function @{name}, only {names}"))),
             None => named("main")
-                .or_else(|| functions.iter().copied().filter(is_public).exactly_one().ok())
+                .or_else(|| functions.iter().copied().filter(|&function| func::is_public(function)).exactly_one().ok())
                 .or_else(|| functions.iter().copied().exactly_one().ok())
                 .ok_or_else(|| root.error(format!("there are several functions ({names}); choose one with --entry"))),
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use ropt::{Compiler, Result};
+use ropt::{Compiler, Kernel, Measurement, Result};
 
 use crate::Source;
 use crate::run::Inputs;
@@ -23,6 +23,27 @@ pub struct Bench {
 }
 
 impl Bench {
+    fn print_measurement(
+        &self,
+        kernel: &Kernel,
+        compile: Duration,
+        Measurement { figures, meaning }: &Measurement,
+    ) -> Result<()> {
+        let signature = kernel.signature();
+        if self.json {
+            let mut report = serde_json::json!({
+                "signature": signature.to_string(),
+                "compile_seconds": compile.as_secs_f64(),
+                "checked": self.inputs.check,
+                "note": meaning,
+            });
+            figures.iter().for_each(|&(name, value)| report[name] = value.into());
+            return crate::print(&format!("{report}\n"));
+        }
+        let checked = if self.inputs.check { "check    matches the reference\n" } else { "" };
+        let figures: String = figures.iter().map(|(name, value)| format!("{name:8} {value}\n")).collect();
+        crate::print(&format!("kernel   {signature}\ncompile  {compile:.0?}\n{checked}{figures}{meaning}\n"))
+    }
     pub fn execute(self, compiler: &Compiler) -> Result<()> {
         let (source, start) = (&self.source, Instant::now());
         let module = compiler.read(&source.file)?;
@@ -31,6 +52,12 @@ impl Bench {
         let compile = start.elapsed();
 
         let inputs = self.inputs.load(source, kernel.signature())?;
+        if let Some(measurement) = kernel.measure(&inputs).map_err(|error| source.error(error))? {
+            if let Some(module) = original {
+                source.check(compiler, module, &inputs, &kernel.run(&inputs).map_err(|error| source.error(error))?)?;
+            }
+            return self.print_measurement(&kernel, compile, &measurement);
+        }
         // The first call also starts the threads and maps the memory, and is not timed.
         let mut outputs = kernel.run(&inputs).map_err(|error| source.error(error))?;
         let (mut times, start) = (Vec::new(), Instant::now());

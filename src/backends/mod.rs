@@ -1,0 +1,75 @@
+//! Targets. The built-in ones use only the interface that any other does.
+
+mod x86;
+
+use std::fmt;
+use std::str::FromStr;
+
+use ropt_ir::{Module, Registry, Result};
+use ropt_lowering::Output;
+use ropt_runtime::Kernel;
+
+use crate::{Compiled, Options};
+
+/// What to generate code for, written `FAMILY` or `FAMILY:PROCESSOR`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Target {
+    /// The [name](Backend::name) of a back end.
+    pub family: String,
+    /// One of its processors. Without it, the back end's default.
+    pub processor: Option<String>,
+}
+
+impl Default for Target {
+    /// The machine that the compiler runs on.
+    fn default() -> Self {
+        Self { family: x86::X86.name().into(), processor: None }
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (family, processor) = text.split_once(':').map_or((text, None), |(family, name)| (family, Some(name)));
+        if family.is_empty() || processor == Some("") {
+            return Err("a target is FAMILY or FAMILY:PROCESSOR, such as x86 or x86:haswell".into());
+        }
+        Ok(Self { family: family.into(), processor: processor.map(Into::into) })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.family)?;
+        self.processor.iter().try_for_each(|processor| write!(f, ":{processor}"))
+    }
+}
+
+/// A family of targets: its passes, the pipeline that uses them, and how its code is written out and run.
+///
+/// Add one to a compiler with [`Compiler::add_backend`](crate::Compiler::add_backend).
+pub trait Backend: Sync {
+    /// The name in `--target`.
+    fn name(&self) -> &'static str;
+
+    /// Adds its passes, dialects and named pipelines.
+    fn register(&self, registry: &mut Registry);
+
+    /// The passes from linalg on tensors to a module that has a C interface and can be emitted.
+    fn pipeline(&self, options: &Options) -> Result<String>;
+
+    /// Generates code. By default, the whole module goes through LLVM for its [`Machine`](ropt_lowering::Machine).
+    fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
+        ropt_lowering::emit(module, output)
+    }
+
+    /// Makes the kernel callable. By default, its shared library is loaded into this process.
+    fn load(&self, compiled: &mut Compiled) -> Result<Kernel> {
+        compiled.load_library()
+    }
+}
+
+/// The first is the host's, which also runs the reference.
+pub(crate) const BUILT_IN: [&dyn Backend; 1] = [&x86::X86];
