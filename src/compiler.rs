@@ -22,6 +22,8 @@ pub struct Options {
     pub reference: bool,
     /// Whether a GPU target's kernels are to run on this machine's processor, with checks of each access.
     pub simulate: bool,
+    /// The shape of each argument, for a source that leaves them open.
+    pub shapes: Vec<ropt_runtime::Shape>,
     /// The function to compile. Without it, `main` or the only public one.
     pub entry: Option<String>,
     /// The name of the C function. Without it, `ropt_main`.

@@ -2,6 +2,8 @@
 
 use ropt_ir::{Configurable, NamedPipeline, OptionValue, Options, Registry};
 
+use ropt_passes::Dims;
+
 /// ropt's passes, pipelines and dialects. Add your own to it for a compiler of your own.
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
@@ -32,6 +34,7 @@ pub struct Whole {
     pub cpu: Option<String>,
     entry: Option<String>,
     symbol: Option<String>,
+    shapes: Vec<Dims>,
     fast_math: bool,
 }
 
@@ -42,22 +45,39 @@ impl Whole {
             ("cpu", options.target.processor.print()),
             ("entry", options.entry.print()),
             ("symbol", options.symbol.print()),
+            (
+                "shapes",
+                options
+                    .shapes
+                    .iter()
+                    .map(|shape| Dims(shape.dims.iter().map(|&size| size as i64).collect()))
+                    .collect::<Vec<_>>()
+                    .print(),
+            ),
             ("fast-math", options.fast_math.print()),
         ];
         with_options(name, &[&common, more].concat())
     }
 
-    /// Declares `cpu`, `entry`, `symbol` and `fast-math`.
+    /// Declares `cpu`, `entry`, `symbol`, `shapes` and `fast-math`.
     pub fn declare(&mut self, options: &mut Options, cpu_help: &'static str) {
         options.add("cpu", &mut self.cpu, cpu_help);
         options.add("entry", &mut self.entry, "The function to compile; without it, `main` or the only public one.");
         options.add("symbol", &mut self.symbol, "The name of the C function; without it, `ropt_main`.");
+        options.add(
+            "shapes",
+            &mut self.shapes,
+            "For dynamic dimensions: those of each argument, such as `2x3,scalar,3`.",
+        );
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
     }
 
     /// The passes that choose the kernel and give it the meaning that ropt promises.
     pub fn prepare(&self) -> String {
-        with_options("ropt-select-entry", &[("name", self.entry.print())]) + ",ropt-prepare"
+        let options = [("name", self.entry.print()), ("shapes", self.shapes.print())];
+        let (specialize, select) =
+            (with_options("ropt-specialize", &options), with_options("ropt-select-entry", &options[..1]));
+        format!("ropt-convert-tosa,{specialize},ropt-check-bounds,{select},ropt-prepare")
     }
 
     /// The passes that rewrite and fuse, for any target.
@@ -131,6 +151,7 @@ fixed_pipeline!(
         "inline{default-pipeline= }",
         "symbol-dce",
         "convert-elementwise-to-linalg",
+        "ropt-raise-buffers",
         "ropt-decompose",
         "ropt-define-arithmetic",
         // Before any fusion, after which a product in a sum would look like a contraction's.
@@ -155,11 +176,13 @@ impl Configurable for Simplify {
 
 impl NamedPipeline for Simplify {
     fn passes(&self) -> String {
+        let [tensors, scalars] = ["ropt-rewrite-tensors", "ropt-rewrite-scalars"]
+            .map(|pass| with_options(pass, &[("fast-math", self.fast_math.print())]));
         [
-            "ropt-rewrite-tensors",
+            &tensors,
             "ropt-fuse-elementwise",
             // Bodies are worth simplifying once fusion has made them long, and that may leave views to fold.
-            "ropt-rewrite-scalars",
+            &scalars,
             "ropt-rewrite-tensors",
             "ropt-fuse-siblings",
         ]

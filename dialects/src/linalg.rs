@@ -120,6 +120,12 @@ pub fn copy<'m>(b: Builder<'m>, source: Value<'m>, target: Value<'m>) {
     Builder::at_end(body).op("linalg.yield").operands(&body.arguments()[..1]).build();
 }
 
+/// How many operands of a structured op are only read. The rest are its outputs.
+pub fn input_count(op: Op) -> Option<usize> {
+    let outputs = op.blocks().first().filter(|_| op.dialect() == "linalg")?.terminator()?.operands().len();
+    op.operands().len().checked_sub(outputs)
+}
+
 /// A view of a structured op on tensors of static shape, named or generic.
 pub struct Structured<'m> {
     /// The size of each loop.

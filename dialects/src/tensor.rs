@@ -1,7 +1,7 @@
 //! The `tensor` dialect, for static shapes.
 
 use itertools::Itertools;
-use ropt_ir::{Attr, Builder, NewOp, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Scalar, Type, Value};
 
 /// How MLIR writes "given by an operand" in a list of static offsets or sizes.
 pub const DYNAMIC: i64 = i64::MIN;
@@ -44,22 +44,13 @@ pub fn slice<'m>(b: Builder<'m>, source: Value<'m>, offsets: &[i64], sizes: &[i6
         .value(like(source, sizes))
 }
 
-/// A box of `source` at offsets that are known only at run time.
-pub fn dynamic_slice<'m>(b: Builder<'m>, source: Value<'m>, offsets: &[Value<'m>], sizes: &[i64]) -> Value<'m> {
-    let op = b.op("tensor.extract_slice").operand_groups(&[&[source], offsets, &[], &[]]);
-    with_dynamic_offsets(op, sizes).value(like(source, sizes))
-}
-
-fn with_dynamic_offsets<'m, 'n>(op: NewOp<'m, 'n>, sizes: &[i64]) -> NewOp<'m, 'n> {
-    op.attr("static_offsets", &vec![DYNAMIC; sizes.len()][..])
-        .attr("static_sizes", sizes)
-        .attr("static_strides", &vec![1; sizes.len()][..])
-}
-
 /// `target` with `part` written at offsets that are known only at run time.
 pub fn insert_slice<'m>(b: Builder<'m>, part: Value<'m>, target: Value<'m>, offsets: &[Value<'m>]) -> Value<'m> {
     let op = b.op("tensor.insert_slice").operand_groups(&[&[part], &[target], offsets, &[], &[]]);
-    with_dynamic_offsets(op, part.ty().shape()).value(target.ty())
+    op.attr("static_offsets", &vec![DYNAMIC; offsets.len()][..])
+        .attr("static_sizes", part.ty().shape())
+        .attr("static_strides", &vec![1; offsets.len()][..])
+        .value(target.ty())
 }
 
 /// The parts, one after the other along a dimension.

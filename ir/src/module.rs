@@ -28,6 +28,8 @@ pub struct Module {
     /// The first misuse of the API in the current edit. Builders record it here and go on, so they need no `Result`.
     fault: RefCell<Option<Error>>,
     context: Context,
+    /// What [`Op::run_after`] has asked for.
+    pub(crate) follow_ups: RefCell<Vec<String>>,
 }
 
 impl Module {
@@ -45,7 +47,7 @@ impl Module {
             let erased = mlirModuleCreateEmpty(mlirLocationUnknownGet(context.raw()));
             (melior::ir::Module::from_raw(raw), melior::ir::Module::from_raw(erased))
         };
-        Self { live, erased, fault: RefCell::default(), context: context.clone() }
+        Self { live, erased, fault: RefCell::default(), context: context.clone(), follow_ups: RefCell::default() }
     }
 
     /// Parses and verifies MLIR text or bytecode. `name` is the file name in locations.

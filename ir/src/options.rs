@@ -29,12 +29,20 @@ impl OptionValue for bool {
 
 impl OptionValue for String {
     fn parse(text: &str) -> Result<Self, String> {
-        Ok(text.to_owned())
+        if text.contains('"') && text.contains('\'') {
+            Err("expected at most one kind of quote".into())
+        } else {
+            Ok(text.to_owned())
+        }
     }
 
     fn print(&self) -> String {
         let plain = self.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c));
-        if plain { self.clone() } else { format!("\"{self}\"") }
+        match () {
+            () if plain => self.clone(),
+            () if self.contains('"') => format!("'{self}'"),
+            () => format!("\"{self}\""),
+        }
     }
 }
 

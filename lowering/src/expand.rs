@@ -20,6 +20,13 @@ impl Pass for ExpandOps {
                 &[Pattern::new("reference-expansion", |_, op| op.context().definition(op.name())?.expansion(op))],
             )?;
         }
+        if root
+            .walk()
+            .iter()
+            .any(|op| op.name().starts_with("vector.transfer_") || op.name() == "vector.multi_reduction")
+        {
+            root.run_after("func.func(lower-vector-multi-reduction),convert-vector-to-scf");
+        }
         match root.walk().into_iter().find(is_declared) {
             Some(op) => Err(op.error(format!("'{}' has no reference expansion, so it cannot be executed", op.name()))),
             None => Ok(()),

@@ -14,17 +14,21 @@ mod target;
 use ropt_ir::Registry;
 
 pub use memory::Workspace;
-pub use prepare::{ENTRY, Interface};
+pub use prepare::{Dims, ENTRY, Interface};
 pub use target::Target;
 
 /// Adds this crate's passes, in the order in which a pipeline runs them.
 pub fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::ropt::DIALECT)
+        .pass::<prepare::ConvertTosa>()
+        .pass::<prepare::Specialize>()
         .pass::<prepare::SelectEntry>()
+        .pass::<prepare::CheckBounds>()
         .pass::<prepare::Decompose>()
         .pass::<prepare::DefineArithmetic>()
         .pass::<prepare::WidenSums>()
+        .pass::<prepare::RaiseBuffers>()
         .pass::<egraph::RewriteTensors>()
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()

@@ -24,6 +24,8 @@ pub enum Error {
     Io(#[from] std::io::Error),
     #[error("not a readable .npy file: {0}")]
     Npy(String),
+    #[error("not a readable .npz file: {0}")]
+    Npz(String),
     #[error("'{0}' is not a shape; write it like f32[2,3]")]
     ShapeSyntax(String),
     #[error("{0} does not fit in memory")]

@@ -42,9 +42,8 @@ fn elements(text: &mut Cursor, array: &ArrayShape, dim: usize, bytes: &mut Vec<u
     text.expect("{")?;
     if text.sees("...") {
         return Err(start.error("this constant was printed without its elements").with_note(
-            "pass the array as an argument, or print it whole: in JAX, with `options = jaxlib.xla_client._xla.\
-             HloPrintOptions(); options.print_large_constants = True; lowered.compiler_ir(\"hlo\").get_hlo_module().\
-             to_string(options)`; in an XLA dump, with --xla_dump_large_constants",
+            "pass the array as an argument, or print it whole: in JAX, with `lowered.as_text(\"hlo\")`; \
+             in an XLA dump, with --xla_dump_large_constants",
         ));
     }
     let count = text.list("}", |text| elements(text, array, dim + 1, bytes))?.len() as i64;

@@ -66,6 +66,12 @@ impl<'m> Op<'m> {
         self.context().report(Diagnostic::new(Severity::Remark, self.location(), message));
     }
 
+    /// Has upstream passes run on the whole module once the current pass has ended. So a pass can call on them only
+    /// for the programs that need them.
+    pub fn run_after(self, passes: &str) {
+        self.module.follow_ups.borrow_mut().push(passes.to_owned());
+    }
+
     /// The values that the op reads.
     pub fn operands(self) -> Vec<Value<'m>> {
         // SAFETY: the op is alive, and positions are below the count.

@@ -42,6 +42,17 @@ impl<'m> Value<'m> {
         unsafe { mlirValueSetType(self.raw, ty) }
     }
 
+    /// Changes the type, and makes the present users read what `adapt` builds from the changed value instead.
+    pub fn retype(self, ty: Type, adapt: impl FnOnce(Self) -> Self) {
+        let users = self.users();
+        self.set_type(ty);
+        let adapted = adapt(self);
+        for user in users {
+            let operands = user.operands().into_iter().map(|operand| if operand == self { adapted } else { operand });
+            user.set_operands(&operands.collect::<Vec<_>>());
+        }
+    }
+
     /// The op whose result this is; none for a block's argument.
     pub fn producer(self) -> Option<Op<'m>> {
         // SAFETY: the value is alive, and asked for its owner only if it is a result.

@@ -34,7 +34,8 @@ impl Step {
     pub fn run(&self, module: &mut Module) -> Result<()> {
         let Some(pass) = &self.own else { return upstream::run(module, &self.to_string()) };
         module.edit(|root| self.anchored_ops(root).into_iter().try_for_each(|op| pass(op)))?;
-        module.verify().map_err(|error| error.with_note(format!("the IR became invalid in '{}'", self.name)))
+        module.verify().map_err(|error| error.with_note(format!("the IR became invalid in '{}'", self.name)))?;
+        module.follow_ups.take().iter().unique().try_for_each(|passes| upstream::run(module, passes))
     }
 
     fn anchored_ops<'m>(&self, root: Op<'m>) -> Vec<Op<'m>> {

@@ -1,7 +1,8 @@
 //! Rewriting with e-graphs: of tensor expressions, and of the scalar bodies inside them.
 //!
 //! A rule only adds an equal form; extraction then chooses among the forms. Every rule must:
-//! - keep the result bit for bit, for every input, NaN and the sign of zero included;
+//! - keep the result bit for bit, for every input, NaN and the sign of zero included, unless it waits for `fast-math`;
+//! - have a case in `tests/library/rules.rs`, which executes it on edge values;
 //! - fire only on proof of its condition, never for lack of a counterexample;
 //! - be narrow. Blanket commutativity or associativity swell the graph and find nothing.
 //!
@@ -18,7 +19,7 @@ use std::time::Duration;
 use egg::{
     Analysis, Applier, EGraph, Id, Language, PatternAst, Rewrite, Runner, SearchMatches, Searcher, Subst, Symbol, Var,
 };
-use ropt_ir::Context;
+use ropt_ir::{Context, Error, Options, Result, suggestion};
 
 pub use egg;
 
@@ -29,6 +30,44 @@ pub(crate) use self::tensor::RewriteTensors;
 
 const MAX_ITERATIONS: usize = 12;
 const MAX_GROWTH: usize = 12;
+
+/// The names of ropt's own rules, as the statistics show them.
+pub fn rule_names() -> impl Iterator<Item = &'static str> {
+    tensor::rules().map(|rule| rule.name).chain(scalar::rules(true).map(|rule| rule.name))
+}
+
+/// The options of a pass that rewrites.
+#[derive(Default)]
+struct Choice {
+    fast_math: bool,
+    disabled: Vec<String>,
+}
+
+impl Choice {
+    fn declare(&mut self, options: &mut Options) {
+        options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
+        options.add("disable", &mut self.disabled, "Rules to leave out, by the names that the statistics show.");
+    }
+
+    fn of<'r, L, A>(&self, rules: impl Iterator<Item = &'r Rule<L, A>>) -> Result<Vec<Rewrite<L, A>>>
+    where
+        L: Language + 'static,
+        A: Analysis<L> + 'static,
+    {
+        if let Some(name) = self.disabled.iter().find(|name| rule_names().all(|known| known != *name)) {
+            return Err(Error::new(format!(
+                "there is no rule '{name}'{}",
+                suggestion(name, rule_names().map(|name| -> &str { name }))
+            )));
+        }
+        let enabled = rules.filter(|rule| self.disabled.iter().all(|name| name != rule.name));
+        Ok(enabled
+            .map(|&Rule { name, rewrite }| {
+                Rewrite::new(name, EveryClass, Rule { name, rewrite }).expect("it has no variables")
+            })
+            .collect())
+    }
+}
 
 /// A named rule: given a node, it adds an equal one and gives its class, or declines.
 struct Rule<L: Language, A: Analysis<L>> {
@@ -66,26 +105,19 @@ impl<L: Language, A: Analysis<L>> Applier<L, A> for Rule<L, A> {
     }
 }
 
-impl<L: Language + 'static, A: Analysis<L> + 'static> From<Rule<L, A>> for Rewrite<L, A> {
-    fn from(rule: Rule<L, A>) -> Self {
-        Self::new(rule.name, EveryClass, rule).expect("the rule has no variables")
-    }
-}
-
 /// Applies the rules until they add nothing or a limit is met. No limit is a time, so results never depend on load.
 fn saturate<L: Language, A: Analysis<L> + Default>(
     egraph: EGraph<L, A>,
-    rules: impl IntoIterator<Item = impl Into<Rewrite<L, A>>>,
+    rules: &[Rewrite<L, A>],
     context: &Context,
 ) -> EGraph<L, A> {
-    let rewrites: Vec<_> = rules.into_iter().map(Into::into).collect();
     let runner = Runner::<L, A>::default()
         .with_scheduler(egg::SimpleScheduler)
         .with_iter_limit(MAX_ITERATIONS)
         .with_node_limit(1000 + MAX_GROWTH * egraph.total_size())
         .with_time_limit(Duration::MAX)
         .with_egraph(egraph)
-        .run(&rewrites);
+        .run(rules);
     for (name, &count) in runner.iterations.iter().flat_map(|iteration| &iteration.applied) {
         context.count(name.as_str(), count as u64);
     }

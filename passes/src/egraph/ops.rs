@@ -166,7 +166,7 @@ impl Rewriter {
         let ops = block.ops();
         let seen: HashSet<Op> = ops.iter().copied().filter(|&op| reader.read(op).is_some()).collect();
         let Reader { egraph, classes } = reader;
-        let egraph = saturate(egraph, self.rules.iter().cloned(), parent.context());
+        let egraph = saturate(egraph, &self.rules, parent.context());
         if egraph.analysis.has_conflict {
             return Err(parent.error("a rule makes values of different types equal"));
         }

@@ -9,6 +9,7 @@ use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind, rewrit
 
 /// More results would leave too few registers for each to hide its latency.
 const MAX_RESULTS: usize = 4;
+const MIN_RATIO: f64 = 16.0;
 
 #[derive(Default)]
 pub(crate) struct FuseSiblings;
@@ -16,17 +17,20 @@ pub(crate) struct FuseSiblings;
 impl Configurable for FuseSiblings {
     const NAME: &'static str = "ropt-fuse-siblings";
     const SUMMARY: &'static str =
-        "Merges independent reductions that stream through the same data, so that it is read once.";
+        "Merges independent reductions and contractions that share an operand, so that it is read once.";
 }
 
 impl Pass for FuseSiblings {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |graph| Ok(fuse(&graph)))
+        rewrite_graphs(root, |graph| {
+            let families = families(&graph);
+            families.values().for_each(|family| root.context().count("merge-siblings", family.len() as u64 - 1));
+            Ok(fuse(&graph, &families))
+        })
     }
 }
 
-fn fuse(old: &Graph) -> Graph {
-    let families = families(old);
+fn fuse(old: &Graph, families: &HashMap<NodeIndex, Vec<NodeIndex>>) -> Graph {
     let mut waiting: HashMap<NodeIndex, Vec<Tensor>> = HashMap::new();
     // The new name of each tensor that some node has read so far, and of those that families have been given.
     let mut renamed: HashMap<Tensor, Tensor> = HashMap::new();
@@ -65,20 +69,27 @@ fn families(graph: &Graph) -> HashMap<NodeIndex, Vec<NodeIndex>> {
         let Some(body) = node.body().filter(|body| !node.reduction().is_empty() && body.combiners().is_some()) else {
             continue;
         };
-        let is_streamed = |(operand, _): &(usize, _)| {
-            graph.shape(node.operands[*operand]).iter().product::<i64>() as f64 >= node.points()
+        let size = |operand: usize| graph.shape(node.operands[operand]).iter().product::<i64>() as f64;
+        let Some((operand, index)) = body.reads().max_by(|a, b| size(a.0).total_cmp(&size(b.0))) else { continue };
+        // Contractions reuse an operand anyway. They gain only if it dwarfs the others, or one epilogue takes them all.
+        let dominates = body.reads().all(|(other, _)| other == operand || MIN_RATIO * size(other) <= size(operand));
+        let shared = match graph.consumers(id).exactly_one() {
+            _ if size(operand) >= node.points() || dominates => vec![(node.operands[operand], index, None)],
+            Ok(consumer) if graph[consumer].shape == node.shape => {
+                body.reads().map(|(operand, index)| (node.operands[operand], index, Some(consumer))).collect()
+            }
+            _ => continue,
         };
-        let Some((operand, index)) = body.reads().find(is_streamed) else { continue };
-        let first = first_readers.entry((node.operands[operand], index, &node.shape, node.reduction())).or_insert(id);
+        let keys = shared.into_iter().map(|read| (read, &node.shape, node.reduction())).collect_vec();
+        let known = keys.iter().find_map(|key| first_readers.get(key).copied()).unwrap_or(id);
         // If all its operands come before the first member, the node cannot depend on any member.
         let is_ready =
-            node.operands.iter().all(|operand| operand.node < *first || graph[operand.node].operands.is_empty());
+            node.operands.iter().all(|operand| operand.node < known || graph[operand.node].operands.is_empty());
         let results: usize =
-            families.get(first).into_iter().flatten().map(|&member| graph[member].elements.len()).sum();
-        if !is_ready || results + node.elements.len() > MAX_RESULTS {
-            *first = id;
-        }
-        families.entry(*first).or_default().push(id);
+            families.get(&known).into_iter().flatten().map(|&member| graph[member].elements.len()).sum();
+        let first = if is_ready && results + node.elements.len() <= MAX_RESULTS { known } else { id };
+        first_readers.extend(keys.into_iter().map(|key| (key, first)));
+        families.entry(first).or_default().push(id);
     }
     families.retain(|_, members| members.len() > 1);
     families

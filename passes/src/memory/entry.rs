@@ -31,15 +31,11 @@ impl Pass for BufferizeEntry {
         let types: Vec<Type> = arguments.iter().chain(&results).map(as_buffer).try_collect()?;
         let (entry, b) = (function.body(), Builder::at_start(function.body()));
         for (argument, ty) in izip!(entry.arguments(), &types) {
-            if ty.shape() == [0] {
-                argument.replace_uses(b.op("tensor.empty").value(argument.ty()));
-                argument.set_type(ty.clone());
-                continue;
-            }
-            argument.set_type(ty.clone());
-            let tensor = memref::to_tensor(b, argument, false);
-            argument.replace_uses(tensor);
-            tensor.producer().expect("just built").set_operands(&[argument]);
+            let old = argument.ty();
+            argument.retype(ty.clone(), |buffer| match ty.shape() {
+                [0] => b.op("tensor.empty").value(old),
+                _ => memref::to_tensor(b, buffer, false),
+            });
         }
         let outputs = types[arguments.len()..].iter().map(|ty| entry.add_argument(ty.clone())).collect_vec();
         for exit in function.find("func.return") {

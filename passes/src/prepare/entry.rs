@@ -1,8 +1,10 @@
 //! Which function is the kernel, and what it takes and gives.
 
-use itertools::{Itertools, izip};
-use ropt_dialects::{func, tensor};
+use itertools::Itertools;
+use ropt_dialects::func;
 use ropt_ir::{Attr, Builder, Configurable, Op, Options, Pass, Result, Scalar, Type};
+
+use super::signature::take_tensors;
 
 /// The name that the kernel's function gets. No C symbol can clash with it.
 pub const ENTRY: &str = "ropt.main";
@@ -62,61 +64,68 @@ impl Pass for SelectEntry {
         if Interface::of(root).is_some() {
             return Ok(());
         }
-        let functions =
-            root.find("func.func").into_iter().filter(|function| !function.blocks().is_empty()).collect_vec();
-        let entry = self.choose(root, &functions)?;
-        let (arguments, results) = func::signature(entry);
-        let inputs = describe(entry, "argument", &arguments, entry.attr("arg_attrs"))?;
-        let outputs = describe(entry, "result", &results, entry.attr("res_attrs"))?;
-        root.root().set_attr(
-            ATTRIBUTE,
-            Attr::dict([("name", Attr::String(func::name(entry))), ("inputs", inputs), ("outputs", outputs)]),
-        );
-
+        let entry = choose_function(root, self.name.as_deref())?;
         // The kernel is a copy, since other functions may call the original.
         let kernel = Builder::after(entry).copy(entry);
+        functions(root).into_iter().for_each(func::make_private);
         kernel.set_attr("sym_name", ENTRY);
         ["sym_visibility", "arg_attrs", "res_attrs", "llvm.emit_c_interface"]
             .iter()
             .for_each(|name| kernel.remove_attr(name));
         Builder::at_end(root.body()).adopt(kernel);
-        functions.into_iter().for_each(func::make_private);
-        take_tensors(kernel);
+
+        let (declared, written) = (func::signature(entry), take_tensors(kernel));
+        let outside = |list: &str, position: usize| {
+            entry.attr(list)?.as_array()?.get(position)?.get(func::OUTSIDE_TYPE)?.as_str().map(str::to_owned)
+        };
+        let (arguments, results) = func::signature(kernel);
+        let inputs = describe(entry, "argument", &arguments, |position| outside("arg_attrs", position))?;
+        let outputs = describe(entry, "result", &results, |position| match position.checked_sub(declared.1.len()) {
+            Some(extra) => outside("arg_attrs", written[extra]),
+            None => outside("res_attrs", position),
+        })?;
+        let name = Attr::String(func::name(entry));
+        root.root().set_attr(ATTRIBUTE, Attr::dict([("name", name), ("inputs", inputs), ("outputs", outputs)]));
         Ok(())
     }
 }
 
-impl SelectEntry {
-    fn choose<'m>(&self, root: Op, functions: &[Op<'m>]) -> Result<Op<'m>> {
-        let named = |name: &str| functions.iter().copied().find(|&function| func::name(function) == name);
+fn functions(root: Op) -> Vec<Op> {
+    let ops = root.blocks().into_iter().flat_map(|block| block.ops());
+    ops.filter(|op| op.name() == "func.func" && !op.blocks().is_empty()).collect()
+}
 
-        let names = functions.iter().map(|&function| format!("@{}", func::name(function))).join(", ");
-        match &self.name {
-            _ if functions.is_empty() => Err(root.error("there is no function to compile")),
-            Some(name) => named(name).ok_or_else(|| root.error(format!("there is no function @{name}, only {names}"))),
-            None => named("main")
-                .or_else(|| functions.iter().copied().filter(|&function| func::is_public(function)).exactly_one().ok())
-                .or_else(|| functions.iter().copied().exactly_one().ok())
-                .ok_or_else(|| root.error(format!("there are several functions ({names}); choose one with --entry"))),
-        }
+/// The function of the given name; without one, `main` or the only public one.
+pub(super) fn choose_function<'m>(root: Op<'m>, name: Option<&str>) -> Result<Op<'m>> {
+    let functions = functions(root);
+    let named = |name: &str| functions.iter().copied().find(|&function| func::name(function) == name);
+    let names = functions.iter().map(|&function| format!("@{}", func::name(function))).join(", ");
+    match name {
+        _ if functions.is_empty() => Err(root.error("there is no function to compile")),
+        Some(name) => named(name).ok_or_else(|| root.error(format!("there is no function @{name}, only {names}"))),
+        None => named("main")
+            .or_else(|| functions.iter().copied().filter(|&function| func::is_public(function)).exactly_one().ok())
+            .or_else(|| functions.iter().copied().exactly_one().ok())
+            .ok_or_else(|| root.error(format!("there are several functions ({names}); choose one with --entry"))),
     }
 }
 
-fn describe(function: Op, role: &str, types: &[Type], attrs: Option<Attr>) -> Result<Attr> {
+fn describe(function: Op, role: &str, types: &[Type], outside: impl Fn(usize) -> Option<String>) -> Result<Attr> {
     let describe = |(position, ty): (usize, &Type)| {
-        let (Type::Tensor(_, element) | Type::Scalar(element)) = ty else {
+        let Type::Tensor(_, element) = ty else {
             return Err(function.error(format!(
-                "{role} {position} is {ty}, but a kernel takes and gives tensors of static shape or scalars, with \
+                "{role} {position} is {ty}, but a kernel takes and gives scalars, and tensors and buffers of static shape, with \
                  signless integer, f16, bf16, f32 or f64 elements"
             )));
         };
-        let given = attrs.as_ref().and_then(|attrs| attrs.as_array()?.get(position)?.get(func::OUTSIDE_TYPE)?.as_str());
-        let names = outside_names(*element);
-        match given {
+        let (given, names) = (outside(position), outside_names(*element));
+        match given.as_deref() {
             Some(name) if !names.iter().any(|known| known == name) => {
                 Err(function.error(format!("{role} {position} is {ty}, so its type outside cannot be '{name}'")))
             }
-            _ => Ok(Attr::String(format!("{}[{}]", given.unwrap_or(&names[0]), ty.shape().iter().format(",")))),
+            _ => {
+                Ok(Attr::String(format!("{}[{}]", given.as_ref().unwrap_or(&names[0]), ty.shape().iter().format(","))))
+            }
         }
     };
     types.iter().enumerate().map(describe).collect()
@@ -131,30 +140,4 @@ fn outside_names(element: Scalar) -> Vec<String> {
         float if float.is_float() => vec![float.to_string()],
         _ => integers.collect(),
     }
-}
-
-/// Makes each scalar argument and result a tensor of rank 0, since the C ABI passes everything in memory.
-fn take_tensors(function: Op) {
-    let as_tensor =
-        |ty: &Type| if let Type::Scalar(element) = ty { Type::Tensor(Vec::new(), *element) } else { ty.clone() };
-    let (arguments, results) = func::signature(function);
-    let b = Builder::at_start(function.body());
-    for (argument, ty) in izip!(function.body().arguments(), &arguments).filter(|(_, ty)| !ty.is_tensor()) {
-        argument.set_type(as_tensor(ty));
-        let scalar = tensor::extract(b, argument, &[]);
-        argument.replace_uses(scalar);
-        scalar.producer().expect("just built").set_operands(&[argument]);
-    }
-    for exit in function.find("func.return") {
-        let b = Builder::before(exit);
-        let boxed = exit
-            .operands()
-            .into_iter()
-            .map(|value| if value.ty().is_tensor() { value } else { tensor::from_scalar(b, value) });
-        exit.set_operands(&boxed.collect_vec());
-    }
-    function.set_attr(
-        "function_type",
-        Type::Function(arguments.iter().map(as_tensor).collect(), results.iter().map(as_tensor).collect()),
-    );
 }

@@ -1,12 +1,22 @@
 //! Passes that give a program the meaning that ropt promises. The reference runs them too.
 
 mod arithmetic;
+mod bounds;
 mod decompose;
 mod entry;
+mod raise;
+mod signature;
+mod specialize;
+mod tosa;
 mod widen;
 
 pub(crate) use arithmetic::DefineArithmetic;
+pub(crate) use bounds::CheckBounds;
 pub(crate) use decompose::Decompose;
 pub use entry::{ENTRY, Interface};
 pub(crate) use entry::{SelectEntry, entry_function};
+pub(crate) use raise::RaiseBuffers;
+pub use specialize::Dims;
+pub(crate) use specialize::Specialize;
+pub(crate) use tosa::ConvertTosa;
 pub(crate) use widen::WidenSums;

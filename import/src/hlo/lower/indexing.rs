@@ -35,24 +35,29 @@ struct Windows {
     within: Vec<usize>,
 }
 
-impl<'m> Site<'_, 'm> {
-    fn dynamic_offsets(&self, starts: &[Array<'m>], operand: Array, sizes: &[i64]) -> Result<Vec<Value<'m>>> {
-        let fits = sizes.len() == operand.rank()
-            && izip!(sizes, operand.dims()).all(|(size, whole)| (0..=whole).contains(size));
-        ensure(fits, format!("a slice of {sizes:?} does not fit in {}", operand.shape()))?;
-        let scalars = starts.iter().all(|start| start.rank() == 0 && start.element.is_integer());
-        ensure(scalars && starts.len() == sizes.len(), "expected one integer scalar for each dimension")?;
-        let offsets = izip!(starts, operand.dims(), sizes).map(|(start, whole, size)| {
-            clamped(Expr::new(self.b, tensor::extract(self.b, start.value, &[])), start.element, whole - size).value()
-        });
-        Ok(offsets.collect())
-    }
+/// For each dimension, the last start at which a slice of these sizes fits.
+fn last_starts(starts: &[Array], operand: Array, sizes: &[i64]) -> Result<Vec<i64>> {
+    let fits =
+        sizes.len() == operand.rank() && izip!(sizes, operand.dims()).all(|(size, whole)| (0..=whole).contains(size));
+    ensure(fits, format!("a slice of {sizes:?} does not fit in {}", operand.shape()))?;
+    let scalars = starts.iter().all(|start| start.rank() == 0 && start.element.is_integer());
+    ensure(scalars && starts.len() == sizes.len(), "expected one integer scalar for each dimension")?;
+    Ok(izip!(operand.dims(), sizes).map(|(whole, size)| whole - size).collect())
+}
 
+impl<'m> Site<'_, 'm> {
+    /// As a lookup, which can be fused into its consumers.
     pub(super) fn dynamic_slice(&self) -> Result<Array<'m>> {
         let (operands, sizes) = (self.operands.concat(), self.instruction.integers("dynamic_slice_sizes")?);
         ensure(!operands.is_empty(), "expected an array and its start indices")?;
-        let offsets = self.dynamic_offsets(&operands[1..], operands[0], &sizes)?;
-        Ok(operands[0].with(tensor::dynamic_slice(self.b, operands[0].value, &offsets, &sizes)))
+        let (operand, starts) = (operands[0], &operands[1..]);
+        let lasts = last_starts(starts, operand, &sizes)?;
+        let inputs = starts.iter().map(|start| Access::identity(start.value)).collect_vec();
+        let generic = Generic::map(self.b, &inputs, &sizes, operand.element.scalar);
+        let index = izip!(0.., starts, lasts)
+            .map(|(dim, start, last)| clamped(generic.inputs[dim], start.element, last) + generic.index(dim));
+        let element = tensor::extract(generic.body, operand.value, &plain(&index.collect_vec()));
+        Ok(operand.with(generic.finish(&[Expr::new(generic.body, element)])[0]))
     }
 
     pub(super) fn dynamic_update_slice(&self) -> Result<Array<'m>> {
@@ -62,7 +67,11 @@ impl<'m> Site<'_, 'm> {
             "expected an array and an update of its type",
         )?;
         let (operand, update) = (operands[0], operands[1]);
-        let offsets = self.dynamic_offsets(&operands[2..], operand, &update.dims())?;
+        let lasts = last_starts(&operands[2..], operand, &update.dims())?;
+        let offset = |(start, last): (&Array<'m>, i64)| {
+            clamped(Expr::new(self.b, tensor::extract(self.b, start.value, &[])), start.element, last).value()
+        };
+        let offsets = izip!(&operands[2..], lasts).map(offset).collect_vec();
         if update.dims().contains(&0) {
             return Ok(operand);
         }

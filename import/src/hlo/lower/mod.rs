@@ -205,6 +205,7 @@ impl<'p, 'm> Site<'p, 'm> {
                 match opcode {
                     "constant" => self.constant(level),
                     "broadcast" | "reshape" => Ok(self.operands.concat()),
+                    "bitcast" => one(scalar::reinterpret(self.arrays::<1>()?[0], self.b, self.result()?.element)),
                     _ => one(scalar::lower(self.b, self.instruction, &self.operands.concat(), self.result()?.element)),
                 }
             }

@@ -95,10 +95,7 @@ pub(super) fn lower<'m>(
     let (x, y) = (data[0].expr(b), data[data.len() - 1].expr(b));
     let (result, element) = match opcode {
         "convert" => (convert(x, element, declared), declared),
-        "bitcast-convert" => {
-            ensure(element.scalar.bits() == declared.scalar.bits(), "the types must be of one width")?;
-            (x.bitcast(declared.scalar), declared)
-        }
+        "bitcast-convert" => return reinterpret(data[0], b, declared),
         "compare" => (to_pred(compare(instruction, x, y, element.kind)?), Element::PRED),
         "is-finite" if element.kind == Kind::Float => (to_pred(x.abs().lt(f64::INFINITY)), Element::PRED),
         "select" => {
@@ -117,6 +114,11 @@ pub(super) fn lower<'m>(
         _ => (arithmetic(opcode, x, y, element)?, element),
     };
     Ok(Array { value: result.value(), element })
+}
+
+pub(super) fn reinterpret<'m>(scalar: Array<'m>, b: Builder<'m>, element: Element) -> Result<Array<'m>> {
+    ensure(scalar.element.scalar.bits() == element.scalar.bits(), "the types must be of one width")?;
+    Ok(Array { value: scalar.expr(b).bitcast(element.scalar).value(), element })
 }
 
 pub fn to_pred(condition: Expr) -> Expr {

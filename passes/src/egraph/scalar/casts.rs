@@ -6,7 +6,7 @@ use ropt_ir::{Number, Scalar};
 
 use super::{Rule, apply, constant, find, with_constant};
 
-pub(super) const RULES: [Rule; 6] = [
+pub(super) const RULES: &[Rule] = &[
     // narrow(widen(x)) = x, and bitcast(bitcast(x)) = x, if the types match
     Rule {
         name: "cancel-casts",

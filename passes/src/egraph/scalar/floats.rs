@@ -1,11 +1,11 @@
 //! Rules for floats. `x + 0`, `x * 0` and `x - x` are absent: each is wrong for -0, infinity or NaN.
 
-use ropt_dialects::arith::ScalarOp::{AbsF, AddF, DivF, MulF, NegF, SubF};
+use ropt_dialects::arith::ScalarOp::{AbsF, AddF, DivF, MulF, NegF, Pow, SubF};
 use ropt_ir::Number;
 
 use super::{Rule, apply, constant, find, with_constant};
 
-pub(super) const RULES: [Rule; 5] = [
+pub(super) const RULES: &[Rule] = &[
     // x + -0 = x * 1 = max(x, -inf) = x, and likewise for the integer ops that have an identity
     Rule {
         name: "drop-identity",
@@ -24,6 +24,14 @@ pub(super) const RULES: [Rule; 5] = [
             (is_power(divisor.to_f64()) && inverse.to_f64() * divisor.to_f64() == 1.0).then_some(())?;
             let inverse = constant(egraph, inverse);
             Some(apply(egraph, MulF, &[x, inverse], e.ty))
+        },
+    },
+    // pow(x, 2) = x * x, which is the correctly rounded power
+    Rule {
+        name: "square-for-power",
+        rewrite: |egraph, e| {
+            let (x, _) = with_constant(egraph, e, Pow).filter(|(_, exponent)| exponent.to_f64() == 2.0)?;
+            Some(apply(egraph, MulF, &[x, x], e.ty))
         },
     },
     // -(-x) = x

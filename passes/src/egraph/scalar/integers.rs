@@ -3,9 +3,9 @@
 use ropt_dialects::arith::ScalarOp::{self, *};
 use ropt_ir::Number;
 
-use super::{EGraph, Expression, Rule, apply, constant, with_constant};
+use super::{EGraph, Expression, Rule, apply, constant, find, gather_constants, take_common_factor, with_constant};
 
-pub(super) const RULES: [Rule; 6] = [
+pub(super) const RULES: &[Rule] = &[
     // x - 0 = x << 0 = x >> 0 = x / 1 = x
     Rule {
         name: "drop-right-identity",
@@ -13,14 +13,6 @@ pub(super) const RULES: [Rule; 6] = [
             (SubI | ShLI | ShRSI | ShRUI, (x, number)) if number.bits() == 0 => Some(x),
             (DivSI | DivUI, (x, number)) if number.signed() == 1 => Some(x),
             _ => None,
-        },
-    },
-    // x * 0 = x & 0 = 0, and x | -1 = -1
-    Rule {
-        name: "absorb",
-        rewrite: |egraph, e| {
-            let (_, number) = with_constant(egraph, e, e.op()?)?;
-            matches!((e.op()?, number.signed()), (MulI | AndI, 0) | (OrI, -1)).then(|| constant(egraph, number))
         },
     },
     // x - x = x ^ x = 0, and x & x = x | x = max(x, x) = min(x, x) = x
@@ -36,17 +28,17 @@ pub(super) const RULES: [Rule; 6] = [
         },
     },
     // (x op a) op b = x op (a op b), for constants a and b
+    Rule { name: "gather-constants", rewrite: |egraph, e| (!e.ty.is_float()).then(|| gather_constants(egraph, e))? },
+    // x * y + x * z = x * (y + z)
+    Rule { name: "factor-integers", rewrite: |egraph, e| take_common_factor(egraph, e, [AddI, SubI], MulI) },
+    // (x + y) - y = (x ^ y) ^ y = x
     Rule {
-        name: "gather-constants",
+        name: "cancel-inverse",
         rewrite: |egraph, e| {
-            let op = e.op().filter(|op| !e.ty.is_float() && op.identity(e.ty).is_some())?;
-            let (inner, b) = with_constant(egraph, e, op)?;
-            let other = |inner: &Expression| {
-                with_constant(egraph, inner, op).filter(|(x, _)| egraph[*x].data.constant.is_none())
-            };
-            let (x, a) = egraph[inner].iter().find_map(other).filter(|(x, _)| egraph.find(*x) != egraph.find(inner))?;
-            let both = constant(egraph, op.evaluate(&[a, b], e.ty)?);
-            Some(apply(egraph, op, &[x, both], e.ty))
+            let (inner, [both, y]) =
+                [(SubI, AddI), (XOrI, XOrI)].into_iter().find_map(|(outer, inner)| Some((inner, e.of(outer)?)))?;
+            let [a, b] = find(egraph, both, inner)?;
+            [(a, b), (b, a)].into_iter().find_map(|(x, other)| (egraph.find(other) == egraph.find(y)).then_some(x))
         },
     },
     // x * 2^k = x << k, and without sign, x / 2^k = x >> k

@@ -1,42 +1,57 @@
 //! The e-graph of one node's body.
 
 mod casts;
+mod fast_math;
 mod floats;
 mod integers;
+mod ranges;
 
 use std::collections::HashMap;
 
 use egg::{Analysis, DidMerge, Id, Language};
 use itertools::Itertools;
-use ropt_dialects::arith::ScalarOp;
-use ropt_ir::{Configurable, Context, Number, Op, Pass, Result, Scalar};
+use ropt_dialects::arith::{Range, ScalarOp};
+use ropt_ir::{Configurable, Context, Interval, Number, Op, Options, Pass, Result, Scalar};
 
+pub(super) use self::fast_math::reciprocal;
 use super::extract::extract;
-use super::saturate;
-use crate::graph::{BodyBuilder, Node, Tensor, Term, TermKind, rewrite_graphs};
+use super::{Choice, saturate};
+use crate::graph::{BodyBuilder, Graph, Node, Tensor, Term, TermKind, rewrite_graphs};
 
 type EGraph = egg::EGraph<Expression, Constants>;
 type Rule = super::Rule<Expression, Constants>;
 
 #[derive(Default)]
-pub(crate) struct RewriteScalars;
+pub(crate) struct RewriteScalars(Choice);
+
+pub(super) fn rules(fast_math: bool) -> impl Iterator<Item = &'static Rule> {
+    let inexact = if fast_math { fast_math::RULES } else { &[] };
+    [floats::RULES, integers::RULES, ranges::RULES, casts::RULES, inexact].into_iter().flatten()
+}
 
 impl Configurable for RewriteScalars {
     const NAME: &'static str = "ropt-rewrite-scalars";
     const SUMMARY: &'static str =
-        "Simplifies the body of each linalg op in an e-graph, by rules that keep every bit of the result.";
+        "Simplifies the body of each linalg op in an e-graph that knows the range of each integer.";
+
+    fn options(&mut self, options: &mut Options) {
+        self.0.declare(options);
+    }
 }
 
 impl Pass for RewriteScalars {
     fn run(&self, root: Op) -> Result<()> {
+        let rules = self.0.of(rules(self.0.fast_math))?;
         rewrite_graphs(root, |old| {
-            Ok(old.rebuilt(|new, id, node| Some(new.add_results(rewrite(node, root.context())?, old.location(id)))))
+            Ok(old.rebuilt(|new, id, node| {
+                Some(new.add_results(rewrite(new, node, &rules, root.context())?, old.location(id)))
+            }))
         })
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Expression {
+pub(super) struct Expression {
     kind: TermKind,
     ty: Scalar,
     arguments: Vec<Id>,
@@ -73,31 +88,49 @@ impl Language for Expression {
     }
 }
 
-/// Folds constants as classes form.
+/// Works out ranges and folds constants as classes form.
 #[derive(Default)]
-struct Constants;
+pub(super) struct Constants {
+    loops: Vec<Interval>,
+    /// Of each operand.
+    shapes: Vec<Vec<i64>>,
+}
 
 #[derive(Debug)]
-struct Facts {
+pub(super) struct Facts {
     ty: Scalar,
     constant: Option<Number>,
+    range: Range,
 }
 
 impl Analysis<Expression> for Constants {
     type Data = Facts;
 
-    fn make(egraph: &mut EGraph, expression: &Expression, _: Id) -> Facts {
-        let arguments: Option<Vec<Number>> = expression.arguments.iter().map(|&a| egraph[a].data.constant).collect();
-        let constant = match expression.kind {
-            TermKind::Constant(number) => Some(number),
-            TermKind::Apply(op) => arguments.and_then(|arguments| op.evaluate(&arguments, expression.ty)),
-            _ => None,
+    fn make(egraph: &mut EGraph, Expression { kind, ty, arguments }: &Expression, _: Id) -> Facts {
+        let (ty, facts) = (*ty, || arguments.iter().map(|&argument| &egraph[argument].data));
+        let (constant, range) = match kind {
+            TermKind::Constant(number) => (Some(*number), Range::of(*number)),
+            TermKind::Apply(op) => {
+                let constants: Option<Vec<Number>> = facts().map(|facts| facts.constant).collect();
+                (
+                    constants.and_then(|constants| op.evaluate(&constants, ty)),
+                    op.range(&facts().map(|facts| facts.range).collect_vec(), ty),
+                )
+            }
+            TermKind::Index(expr) => {
+                let Interval { min, max } = expr.bounds(&egraph.analysis.loops);
+                (None, Range::new(ty, min.into(), max.into()))
+            }
+            _ => (None, Range::any(ty)),
         };
-        Facts { ty: expression.ty, constant }
+        Facts { ty, constant: constant.or(range.as_constant()), range }
     }
 
     fn merge(&mut self, ours: &mut Facts, theirs: Facts) -> DidMerge {
-        egg::merge_option(&mut ours.constant, theirs.constant, |_, _| DidMerge(false, false))
+        let range = ours.range.tighter(theirs.range);
+        let narrowed = DidMerge(range != ours.range, theirs.range.tighter(range) != theirs.range);
+        ours.range = range;
+        narrowed | egg::merge_option(&mut ours.constant, theirs.constant, |_, _| DidMerge(false, false))
     }
 
     fn modify(egraph: &mut EGraph, class: Id) {
@@ -128,18 +161,47 @@ fn with_constant(egraph: &EGraph, expression: &Expression, op: ScalarOp) -> Opti
     egraph[right].data.constant.map(|number| (left, number)).or_else(swapped)
 }
 
-fn rewrite(node: &Node<Tensor>, context: &Context) -> Option<Node<Tensor>> {
+/// `(x op a) op b` as `x op (a op b)`, for constants `a` and `b` and an op that may be regrouped.
+fn gather_constants(egraph: &mut EGraph, e: &Expression) -> Option<Id> {
+    let op = e.op().filter(|op| op.identity(e.ty).is_some())?;
+    let (inner, b) = with_constant(egraph, e, op)?;
+    let other =
+        |inner: &Expression| with_constant(egraph, inner, op).filter(|(x, _)| egraph[*x].data.constant.is_none());
+    let (x, a) = egraph[inner].iter().find_map(other).filter(|(x, _)| egraph.find(*x) != egraph.find(inner))?;
+    let both = constant(egraph, op.evaluate(&[a, b], e.ty).filter(|both| both.to_f64().is_finite())?);
+    Some(apply(egraph, op, &[x, both], e.ty))
+}
+
+/// `x * y ± x * z` as `x * (y ± z)`, whichever side of each product `x` is on.
+fn take_common_factor(egraph: &mut EGraph, e: &Expression, sums: [ScalarOp; 2], multiply: ScalarOp) -> Option<Id> {
+    let op = e.op().filter(|op| sums.contains(op))?;
+    let ([a, b], [c, d]) = (find(egraph, e.arguments[0], multiply)?, find(egraph, e.arguments[1], multiply)?);
+    let mut pairings = [[a, b, c, d], [a, b, d, c], [b, a, c, d], [b, a, d, c]].into_iter();
+    let [x, y, _, z] = pairings.find(|[x, _, other, _]| egraph.find(*x) == egraph.find(*other))?;
+    let sum = apply(egraph, op, &[y, z], e.ty);
+    Some(apply(egraph, multiply, &[x, sum], e.ty))
+}
+
+fn rewrite(
+    graph: &Graph,
+    node: &Node<Tensor>,
+    rules: &[egg::Rewrite<Expression, Constants>],
+    context: &Context,
+) -> Option<Node<Tensor>> {
     let body = node.body().filter(|body| body.only_term().is_none())?;
-    let (mut egraph, mut classes) = (EGraph::default(), Vec::new());
+    let shapes = node.operands.iter().map(|&operand| graph.shape(operand).to_vec()).collect();
+    let (mut egraph, mut classes) =
+        (EGraph::new(Constants { loops: Interval::of_shape(&node.loops()), shapes }), Vec::new());
     for Term { kind, ty, arguments } in body.terms() {
         let arguments = arguments.iter().map(|&argument| classes[argument]).collect();
         classes.push(egraph.add(Expression { kind: kind.clone(), ty: *ty, arguments }));
     }
-    let egraph = saturate(egraph, itertools::chain!(floats::RULES, integers::RULES, casts::RULES), context);
+    let egraph = saturate(egraph, rules, context);
     let roots = body.results().iter().map(|&result| egraph.find(classes[result])).collect_vec();
     let cost = |expression: &Expression| match expression.kind {
         TermKind::Constant(_) => 0.01,
         TermKind::Apply(op) => f64::from(op.cost()) + 0.1,
+        TermKind::Lookup(_) => 8.0,
         _ => 1.0,
     };
     let (mut builder, mut terms) = (BodyBuilder::new(&node.loops()), HashMap::new());

@@ -8,8 +8,10 @@ use crate::graph::{BodyBuilder, Node, TermKind};
 
 /// Folding stops at this many evaluations of a term for one node, which bounds both compile time and code size.
 const MAX_STEPS: f64 = 65536.0;
+/// A node that has no more points than its largest operand has elements may take this many, as a scaled weight does.
+const MAX_STEPS_WITHOUT_GROWTH: f64 = 16_777_216.0;
 
-pub(super) const RULES: [Rule; 2] = [
+pub(super) const RULES: &[Rule] = &[
     // f(x, c[i]) = f(x, k), where c is k everywhere or i is constant
     Rule { name: "embed-constant", rewrite: embed },
     // f(c) = the constant that it evaluates to
@@ -45,9 +47,14 @@ fn embed(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
 fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     let node = expression.outline()?;
     let facts = |operand: usize| &egraph[expression.operands[operand]].data;
-    let body = node
-        .body()
-        .filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= MAX_STEPS)?;
+    let largest = (0..expression.operands.len())
+        .map(|operand| {
+            facts(operand).constant.as_ref().map_or(0, |dense| dense.bytes().len() as i64 / dense.element().bytes())
+        })
+        .max();
+    let limit = if node.points() <= largest? as f64 { MAX_STEPS_WITHOUT_GROWTH } else { MAX_STEPS };
+    let body =
+        node.body().filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= limit)?;
     // Without operands the node is a fill or counts, and takes less room as it is.
     let operands = expression.operands.len();
     if operands == 0 || (0..operands).any(|operand| facts(operand).constant.is_none()) {

@@ -1,6 +1,10 @@
 //! The e-graph of tensor expressions. Equal nodes fall into one class as they are added, which shares common work.
 
 mod constants;
+mod contractions;
+mod pads;
+mod products;
+mod reductions;
 mod views;
 
 use std::collections::HashMap;
@@ -8,31 +12,40 @@ use std::rc::Rc;
 
 use egg::{Analysis, DidMerge, Id, Language};
 use itertools::Itertools;
-use ropt_ir::{Configurable, Context, Dense, Location, Op, Pass, Result};
+use ropt_ir::{Configurable, Context, Dense, Location, Op, Options, Pass, Result};
 
 use super::extract::extract;
-use super::saturate;
+use super::{Choice, saturate};
 use crate::graph::{Graph, Node, Operation, Tensor, rewrite_graphs};
 
 type EGraph = egg::EGraph<Expression, Shapes>;
 type Rule = super::Rule<Expression, Shapes>;
 
 #[derive(Default)]
-pub(crate) struct RewriteTensors;
+pub(crate) struct RewriteTensors(Choice);
+
+pub(super) fn rules() -> impl Iterator<Item = &'static Rule> {
+    [constants::RULES, views::RULES, pads::RULES, reductions::RULES, contractions::RULES].into_iter().flatten()
+}
 
 impl Configurable for RewriteTensors {
     const NAME: &'static str = "ropt-rewrite-tensors";
-    const SUMMARY: &'static str = "Folds reshapes, transposes, broadcasts and slices into indexing maps, shares common work and folds constants, in an e-graph.";
+    const SUMMARY: &'static str = "Folds reshapes, transposes, broadcasts and slices into indexing maps, shares common work, folds constants and reorders contractions, in an e-graph.";
+
+    fn options(&mut self, options: &mut Options) {
+        self.0.declare(options);
+    }
 }
 
 impl Pass for RewriteTensors {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |graph| Ok(rewrite(&graph, root.context())))
+        let (rules, fast_math) = (self.0.of(rules())?, self.0.fast_math);
+        rewrite_graphs(root, |graph| Ok(rewrite(&graph, Shapes { fast_math }, &rules, root.context())))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Form {
+pub(super) enum Form {
     /// A node, with a unit for each operand.
     Node(Rc<Node<()>>),
     /// One result of the node that is the only operand, if that has several.
@@ -40,7 +53,7 @@ enum Form {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Expression {
+pub(super) struct Expression {
     form: Form,
     operands: Vec<Id>,
 }
@@ -82,10 +95,12 @@ impl Language for Expression {
 }
 
 #[derive(Default)]
-struct Shapes;
+pub(super) struct Shapes {
+    fast_math: bool,
+}
 
 #[derive(Debug)]
-struct Facts {
+pub(super) struct Facts {
     shape: Vec<i64>,
     /// The fewest steps from the inputs. A rule that only ever moves to shallower operands comes to an end.
     depth: usize,
@@ -117,8 +132,8 @@ fn add(egraph: &mut EGraph, node: Node<Id>) -> Id {
     egraph.add(Expression::new(node))
 }
 
-fn rewrite(graph: &Graph, context: &Context) -> Graph {
-    let (mut egraph, mut classes, mut origins) = (EGraph::default(), HashMap::new(), Vec::new());
+fn rewrite(graph: &Graph, analysis: Shapes, rules: &[egg::Rewrite<Expression, Shapes>], context: &Context) -> Graph {
+    let (mut egraph, mut classes, mut origins) = (EGraph::new(analysis), HashMap::new(), Vec::new());
     for id in graph.nodes() {
         let whole = add(&mut egraph, graph[id].map_operands(|operand| classes[operand]));
         origins.push((whole, graph.location(id)));
@@ -127,7 +142,7 @@ fn rewrite(graph: &Graph, context: &Context) -> Graph {
             classes.insert(tensor, if graph[id].elements.len() == 1 { whole } else { egraph.add(part) });
         }
     }
-    let egraph = saturate(egraph, constants::RULES.into_iter().chain(views::RULES), context);
+    let egraph = saturate(egraph, rules, context);
     let roots = graph.outputs().iter().map(|output| egraph.find(classes[output])).collect_vec();
     let chosen = extract(&egraph, &roots, |expression| cost(&egraph, expression));
 

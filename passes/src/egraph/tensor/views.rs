@@ -6,7 +6,7 @@ use ropt_ir::{AffineExpr, Interval};
 use super::{EGraph, Expression, Rule, add};
 use crate::graph::{BodyBuilder, Node, TermKind, compose};
 
-pub(super) const RULES: [Rule; 4] = [
+pub(super) const RULES: &[Rule] = &[
     // view(x, i -> i) = x
     Rule { name: "drop-identity-view", rewrite: drop_identity },
     // f(view(x, m)[i]) = f(x[m(i)])

@@ -44,14 +44,16 @@ impl Bench {
         let figures: String = figures.iter().map(|(name, value)| format!("{name:8} {value}\n")).collect();
         crate::print(&format!("kernel   {signature}\ncompile  {compile:.0?}\n{checked}{figures}{meaning}\n"))
     }
-    pub fn execute(self, compiler: &Compiler) -> Result<()> {
+    pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
+        let given = self.inputs.read()?;
+        self.source.take_shapes(&given);
         let (source, start) = (&self.source, Instant::now());
         let module = compiler.read(&source.file)?;
         let original = self.inputs.check.then(|| module.clone());
         let kernel = source.compile(compiler, module, &source.options())?.load()?;
         let compile = start.elapsed();
 
-        let inputs = self.inputs.load(source, kernel.signature())?;
+        let inputs = self.inputs.arrays(given, source, kernel.signature())?;
         if let Some(measurement) = kernel.measure(&inputs).map_err(|error| source.error(error))? {
             if let Some(module) = original {
                 source.check(compiler, module, &inputs, &kernel.run(&inputs).map_err(|error| source.error(error))?)?;

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, ValueEnum};
 use ropt::ir::{Module, PrintOptions, Severity};
-use ropt::{Compiled, Compiler, Options, Output, Result, Target};
+use ropt::{Compiled, Compiler, Options, Output, Result, Shape, Target};
 
 /// Compiles tensor kernels, given as XLA HLO text or linalg MLIR, to fast code.
 #[derive(Parser)]
@@ -54,6 +54,9 @@ struct Source {
     /// The function to compile [default: main, or the only public one]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
+    /// The shape of each argument in order, such as 'f32[2,3]', where the source leaves them open
+    #[arg(long)]
+    shape: Vec<Shape>,
     /// Use plain loops and no optimisation
     #[arg(long)]
     reference: bool,
@@ -112,7 +115,7 @@ impl Source {
     fn options(&self) -> Options {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
-        (options.fast_math, options.reference) = (self.fast_math, self.reference);
+        (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
         options
     }
 

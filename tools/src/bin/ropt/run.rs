@@ -1,5 +1,6 @@
 //! `ropt run`.
 
+use std::fs::File;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -21,7 +22,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Inputs {
-    /// A .npy file for each argument, in order [default: random]
+    /// A .npy file for each argument, in order, or a .npz file for several [default: random]
     #[arg(long, short, value_name = "FILE", num_args = 1..)]
     input: Vec<PathBuf>,
     /// The seed of the random arguments
@@ -32,18 +33,37 @@ pub struct Inputs {
     pub check: bool,
 }
 
+/// The arrays that the user gave, each with the name of its file.
+pub struct Given(Vec<(String, Array)>);
+
 impl Inputs {
-    pub fn load(&self, source: &Source, signature: &Signature) -> Result<Vec<Array>> {
+    pub fn read(&self) -> Result<Given> {
+        let mut given = Vec::new();
+        for path in &self.input {
+            let name = path.display().to_string();
+            let arrays = match path.extension().is_some_and(|extension| extension == "npz") {
+                true => File::open(path).map_err(RunError::from).and_then(Array::all_from_npz),
+                false => {
+                    std::fs::read(path).map_err(RunError::from).and_then(|bytes| Ok(vec![Array::from_npy(&bytes)?]))
+                }
+            };
+            given.extend(
+                arrays
+                    .map_err(|error| Location::file(&name).error(error))?
+                    .into_iter()
+                    .map(|array| (name.clone(), array)),
+            );
+        }
+        Ok(Given(given))
+    }
+
+    pub fn arrays(&self, Given(given): Given, source: &Source, signature: &Signature) -> Result<Vec<Array>> {
         if self.input.is_empty() {
             return signature.random_inputs(self.seed).map_err(|error| source.error(error));
         }
-        let load = |path: &PathBuf| {
-            let array = std::fs::read(path).map_err(RunError::from).and_then(|bytes| Array::from_npy(&bytes));
-            array.map_err(|error| Location::file(path.display()).error(error))
-        };
-        let arrays = self.input.iter().map(load).collect::<Result<Vec<_>>>()?;
+        let (names, arrays): (Vec<String>, Vec<Array>) = given.into_iter().unzip();
         signature.check_inputs(&arrays).map_err(|error| match error {
-            RunError::Argument { position, .. } => Location::file(self.input[position].display()).error(error),
+            RunError::Argument { position, .. } => Location::file(&names[position]).error(error),
             _ => source.error(error).with_note(format!("the kernel is {signature}")),
         })?;
         Ok(arrays)
@@ -51,6 +71,12 @@ impl Inputs {
 }
 
 impl Source {
+    /// Lets the arrays say what the source leaves open, unless `--shape` does.
+    pub fn take_shapes(&mut self, Given(given): &Given) {
+        if self.shape.is_empty() {
+            self.shape = given.iter().map(|(_, array)| array.shape().clone()).collect();
+        }
+    }
     pub fn error(&self, message: impl std::fmt::Display) -> Error {
         Location::file(self.file.display()).error(message)
     }
@@ -74,7 +100,9 @@ impl Source {
 }
 
 impl Run {
-    pub fn execute(self, compiler: &Compiler) -> Result<()> {
+    pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
+        let given = self.inputs.read()?;
+        self.source.take_shapes(&given);
         let Self { source, output: paths, .. } = &self;
         let module = compiler.read(&source.file)?;
         let original = self.inputs.check.then(|| module.clone());
@@ -84,7 +112,7 @@ impl Run {
             let error = RunError::ArgumentCount { role: "output", wanted: signature.outputs.len(), got: paths.len() };
             return Err(source.error(error).with_note(format!("the kernel is {signature}")));
         }
-        let inputs = self.inputs.load(source, signature)?;
+        let inputs = self.inputs.arrays(given, source, signature)?;
         let outputs = compiled.load()?.run(&inputs).map_err(|error| source.error(error))?;
         original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
 

@@ -1,0 +1,145 @@
+//! Optimised code against the reference, on random programs, with guards around every buffer.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use half::{bf16, f16};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use ropt::ir::{Attr, Module};
+use ropt::{Array, Compiled, Compiler, ElementType, Error, Options, Result, Shape};
+
+use super::choices::{Choices, shrink};
+use super::generator::{INPUT_BOUND, Profile, program};
+use super::{ops, seeds};
+use crate::support::{TIME_LIMIT, first_difference, options};
+
+const EVERY_TYPE: &[&str] =
+    &["f32", "f32", "f32", "s32", "s32", "u8", "s8", "f64", "f16", "bf16", "s16", "u16", "u32", "s64", "u64", "pred"];
+
+pub const PROGRAMS: Profile = Profile { ops: ops::ALL, types: EVERY_TYPE, max_steps: 12, max_elements: 6000 };
+pub const KERNELS: Profile = Profile {
+    ops: ops::HEAVY,
+    types: &["f32", "f32", "f32", "s8", "u8", "s32", "f16", "bf16", "f64"],
+    max_steps: 3,
+    max_elements: 70_000,
+};
+const ALGEBRA: Profile = Profile { ops: ops::ALGEBRA, types: &["f32", "f64", "s32"], max_steps: 8, max_elements: 4000 };
+
+#[test]
+fn random_programs_match_the_reference() {
+    fuzz(PROGRAMS, &["x86", "x86:x86-64-v3", "x86:x86-64", "x86 threads=3"], 120);
+}
+
+#[test]
+fn random_shapes_match_the_reference_on_the_host() {
+    fuzz(KERNELS, &["x86", "x86 threads=3"], 60);
+}
+
+#[test]
+fn random_shapes_match_the_reference_with_avx2() {
+    fuzz(KERNELS, &["x86:haswell"], 60);
+}
+
+#[test]
+fn fast_math_keeps_exact_results() {
+    fuzz(ALGEBRA, &["x86 fast-math"], 60);
+}
+
+/// Tries `count` programs, each for one of the [`options`] in `targets`. Panics with a shrunk one that fails.
+pub fn fuzz(profile: Profile, targets: &[&str], count: usize) {
+    for seed in seeds(count) {
+        let mut choices = Choices::seeded(seed);
+        let flags = targets[seed as usize % targets.len()];
+        let failure = |choices: &mut Choices| {
+            let case = Case::new(choices, profile, flags, seed);
+            let outcome = catch_unwind(AssertUnwindSafe(|| case.check())).unwrap_or(Err(Error::new("a panic")));
+            outcome.err().map(|error| {
+                format!("seed {seed}, {flags}, small caches: {}\n{}{error}", case.small_caches, case.source)
+            })
+        };
+        if let Some(first) = failure(&mut choices) {
+            let smaller = shrink(choices.record, |record| failure(&mut Choices::replay(record)).is_some());
+            panic!("{}", failure(&mut Choices::replay(&smaller)).unwrap_or(first));
+        }
+    }
+}
+
+struct Case {
+    source: String,
+    options: Options,
+    /// Makes small shapes take the tiles, blocks and packing of large ones.
+    small_caches: bool,
+    special_floats: bool,
+    seed: u64,
+}
+
+impl Case {
+    fn new(choices: &mut Choices, profile: Profile, flags: &str, seed: u64) -> Self {
+        let (options, small_caches) = (options(flags), choices.one_in(2));
+        let special_floats = choices.one_in(4) && !options.fast_math;
+        Self { source: program(choices, profile), options, small_caches, special_floats, seed }
+    }
+
+    fn check(&self) -> Result<()> {
+        let compiler = Compiler::new()?;
+        let module = compiler.parse("fuzz.hlo", &self.source)?;
+        let reference = compiler.compile(module.clone(), &self.options.for_reference())?.load()?;
+        let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
+        let inputs: Vec<Array> = reference.signature().inputs.iter().map(|shape| self.input(shape, &mut rng)).collect();
+        let expected =
+            reference.run_guarded(&inputs, TIME_LIMIT).map_err(|error| Error::new(format!("reference: {error}")))?;
+        let got = self.compile(&compiler, module)?.load()?.run_guarded(&inputs, TIME_LIMIT).map_err(Error::new)?;
+        for (position, (got, expected)) in got.iter().zip(&expected).enumerate() {
+            if let Some(difference) = first_difference(got, expected, !self.options.fast_math) {
+                return Err(Error::new(format!("in output {position}, {difference}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn compile(&self, compiler: &Compiler, mut module: Module) -> Result<Compiled> {
+        for step in compiler.pipeline_for(&self.options)?.steps() {
+            step.run(&mut module)?;
+            if self.small_caches && step.name().ends_with("-target") {
+                module.edit(|root| {
+                    if let Some(Attr::Dict(mut entries)) = root.attr("ropt.target") {
+                        let caches = entries.iter_mut().filter(|(name, _)| name == "cache_bytes");
+                        caches.for_each(|(_, sizes)| *sizes = Attr::from_iter([1i64 << 10, 8 << 10, 32 << 10]));
+                        root.set_attr("ropt.target", Attr::Dict(entries));
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        Compiled::new(module, compiler.backend(&self.options)?)
+    }
+
+    fn input(&self, shape: &Shape, rng: &mut ChaCha8Rng) -> Array {
+        let (mut array, width) = (Array::random(shape, rng.random()).unwrap(), shape.element.bytes());
+        // Sparse enough that some sums stay finite.
+        let special_share = if self.special_floats { 3.0 / (array.bytes().len() / width + 3) as f64 } else { 0.0 };
+        let small_share = if shape.dims.len() == 2 && shape.dims[1] == 1 || shape.dims.is_empty() { 0.9 } else { 0.3 };
+        for bytes in array.bytes_mut().chunks_mut(width) {
+            let mut float = rng.random_range(-INPUT_BOUND..=INPUT_BOUND).round();
+            if rng.random_bool(special_share) {
+                float = *[f64::NAN, f64::INFINITY, f64::NEG_INFINITY].choose(rng).unwrap();
+            }
+            match shape.element {
+                ElementType::F16 => bytes.copy_from_slice(&f16::from_f64(float).to_le_bytes()),
+                ElementType::BF16 => bytes.copy_from_slice(&bf16::from_f64(float).to_le_bytes()),
+                ElementType::F32 => bytes.copy_from_slice(&(float as f32).to_le_bytes()),
+                ElementType::F64 => bytes.copy_from_slice(&float.to_le_bytes()),
+                ElementType::Pred => {}
+                _ if rng.random_bool(small_share) => {
+                    bytes.copy_from_slice(&rng.random_range(-2i64..12).to_le_bytes()[..width])
+                }
+                _ if rng.random_bool(0.05) => {
+                    bytes.copy_from_slice(&[i64::MIN, i64::MAX].choose(rng).unwrap().to_le_bytes()[8 - width..])
+                }
+                _ => {}
+            }
+        }
+        array
+    }
+}

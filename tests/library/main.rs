@@ -1,0 +1,8 @@
+//! Tests of the library's public interface. They share one binary, since each binary links all of MLIR.
+
+mod docs;
+mod framework;
+mod fuzz;
+mod linalg;
+mod rules;
+mod support;

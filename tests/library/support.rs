@@ -1,0 +1,45 @@
+//! What many tests need.
+
+use std::time::Duration;
+
+use ropt::{Array, Compiler, Kernel, Options};
+
+pub const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// Options from flags as `ropt` takes them: a target, then any of `simulate`, `fast-math` and `threads=N`.
+pub fn options(flags: &str) -> Options {
+    let (mut options, mut words) = (Options::default(), flags.split(' '));
+    options.target = words.next().unwrap().parse().unwrap();
+    for word in words {
+        match word {
+            "simulate" => options.simulate = true,
+            "fast-math" => options.fast_math = true,
+            "reference" => options.reference = true,
+            _ => options.threads = Some(word.strip_prefix("threads=").unwrap().parse().unwrap()),
+        }
+    }
+    options
+}
+
+pub fn load(source: &str, options: &Options) -> ropt::Result<Kernel> {
+    let compiler = Compiler::new()?;
+    compiler.compile(compiler.parse("test", source)?, options)?.load()
+}
+
+/// Compiles and calls a kernel, with guards around all its buffers.
+pub fn run(source: &str, flags: &str, inputs: &[Array]) -> Vec<Array> {
+    load(source, &options(flags)).unwrap().run_guarded(inputs, TIME_LIMIT).unwrap()
+}
+
+/// The first element whose bits differ. All NaNs are equal, and with `signed_zeros` off so are both zeros.
+pub fn first_difference(got: &Array, expected: &Array, signed_zeros: bool) -> Option<String> {
+    let width = got.shape().element.bytes();
+    let bytes = got.bytes().chunks(width).zip(expected.bytes().chunks(width));
+    let is_float = got.shape().element.is_float();
+    let differs = |((a, b), (x, y)): &((&[u8], &[u8]), (f64, f64))| {
+        a != b && !(is_float && ((x.is_nan() && y.is_nan()) || (!signed_zeros && x == y)))
+    };
+    let mut elements = bytes.zip(got.values().zip(expected.values())).enumerate();
+    let (position, (_, (got, expected))) = elements.find(|(_, element)| differs(element))?;
+    Some(format!("element {position} is {got:?}, but should be {expected:?}"))
+}
