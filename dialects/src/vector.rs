@@ -2,7 +2,10 @@
 
 use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
 
-use crate::arith::ScalarOp;
+use crate::arith::{Expr, ScalarOp};
+
+/// Stands in a list of positions for one that an operand gives.
+const DYNAMIC: i64 = i64::MIN;
 
 fn element(value: Value) -> Scalar {
     value.ty().element().expect("the value is numeric")
@@ -26,6 +29,18 @@ pub fn extract<'m>(b: Builder<'m>, vector: Value<'m>, position: i64) -> Value<'m
         shape => Type::Vector(shape[1..].to_vec(), element(vector)),
     };
     b.op("vector.extract").operands(&[vector]).attr("static_position", &[position][..]).value(ty)
+}
+
+/// The lane of a vector whose number is known only at run time.
+pub fn extract_at<'m>(lane: Expr<'m>, vector: Value<'m>) -> Value<'m> {
+    let op = lane.builder().op("vector.extract").operands(&[vector, lane.value()]);
+    op.attr("static_position", &[DYNAMIC][..]).value(element(vector))
+}
+
+/// A vector with `scalar` in the lane whose number is known only at run time.
+pub fn insert_at<'m>(lane: Expr<'m>, scalar: Value<'m>, vector: Value<'m>) -> Value<'m> {
+    let op = lane.builder().op("vector.insert").operands(&[scalar, vector, lane.value()]);
+    op.attr("static_position", &[DYNAMIC][..]).value(vector.ty())
 }
 
 /// A vector of the given scalars.

@@ -56,6 +56,11 @@ impl Machine {
             || ["nvptx", "amdgcn", "aarch64"].iter().any(|architecture| self.triple.starts_with(architecture))
     }
 
+    /// Whether instructions round floats to whole numbers. Without them, LLVM would call libm.
+    pub(crate) fn rounds_floats(&self) -> bool {
+        self.has("sse4.2") || ["nvptx", "amdgcn", "aarch64"].iter().any(|name| self.triple.starts_with(name))
+    }
+
     /// Whether this process can execute the machine's code.
     pub fn check_runs_here(&self) -> Result<()> {
         let (features, architecture) = (host::features(), self.triple.split('-').next().unwrap_or_default());

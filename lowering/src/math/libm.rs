@@ -1,4 +1,4 @@
-//! The remaining math functions, as calls to the C library.
+//! The math functions as calls to the C library, which keeps the reference independent of ropt's own formulas.
 //!
 //! Upstream's lowering would make `expm1` and `log1p` from `exp` and `log`, which loses all digits near 0, and its
 //! libm conversion would also turn `sqrt` and `floor` into calls.
@@ -48,8 +48,8 @@ fn c_name(op: ScalarOp) -> Option<&'static str> {
     use ScalarOp::*;
     match op {
         Pow => Some("pow"),
-        Exp | Exp2 | ExpM1 | Log | Log2 | Log10 | Log1p | Cbrt | Erf | Sin | Cos | Tan | Asin | Acos | Atan | Atan2
-        | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh => op.name().strip_prefix("math."),
+        Exp | Exp2 | ExpM1 | Log | Log2 | Log10 | Log1p | Cbrt | Erf | Erfc | Sin | Cos | Tan | Asin | Acos | Atan
+        | Atan2 | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh => op.name().strip_prefix("math."),
         _ => None,
     }
 }

@@ -1,10 +1,17 @@
 //! Arithmetic that a target has no instruction for, in terms of arithmetic that it has.
 
-mod functions;
+mod circular;
+mod constants;
+mod exponential;
+mod float;
 mod halves;
+mod lanes;
 mod libm;
+mod library;
+mod logarithm;
+mod rounding;
 mod storage;
 
-pub(crate) use functions::ExpandMath;
 pub(crate) use halves::ExpandHalves;
 pub(crate) use libm::CallLibm;
+pub(crate) use library::ExpandMath;

@@ -1,7 +1,7 @@
 //! Defined results where MLIR has none.
 
 use itertools::Itertools;
-use ropt_dialects::arith::{Expr, ScalarOp, is_partial, total};
+use ropt_dialects::arith::{Expr, ScalarOp, expand_composites, is_partial, total};
 use ropt_ir::{Attr, Configurable, Op, Pass, Result, replace_each};
 
 #[derive(Default)]
@@ -15,6 +15,7 @@ impl Configurable for DefineArithmetic {
 
 impl Pass for DefineArithmetic {
     fn run(&self, root: Op) -> Result<()> {
+        expand_composites(root);
         replace_each(root, |b, op| {
             // Integers wrap, whatever the program claims.
             if op.dialect() == "arith" && op.attr("overflowFlags").is_some() {

@@ -1,6 +1,6 @@
 //! What HLO's elementwise ops do to one element.
 
-use ropt_dialects::arith::{Expr, FloatTest, IntTest, ScalarOp, total};
+use ropt_dialects::arith::{Expr, FloatTest, IntTest, ScalarOp, integer_power, total};
 use ropt_ir::{Builder, Error, Number, Result, Scalar};
 
 use super::{Array, ensure};
@@ -154,7 +154,7 @@ pub fn arithmetic<'m>(opcode: &str, x: Expr<'m>, y: Expr<'m>, element: Element) 
         ("sign", Signed) => x.max(-1).min(1),
         ("sign", Unsigned) => x.binary(ScalarOp::MinUI, 1),
         ("power", Float) => x.binary(ScalarOp::Pow, y),
-        ("power", _) => integer_power(x, y, element.kind),
+        ("power", _) => integer_power(x, y, element.kind == Kind::Signed),
         ("atan2", Float) => x.binary(ScalarOp::Atan2, y),
         ("logistic", Float) => logistic(x),
         ("not", Signed | Unsigned) => !x,
@@ -213,16 +213,6 @@ fn logistic(x: Expr) -> Expr {
     let wide = if x.element().is_half() { x.resize(Scalar::F32) } else { x };
     let small = (-wide.abs()).unary(ScalarOp::Exp);
     (small.unless(wide.ge(0), 1) / (small + 1)).resize(x.element())
-}
-
-/// By squaring. A negative exponent gives 0, unless the base is 1 or -1.
-fn integer_power<'m>(base: Expr<'m>, exponent: Expr<'m>, kind: Kind) -> Expr<'m> {
-    let (mut power, mut square) = (base.constant(1), base);
-    for bit in 0..i64::from(base.element().bits()) {
-        power = power.unless(((exponent >> bit) & 1).ne(0), power * square);
-        square = square * square;
-    }
-    if kind == Kind::Signed { power.unless(exponent.lt(0) & base.abs().ne(1), 0) } else { power }
 }
 
 /// Rounds to nearest even at `mantissa` bits, then overflows or flushes as a type with `exponent` bits would.

@@ -1,0 +1,44 @@
+//! Rounding to whole numbers, and the remainder. All are exact.
+
+use ropt_dialects::arith::Expr;
+
+use super::float::Float;
+use super::lanes::while_any;
+
+pub(super) fn round_even(x: Expr) -> Expr {
+    let (size, whole) = (x.abs(), x.all_whole());
+    size.lt(whole).select((size + whole - whole).with_sign_of(x), x)
+}
+
+pub(super) fn round(x: Expr) -> Expr {
+    let (size, even) = (x.abs(), round_even(x.abs()));
+    even.unless((size - even).eq(0.5), even + 1.0).with_sign_of(x)
+}
+
+pub(super) fn floor(x: Expr) -> Expr {
+    let nearest = round_even(x);
+    nearest.unless(nearest.gt(x), nearest - 1.0)
+}
+
+pub(super) fn ceil(x: Expr) -> Expr {
+    -floor(-x)
+}
+
+pub(super) fn trunc(x: Expr) -> Expr {
+    floor(x.abs()).with_sign_of(x)
+}
+
+/// Long division, one bit of the quotient at a time. Each subtraction is of numbers within a factor of 2, so exact.
+pub(super) fn remainder<'m>(x: Expr<'m>, y: Expr<'m>) -> Expr<'m> {
+    let is_defined = x.abs().lt(f64::INFINITY) & y.abs().gt(0.0);
+    let has_work = is_defined & x.abs().ge(y.abs());
+    let (dividend, divisor) = (has_work.select(x.abs(), 0.0), has_work.select(y.abs(), 1.0));
+    let can_double = |[step]: [Expr<'m>; 1]| (step + step).le(dividend);
+    let [step] = while_any([divisor], can_double, |[step]| [step.unless(can_double([step]), step + step)]);
+    let [_, rest] = while_any(
+        [step, dividend],
+        |[step, _]| step.ge(divisor),
+        |[step, rest]| [step * 0.5, rest.unless(step.ge(divisor) & rest.ge(step), rest - step)],
+    );
+    is_defined.select(has_work.select(rest.with_sign_of(x), x), f64::NAN)
+}
