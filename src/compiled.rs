@@ -53,7 +53,14 @@ impl Compiled {
     /// LLVM IR, assembly, an object file or a shared library.
     pub fn emit(&mut self, output: Output) -> Result<Vec<u8>> {
         let file = self.module.edit(|root| Ok(root.location().file))?;
-        self.backend.emit(&mut self.module, output).map_err(|error| error.or_at(&Location::file(file)))
+        let context = self.module.context().clone();
+        let code = context.tasks().during("generating code", || self.backend.emit(&mut self.module, output));
+        code.map_err(|error| error.or_at(&Location::file(file)))
+    }
+
+    /// A C header with the kernel's function, and the type and shape of each array.
+    pub fn c_header(&self) -> String {
+        crate::header::c_header(&self.symbol, &self.signature, &self.backend.declarations(&self.symbol))
     }
 
     /// Makes the kernel callable, in whatever way its target runs here.

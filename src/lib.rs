@@ -21,7 +21,10 @@ mod backends;
 mod check;
 mod compiled;
 mod compiler;
+mod doctor;
+mod explain;
 mod files;
+mod header;
 mod opt;
 mod pipelines;
 pub mod testing;
@@ -35,13 +38,16 @@ pub use ropt_lowering::Output;
 pub use ropt_passes::{egraph, graph};
 pub use ropt_runtime::{
     Array, Buffers, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch, Shape, Signature,
+    Timing,
 };
 
 pub use self::backends::{Backend, Target};
 pub use self::check::{Checker, Difference};
 pub use self::compiled::Compiled;
 pub use self::compiler::{Compiler, Options};
+pub use self::doctor::Ability;
+pub use self::explain::{Explanation, dataflow_dot};
 pub use self::files::{read_file, write_files};
 pub use self::opt::opt_main;
 pub use self::pipelines::{Whole, registry, with_options};
-pub use self::tool::run_tool;
+pub use self::tool::{print_message, run_tool};

@@ -1,5 +1,7 @@
 //! What every command built on ropt does around its work.
 
+use std::fmt::Display;
+use std::io::Write;
 use std::process::ExitCode;
 
 use ropt_ir::{Error, Result};
@@ -10,8 +12,13 @@ const STACK_BYTES: usize = 1 << 30;
 /// Runs a command's work on a deep stack. An error is printed, and gives exit status 1.
 pub fn run_tool(work: impl FnOnce() -> Result<()> + Send) -> ExitCode {
     let Err(error) = on_deep_stack(work) else { return ExitCode::SUCCESS };
-    eprintln!("{error}");
+    print_message(error);
     ExitCode::FAILURE
+}
+
+/// Prints a line to standard error. Unlike `eprintln!`, it does not panic if that is a closed pipe.
+pub fn print_message(message: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{message}");
 }
 
 pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

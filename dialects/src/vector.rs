@@ -3,9 +3,7 @@
 use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
 
 use crate::arith::{Expr, ScalarOp};
-
-/// Stands in a list of positions for one that an operand gives.
-const DYNAMIC: i64 = i64::MIN;
+use crate::tensor::DYNAMIC;
 
 fn element(value: Value) -> Scalar {
     value.ty().element().expect("the value is numeric")

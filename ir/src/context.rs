@@ -11,7 +11,7 @@ use melior::dialect::DialectRegistry;
 use mlir_sys::{MlirAttribute, MlirContext};
 
 use crate::convert::read_location;
-use crate::{Diagnostic, Dialect, Error, OpDefinition, Result, Severity};
+use crate::{Diagnostic, Dialect, Error, OpDefinition, Result, Severity, Tasks};
 
 /// Holds the dialects that modules may use. Clones share one context, which stays on its thread.
 #[derive(Clone)]
@@ -24,6 +24,7 @@ struct Shared {
     definitions: RefCell<IndexMap<&'static str, &'static OpDefinition>>,
     parsed_attributes: RefCell<HashMap<String, MlirAttribute>>,
     statistics: RefCell<IndexMap<String, u64>>,
+    tasks: Tasks,
 }
 
 impl Default for Context {
@@ -58,6 +59,7 @@ impl Context {
             definitions: RefCell::default(),
             parsed_attributes: RefCell::default(),
             statistics: RefCell::default(),
+            tasks: Tasks::default(),
         }))
     }
 
@@ -101,6 +103,11 @@ impl Context {
         *self.0.diagnostics.lock().expect("no holder panics") = diagnostics;
         self.0.statistics.replace(statistics);
         result
+    }
+
+    /// Where long work reports its progress.
+    pub fn tasks(&self) -> &Tasks {
+        &self.0.tasks
     }
 
     /// Adds to a named counter.

@@ -2,6 +2,7 @@
 //!
 //! These passes know no instruction set. All that they see of the machine is a [`Target`].
 
+mod dataflow;
 pub mod egraph;
 mod fusion;
 pub mod graph;
@@ -13,6 +14,7 @@ mod target;
 
 use ropt_ir::Registry;
 
+pub use dataflow::{Choice, Dataflow, FlowKernel, FlowOp};
 pub use memory::Workspace;
 pub use prepare::{ENTRY, Interface};
 pub use target::Target;

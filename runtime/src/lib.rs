@@ -8,12 +8,14 @@ mod kernel;
 mod native;
 mod npy;
 mod shape;
+mod timing;
 
 pub use array::Array;
 pub use compare::Mismatch;
 pub use element::{Element, ElementType};
 pub use kernel::{Buffers, Executor, Kernel, Measurement};
 pub use shape::{Shape, Signature};
+pub use timing::Timing;
 
 /// Why an array could not be made or a kernel could not be called.
 #[derive(Debug, thiserror::Error)]

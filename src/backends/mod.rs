@@ -9,7 +9,7 @@ use ropt_ir::{Module, Registry, Result};
 use ropt_lowering::Output;
 use ropt_runtime::Kernel;
 
-use crate::{Compiled, Options};
+use crate::{Ability, Compiled, Options};
 
 /// What to generate code for, written `FAMILY` or `FAMILY:PROCESSOR`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,21 @@ pub trait Backend: Sync {
     /// Makes the kernel callable. By default, its shared library is loaded into this process.
     fn load(&self, compiled: &mut Compiled) -> Result<Kernel> {
         compiled.load_library()
+    }
+
+    /// The kind of file through which a program calls a kernel.
+    fn library(&self) -> Output {
+        Output::SharedLibrary
+    }
+
+    /// Lines of C for the header, about what the code has beside the function `symbol`.
+    fn declarations(&self, _symbol: &str) -> String {
+        String::new()
+    }
+
+    /// What a machine must have for an ability, as a phrase. `ropt doctor` prints it if the ability is missing.
+    fn needs(&self, _ability: Ability) -> Option<&'static str> {
+        None
     }
 }
 

@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use ropt_ir::{Configurable, NamedPipeline, OptionValue, Registry, Result};
 
 use super::Backend;
-use crate::Options;
 use crate::pipelines::{Whole, with_options};
+use crate::{Ability, Options};
 
 pub(super) struct X86;
 
@@ -21,6 +21,10 @@ impl Backend for X86 {
 
     fn pipeline(&self, options: &Options) -> Result<String> {
         Ok(Whole::invocation(Pipeline::NAME, options, &[("threads", options.threads.print())]))
+    }
+
+    fn needs(&self, ability: Ability) -> Option<&'static str> {
+        (ability != Ability::Compile).then_some("`cc` and libgomp: apt install gcc")
     }
 }
 

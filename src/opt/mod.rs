@@ -35,7 +35,7 @@ pub fn opt_main(registry: Registry) -> ExitCode {
         let name = if args.file == Path::new("-") { "<stdin>".into() } else { args.file.display().to_string() };
         let mut output = Vec::new();
         let outcome = Tool::new(&args, registry)?
-            .run(&name, &read_file(&args.file)?, &mut output, &mut |text| eprintln!("{text}"));
+            .run(&name, &read_file(&args.file)?, &mut output, &mut |text| crate::print_message(text));
         // The pieces that succeeded are worth seeing, but must not replace a file.
         if outcome.is_ok() || args.output == Path::new("-") {
             write_files(&[(&args.output, &output)])?;

@@ -1,2 +1,3 @@
 //! Tests of the library.
+mod layering;
 mod math;

@@ -100,7 +100,11 @@ impl Pipeline {
 
     /// Runs all passes. After a failure, the module is in no particular state.
     pub fn run(&self, module: &mut Module) -> Result<()> {
+        let (context, mut done) = (module.context().clone(), 0);
+        let task = context.tasks().start(self.steps.len());
         for batch in self.steps.chunk_by(|a, b| a.own.is_none() && b.own.is_none()) {
+            task.at(done, batch[0].name());
+            done += batch.len();
             match batch {
                 [step] => step.run(module)?,
                 _ => upstream::run(module, &batch.iter().join(","))?,

@@ -142,6 +142,11 @@ impl Graph {
         self.dag[node].decisions.get(name)
     }
 
+    /// All `ropt.` attributes of a node.
+    pub fn decisions(&self, node: NodeIndex) -> impl Iterator<Item = (&str, &Attr)> {
+        self.dag[node].decisions.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
     /// Sets a `ropt.` attribute of a node.
     pub fn decide(&mut self, node: NodeIndex, name: &str, value: Attr) {
         self.dag[node].decisions.insert(name.to_owned(), value);

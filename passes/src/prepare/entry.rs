@@ -31,6 +31,11 @@ impl Interface {
         };
         Some(Self { name: attr.get("name")?.as_str()?.to_owned(), inputs: list("inputs")?, outputs: list("outputs")? })
     }
+
+    /// Removes the record, so that a kernel can be chosen anew.
+    pub(crate) fn forget(op: Op) {
+        op.root().remove_attr(ATTRIBUTE);
+    }
 }
 
 /// The kernel's function, which is chosen now if no pass has done so.

@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use ropt::{Compiler, Kernel, Measurement, Result};
+use ropt::{Compiler, Kernel, Measurement, Result, Timing};
 
 use crate::Source;
 use crate::run::Inputs;
 
 const BUDGET: Duration = Duration::from_millis(500);
-const MIN_CALLS: usize = 5;
 
 #[derive(Args)]
 pub struct Bench {
@@ -58,18 +57,11 @@ impl Bench {
             }
             return self.print_measurement(&kernel, compile, &measurement);
         }
-        // The first call also starts the threads and maps the memory, and is not timed.
-        let mut outputs = kernel.run(&inputs).map_err(|error| source.error(error))?;
-        let (mut times, start) = (Vec::new(), Instant::now());
-        while times.len() < MIN_CALLS || start.elapsed() < BUDGET {
-            let call = Instant::now();
-            kernel.run_into(&inputs, &mut outputs).map_err(|error| source.error(error))?;
-            times.push(call.elapsed());
-        }
+        let timing = compiler.context().tasks().during("timing", || kernel.time(&inputs, BUDGET));
+        let Timing { median, fastest, calls, outputs, .. } = timing.map_err(|error| source.error(error))?;
         original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
 
-        times.sort();
-        let (median, fastest, calls, signature) = (times[times.len() / 2], times[0], times.len(), kernel.signature());
+        let signature = kernel.signature();
         if self.json {
             let report = serde_json::json!({
                 "signature": signature.to_string(),

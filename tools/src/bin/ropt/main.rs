@@ -1,14 +1,17 @@
 //! `ropt`: import, compile, run and time a kernel.
 
 mod bench;
+mod doctor;
+mod explain;
+mod progress;
 mod run;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, ValueEnum};
-use ropt::ir::{Module, PrintOptions, Severity};
+use clap::{Args, CommandFactory, Parser, ValueEnum};
+use ropt::ir::{Location, Module, PrintOptions, Severity};
 use ropt::{Compiled, Compiler, Options, Output, Result, Target};
 
 /// Compiles tensor kernels, given as XLA HLO text or linalg MLIR, to fast code.
@@ -23,6 +26,12 @@ enum Command {
     Run(run::Run),
     /// Compile a kernel and time it
     Bench(bench::Bench),
+    /// Show what the compiler does with a kernel, and why
+    Explain(explain::Explain),
+    /// Say which targets work on this machine, and what the others need
+    Doctor,
+    /// Print the script that completes ropt's arguments in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -67,8 +76,11 @@ struct Compile {
     #[command(flatten)]
     source: Source,
     /// What to produce
-    #[arg(long, value_enum)]
-    emit: Emit,
+    #[arg(long, value_enum, required_unless_present = "header")]
+    emit: Option<Emit>,
+    /// Write a C header with the function and its shapes [default: the output's or FILE's name with .h]
+    #[arg(long, value_name = "HEADER")]
+    header: Option<Option<PathBuf>>,
     /// Where to write [default: standard output for text, and FILE's name with .o or .so for the others]
     #[arg(short, long)]
     output: Option<PathBuf>,
@@ -95,11 +107,19 @@ fn main() -> ExitCode {
     let command = Command::parse();
     ropt::run_tool(|| {
         let compiler = Compiler::new()?;
+        progress::show_on_terminal(&compiler);
         match command {
             Command::Import(import) => import.execute(&compiler),
             Command::Compile(compile) => compile.execute(&compiler),
             Command::Run(run) => run.execute(&compiler),
             Command::Bench(bench) => bench.execute(&compiler),
+            Command::Explain(explain) => explain.execute(&compiler),
+            Command::Doctor => doctor::execute(&compiler),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Command::command(), "ropt", &mut script);
+                print(&String::from_utf8_lossy(&script))
+            }
         }
     })
 }
@@ -121,8 +141,14 @@ impl Source {
         let diagnostics = compiler.context().take_diagnostics().into_iter();
         diagnostics
             .filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning)
-            .for_each(|diagnostic| eprintln!("{diagnostic}"));
+            .for_each(ropt::print_message);
         compiled
+    }
+
+    /// The source's name with another extension, or standard output if there is none.
+    fn default_output(&self, extension: Option<&str>) -> PathBuf {
+        let name = self.file.file_name().filter(|name| *name != "-").unwrap_or("kernel".as_ref());
+        extension.map_or("-".into(), |extension| PathBuf::from(name).with_extension(extension))
     }
 }
 
@@ -138,16 +164,28 @@ impl Compile {
     fn execute(self, compiler: &Compiler) -> Result<()> {
         let mut options = self.source.options();
         options.symbol = self.name;
-        let mut compiled = self.source.compile(compiler, compiler.read(&self.source.file)?, &options)?;
-        let (bytes, extension) = match self.emit {
-            Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
-            Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),
-            Emit::Asm => (compiled.emit(Output::Assembly)?, None),
-            Emit::Obj => (compiled.emit(Output::Object)?, Some("o")),
-            Emit::So => (compiled.emit(Output::SharedLibrary)?, Some("so")),
-        };
-        let name = self.source.file.file_name().filter(|name| *name != "-").unwrap_or("kernel".as_ref());
-        let default = extension.map_or("-".into(), |extension| PathBuf::from(name).with_extension(extension));
-        ropt::write_files(&[(&self.output.unwrap_or(default), &bytes)])
+        let module = compiler.read(&self.source.file)?;
+
+        let mut compiled = self.source.compile(compiler, module, &options)?;
+        let mut files = Vec::new();
+        if let Some(emit) = self.emit {
+            let (bytes, extension) = match emit {
+                Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
+                Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),
+                Emit::Asm => (compiled.emit(Output::Assembly)?, None),
+                Emit::Obj => (compiled.emit(Output::Object)?, Some("o")),
+                Emit::So => (compiled.emit(Output::SharedLibrary)?, Some("so")),
+            };
+            files.push((self.output.clone().unwrap_or(self.source.default_output(extension)), bytes));
+        }
+        if let Some(path) = self.header {
+            let beside = self.output.filter(|path| path != "-").map(|path| path.with_extension("h"));
+            let path = path.or(beside).unwrap_or(self.source.default_output(Some("h")));
+            if files.iter().any(|(other, _)| *other == path && path != *"-") {
+                return Err(Location::file(path.display()).error("the code and the header need different files"));
+            }
+            files.push((path, compiled.c_header().into_bytes()));
+        }
+        ropt::write_files(&files.iter().map(|(path, bytes)| (path.as_path(), &bytes[..])).collect::<Vec<_>>())
     }
 }

@@ -58,7 +58,8 @@ impl Source {
     /// Compares `outputs` with what the reference makes of `inputs`.
     pub fn check(&self, compiler: &Compiler, module: Module, inputs: &[Array], outputs: &[Array]) -> Result<()> {
         let reference = compiler.compile(module, &self.options().for_reference())?.load()?;
-        let expected = reference.run(inputs).map_err(|error| self.error(error))?;
+        let expected = compiler.context().tasks().during("running the reference", || reference.run(inputs));
+        let expected = expected.map_err(|error| self.error(error))?;
         match outputs
             .iter()
             .zip(&expected)
@@ -85,7 +86,9 @@ impl Run {
             return Err(source.error(error).with_note(format!("the kernel is {signature}")));
         }
         let inputs = self.inputs.load(source, signature)?;
-        let outputs = compiled.load()?.run(&inputs).map_err(|error| source.error(error))?;
+        let kernel = compiled.load()?;
+        let outputs = compiler.context().tasks().during("running", || kernel.run(&inputs));
+        let outputs = outputs.map_err(|error| source.error(error))?;
         original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
 
         if paths.is_empty() {

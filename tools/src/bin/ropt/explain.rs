@@ -1,0 +1,51 @@
+//! `ropt explain`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use ropt::{Compiler, Explanation, Result};
+
+use crate::Source;
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    source: Source,
+    /// What to produce
+    #[arg(long, value_enum, default_value = "html")]
+    emit: Format,
+    /// Where to write [default: FILE's name with .html for the page, and standard output for the graph]
+    #[arg(short, long)]
+    output: Option<PathBuf>,
+    /// Also time each kernel, and plot it under a roofline
+    #[arg(long)]
+    measure: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// One page with everything
+    Html,
+    /// The dataflow graph alone, for Graphviz
+    Dot,
+}
+
+impl Explain {
+    pub fn execute(self, compiler: &Compiler) -> Result<()> {
+        let Self { source, .. } = &self;
+        let (module, options) = (compiler.read(&source.file)?, source.options());
+        let (text, extension) = match self.emit {
+            Format::Dot => (ropt::dataflow_dot(compiler, module, &options)?, None),
+            Format::Html => {
+                let mut explanation = Explanation::new(compiler, module, &options)?;
+                if self.measure {
+                    explanation.measure()?;
+                }
+                // A pipe cannot be read again, so its ops are shown without their lines.
+                let text = if source.file.is_file() { ropt::read_file(&source.file)? } else { Vec::new() };
+                (explanation.to_html(std::str::from_utf8(&text).unwrap_or_default())?, Some("html"))
+            }
+        };
+        ropt::write_files(&[(&self.output.clone().unwrap_or(source.default_output(extension)), text.as_bytes())])
+    }
+}

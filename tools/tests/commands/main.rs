@@ -1,0 +1,6 @@
+//! Tests of the commands.
+
+mod calling;
+mod explain;
+mod shell;
+mod terminal;
