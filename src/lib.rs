@@ -30,6 +30,12 @@ mod pipelines;
 pub mod testing;
 mod tool;
 
+/// What a [`Backend`] of your own is built from.
+pub mod target {
+    pub use ropt_lowering::{Machine, allow_fma, by_register, call_intrinsic};
+    pub use ropt_passes::Target as Description;
+}
+
 pub use ropt_dialects as dialects;
 pub use ropt_import::builder;
 pub use ropt_ir as ir;

@@ -6,6 +6,7 @@ mod link;
 mod llvm;
 mod machine;
 mod math;
+mod selection;
 pub mod x86;
 
 use ropt_ir::Registry;
@@ -13,6 +14,7 @@ use ropt_ir::Registry;
 pub use cpu::{DEFAULT_SYMBOL, exported_symbol};
 pub use llvm::{Output, emit};
 pub use machine::Machine;
+pub use selection::{allow_fma, by_register, call_intrinsic};
 
 /// Adds the passes that several targets share, in the order in which a pipeline runs them.
 pub fn register(registry: &mut Registry) {

@@ -17,6 +17,11 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// A machine by LLVM's names: its triple, the processor to schedule for, and its instruction sets.
+    pub fn new(triple: &str, tune: &str, features: &[&str]) -> Self {
+        Self { triple: triple.into(), tune: tune.into(), features: features.iter().map(|&name| name.into()).collect() }
+    }
+
     /// The machine of the module that holds `op`; this one, if it names none.
     pub fn of(op: Op) -> Result<Self> {
         let Some(attr) = op.root().attr(ATTRIBUTE) else { return Ok(Self::host()) };
@@ -37,7 +42,8 @@ impl Machine {
         machine
     }
 
-    pub(crate) fn store(&self, op: Op) {
+    /// Records this machine on the module that holds `op`.
+    pub fn store(&self, op: Op) {
         let entries = [("triple", &self.triple), ("tune", &self.tune), ("features", &self.features.join(","))];
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries.map(|(name, text)| (name, Attr::String(text.clone())))));
     }

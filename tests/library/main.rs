@@ -1,3 +1,4 @@
 //! Tests of the library.
 mod layering;
 mod math;
+mod neon;
