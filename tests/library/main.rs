@@ -3,6 +3,9 @@
 mod docs;
 mod framework;
 mod fuzz;
+mod layering;
 mod linalg;
+mod math;
+mod neon;
 mod rules;
 mod support;
