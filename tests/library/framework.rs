@@ -138,7 +138,11 @@ fn misuse_of_the_ir_is_an_error_and_never_a_crash() {
         let error = compiler.parse("k.mlir", DIFFERENCE).unwrap().edit(edit).unwrap_err().to_string();
         assert!(error.contains(": error: ") && error.contains(message), "{error}");
     };
-    fails(|root| Ok(root.find("linalg.sub").into_iter().for_each(Op::erase)), "uses a value of an erased 'linalg.sub'");
+    let erase = |root: Op| {
+        root.find("linalg.sub").into_iter().for_each(Op::erase);
+        Ok(())
+    };
+    fails(erase, "uses a value of an erased 'linalg.sub'");
     fails(
         |root| Ok(_ = Builder::at_end(root.body()).op("ub.poison").value(Type::Text("!absent.type".into()))),
         "absent",

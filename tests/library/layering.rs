@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate's folder, and those of [`GUARDED`] that it may depend on.
-const LAYERS: [(&str, &[&str]); 8] = [
+const LAYERS: [(&str, &[&str]); 9] = [
     ("ir", &["melior", "mlir-sys"]),
     ("dialects", &["ropt-ir"]),
     ("import", &["ropt-ir", "ropt-dialects", "llvm-sys"]),
@@ -18,6 +18,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
     ("runtime", &[]),
     (".", &["ropt-ir", "ropt-dialects", "ropt-import", "ropt-passes", "ropt-lowering", "ropt-runtime"]),
     ("tools", &["ropt"]),
+    ("examples/signal", &["ropt"]),
 ];
 const GUARDED: [&str; 4] = ["ropt", "melior", "mlir-sys", "llvm-sys"];
 

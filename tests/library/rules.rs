@@ -248,7 +248,7 @@ fn edge_values(shape: &Shape, position: usize) -> Array {
         f32::NAN,
     ];
     for (at, bytes) in array.bytes_mut().chunks_mut(width).enumerate() {
-        let choice = if position % 2 == 0 { at + at / 16 * position } else { at / 16 } % 16;
+        let choice = if position.is_multiple_of(2) { at + at / 16 * position } else { at / 16 } % 16;
         match shape.element {
             ElementType::F32 => bytes.copy_from_slice(&floats[choice].to_le_bytes()),
             _ => bytes.copy_from_slice(&integers[choice].to_le_bytes()[..width]),
@@ -263,8 +263,9 @@ fn hlo(parameters: &str, body: &str) -> String {
     lines.extend(
         parameters.iter().enumerate().map(|(number, (name, shape))| format!("{name} = {shape} parameter({number})")),
     );
+    let literal = regex::Regex::new(r"#([^,)]+)").unwrap();
     for instruction in body.split("; ") {
-        let text = regex::Regex::new(r"#([^,)]+)").unwrap().replace_all(instruction, |constant: &regex::Captures| {
+        let text = literal.replace_all(instruction, |constant: &regex::Captures| {
             let (name, element) = (format!("k{}", lines.len()), shape.split('[').next().unwrap());
             lines.push(format!(
                 "{name}.0 = {element}[] constant({})\n{name} = {shape} broadcast({name}.0), dimensions={{}}",

@@ -36,10 +36,9 @@ pub fn first_difference(got: &Array, expected: &Array, signed_zeros: bool) -> Op
     let width = got.shape().element.bytes();
     let bytes = got.bytes().chunks(width).zip(expected.bytes().chunks(width));
     let is_float = got.shape().element.is_float();
-    let differs = |((a, b), (x, y)): &((&[u8], &[u8]), (f64, f64))| {
-        a != b && !(is_float && ((x.is_nan() && y.is_nan()) || (!signed_zeros && x == y)))
-    };
     let mut elements = bytes.zip(got.values().zip(expected.values())).enumerate();
-    let (position, (_, (got, expected))) = elements.find(|(_, element)| differs(element))?;
+    let (position, (_, (got, expected))) = elements.find(|(_, ((a, b), (x, y)))| {
+        a != b && !(is_float && ((x.is_nan() && y.is_nan()) || (!signed_zeros && x == y)))
+    })?;
     Some(format!("element {position} is {got:?}, but should be {expected:?}"))
 }

@@ -77,14 +77,17 @@ def polynomial(fit: Fit, digits: int) -> list[Any]:
     while True:
         moments.append(mp.fdot(columns[-1], columns[-1]))
         exact = solve(0, target)
-        if max(abs(mp.fdot(exact, row) - y) for *row, y in zip(*columns, target)) < TOLERANCE * 2.0**-digits:
+        if (
+            max(abs(mp.fdot(exact, row) - y) for *row, y in zip(*columns, target, strict=True))
+            < TOLERANCE * 2.0**-digits
+        ):
             break
-        columns.append([value * x for value, x in zip(columns[-1], points)])
+        columns.append([value * x for value, x in zip(columns[-1], points, strict=True)])
         moments.append(mp.fdot(columns[-1], columns[-2]))
     coefficients = []
     for power, column in enumerate(columns):
         coefficients.append(rounded(solve(power, target)[0], digits))
-        target = [y - coefficients[-1] * value for y, value in zip(target, column)]
+        target = [y - coefficients[-1] * value for y, value in zip(target, column, strict=True)]
     return coefficients
 
 
@@ -103,7 +106,7 @@ def table(name: str, meaning: str, single: list[Any], double: list[Any]) -> None
 def main() -> None:
     print("//! Printed by `fit.py`. Polynomials start with the constant term.\n")
     print("#![allow(clippy::approx_constant)]\n\nuse super::float::Table;\n")
-    for single, double in zip(fits(24), fits(53)):
+    for single, double in zip(fits(24), fits(53), strict=True):
         table(single.name, single.meaning, polynomial(single, 24), polynomial(double, 53))
     for name, meaning, value, widths in [
         ("LN_2", "`ln(2)` as a sum, whose first part times any exponent is exact", mp.ln2, ([12, 24], [40, 53])),

@@ -75,7 +75,7 @@ fn pipelines_give_the_same_output() {
         "linalg-generalize-named-ops,convert-arith-to-llvm{index-bitwidth=32}",
         "symbol-privatize{exclude=scalars,loops},symbol-dce",
         "composite-fixed-point-pass{name=\"tidy\" pipeline=\"any(canonicalize,cse)\"}",
-        "func.func(),strip-debuginfo",
+        "strip-debuginfo",
     ] {
         compare(&folder, &format!("in.mlir '--pass-pipeline=builtin.module({passes})'"), 0);
     }

@@ -52,7 +52,12 @@ fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
             facts(operand).constant.as_ref().map_or(0, |dense| dense.bytes().len() as i64 / dense.element().bytes())
         })
         .max();
-    let limit = if node.points() <= largest? as f64 { MAX_STEPS_WITHOUT_GROWTH } else { MAX_STEPS };
+    let grows = node.points() > largest? as f64;
+    // Written out, a broadcast would hide from its readers that it does not depend on some of their loops.
+    if grows && node.as_view().is_some() {
+        return None;
+    }
+    let limit = if grows { MAX_STEPS } else { MAX_STEPS_WITHOUT_GROWTH };
     let body =
         node.body().filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= limit)?;
     // Without operands the node is a fill or counts, and takes less room as it is.

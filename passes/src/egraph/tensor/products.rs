@@ -1,5 +1,7 @@
 //! Nodes seen as sums of products, which is the form that the algebra of contractions works on.
 
+use std::cmp::Reverse;
+
 use egg::Id;
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp::{self, AddF, AddI, DivF, MulF, MulI, SubF, SubI};
@@ -144,7 +146,10 @@ impl Products {
             .flat_map(|factor| self.factors[factor].loops())
             .collect_vec();
         let used = chosen.iter().flat_map(|&factor| self.factors[factor].loops()).unique();
-        let (kept, summed): (Vec<usize>, Vec<usize>) = used.partition(|dim| *dim < rank || others.contains(dim));
+        let (mut kept, summed): (Vec<usize>, Vec<usize>) = used.partition(|dim| *dim < rank || others.contains(dim));
+        // A loop that runs along a factor's rows does so in the new tensor too, so that nothing is transposed.
+        let depth = |factor: usize, dim: usize| self.factors[factor].loops().iter().rev().position(|&own| own == dim);
+        kept.sort_by_key(|&dim| Reverse(chosen.iter().filter_map(|&factor| depth(factor, dim)).max()));
         let renumbered = |order: &[usize]| {
             (0..loops.len())
                 .map(|dim| order.iter().position(|&old| old == dim).map_or(0.into(), AffineExpr::dim))
