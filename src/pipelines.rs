@@ -183,7 +183,7 @@ impl NamedPipeline for Optimize {
     fn passes(&self) -> String {
         [
             &self.0.passes(),
-            "ropt-pair-products",
+            "ropt-pack-products",
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",
             "ropt-split-reductions",

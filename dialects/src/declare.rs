@@ -113,6 +113,7 @@ macro_rules! dialect {
                 pub const NAME: &'static str = concat!($prefix, ".", $name);
 
                 /// Adds the op, and returns its result.
+                #[allow(clippy::too_many_arguments, reason = "it takes what the op declares")]
                 pub fn build(
                     builder: $crate::__ir::Builder<'m>,
                     $($operand: $crate::__ir::Value<'m>,)*

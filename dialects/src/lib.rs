@@ -3,7 +3,9 @@
 pub mod affine;
 pub mod arith;
 mod declare;
+pub mod fixed;
 pub mod func;
+pub mod hvx;
 pub mod linalg;
 pub mod memref;
 pub mod ropt;

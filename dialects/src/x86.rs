@@ -2,8 +2,9 @@
 
 use ropt_ir::{Op, Scalar, Type};
 
-use crate::arith::Expr;
+use crate::arith::{Expr, ScalarOp};
 use crate::dialect;
+use crate::fixed::packed_dot;
 
 dialect! {
     /// x86 vector instructions. Each op works on one register of 128, 256 or 512 bits.
@@ -27,11 +28,20 @@ dialect! {
         lhs.lt(rhs).select(lhs, rhs).value()
     };
 
-    /// `pmaddwd`: `ropt.pair_dot` on one register.
+    /// `pmaddwd`: `fixed.packed_s16_s16` on one register.
     op MultiplyAddPairs = "pmaddwd"(lhs, rhs)
     pure: true,
     verify: |op| one_register(op.op(), &[Scalar::I32]),
-    expand: |b, op| crate::ropt::pair_dot(Expr::new(b, op.lhs()), Expr::new(b, op.rhs())).value();
+    expand: |b, op| packed_dot(ScalarOp::PackedHalves, [op.lhs(), op.rhs()].map(|x| Expr::new(b, x))).value();
+
+    /// `vpdpbusd`: `sum` plus `fixed.packed_u8_s8`, on one register.
+    op DotBytes = "vpdpbusd"(sum, lhs, rhs)
+    pure: true,
+    verify: |op| one_register(op.op(), &[Scalar::I32]),
+    expand: |b, op| {
+        let products = packed_dot(ScalarOp::PackedMixedBytes, [op.lhs(), op.rhs()].map(|x| Expr::new(b, x)));
+        (Expr::new(b, op.sum()) + products).value()
+    };
 }
 
 /// The width of the register that a value of this type fills exactly, if there is one.

@@ -21,6 +21,8 @@ pub use target::Target;
 pub fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::ropt::DIALECT)
+        .dialect(&ropt_dialects::fixed::DIALECT)
+        .dialect(&ropt_dialects::hvx::DIALECT)
         .pass::<prepare::SelectEntry>()
         .pass::<prepare::Decompose>()
         .pass::<prepare::DefineArithmetic>()
@@ -31,7 +33,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseSiblings>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()
-        .pass::<fusion::PairProducts>()
+        .pass::<fusion::PackProducts>()
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
         .pass::<loops::GenerateLoops>()

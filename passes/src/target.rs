@@ -1,5 +1,7 @@
 //! What the passes know of a machine.
 
+use ropt_dialects::AttrValue;
+use ropt_dialects::fixed::{Integer, PACKED_DOTS};
 use ropt_ir::{Attr, Op, Result, Scalar};
 
 const ATTRIBUTE: &str = "ropt.target";
@@ -14,8 +16,10 @@ pub struct Target {
     pub registers: i64,
     /// Whether a float multiply and add are one instruction.
     pub fma: bool,
-    /// Whether `ropt.pair_dot` is one instruction.
-    pub pair_dot: bool,
+    /// The `fixed.packed` ops that are one instruction: the parts of a vector, and those of a broadcast scalar.
+    pub dots: Vec<[Integer; 2]>,
+    /// Whether the vector unit is a fixed-point one, which has only whole registers of integers of up to 32 bits.
+    pub fixed_point: bool,
     /// The sizes of the data caches that one core can use, nearest first.
     pub cache_bytes: [i64; 3],
     /// The number of threads to tune for.
@@ -32,7 +36,8 @@ impl Default for Target {
             vector_bytes: 16,
             registers: 16,
             fma: false,
-            pair_dot: false,
+            dots: Vec::new(),
+            fixed_point: false,
             cache_bytes,
             threads: 4,
             threads_are_fixed: false,
@@ -55,12 +60,18 @@ impl Target {
         let count = |name: &str| attr.get(name)?.as_int().filter(|value| (1..=1 << 16).contains(value));
         let caches =
             attr.get("cache_bytes")?.as_ints().filter(|sizes| sizes.iter().all(|size| (1..1 << 40).contains(size)));
+        let dot = |parts: &Attr| {
+            let [lanes, broadcast] = parts.as_array()? else { return None };
+            let parts = [Integer::from_attr(lanes.clone())?, Integer::from_attr(broadcast.clone())?];
+            PACKED_DOTS.iter().any(|&(_, [a, b])| parts == [a, b] || parts == [b, a]).then_some(parts)
+        };
         Some(Self {
             vector_bytes: count("vector_bytes")
                 .filter(|&bytes| bytes.count_ones() == 1 && (8..=256).contains(&bytes))?,
             registers: count("registers")?,
             fma: flag("fma")?,
-            pair_dot: flag("pair_dot")?,
+            dots: attr.get("dots")?.as_array()?.iter().map(dot).collect::<Option<_>>()?,
+            fixed_point: flag("fixed_point")?,
             cache_bytes: caches?.try_into().ok()?,
             threads: count("threads")?,
             threads_are_fixed: flag("threads_are_fixed")?,
@@ -73,7 +84,8 @@ impl Target {
             ("vector_bytes", self.vector_bytes.into()),
             ("registers", self.registers.into()),
             ("fma", self.fma.into()),
-            ("pair_dot", self.pair_dot.into()),
+            ("dots", self.dots.iter().map(|parts| Attr::from_iter(parts.map(Integer::into_attr))).collect()),
+            ("fixed_point", self.fixed_point.into()),
             ("cache_bytes", Attr::from_iter(self.cache_bytes)),
             ("threads", self.threads.into()),
             ("threads_are_fixed", self.threads_are_fixed.into()),

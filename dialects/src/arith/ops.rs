@@ -177,7 +177,9 @@ scalar_ops! {
     Acosh "math.acosh" 200,
     Atanh "math.atanh" 200,
     Erf "math.erf" 200,
-    PairDot "ropt.pair_dot" 1,
+    PackedHalves "fixed.packed_s16_s16" 1,
+    PackedMixedBytes "fixed.packed_u8_s8" 1,
+    PackedUnsignedBytes "fixed.packed_u8_u8" 1,
 }
 
 impl ScalarOp {

@@ -1,11 +1,12 @@
 //! `ropt_x86` ops as LLVM's intrinsics.
 
-use ropt_dialects::x86::{self, Max, Min, MultiplyAddPairs, register_bits};
+use ropt_dialects::x86::{self, DotBytes, Max, Min, MultiplyAddPairs, register_bits};
 use ropt_dialects::{arith, vector};
 use ropt_ir::{Attr, Configurable, Number, Op, Pass, Result, Scalar, replace_each};
 
 /// For each op and element type, the intrinsics for 128, 256 and 512 bits, without `llvm.x86.`.
-const INTRINSICS: [(&str, Scalar, [&str; 3]); 5] = [
+const INTRINSICS: [(&str, Scalar, [&str; 3]); 6] = [
+    (DotBytes::NAME, Scalar::I32, ["avx512.vpdpbusd.128", "avx512.vpdpbusd.256", "avx512.vpdpbusd.512"]),
     (Max::NAME, Scalar::F32, ["sse.max.ps", "avx.max.ps.256", "avx512.max.ps.512"]),
     (Max::NAME, Scalar::F64, ["sse2.max.pd", "avx.max.pd.256", "avx512.max.pd.512"]),
     (Min::NAME, Scalar::F32, ["sse.min.ps", "avx.min.ps.256", "avx512.min.ps.512"]),
@@ -34,7 +35,10 @@ impl Pass for ToIntrinsics {
                 INTRINSICS.iter().find(|(name, element, _)| *name == op.name() && ty.element() == Some(*element))?;
             let width = Some((register_bits(&ty)? / 128).ilog2() as usize).filter(|&width| has_register[width])?;
             let mut operands = op.operands();
-            if !element.is_float() {
+            if op.name() == DotBytes::NAME {
+                machine.has("avx512vnni").then_some(())?;
+                operands[1..].iter_mut().for_each(|bytes| *bytes = vector::bitcast(b, *bytes, Scalar::I8));
+            } else if !element.is_float() {
                 operands.iter_mut().for_each(|pairs| *pairs = vector::bitcast(b, *pairs, Scalar::I16));
             } else if width == 2 {
                 operands.push(arith::constant(b, Number::int(Scalar::I32, CURRENT_ROUNDING)));

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use itertools::Itertools;
+use ropt_dialects::fixed::PACKED_DOTS;
 use ropt_ir::{Configurable, Error, Op, Options, Pass, Result};
 use ropt_passes::Target;
 
@@ -110,7 +111,12 @@ impl Pass for SetTarget {
             () if machine.has("avx2") => (32, 16),
             () => (16, 16),
         };
-        (target.fma, target.pair_dot) = (machine.has("fma"), machine.is_x86());
+        target.fma = machine.has("fma");
+        let [(_, halves), (_, [unsigned, signed]), _] = PACKED_DOTS;
+        target.dots.extend(machine.is_x86().then_some(halves));
+        if machine.has("avx512vnni") {
+            target.dots.extend([[unsigned, signed], [signed, unsigned]]);
+        }
         target.store(root);
         machine.store(root);
         Ok(())

@@ -29,7 +29,7 @@ impl Pass for FuseElementwise {
 /// A node, and an index in terms of some node's loops.
 type Instance = (NodeIndex, Vec<AffineExpr>);
 
-fn fuse(old: &Graph) -> Graph {
+pub(super) fn fuse(old: &Graph) -> Graph {
     let inlined = choose(old);
     let mut renamed: Vec<Node<Tensor>> = Vec::new();
     old.rebuilt(|new, id, node| {

@@ -6,14 +6,14 @@
 
 mod collapse;
 mod elementwise;
-mod pair;
+mod products;
 mod siblings;
 mod split;
 mod tiles;
 
 pub(crate) use collapse::CollapseLoops;
 pub(crate) use elementwise::FuseElementwise;
-pub(crate) use pair::PairProducts;
+pub(crate) use products::PackProducts;
 pub(crate) use siblings::FuseSiblings;
 pub(crate) use split::SplitReductions;
 pub(crate) use tiles::{FuseTiles, fuse_tiles};

@@ -1,0 +1,206 @@
+//! The `fixed` dialect: the idioms of fixed-point arithmetic that vector units have instructions for.
+
+mod integer;
+
+use itertools::Itertools;
+use ropt_ir::{Builder, Op, Scalar, Type, Value};
+
+pub use self::integer::Integer;
+use crate::arith::{Expr, ScalarOp};
+use crate::{AttrValue, dialect};
+
+dialect! {
+    /// Fixed-point idioms for any target, on scalars and on vectors of one dimension. Attributes such as `"u8"` say how
+    /// operands are read. Nothing overflows on the way to a result; only a sum of products wraps, in its own width.
+    pub static DIALECT = "fixed";
+
+    /// `sum + a0 * b0`, where the sum is wider than the factors.
+    op MulAdd = "mul_add"(sum, a0, b0) { a: Integer, b: Integer }
+    pure: true,
+    verify: |op| Dot::verify(op.op()),
+    expand: |b, op| Dot::expand(b, op.op());
+
+    /// `sum + a0 * b0 + a1 * b1`, where the sum is wider than the factors.
+    op Dot2 = "dot2"(sum, a0, b0, a1, b1) { a: Integer, b: Integer }
+    pure: true,
+    verify: |op| Dot::verify(op.op()),
+    expand: |b, op| Dot::expand(b, op.op());
+
+    /// As `fixed.dot2`, with three products.
+    op Dot3 = "dot3"(sum, a0, b0, a1, b1, a2, b2) { a: Integer, b: Integer }
+    pure: true,
+    verify: |op| Dot::verify(op.op()),
+    expand: |b, op| Dot::expand(b, op.op());
+
+    /// As `fixed.dot2`, with four products.
+    op Dot4 = "dot4"(sum, a0, b0, a1, b1, a2, b2, a3, b3) { a: Integer, b: Integer }
+    pure: true,
+    verify: |op| Dot::verify(op.op()),
+    expand: |b, op| Dot::expand(b, op.op());
+
+    /// Reads each `i32` of both operands as two signed halves, and adds their two products.
+    op PackedHalves = "packed_s16_s16"(lhs, rhs)
+    pure: true,
+    verify: |op| all_are(op.op(), Scalar::I32),
+    expand: |b, op| expand_packed(b, op.op());
+
+    /// Reads each `i32` as four bytes, unsigned in `lhs` and signed in `rhs`, and adds their four products.
+    op PackedMixedBytes = "packed_u8_s8"(lhs, rhs)
+    pure: true,
+    verify: |op| all_are(op.op(), Scalar::I32),
+    expand: |b, op| expand_packed(b, op.op());
+
+    /// Reads each `i32` of both operands as four unsigned bytes, and adds their four products.
+    op PackedUnsignedBytes = "packed_u8_u8"(lhs, rhs)
+    pure: true,
+    verify: |op| all_are(op.op(), Scalar::I32),
+    expand: |b, op| expand_packed(b, op.op());
+
+    /// The value of the narrower type `to` that is nearest to the input.
+    op SaturatingNarrow = "saturating_narrow"(input) { from: Integer, to: Integer }
+    pure: true,
+    verify: |op| {
+        let (ty, narrows) = (op.result().ty(), op.to().ty.bits() < op.from().ty.bits());
+        let fits = is_lanes_of(&ty, op.to().ty) && op.input().ty() == ty.with_element(op.from().ty);
+        if narrows && fits { Ok(()) } else { Err("must take 'from' to the narrower 'to', in one shape".into()) }
+    },
+    expand: |b, op| op.to().saturate(Expr::new(b, op.input()), op.from().signed).value();
+
+    /// The sum, or the end of the type's range that it is beyond.
+    op SaturatingAdd = "saturating_add"(lhs, rhs) { of: Integer }
+    pure: true,
+    verify: |op| all_are(op.op(), op.of().ty),
+    expand: |b, op| op.of().saturate(wide(b, op.lhs(), op.of()) + wide(b, op.rhs(), op.of()), true).value();
+
+    /// The difference, or the end of the type's range that it is beyond.
+    op SaturatingSub = "saturating_sub"(lhs, rhs) { of: Integer }
+    pure: true,
+    verify: |op| all_are(op.op(), op.of().ty),
+    expand: |b, op| op.of().saturate(wide(b, op.lhs(), op.of()) - wide(b, op.rhs(), op.of()), true).value();
+
+    /// The input divided by two to the power of `amount`, to the nearest integer, with halves rounded up.
+    op RoundingShift = "rounding_shift"(input) { of: Integer, amount: i64 }
+    pure: true,
+    verify: |op| match (1..op.of().ty.bits().into()).contains(&op.amount()) {
+        true => all_are(op.op(), op.of().ty),
+        false => Err("must shift by at least 1 and by less than the width".into()),
+    },
+    expand: |b, op| {
+        let x = Expr::new(b, op.input());
+        (x.binary(op.of().shift_right(), op.amount()) + ((x >> (op.amount() - 1)) & 1)).value()
+    };
+
+    /// `(lhs + rhs) / 2`, rounded down.
+    op Average = "average"(lhs, rhs) { of: Integer }
+    pure: true,
+    verify: |op| all_are(op.op(), op.of().ty),
+    expand: |b, op| {
+        let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
+        ((lhs & rhs) + (lhs ^ rhs).binary(op.of().shift_right(), 1)).value()
+    };
+
+    /// `(lhs + rhs) / 2`, rounded up.
+    op RoundingAverage = "rounding_average"(lhs, rhs) { of: Integer }
+    pure: true,
+    verify: |op| all_are(op.op(), op.of().ty),
+    expand: |b, op| {
+        let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
+        ((lhs | rhs) - (lhs ^ rhs).binary(op.of().shift_right(), 1)).value()
+    };
+
+    /// `|lhs - rhs|`, which is unsigned.
+    op AbsDiff = "abs_diff"(lhs, rhs) { of: Integer }
+    pure: true,
+    verify: |op| all_are(op.op(), op.of().ty),
+    expand: |b, op| {
+        let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
+        let [max, min] = match op.of().signed {
+            true => [ScalarOp::MaxSI, ScalarOp::MinSI],
+            false => [ScalarOp::MaxUI, ScalarOp::MinUI],
+        };
+        (lhs.binary(max, rhs) - lhs.binary(min, rhs)).value()
+    };
+}
+
+/// `fixed.mul_add` or a `fixed.dot`, whatever its number of products.
+#[derive(Clone)]
+pub struct Dot<'m> {
+    /// What the products are added to.
+    pub sum: Value<'m>,
+    /// The factors of one to four products.
+    pub products: Vec<[Value<'m>; 2]>,
+    /// The type of each product's first factor, and of its second.
+    pub types: [Integer; 2],
+}
+
+impl<'m> Dot<'m> {
+    const NAMES: [&'static str; 4] = [MulAdd::NAME, Dot2::NAME, Dot3::NAME, Dot4::NAME];
+
+    /// The view, if `op` is such an op.
+    pub fn of(op: Op<'m>) -> Option<Self> {
+        let operands = Self::NAMES.contains(&op.name()).then(|| op.operands())?;
+        let products = operands[1..].iter().tuples().map(|(&a, &b)| [a, b]).collect();
+        let types = [Integer::from_attr(op.attr("a")?)?, Integer::from_attr(op.attr("b")?)?];
+        Some(Self { sum: operands[0], products, types })
+    }
+
+    /// Adds the op, and returns its result.
+    pub fn build(&self, b: Builder<'m>) -> Value<'m> {
+        let op = b.op(Self::NAMES[self.products.len() - 1]).operands(&[self.sum]).operands(&self.products.concat());
+        op.attr("a", self.types[0].into_attr()).attr("b", self.types[1].into_attr()).value(self.sum.ty())
+    }
+
+    fn verify(op: Op<'m>) -> Result<(), String> {
+        let (Self { sum, products, types }, ty) = (Self::of(op).expect("the attributes are checked"), op.result().ty());
+        let is_wider = |&wide: &Scalar| is_lanes_of(&ty, wide) && wide.bits() > types[0].ty.bits();
+        if sum.ty() != ty || types[0].ty != types[1].ty || !([Scalar::I16, Scalar::I32].iter().any(is_wider)) {
+            return Err("needs factors of one width, and a wider sum and result of i16 or i32".into());
+        }
+        let factor = ty.with_element(types[0].ty);
+        if products.concat().iter().all(|value| value.ty() == factor) {
+            Ok(())
+        } else {
+            Err(format!("needs factors of {factor}"))
+        }
+    }
+
+    fn expand(b: Builder<'m>, op: Op<'m>) -> Value<'m> {
+        let Self { sum, products, types } = Self::of(op).expect("the op is verified");
+        let sum = Expr::new(b, sum);
+        let factor = |product: &[Value<'m>; 2], side: usize| types[side].extend(sum.with(product[side]), sum.element());
+        products.iter().fold(sum, |sum, product| sum + factor(product, 0) * factor(product, 1)).value()
+    }
+}
+
+/// The ops that multiply the parts of two `i32` and add the products, with how each operand's parts are read.
+pub const PACKED_DOTS: [(ScalarOp, [Integer; 2]); 3] = [
+    (ScalarOp::PackedHalves, [Integer::signed(Scalar::I16); 2]),
+    (ScalarOp::PackedMixedBytes, [Integer::unsigned(Scalar::I8), Integer::signed(Scalar::I8)]),
+    (ScalarOp::PackedUnsignedBytes, [Integer::unsigned(Scalar::I8); 2]),
+];
+
+pub(crate) fn packed_dot<'m>(op: ScalarOp, operands: [Expr<'m>; 2]) -> Expr<'m> {
+    let (_, types) = PACKED_DOTS.iter().find(|(packed, _)| *packed == op).expect("the op is a packed dot");
+    let bits = i64::from(types[0].ty.bits());
+    let part = |side: usize, above: i64| (operands[side] << above).binary(types[side].shift_right(), 32 - bits);
+    let product = |above: i64| part(0, above) * part(1, above);
+    (1..32 / bits).fold(product(0), |sum, part| sum + product(part * bits))
+}
+
+fn expand_packed<'m>(b: Builder<'m>, op: Op<'m>) -> Value<'m> {
+    packed_dot(ScalarOp::of(op).expect("it is a scalar op"), [0, 1].map(|side| Expr::new(b, op.operand(side)))).value()
+}
+
+fn wide<'m>(b: Builder<'m>, value: Value<'m>, of: Integer) -> Expr<'m> {
+    of.extend(Expr::new(b, value), of.doubled())
+}
+
+fn is_lanes_of(ty: &Type, element: Scalar) -> bool {
+    matches!(ty, Type::Scalar(own) | Type::Vector(_, own) if *own == element) && ty.shape().len() < 2
+}
+
+fn all_are(op: Op, element: Scalar) -> Result<(), String> {
+    let ty = op.result().ty();
+    let is_valid = is_lanes_of(&ty, element) && op.operands().iter().all(|operand| operand.ty() == ty);
+    if is_valid { Ok(()) } else { Err(format!("works on {element} of one shape")) }
+}

@@ -1,0 +1,187 @@
+//! Contractions of small integers, two or four products at a time.
+//!
+//! Each operand is rewritten with its neighbours along the last reduction loop in one `i32`. What remains is an
+//! ordinary contraction of a half or a quarter of the length, which tiles and packs like any other.
+//!
+//! Instructions take only some mixes of signed and unsigned bytes. Flipping the top bit of each byte of one operand
+//! changes its sign and moves it by 128, which a sum over the other operand alone makes good.
+
+use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp::{self, AddI, AndI, ExtSI, ExtUI, MulI, OrI, ShLI, SubI, XOrI};
+use ropt_dialects::fixed::{Integer, PACKED_DOTS};
+use ropt_ir::Scalar::{I8, I32};
+use ropt_ir::{AffineExpr, Configurable, Location, Number, Op, Pass, Result};
+
+use crate::Target;
+use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, TermKind, rewrite_graphs};
+
+/// Packing an operand pays only if each of its elements is then used about this often.
+const MIN_REUSE: f64 = 8.0;
+const TOP_BITS: i64 = 0x8080_8080;
+
+#[derive(Default)]
+pub(crate) struct PackProducts;
+
+impl Configurable for PackProducts {
+    const NAME: &'static str = "ropt-pack-products";
+    const SUMMARY: &'static str =
+        "Rewrites contractions of 8- and 16-bit integers to use the `fixed.packed` ops that the target has.";
+}
+
+impl Pass for PackProducts {
+    fn run(&self, root: Op) -> Result<()> {
+        let target = Target::of(root)?;
+        rewrite_graphs(root, |old| {
+            let mut has_corrections = false;
+            let new = old.rebuilt(|new, id, node| {
+                let contraction = Contraction::of(new, node, &target)?;
+                has_corrections |= contraction.flips();
+                Some(contraction.pack(new, old.location(id)))
+            });
+            // A reduction has one epilogue, so a correction must merge with what follows it.
+            Ok(if has_corrections { super::elementwise::fuse(&new) } else { new })
+        })
+    }
+}
+
+/// A read, widened to `i32`.
+struct Factor {
+    tensor: Tensor,
+    index: Vec<AffineExpr>,
+    integer: Integer,
+    /// The one dimension of the tensor that the last loop runs along, with nothing else in its index.
+    dim: usize,
+}
+
+impl Factor {
+    fn of(graph: &Graph, node: &Node<Tensor>, body: &Body, term: usize) -> Option<Self> {
+        let (extension, narrow) =
+            [ExtSI, ExtUI].into_iter().find_map(|op| Some((op, &body.terms()[body.applies(term, op)?[0]])))?;
+        let TermKind::Read(operand, index) = &narrow.kind else { return None };
+        let (tensor, last) = (node.operands[*operand], node.loops().len() - 1);
+        let dim = (0..index.len()).filter(|&dim| index[dim].uses(last)).exactly_one().ok()?;
+        let is_reused = node.points() >= MIN_REUSE * graph.shape(tensor).iter().product::<i64>() as f64;
+        let integer = Integer { ty: narrow.ty, signed: extension == ExtSI };
+        let factor = Self { tensor, index: index.clone(), integer, dim };
+        (is_reused && narrow.ty.bits() >= 8 && index[dim].as_dim() == Some(last)).then_some(factor)
+    }
+
+    fn uses(&self, dim: usize) -> bool {
+        self.index.iter().any(|expr| expr.uses(dim))
+    }
+
+    fn fits(&self, part: Integer) -> bool {
+        part.holds(self.integer.ends())
+    }
+
+    /// The tensor of the first `count` words.
+    fn packed(&self, graph: &mut Graph, part: Integer, count: i64, location: &Location) -> Tensor {
+        let (mut shape, bits) = (graph.shape(self.tensor).to_vec(), i64::from(part.ty.bits()));
+        shape[self.dim] = count;
+        let mut builder = BodyBuilder::new(&shape);
+        let mut word = None;
+        for way in 0..32 / bits {
+            let mut index = AffineExpr::dims(shape.len());
+            index[self.dim] = AffineExpr::dim(self.dim) * (32 / bits) + way;
+            let mut field = builder.read(self.tensor, &index, self.integer.ty);
+            if self.integer.signed && self.integer.ty != part.ty {
+                field = builder.apply(ExtSI, &[field], I32);
+                field = with_constant(&mut builder, AndI, field, (1 << bits) - 1);
+            } else {
+                field = builder.apply(ExtUI, &[field], I32);
+            }
+            word = Some(word.map_or(field, |word| {
+                let field = with_constant(&mut builder, ShLI, field, way * bits);
+                builder.apply(OrI, &[word, field], I32)
+            }));
+        }
+        let word = word.expect("a word has parts");
+        let word = if self.fits(part) { word } else { with_constant(&mut builder, XOrI, word, TOP_BITS) };
+        graph.add(Node::map(&shape, &builder, &[word]), location).into()
+    }
+}
+
+fn with_constant(builder: &mut BodyBuilder<Tensor>, op: ScalarOp, term: usize, constant: i64) -> usize {
+    let constant = builder.constant(Number::int(I32, constant));
+    builder.apply(op, &[term, constant], I32)
+}
+
+struct Contraction<'a> {
+    node: &'a Node<Tensor>,
+    /// The one that will fill vectors, and the one that will be broadcast.
+    factors: [Factor; 2],
+    /// What each is packed as.
+    parts: [Integer; 2],
+}
+
+impl<'a> Contraction<'a> {
+    fn of(graph: &Graph, node: &'a Node<Tensor>, target: &Target) -> Option<Self> {
+        let body = node.body().filter(|_| node.elements == [I32] && node.reduction().last() >= Some(&4))?;
+        let [(AddI, product)] = body.combiners()?[..] else { return None };
+        let &[left, right] = body.applies(product, MulI)? else { return None };
+        let mut factors = [Factor::of(graph, node, body, right)?, Factor::of(graph, node, body, left)?];
+        if node.shape.iter().rposition(|&size| size > 1).is_some_and(|columns| !factors[0].uses(columns)) {
+            factors.reverse();
+        }
+        let is_usable = |parts: &&[Integer; 2]| {
+            factors[1].fits(parts[1]) && (factors[0].fits(parts[0]) || [factors[0].integer.ty, parts[0].ty] == [I8; 2])
+        };
+        let parts =
+            *target.dots.iter().filter(is_usable).min_by_key(|parts| (parts[0].ty, !factors[0].fits(parts[0])))?;
+        Some(Self { node, factors, parts })
+    }
+
+    fn flips(&self) -> bool {
+        !self.factors[0].fits(self.parts[0])
+    }
+
+    fn pack(&self, graph: &mut Graph, location: &Location) -> Vec<Tensor> {
+        let (node, mut loops, rank) = (self.node, self.node.loops(), self.node.shape.len());
+        let (last, ways) = (loops.len() - 1, 4 / self.parts[0].ty.bytes());
+        let (count, rest) = (loops[last] / ways, loops[last] % ways);
+        let mut init = node.inits()[0];
+        if rest > 0 {
+            loops[last] = rest;
+            let mut at = AffineExpr::dims(loops.len());
+            at[last] = AffineExpr::dim(last) + count * ways;
+            let mut builder = BodyBuilder::new(&loops);
+            let results = builder.inline(node.body().expect("it is a reduction"), &node.operands, &at, |_, _| None);
+            init = graph.add(Node::reduce(&node.shape, &loops[rank..], &builder, &results, &[init]), location).into();
+        }
+        loops[last] = count;
+        let [lanes, broadcast] = [0, 1].map(|side| self.factors[side].packed(graph, self.parts[side], count, location));
+        let sum = graph.add(self.sum(&loops, Some(lanes), broadcast, init), location).into();
+        if !self.flips() {
+            return vec![sum];
+        }
+
+        let mut at = AffineExpr::dims(rank);
+        for dim in (0..rank).filter(|&dim| !self.factors[1].uses(dim)) {
+            (loops[dim], at[dim]) = (1, 0.into());
+        }
+        let zero = graph.add(Node::fill(&loops[..rank], Number::int(I32, 0)), location).into();
+        let excess = graph.add(self.sum(&loops, None, broadcast, zero), location).into();
+        let mut builder = BodyBuilder::new(&node.shape);
+        let operands = [builder.read(sum, &AffineExpr::dims(rank), I32), builder.read(excess, &at, I32)];
+        let corrected = builder.apply(SubI, &operands, I32);
+        graph.add_results(Node::map(&node.shape, &builder, &[corrected]), location)
+    }
+
+    /// The contraction of packed operands. Without `lanes`, that operand is what flipping makes of zeros.
+    fn sum(&self, loops: &[i64], lanes: Option<Tensor>, broadcast: Tensor, init: Tensor) -> Node<Tensor> {
+        let mut builder = BodyBuilder::new(loops);
+        let lanes = match lanes {
+            Some(lanes) => builder.read(lanes, &self.factors[0].index, I32),
+            None => builder.constant(Number::int(I32, TOP_BITS)),
+        };
+        let broadcast = builder.read(broadcast, &self.factors[1].index, I32);
+        let (op, operands) = match PACKED_DOTS.iter().find(|(_, parts)| *parts == self.parts) {
+            Some((op, _)) => (*op, [lanes, broadcast]),
+            None => (ScalarOp::PackedMixedBytes, [broadcast, lanes]),
+        };
+        let operands = [builder.accumulator(0, I32), builder.apply(op, &operands, I32)];
+        let sum = builder.apply(AddI, &operands, I32);
+        let (shape, reduction) = loops.split_at(self.node.shape.len());
+        Node::reduce(shape, reduction, &builder, &[sum], &[init])
+    }
+}
