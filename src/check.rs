@@ -90,11 +90,7 @@ impl<'c> Checker<'c> {
     }
 
     fn load(&self, mut module: Module, function: &str) -> Result<Kernel> {
-        // An intrinsic has no reference expansion, so it needs the machine that it was chosen for.
-        module.edit(|root| match root.find("llvm.call_intrinsic").is_empty() {
-            true => Ok(()),
-            false => Machine::of(root)?.check_runs_here(),
-        })?;
+        module.edit(|root| if Machine::is_required(root) { Machine::of(root)?.check_runs_here() } else { Ok(()) })?;
         let options = Options { entry: Some(function.to_owned()), ..Options::default().for_reference() };
         self.compiler.context().quietly(|| self.compiler.compile(module, &options)?.load())
     }

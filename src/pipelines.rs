@@ -183,6 +183,8 @@ impl NamedPipeline for Optimize {
     fn passes(&self) -> String {
         [
             &self.0.passes(),
+            "ropt-inline-stencils",
+            "ropt-narrow-tensors",
             "ropt-pack-products",
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",

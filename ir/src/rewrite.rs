@@ -78,6 +78,9 @@ fn is_pure(op: Op) -> bool {
             matches!(
                 op.name(),
                 "affine.apply"
+                    | "affine.vector_load"
+                    | "vector.bitcast"
+                    | "vector.reduction"
                     | "vector.broadcast"
                     | "vector.shuffle"
                     | "vector.insert"

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod expand;
+pub mod hvx;
 mod link;
 mod llvm;
 mod machine;

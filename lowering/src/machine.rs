@@ -5,6 +5,7 @@ use ropt_ir::{Attr, Error, Op, Result};
 use crate::llvm::host;
 
 const ATTRIBUTE: &str = "ropt.machine";
+const REQUIRED: &str = "ropt.needs_machine";
 
 /// What LLVM generates code for. It is stored on the module as `ropt.machine`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +45,21 @@ impl Machine {
 
     pub(crate) fn is_x86(&self) -> bool {
         self.triple.starts_with("x86_64")
+    }
+
+    /// Whether this is a Hexagon.
+    pub fn is_hexagon(&self) -> bool {
+        self.triple.starts_with("hexagon")
+    }
+
+    /// Records that the module holding `op` now means what it should only on its own machine.
+    pub(crate) fn require(op: Op) {
+        op.root().set_attr(REQUIRED, Attr::Unit);
+    }
+
+    /// Whether the module under `root` can be executed only on its own machine. An intrinsic has no reference expansion.
+    pub fn is_required(root: Op) -> bool {
+        root.attr(REQUIRED).is_some() || !root.find("llvm.call_intrinsic").is_empty()
     }
 
     pub(crate) fn has(&self, feature: &str) -> bool {

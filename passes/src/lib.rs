@@ -3,6 +3,7 @@
 //! These passes know no instruction set. All that they see of the machine is a [`Target`].
 
 pub mod egraph;
+mod fixed;
 mod fusion;
 pub mod graph;
 mod loops;
@@ -13,6 +14,7 @@ mod target;
 
 use ropt_ir::Registry;
 
+pub use fixed::Ranges;
 pub use memory::Workspace;
 pub use prepare::{ENTRY, Interface};
 pub use target::Target;
@@ -22,7 +24,6 @@ pub fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::ropt::DIALECT)
         .dialect(&ropt_dialects::fixed::DIALECT)
-        .dialect(&ropt_dialects::hvx::DIALECT)
         .pass::<prepare::SelectEntry>()
         .pass::<prepare::Decompose>()
         .pass::<prepare::DefineArithmetic>()
@@ -31,12 +32,15 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
         .pass::<fusion::FuseSiblings>()
+        .pass::<fusion::InlineStencils>()
+        .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()
         .pass::<fusion::PackProducts>()
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
         .pass::<loops::GenerateLoops>()
+        .pass::<fixed::LiftFixedPoint>()
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()

@@ -93,6 +93,12 @@ impl Target {
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries));
     }
 
+    /// What each buffer of the module that holds `op` starts at a multiple of: a cache line, or a longer register.
+    pub fn alignment(op: Op) -> i64 {
+        let target = op.root().attr(ATTRIBUTE).and_then(|attr| Self::from_attr(&attr));
+        target.map_or(0, |target| target.vector_bytes).max(ropt_dialects::memref::ALIGNMENT)
+    }
+
     /// How many elements of a type fill a register.
     pub fn lanes(&self, element: Scalar) -> i64 {
         self.vector_bytes / element.bytes()

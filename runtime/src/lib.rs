@@ -7,12 +7,14 @@ mod guarded;
 mod kernel;
 mod native;
 mod npy;
+mod qemu;
 mod shape;
 
 pub use array::Array;
 pub use compare::Mismatch;
 pub use element::{Element, ElementType};
 pub use kernel::{Buffers, Executor, Kernel, Measurement};
+pub use qemu::Qemu;
 pub use shape::{Shape, Signature};
 
 /// Why an array could not be made or a kernel could not be called.

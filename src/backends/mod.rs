@@ -1,5 +1,6 @@
 //! Targets. The built-in ones use only the interface that any other does.
 
+mod hvx;
 mod x86;
 
 use std::fmt;
@@ -72,4 +73,4 @@ pub trait Backend: Sync {
 }
 
 /// The first is the host's, which also runs the reference.
-pub(crate) const BUILT_IN: [&dyn Backend; 1] = [&x86::X86];
+pub(crate) const BUILT_IN: [&dyn Backend; 2] = [&x86::X86, &hvx::Hvx];

@@ -43,42 +43,43 @@ impl Configurable for AddCInterface {
 
 impl Pass for AddCInterface {
     fn run(&self, root: Op) -> Result<()> {
-        let (module, symbol) = (root.root(), &self.symbol);
-        if exported_symbol(module).is_some() {
-            return Ok(());
-        }
-        let is_identifier = symbol.starts_with(|c: char| !c.is_ascii_digit())
-            && symbol.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !is_identifier || RESERVED.contains(&symbol.as_str()) || func::lookup(module, symbol).is_some() {
-            return Err(Error::new(format!(
-                "'{symbol}' cannot name the kernel: it must be a C identifier that the C library does not use"
-            )));
-        }
-        let is_lowered = func::lookup(module, ENTRY).is_some_and(|entry| entry.name() == "llvm.func");
-        let (Some(interface), Some(workspace), true) = (Interface::of(module), Workspace::of(module), is_lowered)
-        else {
-            return Err(
-                module.error("ropt-c-interface comes after ropt-plan-memory and the conversion to the llvm dialect")
-            );
-        };
-        add_symbols(module, &wrapper(symbol, &interface, workspace, func::lookup(module, THREAD_COUNT).is_some()))?;
-        for op in module.body().ops().into_iter().filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
-            op.set_attr(
-                "linkage",
-                Attr::text(if func::name(op) == *symbol {
-                    "#llvm.linkage<external>"
-                } else {
-                    "#llvm.linkage<internal>"
-                }),
-            );
-        }
-        module.set_attr(ATTRIBUTE, symbol.as_str());
-        Ok(())
+        let asks_for_threads = func::lookup(root.root(), THREAD_COUNT).is_some();
+        export(root, &self.symbol, |interface, workspace| wrapper(&self.symbol, interface, workspace, asks_for_threads))
     }
 }
 
-fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, asks_for_threads: bool) -> String {
-    let Workspace { shared, per_worker, max_workers, .. } = workspace;
+/// Adds the text that `wrapper` gives, which defines `symbol`, and hides all other functions.
+pub(crate) fn export(root: Op, symbol: &str, wrapper: impl FnOnce(&Interface, Workspace) -> String) -> Result<()> {
+    let module = root.root();
+    if exported_symbol(module).is_some() {
+        return Ok(());
+    }
+    let is_identifier = symbol.starts_with(|c: char| !c.is_ascii_digit())
+        && symbol.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_identifier || RESERVED.contains(&symbol) || func::lookup(module, symbol).is_some() {
+        return Err(Error::new(format!(
+            "'{symbol}' cannot name the kernel: it must be a C identifier that the C library does not use"
+        )));
+    }
+    let is_lowered = func::lookup(module, ENTRY).is_some_and(|entry| entry.name() == "llvm.func");
+    let (Some(interface), Some(workspace), true) = (Interface::of(module), Workspace::of(module), is_lowered) else {
+        return Err(
+            module.error("ropt-c-interface comes after ropt-plan-memory and the conversion to the llvm dialect")
+        );
+    };
+    add_symbols(module, &wrapper(&interface, workspace))?;
+    for op in module.body().ops().into_iter().filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
+        op.set_attr(
+            "linkage",
+            Attr::text(if func::name(op) == *symbol { "#llvm.linkage<external>" } else { "#llvm.linkage<internal>" }),
+        );
+    }
+    module.set_attr(ATTRIBUTE, symbol);
+    Ok(())
+}
+
+/// The kernel's declaration, the loads of `%inputs0` and the other pointers, and the call with those and `%workspace`.
+pub(crate) fn entry_call(interface: &Interface) -> (String, String, String) {
     let buffers = [("inputs", interface.inputs.len()), ("outputs", interface.outputs.len())];
     let buffers =
         buffers.into_iter().flat_map(|(list, count)| (0..count).map(move |position| (list, position))).collect_vec();
@@ -90,10 +91,15 @@ fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, asks_for_t
     });
     let arguments = buffers.iter().map(|(list, n)| format!("%{list}{n}, ")).join("");
     let pointers = vec!["!llvm.ptr"; buffers.len() + 1].join(", ");
-    let call = format!("{}\nllvm.call @{ENTRY}({arguments}%workspace) : ({pointers}) -> ()", loads.format("\n"));
+    let call = format!("llvm.call @{ENTRY}({arguments}%workspace) : ({pointers}) -> ()");
+    (format!("llvm.func @{ENTRY}({pointers})\n"), loads.format("\n").to_string(), call)
+}
 
+fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, asks_for_threads: bool) -> String {
+    let Workspace { shared, per_worker, max_workers, .. } = workspace;
+    let (mut support, loads, call) = entry_call(interface);
+    let call = format!("{loads}\n{call}");
     let (most, line) = (shared + per_worker * max_workers, memref::ALIGNMENT);
-    let mut support = format!("llvm.func @{ENTRY}({pointers})\n");
     let body = if most <= MAX_STACK_BYTES {
         format!(
             "%size = llvm.mlir.constant({most} : i64) : i64

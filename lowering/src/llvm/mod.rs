@@ -74,7 +74,13 @@ impl Unit {
             |text: &str| CString::new(text).map_err(|_| Error::new("the machine's description contains a NUL"));
         let (triple, tune) = (c_string(&machine.triple)?, c_string(&machine.tune)?);
         let features = c_string(&machine.features.iter().map(|feature| format!("+{feature}")).join(","))?;
-        let baseline = if machine.is_x86() { c"x86-64" } else { c"generic" };
+        let baseline = if machine.is_x86() {
+            c"x86-64"
+        } else if machine.is_hexagon() {
+            &tune
+        } else {
+            c"generic"
+        };
         // SAFETY: all strings are terminated and outlive their calls, and each result is checked before it is used.
         unsafe {
             let mut unit = Self { context: LLVMContextCreate(), module: null_mut(), machine: null_mut() };
@@ -161,6 +167,11 @@ fn initialize() {
         LLVMInitializeX86Target();
         LLVMInitializeX86TargetMC();
         LLVMInitializeX86AsmPrinter();
+        LLVMInitializeHexagonTargetInfo();
+        LLVMInitializeHexagonTarget();
+        LLVMInitializeHexagonTargetMC();
+        LLVMInitializeHexagonAsmPrinter();
+        LLVMInitializeHexagonAsmParser();
     });
 }
 

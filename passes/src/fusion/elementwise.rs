@@ -27,10 +27,15 @@ impl Pass for FuseElementwise {
 }
 
 /// A node, and an index in terms of some node's loops.
-type Instance = (NodeIndex, Vec<AffineExpr>);
+pub(super) type Instance = (NodeIndex, Vec<AffineExpr>);
 
-pub(super) fn fuse(old: &Graph) -> Graph {
-    let inlined = choose(old);
+pub(crate) fn fuse(old: &Graph) -> Graph {
+    fuse_where(old, MAX_TERMS, pays)
+}
+
+/// Inlines each node for which `pays` holds, given where it is read, while bodies stay within `max_terms`.
+pub(super) fn fuse_where(old: &Graph, max_terms: usize, pays: fn(&Graph, NodeIndex, &[Instance]) -> bool) -> Graph {
+    let inlined = choose(old, max_terms, pays);
     let mut renamed: Vec<Node<Tensor>> = Vec::new();
     old.rebuilt(|new, id, node| {
         renamed.push(node.clone());
@@ -50,7 +55,11 @@ pub(super) fn fuse(old: &Graph) -> Graph {
 }
 
 /// For each node that stays, the producers to compute inside it, consumers first.
-fn choose(graph: &Graph) -> HashMap<NodeIndex, Vec<Instance>> {
+fn choose(
+    graph: &Graph,
+    max_terms: usize,
+    pays: fn(&Graph, NodeIndex, &[Instance]) -> bool,
+) -> HashMap<NodeIndex, Vec<Instance>> {
     let mut inlined: HashMap<NodeIndex, Vec<Instance>> = HashMap::new();
     let mut sizes: HashMap<NodeIndex, usize> = HashMap::new();
     // For each node, the surviving nodes that read it, and where.
@@ -59,7 +68,7 @@ fn choose(graph: &Graph) -> HashMap<NodeIndex, Vec<Instance>> {
         let Some(body) = graph[id].body() else { continue };
         let mut sites = std::mem::take(&mut uses[id.index()]).into_iter().collect_vec();
         let fits = |(host, _): &Instance| {
-            sizes[host] + body.terms().len() * sites.len() <= MAX_TERMS || body.only_term().is_some()
+            sizes[host] + body.terms().len() * sites.len() <= max_terms || body.only_term().is_some()
         };
         if !sites.is_empty() && sites.iter().all(fits) && pays(graph, id, &sites) {
             for (host, at) in &sites {
@@ -86,7 +95,7 @@ fn seen_from(graph: &Graph, host: NodeIndex, index: &[AffineExpr], at: &[AffineE
 }
 
 /// Whether something other than an affine read uses the node.
-fn is_needed_whole(graph: &Graph, id: NodeIndex) -> bool {
+pub(super) fn is_needed_whole(graph: &Graph, id: NodeIndex) -> bool {
     let needs = |consumer: NodeIndex| {
         let node = &graph[consumer];
         node.body().is_none() || node.inits().iter().any(|init| init.node == id) || graph.looks_up(consumer, id)
@@ -94,7 +103,7 @@ fn is_needed_whole(graph: &Graph, id: NodeIndex) -> bool {
     graph.is_output(id) || graph.consumers(id).any(needs)
 }
 
-fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
+pub(super) fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     let node = &graph[id];
     let Some(body) = node.elementwise_body() else { return false };
     // A division in an index hides from tiling which part of a tensor is read, and may keep loads from being vectors.

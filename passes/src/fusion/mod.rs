@@ -9,11 +9,13 @@ mod elementwise;
 mod products;
 mod siblings;
 mod split;
+mod stencils;
 mod tiles;
 
 pub(crate) use collapse::CollapseLoops;
-pub(crate) use elementwise::FuseElementwise;
+pub(crate) use elementwise::{FuseElementwise, fuse as fuse_elementwise};
 pub(crate) use products::PackProducts;
 pub(crate) use siblings::FuseSiblings;
 pub(crate) use split::SplitReductions;
+pub(crate) use stencils::InlineStencils;
 pub(crate) use tiles::{FuseTiles, fuse_tiles};

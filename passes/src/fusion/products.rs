@@ -39,7 +39,7 @@ impl Pass for PackProducts {
                 Some(contraction.pack(new, old.location(id)))
             });
             // A reduction has one epilogue, so a correction must merge with what follows it.
-            Ok(if has_corrections { super::elementwise::fuse(&new) } else { new })
+            Ok(if has_corrections { super::fuse_elementwise(&new) } else { new })
         })
     }
 }

@@ -1,9 +1,10 @@
 //! A group's function: `kernel(first_tile, end_tile, buffers...)`.
 
+use crate::Target;
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::Expr;
-use ropt_dialects::{func, memref};
+use ropt_dialects::func;
 use ropt_ir::{AffineExpr, Attr, Block, Builder, Scalar, Type, Value};
 
 use super::access::{Place, Source};
@@ -140,7 +141,7 @@ impl<'a, 'm> Generator<'a, 'm> {
         let mut shape = spans.iter().map(|span| span.extent.max(1)).collect_vec();
         // A long row takes an odd number of cache lines: vectors stay aligned, and a column is spread over all sets.
         // Reads through a division rely on dense rows to be vectors at all.
-        let line = memref::ALIGNMENT / element.bytes();
+        let line = Target::alignment(self.entry.parent()) / element.bytes();
         let mut footprints = self.group.members.values().flat_map(|member| &member.footprints);
         if let [.., _, row] = &mut shape[..]
             && *row > 8 * line

@@ -101,8 +101,9 @@ fn lifetime<'m>(alloc: Op<'m>, numbers: &HashMap<Op<'m>, usize>) -> Option<Lifet
             user.ancestors().find(|op| op.block() == alloc.block()).filter(|_| user.name() != "memref.dealloc")?;
         last = last.max(numbers[&outer.next()?] - 1);
     }
-    let lines = (shape.iter().product::<i64>() * element.bytes() + memref::ALIGNMENT - 1) / memref::ALIGNMENT;
-    Some(Lifetime { alloc, bytes: lines * memref::ALIGNMENT, first: numbers[&alloc], last })
+    let line = crate::Target::alignment(alloc);
+    let lines = (shape.iter().product::<i64>() * element.bytes() + line - 1) / line;
+    Some(Lifetime { alloc, bytes: lines * line, first: numbers[&alloc], last })
 }
 
 /// The offset of each buffer and the total size. Each takes the first gap that is large enough.

@@ -7,6 +7,7 @@
 mod access;
 mod attrs;
 mod cost;
+mod fixed_point;
 mod group;
 mod registers;
 mod search;
@@ -18,6 +19,7 @@ use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
 pub(crate) use self::attrs::{GROUP, read_groups};
+pub(crate) use self::fixed_point::suits_fixed_point;
 pub(crate) use self::group::{Group, Home, Nest};
 pub(crate) use self::search::Scheduler;
 pub(crate) use self::span::Span;

@@ -10,7 +10,7 @@ use itertools::{Itertools, iproduct};
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::AffineExpr;
 
-use super::{LaneAccess, NestSchedule, lane_stride};
+use super::{LaneAccess, NestSchedule, fixed_point, lane_stride};
 use crate::Target;
 use crate::graph::{Body, Graph, Node, Tensor, TermKind};
 
@@ -54,14 +54,20 @@ pub(super) fn choose(graph: &Graph, node: &Node<Tensor>, target: &Target) -> Reg
     let Some(body) = node.body() else { return copy_tile(node, target) };
     let model = Model::new(graph, node, body, target);
     let priced = model.candidates().into_iter().filter_map(|candidate| model.price(candidate));
-    let (_, cycles, schedule) = priced.min_by(|a, b| a.0.total_cmp(&b.0)).expect("scalar loops always fit");
+    let (_, cycles, mut schedule) = priced.min_by(|a, b| a.0.total_cmp(&b.0)).expect("scalar loops always fit");
+    if target.fixed_point && node.reduction().is_empty() {
+        fixed_point::unroll(&mut schedule, &model.loops, body, &model.reads);
+    }
     RegisterTile { schedule, cycles_per_point: cycles / node.points(), reads: model.reads }
 }
 
 /// A pad fills and copies whole rows.
 fn copy_tile(node: &Node<Tensor>, target: &Target) -> RegisterTile {
     let (lanes, rank) = (target.lanes(node.elements[0]), node.shape.len());
-    let vector = rank.checked_sub(1).filter(|_| node.elements[0].bits() > 1);
+    let vector = rank.checked_sub(1).filter(|_| {
+        if target.fixed_point { fixed_point::is_lane_type(node.elements[0]) } else { node.elements[0].bits() > 1 }
+    });
+    let lanes = if vector.is_some() { lanes } else { 1 };
     let unroll = (0..rank).map(|dim| if Some(dim) == vector { 2 } else { 1 }).collect();
     let schedule = NestSchedule { vector, lanes, unroll, block: None, pack: Vec::new() };
     RegisterTile { schedule, cycles_per_point: 1.0 / lanes as f64, reads: Vec::new() }
@@ -102,6 +108,9 @@ impl<'a> Model<'a> {
         let vector_loops = if self.body.combiners().is_some() { count } else { rank };
         let is_useful = |&dim: &usize| self.loops[dim] > 1;
         let is_promising = |&dim: &usize| {
+            if self.target.fixed_point {
+                return self.fills_registers(dim);
+            }
             Some(dim) == (0..rank).rfind(is_useful)
                 || self
                     .reads
@@ -134,7 +143,21 @@ impl<'a> Model<'a> {
         candidates
     }
 
+    /// Whether a fixed-point unit can run along a loop. It has no gather, scatter or transpose.
+    fn fills_registers(&self, dim: usize) -> bool {
+        let lanes = self.lane_choices(dim)[0];
+        let is_near = |read: &Read| {
+            lane_stride(&read.position, dim, lanes, &self.loops).is_some_and(|stride| (-1..=4).contains(&stride))
+        };
+        fixed_point::suits_fixed_point(self.body)
+            && self.node.shape.iter().skip(dim + 1).all(|&size| size == 1)
+            && self.reads.iter().all(is_near)
+    }
+
     fn lane_choices(&self, vector: usize) -> Vec<i64> {
+        if self.target.fixed_point {
+            return vec![self.target.lanes(fixed_point::narrowest(self.body))];
+        }
         let full = (self.target.vector_bytes / self.widest).max(1);
         // Narrow results are packed from several registers at once.
         let narrowest = self.node.elements.iter().map(|element| element.bytes()).min().unwrap_or(self.widest);
@@ -217,7 +240,8 @@ impl<'a> Model<'a> {
         let row = (0..self.node.shape.len()).find(|&dim| dim != vector && schedule.unroll[dim] > 1);
         let is_shared = |read: &&Read| read.position.uses(vector) && row.is_some_and(|row| !read.position.uses(row));
         let ops = (0..self.body.terms().len()).filter(|&term| self.op_cost(term) > 0.0).count() as i64;
-        self.accumulators(schedule, &schedule.unroll)
+        let parts = if self.target.fixed_point { schedule.lanes * self.widest / self.target.vector_bytes } else { 1 };
+        parts * self.accumulators(schedule, &schedule.unroll)
             + self.reads.iter().filter(is_shared).count() as i64 * schedule.unroll[vector]
             + ops.clamp(1, 4)
     }

@@ -1,0 +1,134 @@
+//! The C interface with no C library, and linking a program that QEMU can run.
+
+use std::process::Command;
+
+use itertools::Itertools;
+use ropt_ir::{Attr, Builder, Configurable, Error, Module, Op, Options, Pass, Result};
+use ropt_passes::{Interface, Workspace};
+
+use crate::cpu::{add_symbols, entry_call, export};
+use crate::{DEFAULT_SYMBOL, Output};
+
+/// A workspace up to this size goes on the stack.
+const MAX_STACK_BYTES: i64 = 8 << 10;
+const MISALIGNED: i32 = 2;
+const LINKERS: [&str; 3] = ["ld.lld-22", "/usr/lib/llvm-22/bin/ld.lld", "ld.lld"];
+
+pub(crate) struct AddCInterface {
+    symbol: String,
+}
+
+impl Default for AddCInterface {
+    fn default() -> Self {
+        Self { symbol: DEFAULT_SYMBOL.into() }
+    }
+}
+
+impl Configurable for AddCInterface {
+    const NAME: &'static str = "ropt-hvx-c-interface";
+    const SUMMARY: &'static str =
+        "As `ropt-c-interface`, but the function checks that each buffer is aligned, and calls no library.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("symbol", &mut self.symbol, "The function's name.");
+    }
+}
+
+impl Pass for AddCInterface {
+    fn run(&self, root: Op) -> Result<()> {
+        let (alignment, copies) = (super::mode(root)?.bytes(), root.find("llvm.intr.memcpy"));
+        if !copies.is_empty() {
+            add_symbols(root.root(), include_str!("copy.mlir"))?;
+        }
+        for copy in copies {
+            let call = Builder::before(copy).op("llvm.call").operand_groups(&[&copy.operands(), &[]]);
+            call.attr("callee", Attr::Symbol("ropt.copy".into()))
+                .attr("op_bundle_sizes", Attr::I32Array(Vec::new()))
+                .build();
+            copy.erase();
+        }
+        export(root, &self.symbol, |interface, workspace| wrapper(&self.symbol, interface, workspace, alignment))
+    }
+}
+
+fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, alignment: i64) -> String {
+    let (declaration, loads, call) = entry_call(interface);
+    let lists = [("inputs", interface.inputs.len()), ("outputs", interface.outputs.len())];
+    let pointers = lists.into_iter().flat_map(|(list, count)| (0..count).map(move |n| format!("%{list}{n}")));
+    let merges = pointers.enumerate().map(|(n, pointer)| {
+        format!(
+            "%address{n} = llvm.ptrtoint {pointer} : !llvm.ptr to i32\n%bits{} = llvm.or %bits{n}, %address{n} : i32",
+            n + 1
+        )
+    });
+    let size = workspace.shared + workspace.per_worker * workspace.max_workers;
+    let (globals, run) = if size <= MAX_STACK_BYTES {
+        let run = format!(
+            "%size = llvm.mlir.constant({size} : i32) : i32
+            %workspace = llvm.alloca %size x i8 {{alignment = {alignment} : i64}} : (i32) -> !llvm.ptr
+            llvm.cond_br %is_aligned, ^run, ^refuse
+            ^run:
+            {call}"
+        );
+        (String::new(), run)
+    } else {
+        // There is no heap, so calls at the same time take turns at one static workspace.
+        let globals = format!(
+            "llvm.mlir.global internal @ropt.workspace(#llvm.zero) {{alignment = {alignment} : i64}} : !llvm.array<{size} x i8>
+            llvm.mlir.global internal @ropt.lock(0 : i32) : i32"
+        );
+        let run = format!(
+            "%workspace = llvm.mlir.addressof @ropt.workspace : !llvm.ptr
+            %lock = llvm.mlir.addressof @ropt.lock : !llvm.ptr
+            %taken = llvm.mlir.constant(1 : i32) : i32
+            llvm.cond_br %is_aligned, ^wait, ^refuse
+            ^wait:
+            %before = llvm.atomicrmw xchg %lock, %taken acquire : !llvm.ptr, i32
+            %was_free = llvm.icmp \"eq\" %before, %bits0 : i32
+            llvm.cond_br %was_free, ^run, ^wait
+            ^run:
+            {call}
+            %after = llvm.atomicrmw xchg %lock, %bits0 release : !llvm.ptr, i32"
+        );
+        (globals, run)
+    };
+    format!(
+        "{declaration}
+        {globals}
+        llvm.func @{symbol}(%inputs: !llvm.ptr, %outputs: !llvm.ptr) -> i32 {{
+            {loads}
+            %bits0 = llvm.mlir.constant(0 : i32) : i32
+            {merges}
+            %mask = llvm.mlir.constant({mask} : i32) : i32
+            %low_bits = llvm.and %bits{count}, %mask : i32
+            %is_aligned = llvm.icmp \"eq\" %low_bits, %bits0 : i32
+            {run}
+            llvm.return %bits0 : i32
+            ^refuse:
+            %misaligned = llvm.mlir.constant({MISALIGNED} : i32) : i32
+            llvm.return %misaligned : i32
+        }}",
+        merges = merges.format("\n"),
+        mask = alignment - 1,
+        count = interface.inputs.len() + interface.outputs.len(),
+    )
+}
+
+/// A static executable of the module and of `driver`, which is assembly that starts at the symbol `entry`.
+pub fn executable(module: &Module, driver: &str, entry: &str) -> Result<Vec<u8>> {
+    let mut module = module.clone();
+    module.edit(|root| {
+        root.set_attr("llvm.module_asm", Attr::from_iter(driver.lines()));
+        Ok(())
+    })?;
+    let failed = |error: std::io::Error| Error::new(format!("cannot link a Hexagon program with 'ld.lld': {error}"));
+    let directory = tempfile::tempdir().map_err(failed)?;
+    std::fs::write(directory.path().join("kernel.o"), crate::emit(&mut module, Output::Object)?).map_err(failed)?;
+    let arguments = ["-static", "-e", entry, "kernel.o", "-o", "kernel"];
+    let link = |linker: &&str| Command::new(linker).current_dir(&directory).args(arguments).output();
+    let outcome = LINKERS.iter().map(link).find_or_last(Result::is_ok).expect("there are linkers").map_err(failed)?;
+    if !outcome.status.success() {
+        return Err(Error::new("linking failed").with_note(String::from_utf8_lossy(&outcome.stderr).trim()));
+    }
+    std::fs::read(directory.path().join("kernel")).map_err(failed)
+}

@@ -1,0 +1,135 @@
+//! Addresses as affine expressions, so that they can be compared, moved and proved aligned.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use ropt_dialects::{affine, arith};
+use ropt_ir::{AffineExpr, Atom, Attr, Block, Builder, Op, Scalar, Type, Value};
+
+use ropt_dialects::hvx::Load;
+
+/// The index variables of one function. Dimension `d` of an expression here stands for variable `d`.
+#[derive(Default)]
+pub(super) struct Addresses<'m> {
+    variables: RefCell<IndexSet<Value<'m>>>,
+}
+
+/// A place in a flat buffer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Address<'m> {
+    pub buffer: Value<'m>,
+    pub index: AffineExpr,
+}
+
+impl<'m> Addresses<'m> {
+    /// What an index is, through any `affine.apply`.
+    pub fn of(&self, index: Value<'m>) -> AffineExpr {
+        let applied = || self.results(index.produced_by("affine.apply")?, "map", 0)?.pop();
+        let constant = arith::constant_number(index).map(|number| number.signed().into());
+        constant.or_else(applied).unwrap_or_else(|| self.variable(index))
+    }
+
+    fn variable(&self, index: Value<'m>) -> AffineExpr {
+        AffineExpr::dim(self.variables.borrow_mut().insert_full(index).0)
+    }
+
+    /// The results of one of an op's maps, whose operands start at `first`.
+    pub fn results(&self, op: Op<'m>, map: &str, first: usize) -> Option<Vec<AffineExpr>> {
+        let Attr::Map(map) = op.attr(map)? else { return None };
+        let operands = op.operands()[first..][..map.dims].iter().map(|&operand| self.of(operand)).collect_vec();
+        Some(map.results.iter().map(|result| result.compose(&operands)).collect())
+    }
+
+    /// Where `op` loads or stores, if it is an affine access or an `hvx.load`, on a flat buffer.
+    pub fn access(&self, op: Op<'m>) -> Option<Address<'m>> {
+        let position = match op.name() {
+            Load::NAME => return Some(Address { buffer: op.operand(0), index: self.of(op.operand(1)) }),
+            "affine.load" | "affine.vector_load" => 0,
+            "affine.vector_store" => 1,
+            _ => return None,
+        };
+        let buffer = Some(op.operand(position)).filter(|buffer| matches!(buffer.ty(), Type::MemRef(..)))?;
+        Some(Address { buffer, index: self.results(op, "map", position + 1)?.into_iter().exactly_one().ok()? })
+    }
+
+    /// Whether `index` is always a multiple of `factor`.
+    pub fn is_multiple(&self, index: &AffineExpr, factor: i64) -> bool {
+        let is_multiple = |(atom, coefficient): &(Atom, i64)| {
+            let missing = factor >> coefficient.trailing_zeros().min(factor.trailing_zeros());
+            missing == 1 || matches!(atom, Atom::Dim(dim) if self.counts_in(*dim, missing))
+        };
+        index.offset() % factor == 0 && index.terms().iter().all(is_multiple)
+    }
+
+    /// Whether a variable is the index of a loop that starts at a multiple of `factor`, and steps by one.
+    fn counts_in(&self, variable: usize, factor: i64) -> bool {
+        let index = self.variables.borrow()[variable];
+        let for_loop = index.block().parent();
+        for_loop.name() == "affine.for"
+            && index == for_loop.body().arguments()[0]
+            && step(for_loop) % factor == 0
+            && self
+                .results(for_loop, "lowerBoundMap", 0)
+                .is_some_and(|starts| starts.iter().all(|start| self.is_multiple(start, factor)))
+    }
+
+    pub fn value(&self, b: Builder<'m>, index: &AffineExpr) -> Value<'m> {
+        affine::apply(b, index, &self.all())
+    }
+
+    pub fn load(&self, b: Builder<'m>, at: &Address<'m>, ty: Type) -> Value<'m> {
+        affine::load(b, at.buffer, &at.index, ty, &self.all())
+    }
+
+    pub fn store(&self, b: Builder<'m>, value: Value<'m>, at: &Address<'m>) {
+        affine::store(b, value, at.buffer, &at.index, &self.all());
+    }
+
+    fn all(&self) -> Vec<Value<'m>> {
+        self.variables.borrow().iter().copied().collect()
+    }
+}
+
+impl Address<'_> {
+    pub fn plus(&self, elements: i64) -> Self {
+        Self { buffer: self.buffer, index: self.index.clone() + elements }
+    }
+
+    pub fn element(&self) -> Scalar {
+        self.buffer.ty().element().expect("a buffer has elements")
+    }
+}
+
+pub(super) fn step(for_loop: Op) -> i64 {
+    for_loop.attr("step").and_then(|step| step.as_int()).unwrap_or(1)
+}
+
+/// Whether `op`, or anything in it, may change `buffer`. Only an argument marked `llvm.noalias` is known to have no
+/// other name.
+pub(super) fn may_write(op: Op, buffer: Value) -> bool {
+    let only_reads = |op: &Op| matches!(op.name(), Load::NAME | "affine.load" | "affine.vector_load" | "memref.load");
+    let is_buffer = |value: &Value| value.element_type() != value.ty() && !matches!(value.ty(), Type::Vector(..));
+    let mut written = op.walk().into_iter().filter(|op| !only_reads(op)).flat_map(Op::operands).filter(is_buffer);
+    written.any(|other| other == buffer || !is_unique(buffer) || !is_unique(other))
+}
+
+fn is_unique(buffer: Value) -> bool {
+    let position = buffer.block().arguments().iter().position(|&argument| argument == buffer);
+    let attrs = buffer.block().parent().attr("arg_attrs");
+    position.and_then(|position| attrs.as_ref()?.as_array()?.get(position)?.get("llvm.noalias")).is_some()
+}
+
+/// For each vector load in a block, a number that two loads from one buffer share if no write comes between them.
+pub(super) fn versions<'m>(block: Block<'m>) -> HashMap<Op<'m>, usize> {
+    let (mut versions, mut current) = (HashMap::new(), HashMap::<Value, usize>::new());
+    for op in block.ops() {
+        if op.name() == "affine.vector_load" {
+            versions.insert(op, *current.entry(op.operand(0)).or_default());
+        } else if op.dialect() != "arith" {
+            current.iter_mut().filter(|(buffer, _)| may_write(op, **buffer)).for_each(|(_, version)| *version += 1);
+        }
+    }
+    versions
+}

@@ -1,0 +1,160 @@
+//! Keeping in a register what the next iteration of a loop would compute again.
+//!
+//! A stencil computes each stage for the current vector and for the one after it, which is the next iteration's current.
+
+use std::collections::HashMap;
+
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+use ropt_dialects::hvx::{Instruction, Load};
+use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Op, Pass, Result, Value, erase_dead_ops};
+
+use super::address::{Address, Addresses, may_write, step};
+
+#[derive(Default)]
+pub(crate) struct Carry;
+
+impl Configurable for Carry {
+    const NAME: &'static str = "ropt-hvx-carry";
+    const SUMMARY: &'static str =
+        "Carries registers from one iteration of a loop to the next, which would recompute them.";
+}
+
+impl Pass for Carry {
+    fn run(&self, root: Op) -> Result<()> {
+        for for_loop in root.find("affine.for").into_iter().filter(|op| op.find("affine.for").len() == 1) {
+            carry(for_loop);
+        }
+        erase_dead_ops(root);
+        Ok(())
+    }
+}
+
+/// Equal for two values that are sure to be equal.
+#[derive(PartialEq, Eq, Hash)]
+enum Key<'m> {
+    Outside(Value<'m>),
+    Load(&'m str, Address<'m>),
+    Apply(&'m str, Vec<(String, Attr)>, ropt_ir::Type, Vec<usize>),
+}
+
+struct Loop<'m> {
+    op: Op<'m>,
+    addresses: Addresses<'m>,
+    index: usize,
+}
+
+fn carry(op: Op) -> Option<()> {
+    let addresses = Addresses::default();
+    let index = addresses.of(op.body().arguments()[0]).as_dim()?;
+    let [start] = &addresses.results(op, "lowerBoundMap", 0)?[..] else { return None };
+    let for_loop = Loop { op, addresses, index };
+    let mut keys = IndexSet::new();
+    let [now, next] = [0, step(op)].map(|ahead| for_loop.keys(ahead, &mut keys));
+    let computing: HashMap<usize, Value> = now.iter().rev().map(|(&value, &key)| (key, value)).collect();
+
+    // Each value whose next one is at hand. An aligned load is as cheap as the copy that carrying it takes.
+    let source = |value: &Value| Some(*computing.get(next.get(value)?)?).filter(|_| now[value] != next[value]);
+    let is_wanted = |value: &&Value| {
+        let is_outermost = value.users().iter().any(|user| user.results().first().and_then(source).is_none());
+        is_outermost && value.producer().and_then(Instruction::of).is_some()
+    };
+    let carried = now.keys().filter(is_wanted).filter_map(|value| Some((*value, source(value)?))).collect_vec();
+    (!carried.is_empty()).then(|| for_loop.extend(start, &carried))
+}
+
+impl<'m> Loop<'m> {
+    fn at(&self, address: Address<'m>, index: &AffineExpr) -> Address<'m> {
+        let replace = |dim: usize| if dim == self.index { index.clone() } else { AffineExpr::dim(dim) };
+        Address { index: address.index.substitute(&replace), ..address }
+    }
+
+    /// The keys of the values that depend only on memory that the loop leaves alone, with its index moved `ahead`.
+    fn keys(&self, ahead: i64, keys: &mut IndexSet<Key<'m>>) -> IndexMap<Value<'m>, usize> {
+        let (mut known, mut is_written) = (IndexMap::new(), HashMap::new());
+        for op in self.op.body().ops().into_iter().filter(|op| op.results().len() == 1) {
+            let key = if let Some(address) = self.addresses.access(op) {
+                let is_written =
+                    *is_written.entry(address.buffer).or_insert_with(|| may_write(self.op, address.buffer));
+                let is_plain = op.operands().iter().all(|&operand| self.is_affine(operand));
+                (is_plain && !is_written && op.name() != "affine.vector_load")
+                    .then(|| Key::Load(op.name(), self.at(address, &(AffineExpr::dim(self.index) + ahead))))
+            } else {
+                let operands = op.operands().into_iter().map(|operand| match operand.block() == self.op.body() {
+                    true => known.get(&operand).copied(),
+                    false => Some(keys.insert_full(Key::Outside(operand)).0),
+                });
+                let operands = operands.collect::<Option<_>>().filter(|_| matches!(op.dialect(), "hvx" | "arith"));
+                operands.map(|operands| Key::Apply(op.name(), op.attrs(), op.result().ty(), operands))
+            };
+            known.extend(key.map(|key| (op.result(), keys.insert_full(key).0)));
+        }
+        known
+    }
+
+    /// Whether a value is an affine function of the loop's index and of values from outside.
+    fn is_affine(&self, value: Value<'m>) -> bool {
+        let is_built_so = |op: Op<'m>| {
+            (op.name() == "arith.constant"
+                || matches!(op.attr("map"), Some(Attr::Map(_)) if op.name() == "affine.apply"))
+                && op.operands().into_iter().all(|operand| self.is_affine(operand))
+        };
+        value.block() != self.op.body()
+            || value == self.op.body().arguments()[0]
+            || value.producer().is_some_and(is_built_so)
+    }
+
+    /// A value of the first iteration, computed before the loop.
+    fn first(&self, value: Value<'m>, start: &AffineExpr, known: &mut HashMap<Value<'m>, Value<'m>>) -> Value<'m> {
+        let Some(op) = value.producer().filter(|_| value.block() == self.op.body()) else {
+            return if value.block() == self.op.body() {
+                self.addresses.value(Builder::before(self.op), start)
+            } else {
+                value
+            };
+        };
+        if let Some(&known) = known.get(&value) {
+            return known;
+        }
+        let operands = op.operands().into_iter().map(|operand| self.first(operand, start, known)).collect_vec();
+        let copy = Builder::before(self.op).copy(op);
+        copy.set_operands(&operands);
+        if op.name() == Load::NAME && !self.is_entered(start) {
+            copy.set_attr("inside", 0i64);
+        }
+        known.insert(value, copy.result());
+        copy.result()
+    }
+
+    fn is_entered(&self, start: &AffineExpr) -> bool {
+        let first = self.op.attr("operandSegmentSizes").and_then(|sizes| sizes.as_ints()).map_or(0, |sizes| sizes[0]);
+        let ends = self.addresses.results(self.op, "upperBoundMap", first as usize);
+        ends.is_some_and(|ends| ends.into_iter().all(|end| (end - start.clone()).as_constant() > Some(0)))
+    }
+
+    /// Replaces the loop by one in which each first value of `carried` is the last iteration's second.
+    fn extend(&self, start: &AffineExpr, carried: &[(Value<'m>, Value<'m>)]) {
+        let (old, mut known) = (self.op, HashMap::new());
+        let initial = carried.iter().map(|&(value, _)| self.first(value, start, &mut known)).collect_vec();
+        let types = |values: &[Value]| values.iter().map(|value| value.ty()).collect_vec();
+        let new = old.attrs().into_iter().fold(Builder::before(old).op("affine.for"), |new, (name, attr)| match attr {
+            Attr::I32Array(sizes) => {
+                new.attr(&name, Attr::I32Array(vec![sizes[0], sizes[1], sizes[2] + initial.len() as i32]))
+            }
+            attr => new.attr(&name, attr),
+        });
+        let new =
+            new.operands(&old.operands()).operands(&initial).results(types(&old.results())).results(types(&initial));
+        let (new, arguments) = (new.regions(1).build(), old.body().arguments());
+        let body = new.add_block(0, &[types(&arguments), types(&initial)].concat());
+        let (terminator, b) = (old.body().terminator().expect("a loop has one"), Builder::at_end(body));
+        old.body().ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));
+        b.op("affine.yield")
+            .operands(&terminator.operands())
+            .operands(&carried.iter().map(|pair| pair.1).collect_vec())
+            .build();
+        let replaced = arguments.into_iter().chain(carried.iter().map(|pair| pair.0));
+        replaced.zip(body.arguments()).for_each(|(value, argument)| value.replace_uses(argument));
+        old.replace(&new.results()[..old.results().len()]);
+    }
+}

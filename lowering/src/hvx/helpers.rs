@@ -1,0 +1,111 @@
+//! What the scalar core has no instruction for. LLVM would call a runtime library, which the object must not need.
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
+use ropt_dialects::{func, scf, vector};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, replace_each};
+
+use super::soft_float;
+
+#[derive(Default)]
+pub(crate) struct AddHelpers;
+
+impl Configurable for AddHelpers {
+    const NAME: &'static str = "ropt-hvx-helpers";
+    const SUMMARY: &'static str = "Does division, square roots, rounding and `f64` multiplication in the arithmetic that Hexagon's scalar core has.";
+}
+
+impl Pass for AddHelpers {
+    fn run(&self, root: Op) -> Result<()> {
+        if let Some(op) = root.find("math.fma").into_iter().find(|op| op.result().ty().element() == Some(Scalar::F64)) {
+            return Err(op.error("'math.fma' on f64 is not supported on Hexagon"));
+        }
+        let mut called = IndexSet::new();
+        replace_each(root, |b, op| {
+            let (kind, ty) = (ScalarOp::of(op)?, op.result().ty());
+            let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();
+            (!ty.is_tensor() && ty.shape().len() < 2).then_some(())?;
+            let mut call = |op: ScalarOp, arguments: &[Expr<'_>]| called.insert((op, arguments[0].element()));
+            expand(kind, &operands, &mut call).map(Expr::value)
+        });
+        for (op, ty) in called.into_iter().filter(|&(op, ty)| func::lookup(root.root(), &name(op, ty)).is_none()) {
+            define(Builder::at_end(root.root().body()), op, ty)?;
+        }
+        Ok(())
+    }
+}
+
+fn name(op: ScalarOp, ty: Scalar) -> String {
+    format!("ropt.{}.{ty}", op.name())
+}
+
+fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[Expr]) -> bool) -> Option<Expr<'m>> {
+    use ScalarOp::*;
+    let mut call = |op: ScalarOp, arguments: &[Expr<'m>]| {
+        record(op, arguments);
+        call_by_lane(op, arguments)
+    };
+    Some(match op {
+        DivF | Sqrt => call(op, x),
+        MulF if x[0].element() == Scalar::F64 => call(op, x),
+        // LLVM multiplies by a constant's reciprocal.
+        DivSI | DivUI | RemSI | RemUI if arith::constant_number(x[1].value()).is_none() => {
+            let (ty, is_signed) = (x[0].element(), matches!(op, DivSI | RemSI));
+            let wide = if ty.bits() > 32 { Scalar::I64 } else { Scalar::I32 };
+            let size = |x: Expr<'m>| if is_signed { x.resize(wide).abs() } else { x.resize_unsigned(wide) };
+            let quotient = call(DivUI, &[size(x[0]), size(x[1])]).resize(ty);
+            let quotient = if is_signed { quotient.unless((x[0] ^ x[1]).lt(0), -quotient) } else { quotient };
+            if matches!(op, DivSI | DivUI) { quotient } else { x[0] - quotient * x[1] }
+        }
+        Floor | Ceil | Trunc | Round | RoundEven => soft_float::round(op, x[0]),
+        MaximumF | MinimumF | MaxNumF | MinNumF => soft_float::extreme(op, x[0], x[1]),
+        _ => return None,
+    })
+}
+
+fn call_by_lane<'m>(op: ScalarOp, arguments: &[Expr<'m>]) -> Expr<'m> {
+    let (first, b) = (arguments[0], arguments[0].builder());
+    let call = |operand: &dyn Fn(Value<'m>) -> Value<'m>| {
+        let operands = arguments.iter().map(|argument| operand(argument.value())).collect_vec();
+        func::call(b, &name(op, first.element()), &operands, &[first.element().into()])[0]
+    };
+    first.with(match *first.ty().shape() {
+        [lanes] => {
+            vector::from_elements(b, &(0..lanes).map(|lane| call(&|x| vector::extract(b, x, lane))).collect_vec())
+        }
+        _ => call(&|x| x),
+    })
+}
+
+fn define(module: Builder, op: ScalarOp, ty: Scalar) -> Result<()> {
+    let arguments = vec![Type::from(ty); if op == ScalarOp::Sqrt { 1 } else { 2 }];
+    let function = func::function(module, &name(op, ty), &arguments, &[ty.into()]);
+    func::make_private(function);
+    let b = Builder::at_end(function.body());
+    let x = function.body().arguments().into_iter().map(|argument| Expr::new(b, argument)).collect_vec();
+    let result = match op {
+        ScalarOp::DivUI => divide(x[0], x[1])?,
+        ScalarOp::DivF => soft_float::divide(x[0], x[1])?,
+        ScalarOp::Sqrt => soft_float::square_root(x[0])?,
+        _ => soft_float::multiply(x[0], x[1]),
+    };
+    func::return_values(b, &[result.value()]);
+    Ok(())
+}
+
+/// Long division, from the highest bit that the quotient can have.
+fn divide<'m>(dividend: Expr<'m>, divisor: Expr<'m>) -> Result<Expr<'m>> {
+    let b = dividend.builder();
+    let highest = ((divisor | 1).unary(ScalarOp::Ctlz) - dividend.unary(ScalarOp::Ctlz)).max(0);
+    let steps = arith::index(b, 0)..(highest + 1).resize(Scalar::Index).value();
+    let start = [dividend.constant(0), dividend, divisor << highest].map(Expr::value);
+    let end = scf::for_loop(b, steps, &start, |step, state| {
+        let [quotient, rest, divisor] = [0, 1, 2].map(|at| step.with(state[at]));
+        let fits = rest.binary(ScalarOp::CmpI(IntTest::Uge), divisor);
+        let next =
+            [quotient << 1 | fits.resize_unsigned(rest.element()), rest.unless(fits, rest - divisor), divisor >> 1];
+        Ok(next.map(Expr::value).to_vec())
+    })?;
+    Ok(dividend.with(end[0]))
+}

@@ -1,0 +1,33 @@
+//! Hexagon with HVX: from the shared loops to instructions, and an object that needs no library.
+//!
+//! The loops arrive with vectors of as many lanes as a register has of their narrowest type. [`slide`] makes a
+//! stencil's neighbours from whole vectors, [`select`] splits vectors into registers and chooses instructions, and
+//! [`carry`] keeps what the next iteration would compute again. All of that can still be executed on the host.
+
+mod abi;
+mod address;
+mod carry;
+mod counters;
+mod helpers;
+mod memory;
+mod select;
+mod slide;
+mod soft_float;
+mod target;
+
+pub use abi::executable;
+pub use target::mode;
+
+/// Adds the `hvx` dialect and the Hexagon passes.
+pub fn register(registry: &mut ropt_ir::Registry) {
+    registry
+        .dialect(&ropt_dialects::hvx::DIALECT)
+        .pass::<target::SetTarget>()
+        .pass::<slide::Slide>()
+        .pass::<select::Select>()
+        .pass::<carry::Carry>()
+        .pass::<helpers::AddHelpers>()
+        .pass::<memory::ToIntrinsics>()
+        .pass::<counters::NarrowCounters>()
+        .pass::<abi::AddCInterface>();
+}

@@ -1,0 +1,79 @@
+//! Which vectors have the same lanes, and so must be padded and laid out alike.
+
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+use petgraph::unionfind::UnionFind;
+use ropt_dialects::hvx::Mode;
+use ropt_ir::{Op, Scalar, Type, Value};
+
+/// What the vectors that meet in ops have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Family {
+    /// A power of two, and enough to fill a register with the narrowest type.
+    pub lanes: i64,
+    pub narrowest: Scalar,
+}
+
+impl Family {
+    pub fn registers(self, element: Scalar, mode: Mode) -> i64 {
+        self.lanes * element.bytes() / mode.bytes()
+    }
+}
+
+/// The element type of a vector that HVX registers can hold. A condition counts.
+pub(super) fn lane_type(value: Value) -> Option<Scalar> {
+    match value.ty() {
+        Type::Vector(shape, element @ (Scalar::I1 | Scalar::I8 | Scalar::I16 | Scalar::I32)) if shape.len() == 1 => {
+            Some(element)
+        }
+        _ => None,
+    }
+}
+
+/// The values that a loop or a choice passes on: for each result, those that define it and those that are given.
+pub(super) fn passed_on(op: Op) -> Vec<(Vec<Value>, Vec<(Op, usize)>)> {
+    let (results, is_loop) = (op.results(), op.name() == "affine.for");
+    let one = |(position, &result)| {
+        let yields = op.blocks().into_iter().filter_map(|block| Some((block.terminator()?, position)));
+        let initial = is_loop.then(|| (op, op.operands().len() - results.len() + position));
+        let argument = is_loop.then(|| op.body().arguments()[position + 1]);
+        ([result].into_iter().chain(argument).collect(), yields.chain(initial).collect())
+    };
+    results.iter().enumerate().filter(|_| is_loop || op.name() == "affine.if").map(one).collect()
+}
+
+pub(super) fn families(function: Op, mode: Mode) -> HashMap<Value, Family> {
+    let mut meetings: Vec<Vec<Value>> = Vec::new();
+    for op in function.walk() {
+        for (defined, given) in passed_on(op) {
+            meetings.push(defined.into_iter().chain(given.into_iter().map(|(op, at)| op.operand(at))).collect());
+        }
+        let values = [op.operands(), op.results()].concat();
+        match op.name() {
+            "affine.for" | "affine.if" | "affine.yield" => {}
+            name if name.starts_with("hvx.") => meetings.extend(values.into_iter().map(|value| vec![value])),
+            _ => meetings.push(values),
+        }
+    }
+    meetings.iter_mut().for_each(|values| values.retain(|&value| lane_type(value).is_some()));
+    let values: IndexSet<Value> = meetings.iter().flatten().copied().collect();
+    let mut sets = UnionFind::new(values.len());
+    for pair in meetings.iter().flat_map(|meeting| meeting.windows(2)) {
+        let [a, b] = [0, 1].map(|side| values.get_index_of(&pair[side]).expect("all are listed"));
+        sets.union(a, b);
+    }
+    let mut families = vec![Family { lanes: mode.bytes() / 4, narrowest: Scalar::I32 }; values.len()];
+    for (number, &value) in values.iter().enumerate() {
+        let family = &mut families[sets.find(number)];
+        family.narrowest =
+            lane_type(value).filter(|&ty| ty != Scalar::I1).map_or(family.narrowest, |ty| ty.min(family.narrowest));
+        // The pieces of a strided load are joined, but only ever shuffled.
+        let is_piece = value.is_used()
+            && value.users().iter().all(|user| user.name() == "vector.shuffle")
+            && value.produced_by("vector.shuffle").is_some();
+        let lanes = if is_piece { 1 } else { (value.ty().element_count() as u64).next_power_of_two() as i64 };
+        family.lanes = family.lanes.max(lanes).max(mode.bytes() / family.narrowest.bytes());
+    }
+    values.iter().enumerate().map(|(number, &value)| (value, families[sets.find(number)])).collect()
+}

@@ -1,0 +1,60 @@
+//! What Hexagon processors have.
+
+use itertools::Itertools;
+use ropt_dialects::fixed::PACKED_DOTS;
+use ropt_dialects::hvx::Mode;
+use ropt_ir::{Configurable, Error, Op, Options, Pass, Result};
+use ropt_passes::Target;
+
+use crate::Machine;
+
+/// The first is the default.
+const PROCESSORS: [(&str, Mode); 2] = [("v66", Mode::Bytes128), ("v66-64b", Mode::Bytes64)];
+/// Vector loads go straight to L2, so there is one level.
+const CACHE_BYTES: i64 = 512 << 10;
+
+fn feature(mode: Mode) -> String {
+    format!("hvx-length{}b", mode.bytes())
+}
+
+/// The register length of the machine that the module holding `op` is compiled for. Fails if that has no HVX.
+pub fn mode(op: Op) -> Result<Mode> {
+    let machine = Machine::of(op)?;
+    let mode = Mode::ALL.into_iter().find(|&mode| machine.has(&feature(mode)));
+    mode.ok_or_else(|| op.error("the module is not for Hexagon; run ropt-hvx-target first"))
+}
+
+#[derive(Default)]
+pub(crate) struct SetTarget {
+    cpu: Option<String>,
+}
+
+impl Configurable for SetTarget {
+    const NAME: &'static str = "ropt-hvx-target";
+    const SUMMARY: &'static str =
+        "Describes a Hexagon on the module, as `ropt.target` for the passes and `ropt.machine` for LLVM.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("cpu", &mut self.cpu, "`v66`, which is the default, or `v66-64b` for 64-byte vectors.");
+    }
+}
+
+impl Pass for SetTarget {
+    fn run(&self, root: Op) -> Result<()> {
+        let name = self.cpu.as_deref().unwrap_or(PROCESSORS[0].0);
+        let &(_, mode) = PROCESSORS.iter().find(|(known, _)| *known == name).ok_or_else(|| {
+            let known = PROCESSORS.iter().map(|(name, _)| name).join(", ");
+            Error::new(format!("unknown Hexagon processor '{name}'; choose from {known}"))
+        })?;
+        let mut target = Target::default();
+        (target.vector_bytes, target.registers, target.fixed_point) = (mode.bytes(), 32, true);
+        (target.cache_bytes, target.threads, target.threads_are_fixed) = ([CACHE_BYTES; 3], 1, true);
+        // `vrmpy` takes either sign in its scalar, and runs at half the rate with two vectors.
+        let [_, (_, mixed), (_, unsigned)] = PACKED_DOTS;
+        target.dots = vec![mixed, unsigned];
+        target.store(root);
+        let features = vec!["hvxv66".into(), feature(mode)];
+        Machine { triple: "hexagon-unknown-linux-musl".into(), tune: "hexagonv66".into(), features }.store(root);
+        Ok(())
+    }
+}

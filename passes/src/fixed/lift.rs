@@ -1,0 +1,199 @@
+//! Rebuilding vector arithmetic from its users back, each value in as few bits as will do.
+//!
+//! Two facts narrow a value. Its range may fit a narrower type, of which it is then the extension. Or its user may need
+//! only its low bits, which in a sum or a product depend only on the low bits of the operands.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
+use ropt_dialects::fixed::Integer;
+use ropt_dialects::vector;
+use ropt_ir::{Builder, Configurable, Dense, Number, Op, Pass, Result, Scalar, Type, Value, erase_dead_ops};
+
+use super::ranges::{Ranges, narrowest};
+
+#[derive(Default)]
+pub(crate) struct LiftFixedPoint;
+
+impl Configurable for LiftFixedPoint {
+    const NAME: &'static str = "ropt-lift-fixed-point";
+    const SUMMARY: &'static str = "Narrows integer vectors by their ranges, and lifts sums of products, saturation, rounding and the like to `fixed` ops.";
+}
+
+impl Pass for LiftFixedPoint {
+    fn run(&self, root: Op) -> Result<()> {
+        erase_dead_ops(root);
+        for function in root.find("func.func") {
+            let ops = function.walk();
+            let types = ops.iter().flat_map(|op| op.results()).filter_map(integer_lanes).filter(|&ty| ty != Scalar::I1);
+            let Some(floor) = types.min() else { continue };
+            let mut lifter = Lifter { ranges: Ranges::default(), floor, built: HashMap::new() };
+            // All are built before any is used, since the rules look at the users of the old values.
+            let lifted = ops.into_iter().filter(|&op| kind(op).is_none()).map(|op| {
+                let whole = |operand| integer_lanes(operand).map_or(operand, |ty| lifter.low(operand, ty).value());
+                (op, op.operands().into_iter().map(whole).collect_vec())
+            });
+            lifted.collect_vec().into_iter().for_each(|(op, operands)| op.set_operands(&operands));
+        }
+        erase_dead_ops(root);
+        Ok(())
+    }
+}
+
+fn integer_lanes(value: Value) -> Option<Scalar> {
+    match value.ty() {
+        Type::Vector(shape, element) if shape.len() == 1 && !element.is_float() => Some(element),
+        _ => None,
+    }
+}
+
+/// The ops that are rebuilt.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Constant,
+    Broadcast,
+    /// A window on two vectors.
+    Slide,
+    Apply(ScalarOp),
+}
+
+pub(super) fn kind(op: Op) -> Option<Kind> {
+    use ScalarOp::*;
+    let is_condition = integer_lanes(op.results().into_iter().exactly_one().ok()?)? == Scalar::I1;
+    let operands = op.operands();
+    match op.name() {
+        "arith.constant" => {
+            return arith::constant_elements(op.result()).filter(|_| !is_condition).map(|_| Kind::Constant);
+        }
+        "vector.broadcast" => return (operands[0].ty().shape().is_empty() && !is_condition).then_some(Kind::Broadcast),
+        "vector.shuffle" => return slide_start(op).filter(|_| !is_condition).map(|_| Kind::Slide),
+        _ => operands.iter().all(|&operand| integer_lanes(operand).is_some()).then_some(())?,
+    }
+    let kind = ScalarOp::of(op)?;
+    let is_rebuilt = match kind {
+        CmpI(_) => integer_lanes(operands[0]) != Some(Scalar::I1),
+        _ if is_condition => false,
+        ShLI | ShRSI | ShRUI => arith::constant_number(operands[1]).is_some_and(|n| n.bits() < n.ty().bits().into()),
+        AddI | SubI | MulI | AndI | OrI | XOrI | Select | ExtSI | ExtUI | TruncI | IndexCast => true,
+        MinSI | MinUI | MaxSI | MaxUI | AbsI => true,
+        _ => false,
+    };
+    is_rebuilt.then_some(Kind::Apply(kind))
+}
+
+/// The first lane of a shuffle that takes consecutive ones.
+pub(super) fn slide_start(shuffle: Op) -> Option<i64> {
+    let mask = shuffle.attr("mask")?.as_ints().filter(|_| integer_lanes(shuffle.operand(0)).is_some())?;
+    let is_window = mask[0] >= 0 && mask.len() as i64 == shuffle.operand(0).ty().element_count();
+    (is_window && mask.iter().copied().eq(mask[0]..mask[0] + mask.len() as i64)).then_some(mask[0])
+}
+
+/// The op that a value applies and its operands, if that op is rebuilt.
+pub(super) fn applied(value: Value) -> Option<(ScalarOp, Vec<Value>)> {
+    let op = value.producer()?;
+    if let Kind::Apply(kind) = kind(op)? { Some((kind, op.operands())) } else { None }
+}
+
+pub(super) fn element(value: Value) -> Scalar {
+    value.ty().element().expect("the value is a vector")
+}
+
+pub(super) struct Lifter<'m> {
+    pub ranges: Ranges<'m>,
+    /// The narrowest lanes that the function has. The vectors' lengths are chosen to fill registers with these.
+    pub floor: Scalar,
+    built: HashMap<(Value<'m>, Scalar), Value<'m>>,
+}
+
+impl<'m> Lifter<'m> {
+    /// The narrowest type that `value` is an extension of, and its ends in that type.
+    pub fn fit(&self, value: Value<'m>) -> Option<(Integer, (i128, i128))> {
+        let (integer, ends) = narrowest(self.ranges.of(value))?;
+        Some((if integer.ty < self.floor { Integer::signed(self.floor) } else { integer }, ends))
+    }
+
+    /// The narrowest type that holds all of `values`, when they are read with or without sign.
+    pub fn common(&self, values: &[Value<'m>], is_signed: bool) -> Integer {
+        let own = Integer { ty: element(values[0]), signed: is_signed };
+        let holds = |integer: &Integer| values.iter().all(|&value| integer.holds(own.read(self.ranges.of(value))));
+        Integer::ALL
+            .into_iter()
+            .filter(|integer| (self.floor..=own.ty).contains(&integer.ty))
+            .find(holds)
+            .unwrap_or(own)
+    }
+
+    /// The low bits of `value`, built where that is defined. `ty` is no wider than it.
+    pub fn low(&mut self, value: Value<'m>, ty: Scalar) -> Expr<'m> {
+        let op = value.producer();
+        let b = op.map_or_else(|| Builder::at_start(value.block()), Builder::after);
+        if let Some(&known) = self.built.get(&(value, ty)) {
+            return Expr::new(b, known);
+        }
+        let built = match op.and_then(|op| Some((op, kind(op)?))) {
+            Some((op, kind)) => self.rebuilt(op, kind, ty),
+            None => Expr::new(b, value).resize(ty),
+        };
+        self.built.insert((value, ty), built.value());
+        built
+    }
+
+    /// As [`Lifter::low`], for further ops at `b`.
+    pub fn operand(&mut self, b: Builder<'m>, value: Value<'m>, ty: Scalar) -> Expr<'m> {
+        Expr::new(b, self.low(value, ty).value())
+    }
+
+    fn rebuilt(&mut self, op: Op<'m>, kind: Kind, ty: Scalar) -> Expr<'m> {
+        let (b, value, lanes) = (Builder::before(op), op.result(), op.result().ty().element_count());
+        let fit = self.fit(value).map(|(integer, _)| integer).filter(|integer| integer.ty <= element(value));
+        let full = fit.map_or(element(value), |integer| integer.ty);
+        let is_cast = matches!(kind, Kind::Apply(ScalarOp::ExtSI | ScalarOp::ExtUI | ScalarOp::TruncI));
+        let built = match (kind, fit) {
+            (Kind::Constant, _) => {
+                let elements = arith::constant_elements(value).expect("it is a constant");
+                let numbers = (0..lanes as usize).map(|lane| Number::from_bits(ty, elements.get(lane).bits()));
+                arith::dense(b, &value.ty().with_element(ty), Dense::new(ty, numbers))
+            }
+            (Kind::Broadcast, _) => vector::broadcast(b, Expr::new(b, op.operand(0)).resize(ty).value(), lanes),
+            (_, Some(fit)) if fit.ty < ty => fit.extend(self.operand(b, value, fit.ty), ty).value(),
+            // Once for all users, whatever each needs.
+            _ if ty < full && full.bits() <= 32 && !is_cast && value.users().len() > 1 => {
+                self.operand(b, value, full).resize(ty).value()
+            }
+            (Kind::Slide, _) => {
+                let [first, second] = [0, 1].map(|side| self.low(op.operand(side), ty).value());
+                let start = slide_start(op).expect("it is a slide");
+                vector::shuffle(b, first, second, &(start..start + lanes).collect_vec())
+            }
+            (Kind::Apply(kind), _) => self.applied(b, kind, value, &op.operands(), ty).value(),
+        };
+        Expr::new(b, built)
+    }
+
+    fn applied(&mut self, b: Builder<'m>, kind: ScalarOp, value: Value<'m>, x: &[Value<'m>], ty: Scalar) -> Expr<'m> {
+        use ScalarOp::*;
+        match kind {
+            AddI | SubI | MulI | ShLI => self.sum(b, value, ty),
+            ShRSI | ShRUI => self.shift_right(b, x, kind == ShRSI, ty),
+            MinSI | MinUI | MaxSI | MaxUI => self.extreme(b, kind, value, x, ty),
+            AbsI => self.magnitude(b, x[0], ty),
+            AndI | OrI | XOrI => self.operand(b, x[0], ty).binary(kind, self.low(x[1], ty)),
+            Select => self.operand(b, x[0], Scalar::I1).select(self.low(x[1], ty), self.low(x[2], ty)),
+            CmpI(test) => self.compare(b, test, x),
+            _ if ty.bits() < element(x[0]).bits() || ty == element(x[0]) => self.operand(b, x[0], ty),
+            _ => Integer { ty: element(x[0]), signed: kind != ExtUI }.extend(self.operand(b, x[0], element(x[0])), ty),
+        }
+    }
+
+    fn compare(&mut self, b: Builder<'m>, test: IntTest, x: &[Value<'m>]) -> Expr<'m> {
+        use IntTest::*;
+        let common = match test {
+            Eq | Ne => std::cmp::min_by_key(self.common(x, true), self.common(x, false), |integer| integer.ty),
+            _ => self.common(x, test < Ult),
+        };
+        let pairs = [[Ult, Slt], [Ule, Sle], [Ugt, Sgt], [Uge, Sge]];
+        let test = pairs.iter().find(|pair| pair.contains(&test)).map_or(test, |pair| pair[usize::from(common.signed)]);
+        self.operand(b, x[0], common.ty).binary(ScalarOp::CmpI(test), self.low(x[1], common.ty))
+    }
+}

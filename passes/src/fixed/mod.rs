@@ -1,0 +1,14 @@
+//! Integer arithmetic in the least width that provably holds it.
+//!
+//! On tensors, [`narrow`] shrinks what is stored between nodes. On the vectors of the generated loops, [`lift`] shrinks
+//! each op and finds the idioms of the `fixed` dialect: [`sums`] of products, and the rest in [`idioms`].
+
+mod idioms;
+mod lift;
+mod narrow;
+mod ranges;
+mod sums;
+
+pub(crate) use lift::LiftFixedPoint;
+pub(crate) use narrow::NarrowTensors;
+pub use ranges::Ranges;

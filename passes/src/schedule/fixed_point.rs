@@ -1,0 +1,65 @@
+//! What a fixed-point vector unit changes in the choice of a register tile.
+
+use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp;
+use ropt_ir::Scalar;
+
+use super::NestSchedule;
+use super::registers::Read;
+use crate::graph::{Body, TermKind};
+
+/// The rows of a stencil's tile, times the rows that each reads, stay under this. More would spill registers.
+const MAX_ROWS_IN_FLIGHT: i64 = 16;
+const MAX_UNROLLED_TERMS: i64 = 2400;
+
+pub(crate) fn is_lane_type(ty: Scalar) -> bool {
+    matches!(ty, Scalar::I8 | Scalar::I16 | Scalar::I32)
+}
+
+/// Whether such a unit can evaluate all of a body. Any other runs on the scalar core.
+pub(crate) fn suits_fixed_point(body: &Body) -> bool {
+    use ScalarOp::*;
+    let terms = body.terms();
+    let are_lanes = body.results().iter().all(|&result| is_lane_type(terms[result].ty));
+    are_lanes
+        && terms.iter().all(|term| match term.kind {
+            TermKind::Constant(_) | TermKind::Index(_) => true,
+            TermKind::Read(..) | TermKind::Accumulator(_) => is_lane_type(term.ty),
+            TermKind::Lookup(_) | TermKind::Apply(DivSI | DivUI | RemSI | RemUI | CtPop | Ctlz) => false,
+            TermKind::Apply(op) => {
+                let is_held = |ty: Scalar| is_lane_type(ty) || ty == Scalar::I1;
+                is_held(term.ty)
+                    && (op == IndexCast || term.arguments.iter().all(|&argument| is_held(terms[argument].ty)))
+            }
+        })
+}
+
+/// The narrowest lanes in a body, which must fill a register.
+pub(super) fn narrowest(body: &Body) -> Scalar {
+    body.terms().iter().map(|term| term.ty).filter(|&ty| is_lane_type(ty)).min().unwrap_or(Scalar::I32)
+}
+
+/// Unrolls an elementwise nest. A packet holds four instructions, so a body needs a few independent vectors; in a
+/// stencil they are of neighbouring rows, which share their loads.
+pub(super) fn unroll(schedule: &mut NestSchedule, loops: &[i64], body: &Body, reads: &[Read]) {
+    let Some(vector) = schedule.vector else { return };
+    schedule.unroll.fill(1);
+    let most = (MAX_UNROLLED_TERMS / body.terms().len() as i64).max(1);
+    let vectors = loops[vector] / schedule.lanes;
+    let row = (0..vector).rfind(|&dim| loops[dim] > 1);
+    let height = row.map_or(1, |row| {
+        let rows = reads.iter().filter_map(|read| {
+            let pitch = read.position.stride(row).filter(|&pitch| pitch > 0)?;
+            Some((read.tensor, read.position.offset().div_euclid(pitch)))
+        });
+        rows.unique().counts_by(|(tensor, _)| tensor).into_values().max().unwrap_or(1) as i64
+    });
+    let env = |name: &str| std::env::var(name).ok().and_then(|text| text.parse::<i64>().ok());
+    match row.filter(|_| height > 1) {
+        Some(row) => {
+            schedule.unroll[row] = env("HR").unwrap_or((MAX_ROWS_IN_FLIGHT / height).min(most).clamp(1, loops[row]));
+            schedule.unroll[vector] = env("HV").unwrap_or(1);
+        }
+        None => schedule.unroll[vector] = (64 / body.terms().len() as i64).min(4).min(vectors).max(1),
+    }
+}

@@ -1,0 +1,105 @@
+//! Hexagon with HVX. Its code runs here under QEMU.
+
+use ropt_dialects::hvx::Mode;
+use ropt_ir::{Configurable, Error, Module, NamedPipeline, OptionValue, Registry, Result};
+use ropt_lowering::{Machine, Output};
+use ropt_runtime::{Kernel, Qemu};
+
+use super::Backend;
+use crate::pipelines::{Whole, with_options};
+use crate::{Compiled, Options};
+
+pub(super) struct Hvx;
+
+impl Backend for Hvx {
+    fn name(&self) -> &'static str {
+        "hvx"
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        ropt_lowering::hvx::register(registry.pipeline::<Pipeline>());
+    }
+
+    fn pipeline(&self, options: &Options) -> Result<String> {
+        if options.threads.is_some_and(|threads| threads.get() > 1) {
+            return Err(Error::new("code for Hexagon runs on one thread"));
+        }
+        Ok(Whole::invocation(Pipeline::NAME, options, &[("simulate", options.simulate.print())]))
+    }
+
+    fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
+        if output == Output::SharedLibrary && module.edit(|root| Ok(Machine::of(root)?.is_hexagon()))? {
+            return Err(Error::new("for Hexagon, emit an object and link that into your program"));
+        }
+        ropt_lowering::emit(module, output)
+    }
+
+    fn load(&self, compiled: &mut Compiled) -> Result<Kernel> {
+        match compiled.module().clone().edit(|root| Ok(ropt_lowering::hvx::mode(root).ok()))? {
+            None => compiled.load_library(),
+            Some(Mode::Bytes64) => {
+                Err(Error::new("QEMU runs 64-byte HVX wrongly; use --simulate for its reference expansions"))
+            }
+            Some(Mode::Bytes128) => {
+                let driver = Qemu::driver(compiled.symbol(), compiled.signature()).map_err(Error::new)?;
+                let program = ropt_lowering::hvx::executable(compiled.module(), &driver, Qemu::ENTRY)?;
+                Qemu::load(&program, compiled.signature().clone()).map_err(Error::new)
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Pipeline {
+    whole: Whole,
+    simulate: bool,
+}
+
+impl Configurable for Pipeline {
+    const NAME: &'static str = "ropt-hvx";
+    const SUMMARY: &'static str =
+        "The whole pipeline for Hexagon: from linalg on tensors to HVX code in the `llvm` dialect.";
+
+    fn options(&mut self, options: &mut ropt_ir::Options) {
+        self.whole.declare(options, "`v66`, which is the default, or `v66-64b` for 64-byte vectors.");
+        options.add(
+            "simulate",
+            &mut self.simulate,
+            "Ends in code for this machine, with each `hvx` op's reference expansion.",
+        );
+    }
+}
+
+impl NamedPipeline for Pipeline {
+    fn passes(&self) -> String {
+        let select = [
+            &with_options("ropt-hvx-target", &[("cpu", self.whole.cpu.print())]),
+            &self.whole.prepare(),
+            &self.whole.optimize(),
+            "ropt-generate-loops",
+            "ropt-bufferize",
+            // Before lifting, which would merge a stencil's stages into one long sum.
+            "ropt-hvx-slide",
+            "ropt-lift-fixed-point",
+            "ropt-hvx-select",
+            // On registers, so that a carried vector stays in whatever order its lanes were left.
+            "ropt-hvx-carry",
+            "ropt-expand-halves",
+            "ropt-expand-math",
+            // After the math library, which divides too.
+            "ropt-hvx-helpers",
+        ];
+        let finish = match self.simulate {
+            true => self.whole.export("ropt-reference"),
+            false => [
+                "ropt-hvx-to-llvm",
+                "lower-affine",
+                "ropt-hvx-counters",
+                "ropt-to-llvm",
+                &self.whole.export("ropt-hvx-c-interface"),
+            ]
+            .join(","),
+        };
+        format!("{},{finish}", select.join(","))
+    }
+}
