@@ -21,11 +21,20 @@ mod backends;
 mod check;
 mod compiled;
 mod compiler;
+mod doctor;
+mod explain;
 mod files;
+mod header;
 mod opt;
 mod pipelines;
 pub mod testing;
 mod tool;
+
+/// What a [`Backend`] of your own is built from.
+pub mod target {
+    pub use ropt_lowering::{Machine, allow_fma, by_register, call_intrinsic};
+    pub use ropt_passes::Target as Description;
+}
 
 pub use ropt_dialects as dialects;
 pub use ropt_import::builder;
@@ -35,13 +44,16 @@ pub use ropt_lowering::Output;
 pub use ropt_passes::{egraph, graph};
 pub use ropt_runtime::{
     Array, Buffers, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch, Shape, Signature,
+    Timing,
 };
 
 pub use self::backends::{Backend, Target};
 pub use self::check::{Checker, Difference};
 pub use self::compiled::Compiled;
 pub use self::compiler::{Compiler, Options};
+pub use self::doctor::Ability;
+pub use self::explain::{Explanation, dataflow_dot};
 pub use self::files::{read_file, write_files};
 pub use self::opt::opt_main;
 pub use self::pipelines::{Whole, registry, with_options};
-pub use self::tool::run_tool;
+pub use self::tool::{print_message, run_tool};

@@ -2,6 +2,7 @@
 //!
 //! These passes know no instruction set. All that they see of the machine is a [`Target`].
 
+mod dataflow;
 pub mod egraph;
 mod fixed;
 mod fusion;
@@ -14,9 +15,10 @@ mod target;
 
 use ropt_ir::Registry;
 
+pub use dataflow::{Choice, Dataflow, FlowKernel, FlowOp};
 pub use fixed::Ranges;
 pub use memory::Workspace;
-pub use prepare::{ENTRY, Interface};
+pub use prepare::{Dims, ENTRY, Interface};
 pub use target::Target;
 
 /// Adds this crate's passes, in the order in which a pipeline runs them.
@@ -24,10 +26,14 @@ pub fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::ropt::DIALECT)
         .dialect(&ropt_dialects::fixed::DIALECT)
+        .pass::<prepare::ConvertTosa>()
+        .pass::<prepare::Specialize>()
         .pass::<prepare::SelectEntry>()
+        .pass::<prepare::CheckBounds>()
         .pass::<prepare::Decompose>()
         .pass::<prepare::DefineArithmetic>()
         .pass::<prepare::WidenSums>()
+        .pass::<prepare::RaiseBuffers>()
         .pass::<egraph::RewriteTensors>()
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()

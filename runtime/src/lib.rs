@@ -9,6 +9,7 @@ mod native;
 mod npy;
 mod qemu;
 mod shape;
+mod timing;
 
 pub use array::Array;
 pub use compare::Mismatch;
@@ -16,6 +17,7 @@ pub use element::{Element, ElementType};
 pub use kernel::{Buffers, Executor, Kernel, Measurement};
 pub use qemu::Qemu;
 pub use shape::{Shape, Signature};
+pub use timing::Timing;
 
 /// Why an array could not be made or a kernel could not be called.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +28,8 @@ pub enum Error {
     Io(#[from] std::io::Error),
     #[error("not a readable .npy file: {0}")]
     Npy(String),
+    #[error("not a readable .npz file: {0}")]
+    Npz(String),
     #[error("'{0}' is not a shape; write it like f32[2,3]")]
     ShapeSyntax(String),
     #[error("{0} does not fit in memory")]

@@ -161,17 +161,11 @@ fn initialize() {
     static ONCE: Once = Once::new();
     // SAFETY: these only register targets, and run once.
     ONCE.call_once(|| unsafe {
-        LLVM_InitializeNativeTarget();
-        LLVM_InitializeNativeAsmPrinter();
-        LLVMInitializeX86TargetInfo();
-        LLVMInitializeX86Target();
-        LLVMInitializeX86TargetMC();
-        LLVMInitializeX86AsmPrinter();
-        LLVMInitializeHexagonTargetInfo();
-        LLVMInitializeHexagonTarget();
-        LLVMInitializeHexagonTargetMC();
-        LLVMInitializeHexagonAsmPrinter();
-        LLVMInitializeHexagonAsmParser();
+        LLVM_InitializeAllTargetInfos();
+        LLVM_InitializeAllTargets();
+        LLVM_InitializeAllTargetMCs();
+        LLVM_InitializeAllAsmPrinters();
+        LLVM_InitializeAllAsmParsers();
     });
 }
 

@@ -1,0 +1,10 @@
+//! Tests of `ropt` and `ropt-opt`, as users run them.
+
+mod calling;
+mod explain;
+mod like_mlir_opt;
+mod opt;
+mod run;
+mod shell;
+mod support;
+mod terminal;
