@@ -1,6 +1,7 @@
 //! The back end: a description of the processor, and the pipeline.
 
-use ropt::ir::{Configurable, NamedPipeline, Op, Pass, Registry};
+use ropt::dialects::fixed::Integer;
+use ropt::ir::{Configurable, NamedPipeline, Op, Pass, Registry, Scalar};
 use ropt::target::{Description, Machine};
 use ropt::{Ability, Backend, Compiled, Error, Kernel, Options, Output, Result, Whole};
 
@@ -53,7 +54,7 @@ impl Pass for Describe {
         (description.vector_bytes, description.registers) = (16, 32);
         description.cache_bytes = [64 << 10, 1 << 20, 8 << 20];
         (description.threads, description.threads_are_fixed) = (1, true);
-        (description.fma, description.pair_dot) = (true, true);
+        (description.fma, description.dots) = (true, vec![[Integer::signed(Scalar::I16); 2]]);
         description.store(root);
         Machine::new("aarch64-unknown-linux-gnu", "neoverse-n1", &["neon", "dotprod"]).store(root);
         Ok(())

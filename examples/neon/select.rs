@@ -9,7 +9,7 @@ use ropt::target::{allow_fma, by_register, call_intrinsic};
 /// Builds the code for one register of each operand.
 type Rule = for<'m> fn(Builder<'m>, &[Value<'m>]) -> Value<'m>;
 
-const RULES: [(ScalarOp, Rule); 1] = [(ScalarOp::PairDot, dot_halves)];
+const RULES: [(ScalarOp, Rule); 1] = [(ScalarOp::PackedHalves, dot_halves)];
 
 #[derive(Default)]
 pub struct Select;

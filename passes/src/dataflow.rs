@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
+use ropt_dialects::fixed::PACKED_DOTS;
 use ropt_dialects::func;
 use ropt_ir::{Attr, Builder, Location, Module, Result, Scalar, Type, Value};
 
@@ -162,7 +163,8 @@ fn applied(term: &Term) -> Option<ScalarOp> {
 }
 
 fn kind(node: &Node<Tensor>, inputs: &[Value]) -> String {
-    let multiplies = |op| matches!(op, ScalarOp::MulF | ScalarOp::MulI | ScalarOp::PairDot);
+    let multiplies =
+        |op| matches!(op, ScalarOp::MulF | ScalarOp::MulI) || PACKED_DOTS.iter().any(|(dot, _)| *dot == op);
     let name = match &node.operation {
         Operation::Input(position) => return origin(inputs[*position]),
         Operation::Constant(_) => "constant",
@@ -194,7 +196,8 @@ fn operations(node: &Node<Tensor>, is_float: bool) -> f64 {
         _ if term.ty.is_float() != is_float || matches!(term.ty, Scalar::Index | Scalar::I1) => None,
         ScalarOp::Select => None,
         ScalarOp::Fma => Some(2),
-        ScalarOp::PairDot => Some(3),
+        ScalarOp::PackedHalves => Some(3),
+        ScalarOp::PackedMixedBytes | ScalarOp::PackedUnsignedBytes => Some(7),
         op => (term.arguments.len() > 1 || op.name().starts_with("math.")).then_some(1),
     };
     node.points() * f64::from(terms(node).filter_map(each).sum::<u32>())

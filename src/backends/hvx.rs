@@ -7,7 +7,7 @@ use ropt_runtime::{Kernel, Qemu};
 
 use super::Backend;
 use crate::pipelines::{Whole, with_options};
-use crate::{Compiled, Options};
+use crate::{Ability, Compiled, Options};
 
 pub(super) struct Hvx;
 
@@ -46,6 +46,19 @@ impl Backend for Hvx {
                 Qemu::load(&program, compiled.signature().clone()).map_err(Error::new)
             }
         }
+    }
+
+    fn library(&self) -> Output {
+        Output::Object
+    }
+
+    fn declarations(&self, _symbol: &str) -> String {
+        "/* Each array must start at a multiple of the vector length, or the call returns 2 and does nothing. */\n"
+            .into()
+    }
+
+    fn needs(&self, ability: Ability) -> Option<&'static str> {
+        (ability == Ability::Run).then_some("a linker and QEMU: apt install lld-22 qemu-user")
     }
 }
 

@@ -3,6 +3,7 @@
 mod docs;
 mod framework;
 mod fuzz;
+mod hvx;
 mod layering;
 mod linalg;
 mod math;

@@ -13,7 +13,8 @@ pub(crate) struct AddHelpers;
 
 impl Configurable for AddHelpers {
     const NAME: &'static str = "ropt-hvx-helpers";
-    const SUMMARY: &'static str = "Does division, square roots, rounding and `f64` multiplication in the arithmetic that Hexagon's scalar core has.";
+    const SUMMARY: &'static str =
+        "Does division, square roots and `f64` multiplication in the arithmetic that Hexagon's scalar core has.";
 }
 
 impl Pass for AddHelpers {
@@ -58,7 +59,7 @@ fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[
             let quotient = if is_signed { quotient.unless((x[0] ^ x[1]).lt(0), -quotient) } else { quotient };
             if matches!(op, DivSI | DivUI) { quotient } else { x[0] - quotient * x[1] }
         }
-        Floor | Ceil | Trunc | Round | RoundEven => soft_float::round(op, x[0]),
+
         MaximumF | MinimumF | MaxNumF | MinNumF => soft_float::extreme(op, x[0], x[1]),
         _ => return None,
     })

@@ -6,10 +6,10 @@
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
 use ropt_dialects::hvx::{self, Instruction, Load, Mode};
 use ropt_dialects::vector;
-use ropt_ir::{Attr, Builder, Configurable, Dense, Number, Op, Pass, Result, Scalar, Type, Value};
+use ropt_ir::{Builder, Configurable, Dense, Number, Op, Pass, Result, Scalar, Type, Value};
 
 use super::address::{Address, Addresses};
-use crate::Machine;
+use crate::{Machine, call_intrinsic};
 
 #[derive(Default)]
 pub(crate) struct ToIntrinsics;
@@ -55,9 +55,8 @@ fn lower(op: Op, mode: Mode) -> Result<()> {
             let (instruction, _) = Instruction::of(op)
                 .filter(|(_, own)| *own == mode)
                 .ok_or_else(|| op.error(format!("'{}' is not for {}-byte vectors", op.name(), mode.bytes())))?;
-            let call = Builder::before(op).op("llvm.call_intrinsic").operand_groups(&[&op.operands(), &[]]);
-            let call = call.attr("op_bundle_sizes", Attr::I32Array(Vec::new()));
-            op.replace(&[call.attr("intrin", Attr::String(instruction.intrinsic(mode))).value(op.result().ty())]);
+            let name = instruction.intrinsic(mode);
+            op.replace(&[call_intrinsic(Builder::before(op), &name, &op.operands(), op.result().ty())]);
         }
         _ => {}
     }
@@ -71,7 +70,7 @@ struct Memory<'m> {
 
 impl<'m> Memory<'m> {
     fn load(&self, b: Builder<'m>, load: Load<'m>, at: &Address<'m>) -> Value<'m> {
-        let Load { buffer, index, inside, lanes } = load;
+        let Load { buffer, index, inside, lanes, .. } = load;
         let read = |index: Expr<'m>, alignment: i64| {
             let op = b.op("vector.load").operands(&[buffer, index.value()]).attr("alignment", alignment);
             vector::bitcast(b, op.value(Type::Vector(vec![lanes], at.element())), Scalar::I32)

@@ -90,22 +90,6 @@ pub(super) fn square_root(x: Expr) -> Result<Expr> {
     Ok(root.unless(x.eq(0.0) | x.eq(f64::INFINITY) | x.is_nan(), x).unless(x.lt(0.0), f64::NAN))
 }
 
-/// One of the ways to round to an integer.
-pub(super) fn round(op: ScalarOp, x: Expr) -> Expr {
-    // From this size on, all floats are integers. Adding it rounds a smaller one to the nearest, ties to even.
-    let (size, whole) = (x.abs(), 2f64.powi(format(x).0 as i32));
-    let nearest = size + whole - whole;
-    let down = nearest.unless(nearest.gt(size), nearest - 1.0);
-    let is_up = match op {
-        ScalarOp::Floor => x.lt(0.0) & down.ne(size),
-        ScalarOp::Ceil => x.gt(0.0) & down.ne(size),
-        ScalarOp::Round => (size - down).ge(0.5),
-        ScalarOp::RoundEven => nearest.gt(size),
-        _ => size.lt(0.0),
-    };
-    size.lt(whole).select(down.unless(is_up, down + 1.0).binary(ScalarOp::CopySign, x), x)
-}
-
 /// One of the maxima and minima. Of two equal floats, the AND of the bits is the greater, and their OR the lesser.
 pub(super) fn extreme<'m>(op: ScalarOp, x: Expr<'m>, y: Expr<'m>) -> Expr<'m> {
     let (wins, tie) = match op {

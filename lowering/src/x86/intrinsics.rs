@@ -2,7 +2,7 @@
 
 use ropt_dialects::x86::{self, DotBytes, Max, Min, MultiplyAddPairs, register_bits};
 use ropt_dialects::{arith, vector};
-use ropt_ir::{Attr, Configurable, Number, Op, Pass, Result, Scalar, replace_each};
+use ropt_ir::{Configurable, Number, Op, Pass, Result, Scalar, replace_each};
 
 /// For each op and element type, the intrinsics for 128, 256 and 512 bits, without `llvm.x86.`.
 const INTRINSICS: [(&str, Scalar, [&str; 3]); 6] = [
@@ -43,11 +43,7 @@ impl Pass for ToIntrinsics {
             } else if width == 2 {
                 operands.push(arith::constant(b, Number::int(Scalar::I32, CURRENT_ROUNDING)));
             }
-            let call = b
-                .op("llvm.call_intrinsic")
-                .operand_groups(&[&operands, &[]])
-                .attr("op_bundle_sizes", Attr::I32Array(Vec::new()));
-            Some(call.attr("intrin", Attr::String(format!("llvm.x86.{}", names[width]))).value(ty))
+            Some(crate::call_intrinsic(b, &format!("llvm.x86.{}", names[width]), &operands, ty))
         });
         match root.walk().into_iter().find(|op| op.dialect() == x86::DIALECT.name) {
             Some(op) => {

@@ -11,7 +11,7 @@ use ropt::{Array, Compiled, Compiler, ElementType, Error, Options, Result, Shape
 
 use super::choices::{Choices, shrink};
 use super::generator::{INPUT_BOUND, Profile, program};
-use super::{ops, seeds};
+use super::{fixed_point, ops, seeds};
 use crate::support::{TIME_LIMIT, first_difference, options};
 
 const EVERY_TYPE: &[&str] =
@@ -25,6 +25,10 @@ pub const KERNELS: Profile = Profile {
     max_elements: 70_000,
 };
 const ALGEBRA: Profile = Profile { ops: ops::ALGEBRA, types: &["f32", "f64", "s32"], max_steps: 8, max_elements: 4000 };
+
+const INTEGERS: Profile = Profile { types: &["u8", "s8", "s32", "s16", "u16", "u32", "pred"], ..PROGRAMS };
+const IMAGES: Profile =
+    Profile { ops: fixed_point::IDIOMS, types: &["u8", "u8", "s8", "s16", "u16"], max_steps: 5, max_elements: 6000 };
 
 #[test]
 fn random_programs_match_the_reference() {
@@ -44,6 +48,21 @@ fn random_shapes_match_the_reference_with_avx2() {
 #[test]
 fn fast_math_keeps_exact_results() {
     fuzz(ALGEBRA, &["x86 fast-math"], 60);
+}
+
+#[test]
+fn integer_programs_match_the_reference_on_hexagon() {
+    fuzz(INTEGERS, &["hvx", "hvx", "hvx", "hvx:v66-64b simulate"], 40);
+}
+
+#[test]
+fn fixed_point_idioms_match_the_reference() {
+    fuzz(IMAGES, &["hvx", "hvx", "hvx", "hvx:v66-64b simulate", "x86", "x86:haswell"], 90);
+}
+
+#[test]
+fn programs_of_any_type_match_the_reference_on_hexagon() {
+    fuzz(PROGRAMS, &["hvx"], 20);
 }
 
 /// Tries `count` programs, each for one of the [`options`] in `targets`. Panics with a shrunk one that fails.

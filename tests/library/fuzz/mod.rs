@@ -2,6 +2,7 @@
 
 mod choices;
 mod differential;
+mod fixed_point;
 mod generator;
 mod ops;
 mod parsers;

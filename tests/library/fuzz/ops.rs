@@ -54,7 +54,7 @@ fn combine(g: &mut Generator, opcode: &str, x: Value, y: Value) -> Value {
     Value { bound: 1.01 * bound, ..result }
 }
 
-fn binary(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn binary(g: &mut Generator, x: Value) -> Option<Value> {
     let integer =
         ["and", "or", "xor", "divide", "remainder", "shift-left", "shift-right-logical", "shift-right-arithmetic"];
     let any = ["add", "multiply", "subtract", "maximum", "minimum"];
@@ -72,7 +72,7 @@ fn linear(g: &mut Generator, x: Value) -> Option<Value> {
     Some(combine(g, opcode, x, y))
 }
 
-fn unary(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn unary(g: &mut Generator, x: Value) -> Option<Value> {
     let opcode = match x.ty {
         "pred" => "not",
         _ if x.is_float() => g.choices.pick(&["negate", "abs", "sign", "floor", "round-nearest-even"]),
@@ -81,7 +81,7 @@ fn unary(g: &mut Generator, x: Value) -> Option<Value> {
     Some(g.add(&x, &x.dims, format!("{opcode}({})", x.name)))
 }
 
-fn select(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn select(g: &mut Generator, x: Value) -> Option<Value> {
     let (y, z, direction) =
         (g.operand(x.ty, &x.dims), g.operand(x.ty, &x.dims), g.choices.pick(&["LT", "EQ", "GE", "NE"]));
     let test = g.typed("pred", &x.dims, 1.0, format!("compare({}, {}), direction={direction}", x.name, y.name));
@@ -126,7 +126,7 @@ fn reshape(g: &mut Generator, x: Value) -> Option<Value> {
     Some(g.add(&x, &dims, format!("reshape({})", x.name)))
 }
 
-fn sliced(g: &mut Generator, x: &Value, ranges: &[(i64, i64, i64)]) -> Value {
+pub fn sliced(g: &mut Generator, x: &Value, ranges: &[(i64, i64, i64)]) -> Value {
     let dims = ranges.iter().map(|(start, end, step)| (end - start + step - 1) / step).collect_vec();
     g.add(
         x,
@@ -139,7 +139,7 @@ fn sliced(g: &mut Generator, x: &Value, ranges: &[(i64, i64, i64)]) -> Value {
     )
 }
 
-fn slice(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn slice(g: &mut Generator, x: Value) -> Option<Value> {
     let mut range = |&size: &i64| {
         let start = g.choices.between(0, size / 2).min(size - 1);
         if g.choices.one_in(2) {
@@ -267,7 +267,7 @@ fn sliding(g: &mut Generator, dims: &[i64]) -> Option<(String, Vec<i64>, Vec<i64
     Some((text, axes.iter().map(|axis| axis[0]).collect(), places.collect::<Option<_>>()?))
 }
 
-fn window(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn window(g: &mut Generator, x: Value) -> Option<Value> {
     some_dim(g, &x)?;
     let (text, sizes, places) = sliding(g, &x.dims)?;
     let (operands, apply, bound) = reducer(g, x.clone(), sizes.iter().product());
@@ -296,7 +296,7 @@ fn contract(
     Some(g.typed(ty, result, 1.01 * x.bound * y.bound * length as f64, text(&x.name, &y.name)))
 }
 
-fn dot(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn dot(g: &mut Generator, x: Value) -> Option<Value> {
     let first = some_dim(g, &x)?;
     let role = (0..x.dims.len())
         .map(|dim| if dim == first { 'c' } else { g.choices.pick(&['f', 'f', 'f', 'b', 'c']) })
@@ -348,7 +348,7 @@ fn convolution(g: &mut Generator, x: Value) -> Option<Value> {
 }
 
 /// A weighted sum of shifted copies, as an image filter is written.
-fn stencil(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn stencil(g: &mut Generator, x: Value) -> Option<Value> {
     let (dim, taps) = (some_dim(g, &x).filter(|_| x.ty != "pred")?, g.choices.between(2, 5));
     let widths =
         (0..x.dims.len()).map(|other| if other == dim { [taps / 2, (taps - 1) / 2, 0] } else { [0; 3] }).collect_vec();

@@ -58,7 +58,7 @@ impl<'a, 'm> Writer<'a, 'm> {
     }
 
     fn leaf(&mut self, leaf: &Leaf<'m>, count: i64) -> Vec<Value<'m>> {
-        let (Registers { b, mode, .. }, reader) = (self.registers, self.reader);
+        let (b, mode, reader) = (self.registers.b, self.registers.mode, self.reader);
         match *leaf {
             Leaf::Scalar(value, true) => vec![Expr::new(b, value).resize(Scalar::I32).value()],
             Leaf::Scalar(value, false) => vec![Expr::new(b, value).resize_unsigned(Scalar::I32).value()],

@@ -114,7 +114,7 @@ impl Run {
             return Err(source.error(error).with_note(format!("the kernel is {signature}")));
         }
         let inputs = self.inputs.arrays(given, source, signature)?;
-        
+
         let kernel = compiled.load()?;
         let outputs = compiler.context().tasks().during("running", || kernel.run(&inputs));
         let outputs = outputs.map_err(|error| source.error(error))?;

@@ -1,0 +1,6 @@
+//! The Hexagon back end. Its code runs under QEMU.
+
+mod instructions;
+mod kernels;
+mod objects;
+mod scalar_core;
