@@ -206,7 +206,9 @@ impl NamedPipeline for Optimize {
     fn passes(&self) -> String {
         [
             &self.0.passes(),
-            "ropt-pair-products",
+            "ropt-inline-stencils",
+            "ropt-narrow-tensors",
+            "ropt-pack-products",
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",
             "ropt-split-reductions",

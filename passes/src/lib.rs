@@ -4,6 +4,7 @@
 
 mod dataflow;
 pub mod egraph;
+mod fixed;
 mod fusion;
 pub mod graph;
 mod loops;
@@ -15,6 +16,7 @@ mod target;
 use ropt_ir::Registry;
 
 pub use dataflow::{Choice, Dataflow, FlowKernel, FlowOp};
+pub use fixed::Ranges;
 pub use memory::Workspace;
 pub use prepare::{Dims, ENTRY, Interface};
 pub use target::Target;
@@ -23,6 +25,7 @@ pub use target::Target;
 pub fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::ropt::DIALECT)
+        .dialect(&ropt_dialects::fixed::DIALECT)
         .pass::<prepare::ConvertTosa>()
         .pass::<prepare::Specialize>()
         .pass::<prepare::SelectEntry>()
@@ -35,12 +38,15 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
         .pass::<fusion::FuseSiblings>()
+        .pass::<fusion::InlineStencils>()
+        .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()
-        .pass::<fusion::PairProducts>()
+        .pass::<fusion::PackProducts>()
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
         .pass::<loops::GenerateLoops>()
+        .pass::<fixed::LiftFixedPoint>()
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()

@@ -7,6 +7,7 @@ mod guarded;
 mod kernel;
 mod native;
 mod npy;
+mod qemu;
 mod shape;
 mod timing;
 
@@ -14,6 +15,7 @@ pub use array::Array;
 pub use compare::Mismatch;
 pub use element::{Element, ElementType};
 pub use kernel::{Buffers, Executor, Kernel, Measurement};
+pub use qemu::Qemu;
 pub use shape::{Shape, Signature};
 pub use timing::Timing;
 

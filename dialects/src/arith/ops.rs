@@ -178,7 +178,9 @@ scalar_ops! {
     Atanh "math.atanh" 42,
     Erf "math.erf" 36,
     Erfc "math.erfc" 76,
-    PairDot "ropt.pair_dot" 1,
+    PackedHalves "fixed.packed_s16_s16" 1,
+    PackedMixedBytes "fixed.packed_u8_s8" 1,
+    PackedUnsignedBytes "fixed.packed_u8_u8" 1,
 }
 
 impl ScalarOp {
