@@ -12,6 +12,7 @@ pub fn registry() -> Registry {
         .pipeline::<Prepare>()
         .pipeline::<Simplify>()
         .pipeline::<Optimize>()
+        .pipeline::<BufferizeTensors>()
         .pipeline::<Bufferize>()
         .pipeline::<ToLlvm>();
     ropt_passes::register(&mut registry);
@@ -111,6 +112,8 @@ impl Configurable for Reference {
 impl NamedPipeline for Reference {
     fn passes(&self) -> String {
         [
+            // First, since matrix ops mean something only for the GPU that they were made for.
+            "ropt-simulate-kernels",
             &with_options("ropt-x86-target", &[("cpu", self.0.cpu.print())]),
             "ropt-expand-ops",
             &self.0.prepare(),
@@ -220,17 +223,22 @@ impl NamedPipeline for Optimize {
 }
 
 fixed_pipeline!(
-    Bufferize,
-    "ropt-bufferize",
-    "From tensors to buffers in one workspace. The linalg ops that remain become plain loops.",
+    BufferizeTensors,
+    "ropt-bufferize-tensors",
+    "From tensors to buffers that each die in the block that allocates them.",
     [
         "ropt-bufferize-entry",
         "one-shot-bufferize{allow-return-allocs-from-loops unknown-type-conversion=identity-layout-map}",
         "ropt-bound-lifetimes",
         "ropt-remove-copies",
-        "convert-linalg-to-loops",
-        "ropt-plan-memory",
     ]
+);
+
+fixed_pipeline!(
+    Bufferize,
+    "ropt-bufferize",
+    "From tensors to buffers in one workspace. The linalg ops that remain become plain loops.",
+    ["ropt-bufferize-tensors", "convert-linalg-to-loops", "ropt-plan-memory",]
 );
 
 fixed_pipeline!(
@@ -250,5 +258,6 @@ fixed_pipeline!(
         "convert-to-llvm",
         "reconcile-unrealized-casts",
         "ropt-fork-workers",
+        "ropt-pack-launches",
     ]
 );

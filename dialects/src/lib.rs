@@ -5,6 +5,7 @@ pub mod arith;
 mod declare;
 pub mod fixed;
 pub mod func;
+pub mod gpu;
 pub mod hvx;
 pub mod linalg;
 pub mod memref;

@@ -6,7 +6,7 @@ use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
 pub const ALIGNMENT: i64 = 64;
 
 fn element(shaped: Value) -> Scalar {
-    shaped.ty().element().expect("the value is a tensor or a buffer")
+    shaped.element_type().element().expect("the value is a tensor or a buffer")
 }
 
 /// A new buffer.
@@ -18,6 +18,32 @@ pub fn alloc<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
 /// One element.
 pub fn load<'m>(b: Builder<'m>, buffer: Value<'m>, index: &[Value<'m>]) -> Value<'m> {
     b.op("memref.load").operands(&[buffer]).operands(index).value(element(buffer))
+}
+
+/// Writes one element.
+pub fn store<'m>(b: Builder<'m>, value: Value<'m>, buffer: Value<'m>, index: &[Value<'m>]) {
+    b.op("memref.store").operands(&[value, buffer]).operands(index).build();
+}
+
+/// One element of a flat buffer, or a vector of `lanes` whose address is a multiple of its size.
+pub fn load_aligned<'m>(b: Builder<'m>, buffer: Value<'m>, at: Value<'m>, lanes: i64) -> Value<'m> {
+    let op = b.op(if lanes == 1 { "memref.load" } else { "vector.load" }).operands(&[buffer, at]);
+    let ty = element(buffer);
+    if lanes == 1 {
+        op.value(ty)
+    } else {
+        op.attr("alignment", lanes * ty.bytes()).value(Type::Vector(vec![lanes], ty))
+    }
+}
+
+/// Writes what [`load_aligned`] reads.
+pub fn store_aligned<'m>(b: Builder<'m>, value: Value<'m>, buffer: Value<'m>, at: Value<'m>) {
+    match value.ty() {
+        Type::Vector(lanes, ty) => {
+            b.op("vector.store").operands(&[value, buffer, at]).attr("alignment", lanes[0] * ty.bytes()).build();
+        }
+        _ => store(b, value, buffer, &[at]),
+    }
 }
 
 /// Copies one buffer into another of the same shape.

@@ -25,9 +25,10 @@ pub fn for_loop<'m>(
     initial: &[Value<'m>],
     body: impl FnOnce(Expr<'m>, &[Value<'m>]) -> Result<Vec<Value<'m>>>,
 ) -> Result<Vec<Value<'m>>> {
-    let bounds = [range.start, range.end, arith::index(b, 1)];
+    let counter = Expr::new(b, range.start);
+    let bounds = [range.start, range.end, counter.constant(1).value()];
     let op = b.op("scf.for").operands(&bounds).operands(initial).results(types(initial)).regions(1).build();
-    let block = op.add_block(0, &[vec![Scalar::Index.into()], types(initial)].concat());
+    let block = op.add_block(0, &[vec![counter.ty()], types(initial)].concat());
     let arguments = block.arguments();
     fill(block, |b| body(Expr::new(b, arguments[0]), &arguments[1..]))?;
     Ok(op.results())

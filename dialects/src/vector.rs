@@ -52,6 +52,12 @@ pub fn bitcast<'m>(b: Builder<'m>, vector: Value<'m>, to: Scalar) -> Value<'m> {
     b.op("vector.bitcast").operands(&[vector]).value(Type::Vector(vec![lanes], to))
 }
 
+/// The same lanes under another shape.
+pub fn reshape<'m>(b: Builder<'m>, vector: Value<'m>, shape: &[i64]) -> Value<'m> {
+    let ty = Type::Vector(shape.to_vec(), element(vector));
+    if vector.ty() == ty { vector } else { b.op("vector.shape_cast").operands(&[vector]).value(ty) }
+}
+
 /// A two-dimensional vector with the given rows.
 pub fn from_rows<'m>(b: Builder<'m>, rows: &[Value<'m>]) -> Value<'m> {
     let ty = Type::Vector(vec![rows.len() as i64, rows[0].ty().element_count()], element(rows[0]));

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod expand;
+pub mod gpu;
 pub mod hvx;
 mod link;
 mod llvm;
@@ -27,4 +28,5 @@ pub fn register(registry: &mut Registry) {
         .pass::<expand::ExpandOps>()
         .pass::<cpu::ForkWorkers>()
         .pass::<cpu::AddCInterface>();
+    gpu::register(registry);
 }

@@ -1,31 +1,46 @@
-//! From an object file to a shared library, through the system's C compiler.
+//! Linking, through the system's C compiler for this machine and through LLVM's linker for others.
 
 use std::process::Command;
 
+use itertools::Itertools;
 use ropt_ir::{Error, Result};
 
-/// `uses_threads` says whether the object calls libgomp.
-pub(crate) fn shared_library(object: &[u8], uses_threads: bool) -> Result<Vec<u8>> {
-    let failed = |error: std::io::Error| Error::new(format!("cannot link a shared library with 'cc': {error}"));
-    let directory = tempfile::tempdir().map_err(failed)?;
-    std::fs::write(directory.path().join("kernel.o"), object).map_err(failed)?;
-    let mut command = Command::new("cc");
-    command.current_dir(&directory).args([
-        "-shared",
-        "-nostartfiles",
-        "-o",
-        "kernel.so",
-        "kernel.o",
-        "-Wl,-z,defs,--as-needed",
-        "-lm",
-    ]);
+/// Debian's name, and everyone else's.
+const LLD: [&str; 2] = ["ld.lld-22", "ld.lld"];
+
+/// `uses_threads` says whether an object calls libgomp.
+pub(crate) fn shared_library(objects: &[&[u8]], uses_threads: bool) -> Result<Vec<u8>> {
+    let mut arguments = vec!["-shared", "-nostartfiles", "-Wl,-z,defs,--as-needed", "-lm", "-ldl", "-lpthread"];
     if uses_threads {
         // libgomp's threads outlive a call, and would crash if closing the library unloaded their code.
-        command.args(["-l:libgomp.so.1", "-Wl,-z,nodelete"]);
+        arguments.extend(["-l:libgomp.so.1", "-Wl,-z,nodelete"]);
     }
-    let outcome = command.output().map_err(failed)?;
+    link(&["cc"], objects, &arguments)
+}
+
+/// What AMD's loader takes.
+pub(crate) fn code_object(object: &[u8]) -> Result<Vec<u8>> {
+    link(&LLD, &[object], &["-shared", "--no-undefined"])
+}
+
+/// A program that needs no library, and starts at the symbol `entry`.
+pub(crate) fn executable(object: &[u8], entry: &str) -> Result<Vec<u8>> {
+    link(&LLD, &[object], &["-static", "-e", entry])
+}
+
+fn link(names: &[&str], objects: &[&[u8]], arguments: &[&str]) -> Result<Vec<u8>> {
+    let failed = |error: std::io::Error| Error::new(format!("cannot link with '{}': {error}", names.join("' or '")));
+    let directory = tempfile::tempdir().map_err(failed)?;
+    let files = (0..objects.len()).map(|number| format!("kernel{number}.o")).collect_vec();
+    for (file, object) in files.iter().zip(objects) {
+        std::fs::write(directory.path().join(file), object).map_err(failed)?;
+    }
+    let run = |name: &&str| {
+        Command::new(name).current_dir(&directory).args(&files).args(arguments).args(["-o", "linked"]).output()
+    };
+    let outcome = names.iter().map(run).find_or_last(Result::is_ok).expect("there is a name").map_err(failed)?;
     if !outcome.status.success() {
         return Err(Error::new("linking failed").with_note(String::from_utf8_lossy(&outcome.stderr).trim()));
     }
-    std::fs::read(directory.path().join("kernel.so")).map_err(failed)
+    std::fs::read(directory.path().join("linked")).map_err(failed)
 }

@@ -58,6 +58,10 @@ impl Machine {
         self.triple.starts_with("hexagon")
     }
 
+    pub(crate) fn is_gpu(&self) -> bool {
+        self.triple.starts_with("nvptx") || self.triple.starts_with("amdgcn")
+    }
+
     /// Records that the module holding `op` now means what it should only on its own machine.
     pub(crate) fn require(op: Op) {
         op.root().set_attr(REQUIRED, Attr::Unit);
@@ -74,17 +78,20 @@ impl Machine {
 
     /// Whether instructions convert exactly between `f16` and `f32`.
     pub(crate) fn converts_f16(&self) -> bool {
-        self.has("f16c")
-            || ["nvptx", "amdgcn", "aarch64"].iter().any(|architecture| self.triple.starts_with(architecture))
+        self.has("f16c") || self.is_gpu() || self.triple.starts_with("aarch64")
     }
 
     /// Whether instructions round floats to whole numbers. Without them, LLVM would call libm.
     pub(crate) fn rounds_floats(&self) -> bool {
-        self.has("sse4.2") || ["nvptx", "amdgcn", "aarch64"].iter().any(|name| self.triple.starts_with(name))
+        self.has("sse4.2") || self.is_gpu() || self.triple.starts_with("aarch64")
     }
 
     /// Whether this process can execute the machine's code.
     pub fn check_runs_here(&self) -> Result<()> {
+        if self.is_gpu() {
+            // Its host code is for this machine, and looks for the device itself.
+            return Ok(());
+        }
         let (features, architecture) = (host::features(), self.triple.split('-').next().unwrap_or_default());
         let missing = match host::triple().starts_with(architecture) {
             true => self.features.iter().find(|feature| !features.contains(feature)).map(String::as_str),

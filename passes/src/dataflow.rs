@@ -10,7 +10,7 @@ use ropt_dialects::func;
 use ropt_ir::{Attr, Builder, Location, Module, Result, Scalar, Type, Value};
 
 use crate::graph::{Graph, Node, NodeIndex, Operation, Segment, Tensor, Term, TermKind, write};
-use crate::{Interface, Target, schedule};
+use crate::{Interface, Target, gpu, schedule};
 
 /// The tensor ops of a module, grouped as they will run.
 #[derive(Default)]
@@ -119,7 +119,10 @@ impl Dataflow {
             }
         }
         for members in groups.into_values().sorted_by_key(|members| members.last().copied()) {
-            let Reasons { cycles, choices, nests } = schedule::reasons(graph, &members, target).unwrap_or_default();
+            let Reasons { cycles, choices, nests } = match members.last().and_then(|&root| gpu::reasons(graph, root)) {
+                Some(choice) => Reasons { choices: vec![choice], ..Reasons::default() },
+                None => schedule::reasons(graph, &members, target).unwrap_or_default(),
+            };
             nests.into_iter().for_each(|(head, choices)| self.ops[position[&head]].choices = choices);
             let count = |is_float: bool| members.iter().map(|&id| operations(&graph[id], is_float)).sum();
             let alone = cut_out(graph, &members);

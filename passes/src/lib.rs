@@ -6,6 +6,7 @@ mod dataflow;
 pub mod egraph;
 mod fixed;
 mod fusion;
+mod gpu;
 pub mod graph;
 mod loops;
 mod memory;
@@ -17,6 +18,7 @@ use ropt_ir::Registry;
 
 pub use dataflow::{Choice, Dataflow, FlowKernel, FlowOp};
 pub use fixed::Ranges;
+pub use gpu::Device;
 pub use memory::Workspace;
 pub use prepare::{Dims, ENTRY, Interface};
 pub use target::Target;
@@ -51,4 +53,5 @@ pub fn register(registry: &mut Registry) {
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()
         .pass::<memory::PlanMemory>();
+    gpu::register(registry);
 }

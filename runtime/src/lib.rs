@@ -50,6 +50,8 @@ pub enum Error {
     Slice { role: &'static str, position: usize, wanted: Shape, length: usize, element: ElementType },
     #[error("the kernel {0}")]
     Fault(String),
+    #[error("{0}")]
+    Device(String),
     #[error("the kernel could not allocate its workspace")]
     Workspace,
 }

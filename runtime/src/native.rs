@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "calling generated code is this module's job")]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::Write;
 
 use libloading::Library;
@@ -11,8 +11,11 @@ use crate::{Buffers, Error, Executor, Kernel, Result, Signature};
 
 type Entry = unsafe extern "C" fn(*const *const c_void, *const *mut c_void) -> c_int;
 
+type LastError = unsafe extern "C" fn() -> *const c_char;
+
 struct Native {
     entry: Entry,
+    last_error: Option<LastError>,
     _library: Library,
 }
 
@@ -31,7 +34,9 @@ impl Kernel {
         unsafe {
             let library = Library::new(file.path()).map_err(explain)?;
             let entry = *library.get::<Entry>(symbol).map_err(explain)?;
-            Ok(Self::new(Native { entry, _library: library }, signature))
+            let last_error =
+                library.get::<LastError>(format!("{symbol}_error").as_str()).ok().map(|function| *function);
+            Ok(Self::new(Native { entry, last_error, _library: library }, signature))
         }
     }
 }
@@ -42,7 +47,15 @@ impl Executor for Native {
         let outputs: Vec<*mut c_void> = buffers.outputs.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
         // SAFETY: the buffers match the signature, and the borrows show that no output overlaps another buffer.
         let status = unsafe { (self.entry)(inputs.as_ptr(), outputs.as_ptr()) };
-        if status == 0 { Ok(()) } else { Err(Error::Workspace) }
+        match self.last_error {
+            _ if status == 0 => Ok(()),
+            // SAFETY: the function gives null or this thread's message, which is copied at once.
+            Some(last_error) => Err(unsafe {
+                let message = last_error().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned());
+                message.map_or(Error::Workspace, Error::Device)
+            }),
+            None => Err(Error::Workspace),
+        }
     }
 
     fn is_in_process(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Targets. The built-in ones use only the interface that any other does.
 
+mod gpu;
 mod hvx;
 mod x86;
 
@@ -8,6 +9,7 @@ use std::str::FromStr;
 
 use ropt_ir::{Module, Registry, Result};
 use ropt_lowering::Output;
+use ropt_lowering::gpu::Vendor;
 use ropt_runtime::Kernel;
 
 use crate::{Ability, Compiled, Options};
@@ -76,6 +78,11 @@ pub trait Backend: Sync {
         Output::SharedLibrary
     }
 
+    /// The usual extension of a file with its [`Output::Object`].
+    fn object_extension(&self) -> &'static str {
+        "o"
+    }
+
     /// Lines of C for the header, about what the code has beside the function `symbol`.
     fn declarations(&self, _symbol: &str) -> String {
         String::new()
@@ -88,4 +95,5 @@ pub trait Backend: Sync {
 }
 
 /// The first is the host's, which also runs the reference.
-pub(crate) const BUILT_IN: [&dyn Backend; 2] = [&x86::X86, &hvx::Hvx];
+pub(crate) const BUILT_IN: [&dyn Backend; 4] =
+    [&x86::X86, &hvx::Hvx, &gpu::Gpu(Vendor::Amd), &gpu::Gpu(Vendor::Nvidia)];

@@ -6,6 +6,7 @@ use ropt_ir::{Attr, Configurable, Error, Op, Options, Pass, Result};
 use ropt_passes::{ENTRY, Interface, Workspace};
 
 use super::{THREAD_COUNT, add_symbols};
+use crate::gpu;
 
 /// The name of the exported function, unless another is asked for.
 pub const DEFAULT_SYMBOL: &str = "ropt_main";
@@ -44,7 +45,10 @@ impl Configurable for AddCInterface {
 impl Pass for AddCInterface {
     fn run(&self, root: Op) -> Result<()> {
         let asks_for_threads = func::lookup(root.root(), THREAD_COUNT).is_some();
-        export(root, &self.symbol, |interface, workspace| wrapper(&self.symbol, interface, workspace, asks_for_threads))
+        let is_simulated = func::lookup(root.root(), gpu::SIMULATOR).is_some();
+        export(root, &self.symbol, |interface, workspace| {
+            wrapper(&self.symbol, interface, workspace, asks_for_threads, is_simulated)
+        })
     }
 }
 
@@ -69,9 +73,10 @@ pub(crate) fn export(root: Op, symbol: &str, wrapper: impl FnOnce(&Interface, Wo
     };
     add_symbols(module, &wrapper(&interface, workspace))?;
     for op in module.body().ops().into_iter().filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
+        let is_exported = ["", "_device", "_error"].iter().any(|suffix| func::name(op) == format!("{symbol}{suffix}"));
         op.set_attr(
             "linkage",
-            Attr::text(if func::name(op) == *symbol { "#llvm.linkage<external>" } else { "#llvm.linkage<internal>" }),
+            Attr::text(if is_exported { "#llvm.linkage<external>" } else { "#llvm.linkage<internal>" }),
         );
     }
     module.set_attr(ATTRIBUTE, symbol);
@@ -95,7 +100,13 @@ pub(crate) fn entry_call(interface: &Interface) -> (String, String, String) {
     (format!("llvm.func @{ENTRY}({pointers})\n"), loads.format("\n").to_string(), call)
 }
 
-fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, asks_for_threads: bool) -> String {
+fn wrapper(
+    symbol: &str,
+    interface: &Interface,
+    workspace: Workspace,
+    asks_for_threads: bool,
+    is_simulated: bool,
+) -> String {
     let Workspace { shared, per_worker, max_workers, .. } = workspace;
     let (mut support, loads, call) = entry_call(interface);
     let call = format!("{loads}\n{call}");
@@ -136,12 +147,17 @@ fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, asks_for_t
             shared + line
         )
     };
+    let mut status = "llvm.mlir.constant(0 : i32) : i32".to_owned();
+    if is_simulated {
+        support += &format!("llvm.func @{}() -> i32\n{}", gpu::STATUS, gpu::error_function(symbol));
+        status = format!("llvm.call @{}() : () -> i32", gpu::STATUS);
+    }
     format!(
         "{support}
          llvm.func @{symbol}(%inputs: !llvm.ptr, %outputs: !llvm.ptr) -> i32 {{
            {body}
-           %success = llvm.mlir.constant(0 : i32) : i32
-           llvm.return %success : i32
+           %status = {status}
+           llvm.return %status : i32
          }}"
     )
 }

@@ -1,7 +1,5 @@
 //! The C interface with no C library, and linking a program that QEMU can run.
 
-use std::process::Command;
-
 use itertools::Itertools;
 use ropt_ir::{Attr, Builder, Configurable, Error, Module, Op, Options, Pass, Result};
 use ropt_passes::{Interface, Workspace};
@@ -12,7 +10,6 @@ use crate::{DEFAULT_SYMBOL, Output};
 /// A workspace up to this size goes on the stack.
 const MAX_STACK_BYTES: i64 = 8 << 10;
 const MISALIGNED: i32 = 2;
-const LINKERS: [&str; 3] = ["ld.lld-22", "/usr/lib/llvm-22/bin/ld.lld", "ld.lld"];
 
 pub(crate) struct AddCInterface {
     symbol: String,
@@ -121,14 +118,5 @@ pub fn executable(module: &Module, driver: &str, entry: &str) -> Result<Vec<u8>>
         root.set_attr("llvm.module_asm", Attr::from_iter(driver.lines()));
         Ok(())
     })?;
-    let failed = |error: std::io::Error| Error::new(format!("cannot link a Hexagon program with 'ld.lld': {error}"));
-    let directory = tempfile::tempdir().map_err(failed)?;
-    std::fs::write(directory.path().join("kernel.o"), crate::emit(&mut module, Output::Object)?).map_err(failed)?;
-    let arguments = ["-static", "-e", entry, "kernel.o", "-o", "kernel"];
-    let link = |linker: &&str| Command::new(linker).current_dir(&directory).args(arguments).output();
-    let outcome = LINKERS.iter().map(link).find_or_last(Result::is_ok).expect("there are linkers").map_err(failed)?;
-    if !outcome.status.success() {
-        return Err(Error::new("linking failed").with_note(String::from_utf8_lossy(&outcome.stderr).trim()));
-    }
-    std::fs::read(directory.path().join("kernel")).map_err(failed)
+    crate::link::executable(&crate::emit(&mut module, Output::Object)?, entry)
 }

@@ -39,14 +39,16 @@ pub enum Output {
 
 /// Compiles a module that is wholly in the `llvm` dialect, for its [`Machine`].
 pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
-    let (machine, uses_threads) =
-        module.edit(|root| match root.walk().into_iter().skip(1).find(|op| op.dialect() != "llvm") {
+    let (machine, uses_threads, is_simulated) = module.edit(|root| {
+        match root.walk().into_iter().skip(1).find(|op| !matches!(op.dialect(), "llvm" | "nvvm" | "rocdl")) {
             Some(op) => Err(op.error(format!("'{}' cannot be compiled for this target", op.name()))),
             None => Ok((
                 Machine::of(root)?,
                 func::lookup(root, crate::cpu::THREAD_COUNT).or(func::lookup(root, crate::cpu::FORK)).is_some(),
+                func::lookup(root, crate::gpu::SIMULATOR).is_some(),
             )),
-        })?;
+        }
+    })?;
     let unit = Unit::new(module, &machine)?;
     unit.optimize()?;
     match output {
@@ -55,7 +57,9 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
         Output::Assembly => unit.generate(LLVMCodeGenFileType::LLVMAssemblyFile),
         Output::Object => unit.generate(LLVMCodeGenFileType::LLVMObjectFile),
         Output::SharedLibrary => {
-            crate::link::shared_library(&unit.generate(LLVMCodeGenFileType::LLVMObjectFile)?, uses_threads)
+            let object = unit.generate(LLVMCodeGenFileType::LLVMObjectFile)?;
+            let simulator = is_simulated.then_some(crate::gpu::SIMULATOR_OBJECT);
+            crate::link::shared_library(&[&object[..]].into_iter().chain(simulator).collect_vec(), uses_threads)
         }
     }
 }
@@ -76,7 +80,7 @@ impl Unit {
         let features = c_string(&machine.features.iter().map(|feature| format!("+{feature}")).join(","))?;
         let baseline = if machine.is_x86() {
             c"x86-64"
-        } else if machine.is_hexagon() {
+        } else if machine.is_hexagon() || machine.is_gpu() {
             &tune
         } else {
             c"generic"

@@ -16,6 +16,6 @@ pub(crate) use collapse::CollapseLoops;
 pub(crate) use elementwise::{FuseElementwise, fuse as fuse_elementwise};
 pub(crate) use products::PackProducts;
 pub(crate) use siblings::FuseSiblings;
-pub(crate) use split::SplitReductions;
+pub(crate) use split::{SplitReductions, combine_parts, identities};
 pub(crate) use stencils::InlineStencils;
 pub(crate) use tiles::{FuseTiles, fuse_tiles};

@@ -1,9 +1,10 @@
 //! Splitting a long reduction with few results, so that threads can share it.
 
 use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Configurable, Location, Op, Pass, Result};
 
-use crate::graph::{BodyBuilder, Graph, Node, Tensor, rewrite_graphs};
+use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, rewrite_graphs};
 
 /// The number of parts depends on the shape alone, so that results do not depend on the number of threads.
 const MAX_PARTS: i64 = 32;
@@ -30,7 +31,7 @@ impl Pass for SplitReductions {
 
 fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<Vec<Tensor>> {
     let (body, rank, &length) = (node.body()?, node.shape.len(), node.reduction().first()?);
-    let combiners = body.combiners()?;
+    body.combiners()?;
     let is_side_by_side = |(operand, index): (usize, &[AffineExpr])| {
         let position = node.position(index, graph.shape(node.operands[operand]));
         (0..rank).any(|dim| position.stride(dim) == Some(1))
@@ -55,21 +56,34 @@ fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<
         Node::reduce(shape, &reduction, &builder, &results, inits)
     };
     let shape = [&[parts], &node.shape[..]].concat();
-    let identities =
-        combiners.iter().zip(&node.elements).map(|((op, _), &ty)| op.identity(ty).expect("it is a combiner"));
-    let identities = identities.map(|identity| graph.add(Node::fill(&shape, identity), location).into()).collect_vec();
+    let identities = identities(graph, node, &shape, location);
     let partial = graph.add_results(section(&shape, size, AffineExpr::dim(0) * size, &identities), location);
-
-    let mut builder = BodyBuilder::new(&[&node.shape[..], &[parts]].concat());
-    let index = [vec![AffineExpr::dim(rank)], AffineExpr::dims(rank)].concat();
-    let combine = |(result, (&(op, _), &ty)): (usize, (&(_, usize), _))| {
-        let arguments = [builder.accumulator(result, ty), builder.read(partial[result], &index, ty)];
-        builder.apply(op, &arguments, ty)
-    };
-    let results = combiners.iter().zip(&node.elements).enumerate().map(combine).collect_vec();
-    let total = graph.add_results(Node::reduce(&node.shape, &[parts], &builder, &results, node.inits()), location);
+    let total = graph.add_results(combine_parts(node, &partial, &[parts], 0), location);
     Some(match length - parts * size {
         0 => total,
         rest => graph.add_results(section(&node.shape, rest, (parts * size).into(), &total), location),
     })
+}
+
+/// For each result of a reduction that can be regrouped, a tensor full of its combiner's identity.
+pub(crate) fn identities(graph: &mut Graph, node: &Node<Tensor>, shape: &[i64], location: &Location) -> Vec<Tensor> {
+    let numbers = combiners(node).zip(&node.elements).map(|(op, &ty)| op.identity(ty).expect("it is a combiner"));
+    numbers.map(|identity| graph.add(Node::fill(shape, identity), location).into()).collect()
+}
+
+/// The second stage of a split reduction. `partial` has the dimensions `parts` at position `at` of the node's shape.
+pub(crate) fn combine_parts(node: &Node<Tensor>, partial: &[Tensor], parts: &[i64], at: usize) -> Node<Tensor> {
+    let mut builder = BodyBuilder::new(&[&node.shape[..], parts].concat());
+    let mut index = AffineExpr::dims(node.shape.len() + parts.len());
+    index[at..].rotate_right(parts.len());
+    let combine = |(result, (op, &ty))| {
+        let arguments = [builder.accumulator(result, ty), builder.read(partial[result], &index, ty)];
+        builder.apply(op, &arguments, ty)
+    };
+    let results = combiners(node).zip(&node.elements).enumerate().map(combine).collect_vec();
+    Node::reduce(&node.shape, parts, &builder, &results, node.inits())
+}
+
+fn combiners(node: &Node<Tensor>) -> impl Iterator<Item = ScalarOp> {
+    node.body().and_then(Body::combiners).into_iter().flatten().map(|(op, _)| op)
 }

@@ -5,6 +5,7 @@
 //! affine indices. An op that does not fit, such as a loop or a scatter, stays as it is and ends the run.
 
 mod body;
+mod caller;
 mod node;
 mod read;
 mod write;
@@ -21,6 +22,7 @@ use ropt_ir::{Attr, Location, Op, Result, Scalar};
 
 pub(crate) use self::body::compose;
 pub use self::body::{Body, BodyBuilder, Term, TermKind};
+pub(crate) use self::caller::Caller;
 pub use self::node::{Node, Operation};
 pub(crate) use self::read::Segment;
 pub(crate) use self::write::write;

@@ -12,16 +12,16 @@ mod pack;
 mod pad;
 mod tile;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::ropt::Workers;
-use ropt_dialects::{func, memref, scf, tensor};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
+use ropt_dialects::{func, memref, scf};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value};
 
 use self::kernel::Kernel;
-use crate::graph::{Graph, Operation, Segment, Tensor};
+use crate::graph::{Caller, Segment};
 use crate::{Target, schedule};
 
 const MAX_WORKERS: i64 = 1024;
@@ -46,23 +46,18 @@ impl Pass for GenerateLoops {
                 root.remark("some ops have no schedule, so one is chosen now");
             }
             let groups = schedule::complete(&mut graph, &target, &[], root)?;
-            let mut caller = Caller {
-                graph: &graph,
-                b: segment.builder(),
-                inputs: &segment.inputs,
-                buffers: HashMap::new(),
-                tensors: HashMap::new(),
-            };
+            let mut caller = Caller::new(&graph, segment);
             for (group, schedule) in &groups {
                 let name = names.next().expect("there are always more names");
                 let location = graph.location(group.root());
                 let kernel =
                     kernel::generate(Builder::at_end(module.body()).located(location), &name, &graph, group, schedule);
-                caller.b = caller.b.located(location);
+                let b = caller.locate(location);
+                let buffers = kernel.tensors.iter().map(|&tensor| caller.buffer(tensor)).collect_vec();
                 let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
-                caller.call(&name, &kernel, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
+                call(b, &name, &buffers, &kernel, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
             }
-            Ok(graph.outputs().iter().map(|&output| caller.tensor(output)).collect())
+            Ok(caller.outputs())
         })?;
         for op in root.walk().into_iter().filter(|op| op.dialect() == "linalg" && !op.blocks().is_empty()) {
             op.remark(format!("'{}' cannot be scheduled, and will run as plain loops", op.name()));
@@ -71,59 +66,18 @@ impl Pass for GenerateLoops {
     }
 }
 
-/// Builds the calls that stand for a graph, between tensors on the outside and buffers on the inside.
-struct Caller<'a, 'm> {
-    graph: &'a Graph,
-    b: Builder<'m>,
-    inputs: &'a [Value<'m>],
-    buffers: HashMap<Tensor, Value<'m>>,
-    tensors: HashMap<Tensor, Value<'m>>,
-}
-
-impl<'m> Caller<'_, 'm> {
-    fn call(&mut self, name: &str, kernel: &Kernel, max_workers: i64) {
-        let buffers = kernel.tensors.iter().map(|&tensor| self.buffer(tensor)).collect_vec();
-        let call = |b: Builder<'m>, tiles: [Value<'m>; 2]| {
-            let scratch =
-                kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
-            func::call(b, name, &[&tiles[..], &buffers, &scratch].concat(), &[]);
-        };
-        if max_workers == 1 {
-            return call(self.b, [0, kernel.tiles].map(|bound| arith::index(self.b, bound)));
-        }
-        // Each worker takes a run of tiles, so that it finds their data in its cache on the next call.
-        let workers = Workers::build(self.b, max_workers, Scalar::Index);
-        scf::parallel(self.b, workers, |worker| {
-            let first_tile = |worker: Expr<'m>| (worker * kernel.tiles / worker.with(workers)).value();
-            call(worker.builder(), [worker, worker + 1].map(first_tile));
-        });
+fn call<'m>(b: Builder<'m>, name: &str, buffers: &[Value<'m>], kernel: &Kernel, max_workers: i64) {
+    let call = |b: Builder<'m>, tiles: [Value<'m>; 2]| {
+        let scratch = kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
+        func::call(b, name, &[&tiles[..], buffers, &scratch].concat(), &[]);
+    };
+    if max_workers == 1 {
+        return call(b, [0, kernel.tiles].map(|bound| arith::index(b, bound)));
     }
-
-    /// The flat buffer of a tensor. For a kernel's result, the first request allocates it.
-    fn buffer(&mut self, tensor: Tensor) -> Value<'m> {
-        let tensor = self.graph.underlying(tensor);
-        if let Some(&known) = self.buffers.get(&tensor) {
-            return known;
-        }
-        let flat = [self.graph.shape(tensor).iter().product()];
-        let buffer = match self.graph.needs_code(tensor.node) {
-            true => memref::alloc(self.b, &flat, self.graph.element(tensor)),
-            false => memref::reshape(self.b, memref::of_tensor(self.b, self.tensor(tensor)), &flat),
-        };
-        self.buffers.insert(tensor, buffer);
-        buffer
-    }
-
-    fn tensor(&mut self, tensor: Tensor) -> Value<'m> {
-        let (source, b) = (self.graph.underlying(tensor), self.b);
-        let shape = self.graph.shape(source);
-        let value = *self.tensors.entry(source).or_insert_with(|| match &self.graph[source.node].operation {
-            Operation::Input(position) => self.inputs[*position],
-            Operation::Constant(elements) => {
-                arith::dense(b, &Type::Tensor(shape.to_vec(), elements.element()), elements.clone())
-            }
-            _ => memref::to_tensor(b, memref::reshape(b, self.buffers[&source], shape), true),
-        });
-        tensor::reshape(b, value, self.graph.shape(tensor))
-    }
+    // Each worker takes a run of tiles, so that it finds their data in its cache on the next call.
+    let workers = Workers::build(b, max_workers, Scalar::Index);
+    scf::parallel(b, workers, |worker| {
+        let first_tile = |worker: Expr<'m>| (worker * kernel.tiles / worker.with(workers)).value();
+        call(worker.builder(), [worker, worker + 1].map(first_tile));
+    });
 }

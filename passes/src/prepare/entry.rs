@@ -34,6 +34,15 @@ impl Interface {
         Some(Self { name: attr.get("name")?.as_str()?.to_owned(), inputs: list("inputs")?, outputs: list("outputs")? })
     }
 
+    /// The size of each input, and then of each output.
+    pub fn bytes(&self) -> impl Iterator<Item = i64> {
+        self.inputs.iter().chain(&self.outputs).map(|shape| {
+            let (element, dims) = shape.split_once('[').unwrap_or_default();
+            let bits: i64 = element.trim_start_matches(char::is_alphabetic).parse().unwrap_or(8);
+            dims.split([',', ']']).filter_map(|size| size.parse::<i64>().ok()).product::<i64>() * bits / 8
+        })
+    }
+
     /// Removes the record, so that a kernel can be chosen anew.
     pub(crate) fn forget(op: Op) {
         op.root().remove_attr(ATTRIBUTE);

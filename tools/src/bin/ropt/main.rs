@@ -176,7 +176,7 @@ impl Compile {
                 Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
                 Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),
                 Emit::Asm => (compiled.emit(Output::Assembly)?, None),
-                Emit::Obj => (compiled.emit(Output::Object)?, Some("o")),
+                Emit::Obj => (compiled.emit(Output::Object)?, Some(compiler.backend(&options)?.object_extension())),
                 Emit::So => (compiled.emit(Output::SharedLibrary)?, Some("so")),
             };
             files.push((self.output.clone().unwrap_or(self.source.default_output(extension)), bytes));

@@ -1,0 +1,167 @@
+//! Kernels and launches in the `gpu` dialect, and the `ropt_gpu` dialect for matrix units.
+
+use itertools::Itertools;
+use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
+
+use crate::arith::{self, Expr};
+use crate::{dialect, func};
+
+/// The side of the square matrices that [`MultiplyFragments`] works on.
+pub const FRAGMENT_SIDE: i64 = 16;
+
+const MODULE: &str = "ropt.kernels";
+const SHARED: &str = "#gpu.address_space<workgroup>";
+
+dialect! {
+    /// A GPU's matrix unit. A *fragment* is one lane's share of a 16 × 16 matrix, in a layout that only the target knows.
+    /// All lanes of a warp must execute these ops together.
+    pub static DIALECT = "ropt_gpu";
+
+    /// A fragment of factor 0 or 1 from shared memory. Element (line, depth) of the matrix is at
+    /// `offset + line * line_stride + depth * depth_stride`. One stride is 1; the other and `offset` are multiples of 8.
+    op LoadFragment = "load_fragment"(buffer, offset) { factor: i64, line_stride: i64, depth_stride: i64 }
+    pure: false,
+    verify: |op| {
+        let strides = [op.line_stride(), op.depth_stride()];
+        let is_laid_out = matches!(strides, [1, other] | [other, 1] if other >= FRAGMENT_SIDE && other % 8 == 0);
+        let is_typed = is_factor(op.result()) && op.buffer().element_type() == op.result().element_type();
+        match is_shared(op.buffer()) && op.offset().ty() == Scalar::Index.into() && matches!(op.factor(), 0 | 1) {
+            true if is_laid_out && is_typed => Ok(()),
+            _ => Err("needs shared memory of 16-bit floats, an index, factor 0 or 1, and aligned strides".into()),
+        }
+    };
+
+    /// Adds to `sums[i, j]` the product of line `i` of `left` with line `j` of `right`. `i16` factors hold `bf16`.
+    op MultiplyFragments = "multiply_fragments"(left, right, sums)
+    pure: false,
+    verify: |op| {
+        let sums_in_f32 = matches!(op.sums().ty(), Type::Vector(_, Scalar::F32)) && op.sums().ty() == op.result().ty();
+        let valid = sums_in_f32 && is_factor(op.left()) && op.left().ty() == op.right().ty();
+        if valid { Ok(()) } else { Err("needs two vectors of one 16-bit type, and sums in f32".into()) }
+    };
+}
+
+fn is_factor(fragment: Value) -> bool {
+    matches!(fragment.ty(), Type::Vector(shape, Scalar::F16 | Scalar::BF16 | Scalar::I16) if shape.len() == 1)
+}
+
+/// The module for kernels in the module that holds `op`. It is added if there is none.
+pub fn kernel_module(op: Op) -> Op {
+    func::lookup(op.root(), MODULE).unwrap_or_else(|| {
+        op.root().set_attr("gpu.container_module", Attr::Unit);
+        let module = Builder::at_start(op.root().body()).op("gpu.module").attr("sym_name", MODULE).regions(1).build();
+        module.add_block(0, &[]);
+        module
+    })
+}
+
+/// Adds a kernel with an empty body and a new name to a `gpu.module`. End the body with [`finish`].
+pub fn kernel<'m>(module: Builder<'m>, arguments: &[Type], threads: i64) -> Op<'m> {
+    let known = module.block().ops();
+    let name = format!("kernel{}", known.len());
+    let is_taken = known.last().is_some_and(|&last| func::name(last) == name);
+    let kernel = module
+        .op("gpu.func")
+        .attr("sym_name", if is_taken { format!("{name}_") } else { name }.as_str())
+        .attr("function_type", Type::Function(arguments.to_vec(), Vec::new()))
+        .attr("gpu.kernel", Attr::Unit)
+        .attr("workgroup_attributions", 0)
+        .attr("known_block_size", Attr::I32Array(vec![threads as i32, 1, 1]))
+        .regions(1)
+        .build();
+    kernel.add_block(0, arguments);
+    kernel
+}
+
+/// Ends a kernel's body.
+pub fn finish(kernel: Op) {
+    Builder::at_end(kernel.body()).op("gpu.return").build();
+}
+
+/// Gives a kernel a buffer that the threads of each block share.
+pub fn add_shared(kernel: Op, length: i64, element: Scalar) -> Value {
+    let count = kernel.attr("workgroup_attributions").and_then(|count| count.as_int()).unwrap_or(0) + 1;
+    let aligned = (0..count).map(|_| Attr::dict([("llvm.align", Attr::from(16))]));
+    kernel.set_attr("workgroup_attributions", count);
+    kernel.set_attr("workgroup_attrib_attrs", Attr::Array(aligned.collect()));
+    kernel.body().add_argument(Type::Text(format!("memref<{length}x{element}, {SHARED}>")))
+}
+
+/// Whether a buffer is in shared memory.
+pub fn is_shared(buffer: Value) -> bool {
+    matches!(buffer.ty(), Type::Text(text) if text.contains(SHARED))
+}
+
+fn id<'m>(b: Builder<'m>, name: &str) -> Expr<'m> {
+    Expr::new(b, b.op(name).attr("dimension", Attr::text("#gpu<dim x>")).value(Scalar::Index))
+}
+
+/// The number of the running thread in a block of one dimension.
+pub fn thread_id(b: Builder) -> Expr {
+    id(b, "gpu.thread_id")
+}
+
+/// The number of the running block in a grid of one dimension.
+pub fn block_id(b: Builder) -> Expr {
+    id(b, "gpu.block_id")
+}
+
+/// Waits for all threads of the block, and for their writes to shared memory.
+pub fn barrier(b: Builder) {
+    b.op("gpu.barrier").build();
+}
+
+/// The scalar `value` of the lane whose number differs from this one's in the bits of `mask`.
+pub fn exchange(value: Expr, mask: i64, lanes: i64) -> Expr {
+    match value.element() {
+        Scalar::Index => exchange(value.resize(Scalar::I64), mask, lanes).resize(Scalar::Index),
+        ty if ty.is_float() => exchange(value.to_bits(), mask, lanes).bitcast(ty),
+        Scalar::I64 => {
+            let [low, high] = [value, value >> 32].map(|half| exchange(half.resize(Scalar::I32), mask, lanes));
+            low.resize_unsigned(Scalar::I64) | high.resize_unsigned(Scalar::I64) << 32
+        }
+        ty => exchange_word(value.resize_unsigned(Scalar::I32), mask, lanes).resize(ty),
+    }
+}
+
+fn exchange_word(word: Expr, mask: i64, lanes: i64) -> Expr {
+    let operands = [word, word.constant(mask), word.constant(lanes)].map(Expr::value);
+    let op = word.builder().op("gpu.shuffle").operands(&operands).attr("mode", Attr::text("#gpu<shuffle_mode xor>"));
+    word.with(op.results([Scalar::I32.into(), Scalar::I1.into()]).build().result())
+}
+
+/// Starts a kernel that [`kernel`] made, on a grid of one dimension.
+pub fn launch<'m>(b: Builder<'m>, kernel: Op<'m>, blocks: i64, arguments: &[Value<'m>]) {
+    let threads = kernel.attr("known_block_size").and_then(|size| size.as_ints()).map_or(1, |size| size[0]);
+    let [blocks, threads, one] = [blocks, threads, 1].map(|size| [arith::index(b, size)]);
+    b.op("gpu.launch_func")
+        .operand_groups(&[&[], &blocks, &one, &one, &threads, &one, &one, &[], &[], &[], &[], arguments, &[]])
+        .attr("kernel", Attr::text(format!("@{MODULE}::@{}", func::name(kernel))))
+        .build();
+}
+
+/// A `gpu.launch_func` of constant size.
+#[non_exhaustive]
+pub struct Launch<'m> {
+    /// The `gpu.func` that it starts.
+    pub kernel: Op<'m>,
+    /// The number of blocks in each dimension, and then the number of threads in each of a block's.
+    pub sizes: [i64; 6],
+    /// What the kernel is given.
+    pub arguments: Vec<Value<'m>>,
+}
+
+impl<'m> Launch<'m> {
+    /// `None` unless the sizes are constants, and there are no tokens, clusters or shared memory of dynamic size.
+    pub fn of(op: Op<'m>) -> Option<Self> {
+        let Attr::Text(path) = op.attr("kernel")? else { return None };
+        let (module, kernel) = path.split("::").map(|name| name.trim_matches(['@', '"'])).collect_tuple()?;
+        let kernel = func::lookup(func::lookup(op.root(), module)?, kernel).filter(|op| op.name() == "gpu.func")?;
+        let groups = op.attr("operandSegmentSizes")?.as_ints()?;
+        matches!(groups[..], [0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, _, 0] if op.results().is_empty()).then_some(())?;
+        let mut sizes = op.operands();
+        let arguments = sizes.split_off(6);
+        let sizes = sizes.into_iter().filter_map(arith::constant_number).map(|size| size.signed()).collect_array()?;
+        Some(Self { kernel, sizes, arguments })
+    }
+}

@@ -1,0 +1,35 @@
+//! NVIDIA's matrix unit: `ldmatrix` and `mma.sync`.
+
+use ropt_dialects::arith::Expr;
+use ropt_dialects::gpu::LoadFragment;
+use ropt_dialects::vector;
+use ropt_ir::{Attr, Builder, Number, Scalar, Type, Value};
+
+/// `ldmatrix` loads four quarters of 8 × 8. Each lane names one row of one quarter.
+pub(super) fn load<'m>(lane: Expr<'m>, op: LoadFragment<'m>) -> Value<'m> {
+    let (b, row, is_turned) = (lane.builder(), lane & 7, op.depth_stride() != 1);
+    // `mma.sync` wants the left factor's quarters by lines first, and the right one's by depths first.
+    let (first, second) = (lane & 8, (lane & 16) >> 1);
+    let (line, depth) = if op.factor() == 0 { (first, second) } else { (second, first) };
+    let (line, depth) = if is_turned { (line, depth + row) } else { (line + row, depth) };
+    let position = line * op.line_stride() + depth * op.depth_stride() + lane.with(op.offset());
+    let load = b.op("nvgpu.ldmatrix").operands(&[op.buffer(), position.value()]).attr("transpose", is_turned);
+    let quarters =
+        load.attr("numTiles", Number::int(Scalar::I32, 4)).value(Type::Vector(vec![4, 2], element(op.result())));
+    vector::reshape(b, quarters, &[8])
+}
+
+/// One instruction gives 16 × 8 sums, so it takes two.
+pub(super) fn multiply<'m>(b: Builder<'m>, [left, right]: [Value<'m>; 2], sums: Value<'m>) -> Value<'m> {
+    let [low, high] = [[0, 1, 2, 3], [4, 5, 6, 7]].map(|half| {
+        let [right, sums] =
+            [right, sums].map(|whole| vector::reshape(b, vector::shuffle(b, whole, whole, &half), &[2, 2]));
+        let op = b.op("nvgpu.mma.sync").operands(&[vector::reshape(b, left, &[4, 2]), right, sums]);
+        vector::reshape(b, op.attr("mmaShape", Attr::Array([16, 8, 16].map(Attr::from).into())).value(sums.ty()), &[4])
+    });
+    vector::shuffle(b, low, high, &[0, 1, 2, 3, 4, 5, 6, 7])
+}
+
+fn element(vector: Value) -> Scalar {
+    vector.ty().element().expect("the verifier checks that it is a vector")
+}

@@ -1,0 +1,207 @@
+//! Kernels as host functions that `runtime/simulator.c` runs once for each thread.
+//!
+//! The code is the kernel's own, after instruction selection. Only what involves other threads becomes a call, and each
+//! access to memory is announced first. The simulator knows the matrix units' layouts independently of the compiler.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
+use ropt_dialects::{func, gpu, memref, vector};
+use ropt_ir::{Attr, Builder, Configurable, Number, Op, Pass, Result, Scalar, Type, Value};
+
+use super::launch;
+use super::select::select_matrix_ops;
+
+/// The function that runs a launch, and the one that says whether any has failed since it was last asked.
+pub(crate) const SIMULATOR: &str = "ropt_simulator_launch";
+pub(crate) const STATUS: &str = "ropt_simulator_status";
+
+/// The ops that `ropt_simulator_id` answers, with three numbers each.
+const IDS: [&str; 4] = ["gpu.grid_dim", "gpu.block_dim", "gpu.block_id", "gpu.thread_id"];
+
+/// As in the C file.
+#[derive(Clone, Copy)]
+enum Together {
+    Shuffle,
+    LoadMatrix,
+    LoadMatrixTurned,
+    Mma,
+    Wmma,
+    Mfma,
+}
+
+#[derive(Default)]
+pub(super) struct Simulate;
+
+impl Configurable for Simulate {
+    const NAME: &'static str = "ropt-simulate-kernels";
+    const SUMMARY: &'static str = "Makes each GPU kernel a host function that the simulator runs for each thread, with checks of bounds, alignment and races.";
+}
+
+impl Pass for Simulate {
+    fn run(&self, root: Op) -> Result<()> {
+        select_matrix_ops(root)?;
+        for op in root.find("gpu.launch_func") {
+            let mut launch = launch::checked(op)?;
+            let b = Builder::before(op);
+            for buffer in &launch.kernel.body().arguments()[launch.arguments.len()..] {
+                let layout = memref::static_layout(*buffer).filter(|_| gpu::is_shared(*buffer));
+                let (shape, element) = layout.ok_or_else(|| op.error("only static shared memory can be simulated"))?;
+                launch.arguments.push(memref::alloc(b, &shape, element));
+                Builder::after(op)
+                    .op("memref.dealloc")
+                    .operands(&launch.arguments[launch.arguments.len() - 1..])
+                    .build();
+            }
+            launch::call(op, &launch);
+        }
+        for module in root.find("gpu.module") {
+            module.find("gpu.func").into_iter().try_for_each(move_to_host)?;
+            module.erase();
+        }
+        root.root().remove_attr("gpu.container_module");
+        Ok(())
+    }
+}
+
+fn move_to_host(kernel: Op) -> Result<()> {
+    if kernel.blocks().len() > 1 {
+        return Err(kernel.error("only a kernel with structured control flow can be simulated"));
+    }
+    let (mut shared, mut end, mut types) = (HashMap::new(), 0, Vec::new());
+    for argument in kernel.body().arguments() {
+        types.push(match memref::static_layout(argument).filter(|_| gpu::is_shared(argument)) {
+            Some((shape, element)) => {
+                shared.insert(argument, end);
+                end += shape.iter().product::<i64>() * element.bytes();
+                Type::MemRef(shape, element)
+            }
+            None => argument.ty(),
+        });
+    }
+    for op in kernel.walk().split_off(1) {
+        Site { b: Builder::before(op), op, shared: &shared }.simulate()?;
+    }
+    let function = func::function(
+        Builder::at_end(kernel.root().body()).located(&kernel.location()),
+        &launch::stand_in(kernel),
+        &types,
+        &[],
+    );
+    func::make_private(function);
+    kernel.body().arguments().into_iter().zip(function.body().arguments()).for_each(|(old, new)| old.replace_uses(new));
+    let b = Builder::at_end(function.body());
+    kernel.body().ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));
+    func::return_values(b, &[]);
+    Ok(())
+}
+
+struct Site<'a, 'm> {
+    b: Builder<'m>,
+    op: Op<'m>,
+    /// The offset of each buffer in the block's shared memory.
+    shared: &'a HashMap<Value<'m>, i64>,
+}
+
+impl<'m> Site<'_, 'm> {
+    fn simulate(&self) -> Result<()> {
+        let (op, operands) = (self.op, self.op.operands());
+        let text = |name: &str| if let Some(Attr::Text(text)) = op.attr(name) { text } else { String::new() };
+        let sizes = |names: &[&str]| names.iter().filter_map(|name| op.attr(name)?.as_int()).collect_vec();
+        let lanes = operands.iter().map(|operand| operand.ty().element_count()).collect_vec();
+        let is_half = operands.first().is_some_and(|first| first.ty().element().is_some_and(Scalar::is_half));
+        match op.name() {
+            "memref.load" | "vector.load" => self.announce(&operands, op.result().ty().element_count(), 0),
+            "memref.store" | "vector.store" => self.announce(&operands[1..], lanes[0], 1),
+            "memref.atomic_rmw" => self.announce(&operands[1..], 1, 2),
+            "gpu.barrier" => {
+                self.call("barrier", &[], &[]);
+                op.erase();
+            }
+            name if IDS.contains(&name) => {
+                let axis = ["x>", "y>", "z>"].iter().position(|axis| text("dimension").ends_with(axis)).unwrap_or(0);
+                let number = IDS.iter().position(|id| *id == name).unwrap_or(0) * 3 + axis;
+                op.replace(&self.call("id", &[self.number(number as i64)], &[Scalar::Index.into()]));
+            }
+            "gpu.shuffle" if text("mode").contains("xor") && operands[0].ty() == Scalar::I32.into() => {
+                let word = self.together(Together::Shuffle, &operands, &Type::Vector(vec![1], Scalar::I32));
+                op.replace(&[vector::extract(self.b, word, 0), arith::constant(self.b, Number::int(Scalar::I1, 1))]);
+            }
+            "nvgpu.ldmatrix" if operands.len() == 2 && op.result().ty().shape() == [4, 2] => {
+                let row = memref::load_aligned(self.b, operands[0], operands[1], 8);
+                let load = row.producer().expect("it was just built");
+                Site { b: Builder::before(load), op: load, ..*self }.simulate()?;
+                let kind = if sizes(&["transpose"]) == [0] { Together::LoadMatrix } else { Together::LoadMatrixTurned };
+                op.replace(&[self.together(kind, &[row], &op.result().ty())]);
+            }
+            "nvgpu.mma.sync" if is_half && lanes == [8, 4, 4] => self.multiply(Together::Mma),
+            "amdgpu.wmma" if is_half && lanes == [16, 16, 8] => self.multiply(Together::Wmma),
+            "amdgpu.mfma" if is_half && lanes == [4, 4, 4] && sizes(&["m", "k"]) == [16, 16] => {
+                self.multiply(Together::Mfma)
+            }
+            "gpu.return" => {}
+            name if matches!(op.dialect(), "gpu" | "nvgpu" | "nvvm" | "amdgpu" | "rocdl") => {
+                return Err(op.error(format!("the simulator does not know this form of '{name}'")));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn number(&self, number: i64) -> Value<'m> {
+        arith::index(self.b, number)
+    }
+
+    fn call(&self, function: &str, arguments: &[Value<'m>], results: &[Type]) -> Vec<Value<'m>> {
+        let name = format!("ropt_simulator_{function}");
+        let ty = Type::Function(arguments.iter().map(|argument| argument.ty()).collect(), results.to_vec());
+        func::declare(Builder::at_start(self.op.root().body()), &name, ty);
+        func::call(self.b, &name, arguments, results)
+    }
+
+    /// Announces an access to `count` elements, of kind read, write or atomic. `place` is the buffer and the index.
+    fn announce(&self, place: &[Value<'m>], count: i64, kind: i64) {
+        let (b, buffer) = (self.b, place[0]);
+        let (mut position, mut size) = (Expr::index(b, 0), Expr::index(b, 1));
+        for (dim, &at) in place[1..].iter().enumerate() {
+            let extent =
+                size.with(b.op("memref.dim").operands(&[buffer, self.number(dim as i64)]).value(Scalar::Index));
+            // An index outside an inner dimension could still give a position inside the buffer.
+            let is_outside = size.with(at).binary(ScalarOp::CmpI(IntTest::Uge), extent);
+            position =
+                if dim == 0 { size.with(at) } else { (position * extent + size.with(at)).unless(is_outside, -1) };
+            size = size * extent;
+        }
+        let bytes = buffer.element_type().element().map_or(1, Scalar::bytes);
+        let alignment = self.op.attr("alignment").and_then(|alignment| alignment.as_int()).unwrap_or(1);
+        // The host's buffers are aligned only for their elements.
+        self.op.remove_attr("alignment");
+        let numbers = [count * bytes, alignment, kind, self.shared.get(&buffer).copied().unwrap_or(-1)]
+            .map(|number| self.number(number));
+        self.call("access", &[&[(position * bytes).value(), (size * bytes).value()], &numbers[..]].concat(), &[]);
+    }
+
+    fn multiply(&self, unit: Together) {
+        let is_bf16 = self.op.operand(0).ty().element() == Some(Scalar::BF16);
+        let format = arith::constant(self.b, Number::int(Scalar::I32, is_bf16.into()));
+        self.op.replace(&[self.together(unit, &[self.op.operands(), vec![format]].concat(), &self.op.result().ty())]);
+    }
+
+    /// An op of the whole warp. Operands and the result pass as 32-bit words.
+    fn together(&self, kind: Together, operands: &[Value<'m>], result: &Type) -> Value<'m> {
+        let (b, word) = (self.b, [Scalar::I32.into()]);
+        for &operand in operands {
+            let words = match operand.ty() {
+                Type::Scalar(_) => vector::broadcast(b, operand, 1),
+                ty => vector::bitcast(b, vector::reshape(b, operand, &[ty.element_count()]), Scalar::I32),
+            };
+            (0..words.ty().element_count()).for_each(|at| _ = self.call("put", &[vector::extract(b, words, at)], &[]));
+        }
+        self.call("together", &[self.number(kind as i64)], &[]);
+        let element = result.element().expect("the result is a vector");
+        let words =
+            (0..result.element_count() * element.bytes() / 4).map(|at| self.call("get", &[self.number(at)], &word)[0]);
+        vector::reshape(b, vector::bitcast(b, vector::from_elements(b, &words.collect_vec()), element), result.shape())
+    }
+}

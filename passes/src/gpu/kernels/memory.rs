@@ -1,0 +1,76 @@
+//! Loads and stores of single elements, merged into aligned vectors.
+//!
+//! A load fetches the whole aligned vector that holds its element, and the next load from that vector reuses it. So a
+//! template gets wide accesses, and a stencil gets reuse in registers, by asking for neighbouring elements.
+
+use itertools::Itertools;
+use ropt_dialects::{gpu, memref, scf, vector};
+use ropt_ir::{AffineExpr, Number, Scalar, Value};
+
+use super::thread::{Guard, Thread, alignment};
+use crate::gpu::{VECTOR_BYTES, aligned_width};
+
+/// One element to store.
+pub(super) struct Store<'m> {
+    pub position: AffineExpr,
+    pub value: Value<'m>,
+    pub guard: Guard,
+}
+
+/// The widest vectors that tile a buffer, and keep `position` in the same lane whatever the variables are.
+fn width(buffer: Value, position: &AffineExpr) -> i64 {
+    match memref::static_layout(buffer).expect("a kernel's buffers are static") {
+        // A vector of booleans would be packed into bits.
+        (_, Scalar::I1) => 1,
+        (shape, element) => aligned_width(shape[0] | alignment(position), VECTOR_BYTES / element.bytes()),
+    }
+}
+
+impl<'m> Thread<'_, 'm> {
+    pub fn shared(&self, length: i64, element: Scalar) -> Value<'m> {
+        gpu::add_shared(self.kernel.op, length, element)
+    }
+
+    pub fn barrier(&mut self) {
+        gpu::barrier(self.b);
+        self.loads.retain(|(buffer, ..), _| !gpu::is_shared(*buffer));
+    }
+
+    /// Where the guard does not hold, the position may be anything, and so is the result.
+    pub fn load(&mut self, buffer: Value<'m>, position: AffineExpr, guard: &Guard) -> Value<'m> {
+        let position = self.simplified(position);
+        let width = width(buffer, &position);
+        let lane = position.offset().rem_euclid(width);
+        let key = (buffer, position - lane, guard.clone());
+        if !self.loads.contains_key(&key) {
+            let index = self.index(&key.1).value();
+            let index = self.guarded(guard, index, Number::int(Scalar::Index, 0));
+            self.loads.insert(key.clone(), memref::load_aligned(self.b, buffer, index, width));
+        }
+        if width == 1 { self.loads[&key] } else { vector::extract(self.b, self.loads[&key], lane) }
+    }
+
+    pub fn store(&mut self, buffer: Value<'m>, mut stores: Vec<Store<'m>>) {
+        stores.iter_mut().for_each(|store| store.position = self.simplified(store.position.clone()));
+        for (guard, run) in &stores.iter().filter(|store| !store.guard.never_holds()).chunk_by(|store| &store.guard) {
+            let (run, mut vectors) = (run.collect_vec(), Vec::new());
+            let mut rest = &run[..];
+            while let Some(Store { position, .. }) = rest.first() {
+                let neighbours =
+                    rest.iter().zip(0..).take_while(|(next, lane)| next.position == position.clone() + *lane);
+                let most = width(buffer, position).min(1 << neighbours.count().ilog2());
+                let lanes = rest.split_off(..aligned_width(position.offset(), most) as usize).expect("they are there");
+                let value = match lanes {
+                    [only] => only.value,
+                    _ => vector::from_elements(self.b, &lanes.iter().map(|lane| lane.value).collect_vec()),
+                };
+                vectors.push((value, self.index(position).value()));
+            }
+            let store = |b| vectors.iter().for_each(|&(value, index)| memref::store_aligned(b, value, buffer, index));
+            match self.test(guard) {
+                Some(holds) => scf::when(holds, store),
+                None => store(self.b),
+            }
+        }
+    }
+}

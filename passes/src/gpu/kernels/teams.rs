@@ -1,0 +1,188 @@
+//! Maps and reductions: a team of threads for each row.
+//!
+//! Where a row fits in the team's registers, its loops are unrolled. A later stage of a softmax or a layer norm then
+//! finds the elements that the first one loaded, and the input is read once.
+
+use itertools::{Itertools, izip};
+use ropt_dialects::arith::{self, Expr, ScalarOp};
+use ropt_dialects::gpu;
+use ropt_ir::{AffineExpr, Value};
+
+use super::evaluate::Point;
+use super::memory::Store;
+use super::thread::{Guard, Thread};
+use crate::gpu::ceil_div;
+use crate::gpu::groups::Kind;
+use crate::gpu::mapping::{MAX_KEPT, Teams};
+use crate::gpu::reads::{count, length};
+use crate::graph::NodeIndex;
+
+/// The loads that a thread has in flight in a loop.
+const UNROLL: i64 = 4;
+/// Code stays in a loop if it would be longer than about this many instructions.
+const MAX_UNROLLED_COST: i64 = 4000;
+
+struct Team {
+    mapping: Teams,
+    /// Which of the block's teams this is, and which of its threads.
+    number: AffineExpr,
+    member: AffineExpr,
+    rows: Vec<AffineExpr>,
+}
+
+pub(super) fn generate(thread: &mut Thread, mapping: Teams) -> i64 {
+    let (graph, group) = (thread.kernel.graph, thread.kernel.group);
+    let elements = count(&graph[group.root()]);
+    let rows = group.rows(graph).unwrap_or(elements);
+    let (in_all, in_block) = (rows / mapping.width, mapping.threads() / mapping.size);
+    let blocks = ceil_div(in_all, in_block);
+    let [number, member] = if mapping.along_rows {
+        thread.position([in_block, mapping.size])
+    } else {
+        let [member, number] = thread.position([mapping.size, in_block]);
+        [number, member]
+    };
+    // A spare team repeats the last one's work, so that all threads reach each shuffle and barrier.
+    let first = thread.block(&[blocks]).remove(0) * in_block + number.clone();
+    let (first, is_real) = thread.clamped(first, in_all);
+    let team = Team {
+        mapping,
+        number,
+        member,
+        rows: (0..mapping.width).map(|row| first.clone() * mapping.width + row).collect(),
+    };
+
+    if let Kind::Rows(reductions) = &group.kind {
+        reductions.iter().rev().for_each(|&id| team.reduce(thread, id));
+    }
+    if elements == rows {
+        let is_stored = thread.also(&is_real, [team.member.clone() * -1]);
+        let element = |(row, position)| thread.root_element_at(position, row, Guard::default(), is_stored.clone());
+        thread.write_root(team.rows.into_iter().enumerate().map(element).collect());
+    } else {
+        let length = elements / rows;
+        team.share(thread, length, Vec::new(), &|thread, steps, _| {
+            let element = |(step, is_inside): &(AffineExpr, Guard)| {
+                let is_stored = thread.inside(&is_real, std::slice::from_ref(step), &[length]);
+                thread.root_element_at(team.rows[0].clone() * length + step.clone(), 0, is_inside.clone(), is_stored)
+            };
+            thread.write_root(steps.iter().map(element).collect());
+            Vec::new()
+        });
+    }
+    blocks
+}
+
+/// Gets some steps along a row, each with the guard that it exists, and updates the carried values.
+type Steps<'f, 'a, 'm> = &'f dyn Fn(&mut Thread<'a, 'm>, &[(AffineExpr, Guard)], Vec<Value<'m>>) -> Vec<Value<'m>>;
+
+impl Team {
+    /// Runs `body` on this thread's share of `0..length`.
+    fn share<'a, 'm>(
+        &self,
+        thread: &mut Thread<'a, 'm>,
+        length: i64,
+        carried: Vec<Value<'m>>,
+        body: Steps<'_, 'a, 'm>,
+    ) -> Vec<Value<'m>> {
+        let (Teams { size, vector, width, .. }, graph) = (self.mapping, thread.kernel.graph);
+        let run = |thread: &mut Thread<'a, 'm>, first: AffineExpr, rounds: i64, carried: Vec<Value<'m>>| {
+            let step = |(round, lane): (i64, i64)| {
+                let step = ((first.clone() + round) * size + self.member.clone()) * vector + lane;
+                let guard = thread.inside(&Guard::default(), std::slice::from_ref(&step), &[length]);
+                (step, guard)
+            };
+            let steps = (0..rounds).cartesian_product(0..vector).map(step).collect_vec();
+            body(thread, &steps, carried)
+        };
+        let bodies = thread.kernel.group.members.iter().filter_map(|&member| graph[member].body());
+        let cost = vector * width * (1 + bodies.map(|body| i64::from(body.cost())).sum::<i64>());
+        let rounds = ceil_div(length, size * vector);
+        if rounds * vector * width <= MAX_KEPT && rounds * cost <= MAX_UNROLLED_COST {
+            return run(thread, 0.into(), rounds, carried);
+        }
+        let unroll = (MAX_UNROLLED_COST / 8 / cost).clamp(1, UNROLL.max(16 / vector / width));
+        let turns = length / (size * vector) / unroll;
+        let carried =
+            thread.repeat(turns, carried, |thread, turn, carried| run(thread, turn * unroll, unroll, carried));
+        run(thread, (turns * unroll).into(), rounds - turns * unroll, carried)
+    }
+
+    /// Gives every thread of the team the results of a reduction.
+    fn reduce(&self, thread: &mut Thread, id: NodeIndex) {
+        let (graph, always) = (thread.kernel.graph, Guard::default());
+        let (node, results) = (&graph[id], graph[id].elements.len());
+        let body = node.body().expect("a reduction has a body");
+        let indices = self.rows.iter().map(|row| row.delinearize(&node.shape)).collect_vec();
+        let mut inits = Vec::new();
+        for (row, index) in indices.iter().enumerate() {
+            thread.known.row = row;
+            inits.extend(thread.inits(id, index, &always));
+        }
+        let ops = body.combiners().filter(|_| self.mapping.size > 1).unwrap_or_default().into_iter().map(|(op, _)| op);
+        let ops = ops.cycle().take(inits.len()).collect_vec();
+        let identity =
+            |(op, &ty): (&ScalarOp, _)| arith::constant(thread.b, op.identity(ty).expect("it is a combiner"));
+        let starts = if ops.is_empty() {
+            inits.clone()
+        } else {
+            izip!(&ops, node.elements.iter().cycle()).map(identity).collect()
+        };
+
+        let mut totals = self.share(thread, length(node), starts, &|thread, steps, mut totals| {
+            for (step, guard) in steps {
+                for (row, index, accumulators) in izip!(0.., &indices, totals.chunks_mut(results)) {
+                    thread.known.row = row;
+                    let at = [&index[..], &step.delinearize(node.reduction())].concat();
+                    let next = thread.terms(&Point { node: id, at: &at, guard, accumulators }, body.results());
+                    let exists = thread.test(guard);
+                    for (total, next) in izip!(accumulators, next) {
+                        *total =
+                            exists.map_or(next, |exists| exists.select(exists.with(next), exists.with(*total)).value());
+                    }
+                }
+            }
+            totals
+        });
+        if !ops.is_empty() {
+            let met = izip!(&ops, inits, self.meet(thread, &ops, totals));
+            totals = met.map(|(&op, init, total)| Expr::new(thread.b, init).binary(op, total).value()).collect();
+        }
+        for tensor in graph.results(id) {
+            thread.known.reduced.insert(tensor, totals.iter().copied().skip(tensor.result).step_by(results).collect());
+        }
+    }
+
+    /// Combines values across the team in a fixed order: by shuffles within each warp, then through shared memory.
+    fn meet<'m>(&self, thread: &mut Thread<'_, 'm>, ops: &[ScalarOp], values: Vec<Value<'m>>) -> Vec<Expr<'m>> {
+        let (lanes, size) = (thread.kernel.device.lanes, self.mapping.size);
+        let teams = self.mapping.threads() / size;
+        let stride = if self.mapping.along_rows { 1 } else { teams };
+        let in_warp = (lanes / stride).clamp(1, size);
+        let shuffled = |(&op, value): (&ScalarOp, Value<'m>)| {
+            let masks = (0..in_warp.ilog2()).map(|bit| stride << bit);
+            masks.fold(Expr::new(thread.b, value), |own, mask| own.binary(op, gpu::exchange(own, mask, lanes)))
+        };
+        let (values, warps) = (izip!(ops, values).map(shuffled).collect_vec(), size / in_warp);
+        if warps == 1 {
+            return values;
+        }
+        let slot = |warp: AffineExpr| match self.mapping.along_rows {
+            true => self.number.clone() * warps + warp,
+            false => warp * teams + self.number.clone(),
+        };
+        let is_leader = thread.also(&Guard::default(), [self.member.clone().modulo(in_warp) * -1]);
+        let buffers = values.iter().map(|value| thread.shared(teams * warps, value.element())).collect_vec();
+        for (&buffer, value) in izip!(&buffers, &values) {
+            let position = slot(self.member.clone().floor_div(in_warp));
+            thread.store(buffer, vec![Store { position, value: value.value(), guard: is_leader.clone() }]);
+        }
+        thread.barrier();
+        let total = |(&op, buffer): (&ScalarOp, Value<'m>)| {
+            let parts =
+                (0..warps).map(|warp| Expr::new(thread.b, thread.load(buffer, slot(warp.into()), &Guard::default())));
+            parts.tree_reduce(|left, right| left.binary(op, right)).expect("there are several warps")
+        };
+        izip!(ops, buffers).map(total).collect()
+    }
+}

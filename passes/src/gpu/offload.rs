@@ -1,0 +1,173 @@
+//! Moving all remaining work on buffers to the device.
+//!
+//! The host keeps only control: loops and branches around launches, and the scalars that steer them.
+
+use indexmap::IndexSet;
+use itertools::{Itertools, izip};
+use ropt_dialects::arith;
+use ropt_dialects::tensor::DYNAMIC;
+use ropt_dialects::{gpu, memref, scf};
+use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
+
+use super::{THREADS, ceil_div};
+use crate::prepare::entry_function;
+
+#[derive(Default)]
+pub(super) struct Offload;
+
+impl Configurable for Offload {
+    const NAME: &'static str = "ropt-offload";
+    const SUMMARY: &'static str = "Makes a GPU kernel of each copy, store and loop that is still on the host. A loop that is not parallel gets one thread.";
+}
+
+impl Pass for Offload {
+    fn run(&self, root: Op) -> Result<()> {
+        let function = entry_function(root)?;
+        function.find("memref.copy").into_iter().for_each(copy_in_parallel);
+        for alloca in function.find("memref.alloca") {
+            let Type::MemRef(shape, element) = alloca.result().ty() else { continue };
+            alloca.replace(&[memref::alloc(Builder::at_start(function.body()), &shape, element)]);
+        }
+        function.find("memref.get_global").into_iter().for_each(|op| Builder::at_start(function.body()).adopt(op));
+        function.blocks().into_iter().try_for_each(offload)
+    }
+}
+
+fn copy_in_parallel(copy: Op) {
+    let (b, count) = (Builder::before(copy), copy.operand(0).ty().element_count());
+    if copy.operands().iter().all(|buffer| matches!(buffer.ty(), Type::MemRef(..))) {
+        if count > 0 {
+            let [source, target] = [0, 1].map(|operand| memref::reshape(b, copy.operand(operand), &[count]));
+            scf::parallel(b, arith::index(b, count), |at| {
+                let element = memref::load(at.builder(), source, &[at.value()]);
+                memref::store(at.builder(), element, target, &[at.value()]);
+            });
+        }
+        copy.erase();
+    }
+}
+
+fn is_buffer(value: Value) -> bool {
+    !matches!(value.ty(), Type::Scalar(_) | Type::Vector(..))
+}
+
+fn touches_memory(op: Op) -> bool {
+    let accesses = ["load", "store", "atomic", "transfer_", "gather", "scatter", "copy", "call"];
+    op.operands().into_iter().any(is_buffer) && accesses.iter().any(|access| op.name().contains(access))
+}
+
+/// The sizes of a parallel loop that counts up from zero to constants.
+fn grid(op: Op) -> Option<Vec<i64>> {
+    let bounds = (op.name() == "scf.parallel" && op.results().is_empty()).then(|| op.operands())?;
+    let bounds: Vec<i64> =
+        bounds.into_iter().map(|bound| Some(arith::constant_number(bound)?.signed())).collect::<Option<_>>()?;
+    let (lower, upper, steps) = bounds.chunks(bounds.len() / 3).collect_tuple()?;
+    izip!(lower, upper, steps)
+        .map(|(&lower, &upper, &step)| ((lower, step) == (0, 1)).then_some(upper.max(0)))
+        .collect()
+}
+
+fn offload(block: Block) -> Result<()> {
+    for op in block.ops() {
+        let (inside, threads) = (op.walk(), |op: Op| grid(op).map_or(1, |sizes| sizes.iter().product()));
+        let needs_host = |inner: &Op| match inner.name() {
+            "gpu.launch_func" | "memref.alloc" | "memref.dealloc" => true,
+            _ => threads(op) == 1 && threads(*inner) > THREADS,
+        };
+        if op.name() == "memref.load" || !inside.iter().copied().any(touches_memory) {
+            continue;
+        } else if inside.iter().any(needs_host) || op.results().into_iter().any(is_buffer) {
+            op.blocks().into_iter().try_for_each(offload)?;
+        } else if threads(op) == 0 {
+            op.erase();
+        } else {
+            outline(op)?;
+        }
+    }
+    Ok(())
+}
+
+/// Replaces `op` by a launch. Its results come back through memory.
+fn outline<'m>(op: Op<'m>) -> Result<()> {
+    let (host, inside, sizes) = (Builder::before(op), op.walk(), grid(op));
+    let is_outside = |value: &Value<'m>| value.block().parent().ancestors().all(|outer| outer != op);
+    let captured: IndexSet<Value> = inside.iter().flat_map(|op| op.operands()).filter(is_outside).collect();
+    let parts: Vec<_> = captured.iter().map(|&value| take_apart(host, value)).try_collect()?;
+    let mut mailboxes = Vec::new();
+    for result in op.results() {
+        let Type::Scalar(ty) = result.ty() else {
+            return Err(op.error(format!("a GPU cannot hand {} to the host", result.ty())));
+        };
+        mailboxes.push(memref::alloc(host, &[], ty));
+    }
+    let arguments = [parts.concat(), mailboxes.clone()].concat();
+
+    let count: i64 = sizes.iter().flatten().product();
+    let module = Builder::at_end(gpu::kernel_module(op).body()).located(&op.location());
+    let kernel = gpu::kernel(module, &arguments.iter().map(|value| value.ty()).collect_vec(), count.min(THREADS));
+    gpu::launch(host, kernel, ceil_div(count, THREADS), &arguments);
+    izip!(op.results(), mailboxes).for_each(|(result, mailbox)| result.replace_uses(memref::load(host, mailbox, &[])));
+
+    let (b, mut parameters) = (Builder::at_end(kernel.body()), kernel.body().arguments().into_iter());
+    let rebuilt = izip!(&captured, &parts)
+        .map(|(&like, parts)| put_together(b, like, &parameters.by_ref().take(parts.len()).collect_vec()));
+    let rebuilt = rebuilt.collect_vec();
+    for op in inside {
+        let renamed =
+            op.operands().into_iter().map(|value| captured.get_index_of(&value).map_or(value, |at| rebuilt[at]));
+        op.set_operands(&renamed.collect_vec());
+    }
+    match sizes {
+        Some(sizes) => spread(b, op, &sizes),
+        None => {
+            b.adopt(op);
+            izip!(op.results(), parameters).for_each(|(result, mailbox)| memref::store(b, result, mailbox, &[]));
+        }
+    }
+    gpu::finish(kernel);
+    Ok(())
+}
+
+/// Gives each iteration of a parallel loop a thread.
+fn spread<'m>(b: Builder<'m>, parallel: Op<'m>, sizes: &[i64]) {
+    let number = gpu::block_id(b) * THREADS + gpu::thread_id(b);
+    let mut rest = number;
+    for (counter, &size) in izip!(parallel.body().arguments(), sizes).rev() {
+        counter.replace_uses((rest % size).value());
+        rest = rest / size;
+    }
+    let body = parallel.body().ops().into_iter().dropping_back(1);
+    scf::when(number.lt(sizes.iter().product::<i64>()), |b| body.for_each(|op| b.adopt(op)));
+    parallel.erase();
+}
+
+/// The pointers and scalars from which a kernel can rebuild a value.
+fn take_apart<'m>(b: Builder<'m>, value: Value<'m>) -> Result<Vec<Value<'m>>> {
+    match (value.ty(), value.dims(), value.element_type()) {
+        _ if value.produced_by("arith.constant").is_some() => Ok(Vec::new()),
+        (Type::MemRef(shape, _), ..) if !shape.contains(&0) => Ok(vec![value]),
+        (Type::Scalar(_), ..) => Ok(vec![value]),
+        (Type::MemRef(..) | Type::Text(_), Some(dims), Type::Scalar(element)) => {
+            let numbers = vec![Type::from(Scalar::Index); 1 + 2 * dims.len()];
+            let op = b.op("memref.extract_strided_metadata").operands(&[value]);
+            Ok(op.results([Type::MemRef(Vec::new(), element)]).results(numbers).build().results())
+        }
+        (ty, ..) => Err(b.location().error(format!("the host cannot hand {ty} to a GPU"))),
+    }
+}
+
+fn put_together<'m>(b: Builder<'m>, like: Value<'m>, parts: &[Value<'m>]) -> Value<'m> {
+    let [base, offset, layout @ ..] = parts else {
+        return parts.first().copied().unwrap_or_else(|| b.copy(like.producer().expect("it is a constant")).result());
+    };
+    let (rank, element) = (layout.len() / 2, like.element_type());
+    let (unknown, strides) = (vec![DYNAMIC; rank], vec!["?"; rank].join(", "));
+    let general = b
+        .op("memref.reinterpret_cast")
+        .operand_groups(&[&[*base], &[*offset], &layout[..rank], &layout[rank..]])
+        .attr("static_offsets", &[DYNAMIC][..])
+        .attr("static_sizes", &unknown[..])
+        .attr("static_strides", &unknown[..])
+        .value(Type::Text(format!("memref<{}{element}, strided<[{strides}], offset: ?>>", "?x".repeat(rank))));
+    memref::cast(b, general, like.ty())
+}

@@ -1,0 +1,65 @@
+//! Where a node reads its operands.
+
+use itertools::Itertools;
+use ropt_ir::AffineExpr;
+
+use super::VECTOR_BYTES;
+use crate::graph::{Graph, Node, NodeIndex, Tensor};
+
+/// A reduction up to this length is unrolled in the thread that needs its result, unless a team would coalesce better.
+const MAX_UNROLLED: i64 = 64;
+const MIN_TEAM_LENGTH: i64 = 8;
+
+/// The number of elements in each result.
+pub(super) fn count<T>(node: &Node<T>) -> i64 {
+    node.shape.iter().product()
+}
+
+/// The number of points that each element is reduced over.
+pub(super) fn length<T>(node: &Node<T>) -> i64 {
+    node.reduction().iter().product()
+}
+
+/// The row-major position of a node's result, as a function of its loops.
+pub(super) fn own_position<T>(node: &Node<T>) -> AffineExpr {
+    node.position(&AffineExpr::dims(node.shape.len()), &node.shape)
+}
+
+/// The tensor, beneath any reshapes, and the row-major position of each affine read in a node's body.
+pub(super) fn positions(graph: &Graph, node: &Node<Tensor>) -> Vec<(Tensor, AffineExpr)> {
+    let position = |(operand, index): (usize, &[AffineExpr])| {
+        (graph.underlying(node.operands[operand]), node.position(index, graph.shape(node.operands[operand])))
+    };
+    node.body().into_iter().flat_map(|body| body.reads()).map(position).collect()
+}
+
+/// The nodes that read `id`, directly or under another shape.
+pub(super) fn readers(graph: &Graph, id: NodeIndex) -> Vec<NodeIndex> {
+    let through =
+        |consumer: NodeIndex| if graph.is_reshape(consumer) { readers(graph, consumer) } else { vec![consumer] };
+    graph.consumers(id).flat_map(through).unique().collect()
+}
+
+/// The most elements of one of these tensors that fit in a vector.
+pub(super) fn vector_width(graph: &Graph, tensors: impl IntoIterator<Item = Tensor>) -> i64 {
+    let stored = tensors.into_iter().filter(|tensor| graph[tensor.node].as_fill().is_none());
+    VECTOR_BYTES / stored.map(|tensor| graph.element(tensor).bytes()).max().unwrap_or(4)
+}
+
+/// Whether neighbours in memory belong to the same result of a reduction, rather than to neighbouring results.
+pub(super) fn reduces_rows(graph: &Graph, node: &Node<Tensor>) -> bool {
+    let largest = positions(graph, node).into_iter().max_by_key(|(tensor, _)| count(&graph[tensor.node]));
+    let is_contiguous = |position: &AffineExpr, dim: usize| position.stride(dim).is_some_and(|step| step.abs() == 1);
+    match largest {
+        _ if node.reduction().is_empty() => false,
+        Some((_, position)) => !(0..node.shape.len()).any(|dim| is_contiguous(&position, dim)),
+        None => true,
+    }
+}
+
+/// Whether one thread computes each element with straight-line code.
+pub(super) fn is_unrolled(graph: &Graph, node: &Node<Tensor>) -> bool {
+    let wants_team = node.reduction().last().is_some_and(|&last| last >= MIN_TEAM_LENGTH) && reduces_rows(graph, node);
+    let terms = node.body().map_or(1, |body| body.terms().len() as i64);
+    node.reduction().is_empty() || (length(node) <= MAX_UNROLLED && length(node) * terms <= 512 && !wants_team)
+}

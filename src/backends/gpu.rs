@@ -1,0 +1,156 @@
+//! AMD's and NVIDIA's GPUs. They share all but the last steps.
+
+use ropt_ir::{Configurable, Error, Module, NamedPipeline, OptionValue, Registry, Result};
+use ropt_lowering::Output;
+use ropt_lowering::gpu::Vendor;
+
+use super::Backend;
+use crate::pipelines::{Whole, with_options};
+use crate::{Ability, Options};
+
+pub(super) struct Gpu(pub Vendor);
+
+impl Backend for Gpu {
+    fn name(&self) -> &'static str {
+        if self.0 == Vendor::Amd { "amdgpu" } else { "nvptx" }
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        match self.0 {
+            Vendor::Amd => registry.pipeline::<Amdgpu>(),
+            _ => registry.pipeline::<Nvptx>(),
+        };
+    }
+
+    fn pipeline(&self, options: &Options) -> Result<String> {
+        if options.threads.is_some() {
+            return Err(Error::new("a GPU target takes no number of threads"));
+        }
+        self.0.processor(options.target.processor.as_deref())?;
+        Ok(Whole::invocation(&format!("ropt-{}", self.name()), options, &[("simulate", options.simulate.print())]))
+    }
+
+    fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
+        ropt_lowering::gpu::emit(module, output)
+    }
+
+    fn object_extension(&self) -> &'static str {
+        if self.0 == Vendor::Amd { "hsaco" } else { "ptx" }
+    }
+
+    fn declarations(&self, symbol: &str) -> String {
+        format!(
+            "/* The same on device memory, in the order of a stream. Each array must start at a multiple of 16 bytes. */\n\
+             int {symbol}_device(const void *const *inputs, void *const *outputs, void *stream);\n\n\
+             /* Why the calling thread's last call failed, or NULL if it did not. */\n\
+             const char *{symbol}_error(void);\n"
+        )
+    }
+
+    fn needs(&self, ability: Ability) -> Option<&'static str> {
+        Some(match (ability, self.0) {
+            (Ability::Run, Vendor::Amd) => "an AMD GPU with ROCm 6 or later; or use --simulate",
+            (Ability::Run, _) => "an NVIDIA GPU with a driver for CUDA 12 or later; or use --simulate",
+            _ => "`cc` and a linker: apt install gcc lld-22",
+        })
+    }
+}
+
+#[derive(Default)]
+struct Pipeline {
+    whole: Whole,
+    simulate: bool,
+}
+
+impl Pipeline {
+    fn declare(&mut self, options: &mut ropt_ir::Options, cpu_help: &'static str) {
+        self.whole.declare(options, cpu_help);
+        options.add(
+            "simulate",
+            &mut self.simulate,
+            "Ends in code for this machine that runs the kernels in a simulator.",
+        );
+    }
+
+    /// `convert` has the vendor's conversions of a `gpu.module`.
+    fn passes(&self, cpu: &str, convert: &str) -> String {
+        let select = [
+            &with_options("ropt-gpu-target", &[("cpu", cpu.to_owned().print())]),
+            &self.whole.prepare(),
+            &self.whole.simplify(),
+            "ropt-tree-reductions",
+            "ropt-map-kernels",
+            "ropt-generate-kernels",
+            "ropt-bufferize-tensors",
+            "convert-linalg-to-parallel-loops",
+            // A loop that updates a buffer in place no longer carries it after this, and so can be a kernel.
+            "func.func(canonicalize)",
+            "ropt-offload",
+            "ropt-plan-memory",
+            "ropt-expand-halves",
+            "ropt-expand-math",
+            "ropt-gpu-select",
+        ];
+        let finish = match self.simulate {
+            true => self.whole.export("ropt-reference"),
+            false => [
+                "ropt-gpu-call-kernels",
+                "ropt-expand-ops",
+                "expand-strided-metadata,lower-affine,cse,convert-scf-to-cf",
+                // The vendors' conversions would turn even a square root into a call of their libraries.
+                &format!("gpu.module(convert-math-to-llvm,convert-arith-to-llvm,convert-vector-to-llvm,{convert})"),
+                "ropt-to-llvm",
+                &self.whole.export("ropt-gpu-c-interface"),
+            ]
+            .join(","),
+        };
+        format!("{},{finish}", select.join(","))
+    }
+
+    fn cpu(&self, vendor: Vendor) -> String {
+        self.whole.cpu.clone().or_else(|| Some(vendor.processor(None).ok()?.name().into())).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+struct Amdgpu(Pipeline);
+
+impl Configurable for Amdgpu {
+    const NAME: &'static str = "ropt-amdgpu";
+    const SUMMARY: &'static str =
+        "The whole pipeline for AMD's GPUs: from linalg on tensors to kernels and host code in the `llvm` dialect.";
+
+    fn options(&mut self, options: &mut ropt_ir::Options) {
+        self.0.declare(options, "`gfx1100`, which is the default, or `gfx942`.");
+    }
+}
+
+impl NamedPipeline for Amdgpu {
+    fn passes(&self) -> String {
+        let cpu = self.0.cpu(Vendor::Amd);
+        let options = [("chipset", cpu.print()), ("use-bare-ptr-memref-call-conv", true.print())];
+        self.0.passes(&cpu, &with_options("convert-gpu-to-rocdl", &options))
+    }
+}
+
+#[derive(Default)]
+struct Nvptx(Pipeline);
+
+impl Configurable for Nvptx {
+    const NAME: &'static str = "ropt-nvptx";
+    const SUMMARY: &'static str =
+        "The whole pipeline for NVIDIA's GPUs: from linalg on tensors to kernels and host code in the `llvm` dialect.";
+
+    fn options(&mut self, options: &mut ropt_ir::Options) {
+        self.0.declare(options, "`sm_90`, which is the default, or `sm_80`.");
+    }
+}
+
+impl NamedPipeline for Nvptx {
+    fn passes(&self) -> String {
+        self.0.passes(
+            &self.0.cpu(Vendor::Nvidia),
+            "convert-nvgpu-to-nvvm,convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}",
+        )
+    }
+}
