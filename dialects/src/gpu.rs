@@ -65,7 +65,7 @@ pub fn kernel<'m>(module: Builder<'m>, arguments: &[Type], threads: i64) -> Op<'
         .attr("sym_name", if is_taken { format!("{name}_") } else { name }.as_str())
         .attr("function_type", Type::Function(arguments.to_vec(), Vec::new()))
         .attr("gpu.kernel", Attr::Unit)
-        .attr("workgroup_attributions", 0)
+        .attr("workgroup_attributions", 0i64)
         .attr("known_block_size", Attr::I32Array(vec![threads as i32, 1, 1]))
         .regions(1)
         .build();
@@ -81,7 +81,7 @@ pub fn finish(kernel: Op) {
 /// Gives a kernel a buffer that the threads of each block share.
 pub fn add_shared(kernel: Op, length: i64, element: Scalar) -> Value {
     let count = kernel.attr("workgroup_attributions").and_then(|count| count.as_int()).unwrap_or(0) + 1;
-    let aligned = (0..count).map(|_| Attr::dict([("llvm.align", Attr::from(16))]));
+    let aligned = (0..count).map(|_| Attr::dict([("llvm.align", Attr::from(16i64))]));
     kernel.set_attr("workgroup_attributions", count);
     kernel.set_attr("workgroup_attrib_attrs", Attr::Array(aligned.collect()));
     kernel.body().add_argument(Type::Text(format!("memref<{length}x{element}, {SHARED}>")))

@@ -94,11 +94,12 @@ impl Pipeline {
         let finish = match self.simulate {
             true => self.whole.export("ropt-reference"),
             false => [
-                "ropt-gpu-call-kernels",
+                "ropt-gpu-intrinsics",
+"ropt-gpu-call-kernels",
                 "ropt-expand-ops",
                 "expand-strided-metadata,lower-affine,cse,convert-scf-to-cf",
-                // The vendors' conversions would turn even a square root into a call of their libraries.
-                &format!("gpu.module(convert-math-to-llvm,convert-arith-to-llvm,convert-vector-to-llvm,{convert})"),
+                // Arithmetic goes first, or the vendor's conversion would call its library for some of it.
+&format!("gpu.module(convert-math-to-llvm,convert-arith-to-llvm,{convert})"),
                 "ropt-to-llvm",
                 &self.whole.export("ropt-gpu-c-interface"),
             ]

@@ -50,7 +50,7 @@ fn define_image(b: Builder, image: &[u8]) {
         .attr("global_type", Type::Text(format!("!llvm.array<{} x i8>", image.len())))
         .attr("linkage", Attr::text("#llvm.linkage<external>"))
         .attr("constant", Attr::Unit)
-        .attr("alignment", 64)
+        .attr("alignment", 64i64)
         .attr("value", bytes)
         .regions(1)
         .build();

@@ -26,7 +26,8 @@ pub(crate) fn register(registry: &mut Registry) {
         .pass::<target::SetTarget>()
         .pass::<select::Select>()
         .pass::<simulate::Simulate>()
-        .pass::<launch::CallKernels>()
+        .pass::<select::CallIntrinsics>()
+.pass::<launch::CallKernels>()
         .pass::<launch::PackLaunches>()
         .pass::<host::AddCInterface>();
 }

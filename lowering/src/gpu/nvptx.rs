@@ -25,7 +25,7 @@ pub(super) fn multiply<'m>(b: Builder<'m>, [left, right]: [Value<'m>; 2], sums: 
         let [right, sums] =
             [right, sums].map(|whole| vector::reshape(b, vector::shuffle(b, whole, whole, &half), &[2, 2]));
         let op = b.op("nvgpu.mma.sync").operands(&[vector::reshape(b, left, &[4, 2]), right, sums]);
-        vector::reshape(b, op.attr("mmaShape", Attr::Array([16, 8, 16].map(Attr::from).into())).value(sums.ty()), &[4])
+        vector::reshape(b, op.attr("mmaShape", Attr::from_iter([16i64, 8, 16])).value(sums.ty()), &[4])
     });
     vector::shuffle(b, low, high, &[0, 1, 2, 3, 4, 5, 6, 7])
 }

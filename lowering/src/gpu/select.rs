@@ -1,13 +1,13 @@
 //! From `ropt_gpu` to a vendor's dialect.
 
-use ropt_dialects::arith::Expr;
+use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::gpu::{self, LoadFragment, MultiplyFragments};
 use ropt_dialects::vector;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, replace_each};
 
 use super::target::{MatrixUnit, Processor};
 use super::{amdgpu, nvptx};
-use crate::allow_fma;
+use crate::{allow_fma, call_intrinsic};
 
 #[derive(Default)]
 pub(super) struct Select;
@@ -22,6 +22,30 @@ impl Pass for Select {
     fn run(&self, root: Op) -> Result<()> {
         root.find("gpu.module").into_iter().for_each(allow_fma);
         select_matrix_ops(root)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct CallIntrinsics;
+
+impl Configurable for CallIntrinsics {
+    const NAME: &'static str = "ropt-gpu-intrinsics";
+    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the exact float functions, which upstream's GPU conversions would send to a vendor's library.";
+}
+
+impl Pass for CallIntrinsics {
+    fn run(&self, root: Op) -> Result<()> {
+        for module in root.find("gpu.module") {
+            replace_each(module, |b, op| {
+                let name = match ScalarOp::of(op)? {
+                    ScalarOp::AbsF => "fabs",
+                    op @ (ScalarOp::Sqrt | ScalarOp::CopySign | ScalarOp::Fma | ScalarOp::Floor | ScalarOp::Ceil | ScalarOp::Trunc | ScalarOp::RoundEven) => op.name().strip_prefix("math.")?,
+                    _ => return None,
+                };
+                Some(call_intrinsic(b, &format!("llvm.{name}"), &op.operands(), op.result().ty()))
+            });
+        }
+        Ok(())
     }
 }
 

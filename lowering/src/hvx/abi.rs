@@ -1,7 +1,7 @@
 //! The C interface with no C library, and linking a program that QEMU can run.
 
 use itertools::Itertools;
-use ropt_ir::{Attr, Builder, Configurable, Error, Module, Op, Options, Pass, Result};
+use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result};
 use ropt_passes::{Interface, Workspace};
 
 use crate::cpu::{add_symbols, entry_call, export};

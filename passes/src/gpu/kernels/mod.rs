@@ -40,7 +40,6 @@ struct Kernel<'a, 'm> {
     graph: &'a Graph,
     group: &'a Group,
     device: &'a Device,
-    threads: i64,
     inputs: HashMap<Tensor, Value<'m>>,
     outputs: Vec<Value<'m>>,
 }
@@ -65,7 +64,7 @@ impl Pass for GenerateKernels {
                 let mut buffers = op.body().arguments();
                 let outputs = buffers.split_off(inputs.len());
                 let inputs = izip!(inputs, buffers).collect();
-                let blocks = Kernel { op, graph: &graph, group: &group, device: &device, threads, inputs, outputs }
+                let blocks = Kernel { op, graph: &graph, group: &group, device: &device, inputs, outputs }
                     .generate(&mapping);
 
                 let b = caller.locate(location);

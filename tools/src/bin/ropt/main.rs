@@ -69,6 +69,9 @@ struct Source {
     /// Use plain loops and no optimisation
     #[arg(long)]
     reference: bool,
+    /// Run another target's kernel on this machine, with each of its instructions written out
+    #[arg(long)]
+    simulate: bool,
     /// Report what could not be optimised
     #[arg(long)]
     remarks: bool,
@@ -136,6 +139,7 @@ impl Source {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
         (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
+        options.simulate = self.simulate;
         options
     }
 
