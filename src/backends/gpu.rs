@@ -95,11 +95,11 @@ impl Pipeline {
             true => self.whole.export("ropt-reference"),
             false => [
                 "ropt-gpu-intrinsics",
-"ropt-gpu-call-kernels",
+                "ropt-gpu-call-kernels",
                 "ropt-expand-ops",
                 "expand-strided-metadata,lower-affine,cse,convert-scf-to-cf",
                 // Arithmetic goes first, or the vendor's conversion would call its library for some of it.
-&format!("gpu.module(convert-math-to-llvm,convert-arith-to-llvm,{convert})"),
+                &format!("gpu.module(convert-math-to-llvm,convert-arith-to-llvm,{convert})"),
                 "ropt-to-llvm",
                 &self.whole.export("ropt-gpu-c-interface"),
             ]

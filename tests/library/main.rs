@@ -3,6 +3,7 @@
 mod docs;
 mod framework;
 mod fuzz;
+mod gpu;
 mod hvx;
 mod layering;
 mod linalg;

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use ropt::{Array, Compiler, Kernel, Options};
+use half::{bf16, f16};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use ropt::{Array, Compiler, ElementType, Kernel, Options, Shape};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -41,4 +44,24 @@ pub fn first_difference(got: &Array, expected: &Array, signed_zeros: bool) -> Op
         a != b && !(is_float && ((x.is_nan() && y.is_nan()) || (!signed_zeros && x == y)))
     })?;
     Some(format!("element {position} is {got:?}, but should be {expected:?}"))
+}
+
+/// Small whole numbers, whose sums and products are exact in any order.
+pub fn whole_numbers(shape: &Shape, seed: u64) -> Array {
+    let (mut array, mut rng) = (Array::random(shape, seed).unwrap(), ChaCha8Rng::seed_from_u64(seed));
+    for bytes in array.bytes_mut().chunks_mut(shape.element.bytes()) {
+        set_float(bytes, shape.element, rng.random_range(-3..=3).into());
+    }
+    array
+}
+
+/// Stores `value` in one element, if that is a float.
+pub fn set_float(bytes: &mut [u8], element: ElementType, value: f64) {
+    match element {
+        ElementType::F16 => bytes.copy_from_slice(&f16::from_f64(value).to_le_bytes()),
+        ElementType::BF16 => bytes.copy_from_slice(&bf16::from_f64(value).to_le_bytes()),
+        ElementType::F32 => bytes.copy_from_slice(&(value as f32).to_le_bytes()),
+        ElementType::F64 => bytes.copy_from_slice(&value.to_le_bytes()),
+        _ => {}
+    }
 }

@@ -27,7 +27,7 @@ pub(crate) fn register(registry: &mut Registry) {
         .pass::<select::Select>()
         .pass::<simulate::Simulate>()
         .pass::<select::CallIntrinsics>()
-.pass::<launch::CallKernels>()
+        .pass::<launch::CallKernels>()
         .pass::<launch::PackLaunches>()
         .pass::<host::AddCInterface>();
 }

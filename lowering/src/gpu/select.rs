@@ -39,7 +39,13 @@ impl Pass for CallIntrinsics {
             replace_each(module, |b, op| {
                 let name = match ScalarOp::of(op)? {
                     ScalarOp::AbsF => "fabs",
-                    op @ (ScalarOp::Sqrt | ScalarOp::CopySign | ScalarOp::Fma | ScalarOp::Floor | ScalarOp::Ceil | ScalarOp::Trunc | ScalarOp::RoundEven) => op.name().strip_prefix("math.")?,
+                    op @ (ScalarOp::Sqrt
+                    | ScalarOp::CopySign
+                    | ScalarOp::Fma
+                    | ScalarOp::Floor
+                    | ScalarOp::Ceil
+                    | ScalarOp::Trunc
+                    | ScalarOp::RoundEven) => op.name().strip_prefix("math.")?,
                     _ => return None,
                 };
                 Some(call_intrinsic(b, &format!("llvm.{name}"), &op.operands(), op.result().ty()))

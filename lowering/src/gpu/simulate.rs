@@ -90,6 +90,7 @@ fn move_to_host(kernel: Op) -> Result<()> {
         &[],
     );
     func::make_private(function);
+    function.set_attr("no_inline", Attr::Unit);
     kernel.body().arguments().into_iter().zip(function.body().arguments()).for_each(|(old, new)| old.replace_uses(new));
     let b = Builder::at_end(function.body());
     kernel.body().ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));

@@ -101,7 +101,9 @@ pub(super) fn plan(graph: &Graph, device: &Device) -> Result<Vec<(Group, Mapping
 
 fn candidates(graph: &Graph, group: &Group, device: &Device) -> Vec<Mapping> {
     match &group.kind {
-        Kind::Map => transposes(graph, group).into_iter().chain([Mapping::Teams(map(graph, group))]).collect(),
+        Kind::Map => {
+            transposes(graph, group).into_iter().chain(maps(graph, group, device).map(Mapping::Teams)).collect()
+        }
         Kind::Rows(reductions) => teams(graph, group, reductions, device).into_iter().map(Mapping::Teams).collect(),
         Kind::Stencil => Tiling::candidates(graph, &group.members, device).into_iter().map(Mapping::Stencil).collect(),
         Kind::Product(id, product) => tiles(&graph[*id], product, device).into_iter().map(Mapping::Product).collect(),
@@ -121,13 +123,14 @@ fn widest(graph: &Graph, group: &Group) -> i64 {
     vector_width(graph, loaded.into_iter().chain(stored)).min(if cost > 64 { 4 } else { VECTOR_BYTES })
 }
 
-fn map(graph: &Graph, group: &Group) -> Teams {
-    Teams {
-        size: 1,
-        width: aligned_width(count(&graph[group.root()]), widest(graph, group)),
-        vector: 1,
-        along_rows: false,
+fn maps(graph: &Graph, group: &Group, device: &Device) -> impl Iterator<Item = Teams> {
+    let root = &graph[group.root()];
+    let mut widths = [aligned_width(count(root), widest(graph, group)), 1];
+    // Threads that each reduce are better many than wide.
+    if !root.reduction().is_empty() && count(root) < device.units * THREADS {
+        widths.reverse();
     }
+    widths.into_iter().dedup().map(|width| Teams { size: 1, width, vector: 1, along_rows: false })
 }
 
 fn teams(graph: &Graph, group: &Group, reductions: &[NodeIndex], device: &Device) -> Vec<Teams> {

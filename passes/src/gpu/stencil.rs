@@ -77,6 +77,9 @@ impl Tiling {
                 .into_iter()
                 .for_each(|(window, _)| _ = tiling.windows.entry(source).or_insert(window));
         }
+        // Padding can be added while its operand is read from shared memory.
+        let staged = tiling.stages.clone();
+        tiling.stages.retain(|&id| graph[id].body().is_some() || !staged.contains(&graph[id].operands[0].node));
         tiling.stages.reverse();
         Some(tiling)
     }

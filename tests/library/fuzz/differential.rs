@@ -2,7 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use half::{bf16, f16};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -12,7 +11,7 @@ use ropt::{Array, Compiled, Compiler, ElementType, Error, Options, Result, Shape
 use super::choices::{Choices, shrink};
 use super::generator::{INPUT_BOUND, Profile, program};
 use super::{fixed_point, ops, seeds};
-use crate::support::{TIME_LIMIT, first_difference, options};
+use crate::support::{TIME_LIMIT, first_difference, options, set_float};
 
 const EVERY_TYPE: &[&str] =
     &["f32", "f32", "f32", "s32", "s32", "u8", "s8", "f64", "f16", "bf16", "s16", "u16", "u32", "s64", "u64", "pred"];
@@ -63,6 +62,18 @@ fn fixed_point_idioms_match_the_reference() {
 #[test]
 fn programs_of_any_type_match_the_reference_on_hexagon() {
     fuzz(PROGRAMS, &["hvx"], 20);
+}
+
+const GPUS: [&str; 3] = ["amdgpu:gfx1100 simulate", "amdgpu:gfx942 simulate", "nvptx:sm_90 simulate"];
+
+#[test]
+fn random_programs_match_the_reference_on_gpus() {
+    fuzz(PROGRAMS, &GPUS, 60);
+}
+
+#[test]
+fn random_shapes_match_the_reference_on_gpus() {
+    fuzz(KERNELS, &GPUS, 45);
 }
 
 /// Tries `count` programs, each for one of the [`options`] in `targets`. Panics with a shrunk one that fails.
@@ -145,10 +156,7 @@ impl Case {
                 float = *[f64::NAN, f64::INFINITY, f64::NEG_INFINITY].choose(rng).unwrap();
             }
             match shape.element {
-                ElementType::F16 => bytes.copy_from_slice(&f16::from_f64(float).to_le_bytes()),
-                ElementType::BF16 => bytes.copy_from_slice(&bf16::from_f64(float).to_le_bytes()),
-                ElementType::F32 => bytes.copy_from_slice(&(float as f32).to_le_bytes()),
-                ElementType::F64 => bytes.copy_from_slice(&float.to_le_bytes()),
+                element if element.is_float() => set_float(bytes, element, float),
                 ElementType::Pred => {}
                 _ if rng.random_bool(small_share) => {
                     bytes.copy_from_slice(&rng.random_range(-2i64..12).to_le_bytes()[..width])

@@ -64,8 +64,8 @@ impl Pass for GenerateKernels {
                 let mut buffers = op.body().arguments();
                 let outputs = buffers.split_off(inputs.len());
                 let inputs = izip!(inputs, buffers).collect();
-                let blocks = Kernel { op, graph: &graph, group: &group, device: &device, inputs, outputs }
-                    .generate(&mapping);
+                let blocks =
+                    Kernel { op, graph: &graph, group: &group, device: &device, inputs, outputs }.generate(&mapping);
 
                 let b = caller.locate(location);
                 gpu::launch(b, op, blocks, &tensors.iter().map(|&tensor| caller.buffer(tensor)).collect_vec());
