@@ -23,13 +23,17 @@ def assert_close(got, want):
         np.testing.assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_program_matches_jax(ropt, name):
+GPUS = ["amdgpu:gfx1100", "amdgpu:gfx942", "nvptx:sm_90"]
+ON_GPUS = [(name, [f"--target={GPUS[at % len(GPUS)]}", "--simulate"]) for at, name in enumerate(PROGRAMS)]
+
+
+@pytest.mark.parametrize("name, flags", [(name, []) for name in PROGRAMS] + ON_GPUS)
+def test_program_matches_jax(ropt, name, flags):
     function, signature = PROGRAMS[name]
     inputs, compiled = list(draw(signature)), jax.jit(function, keep_unused=True)
     expected = jax.tree.leaves(compiled(*inputs))
     text = compiled.lower(*inputs).as_text("hlo")
-    for got, want in zip(ropt(text, inputs, len(expected)), expected, strict=True):
+    for got, want in zip(ropt(text, inputs, len(expected), *flags), expected, strict=True):
         assert_close(got, np.asarray(want))
 
 

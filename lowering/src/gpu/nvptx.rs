@@ -3,7 +3,9 @@
 use ropt_dialects::arith::Expr;
 use ropt_dialects::gpu::LoadFragment;
 use ropt_dialects::vector;
-use ropt_ir::{Attr, Builder, Number, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Number, Op, Scalar, Type, Value};
+
+use crate::call_intrinsic;
 
 /// `ldmatrix` loads four quarters of 8 × 8. Each lane names one row of one quarter.
 pub(super) fn load<'m>(lane: Expr<'m>, op: LoadFragment<'m>) -> Value<'m> {
@@ -28,6 +30,21 @@ pub(super) fn multiply<'m>(b: Builder<'m>, [left, right]: [Value<'m>; 2], sums: 
         vector::reshape(b, op.attr("mmaShape", Attr::from_iter([16i64, 8, 16])).value(sums.ty()), &[4])
     });
     vector::shuffle(b, low, high, &[0, 1, 2, 3, 4, 5, 6, 7])
+}
+
+/// Upstream converts `nvgpu.mma.sync` for every type but this.
+pub(super) fn multiply_bf16<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
+    let sizes = op.operands().into_iter().map(|operand| operand.ty().element_count());
+    (element(op.operand(0)) == Scalar::BF16 && sizes.eq([8, 4, 4])).then_some(())?;
+    let registers = |(operand, ty): (Value<'m>, Scalar)| {
+        let words = vector::bitcast(b, vector::reshape(b, operand, &[operand.ty().element_count()]), ty);
+        (0..words.ty().element_count()).map(move |word| vector::extract(b, words, word))
+    };
+    let operands = op.operands().into_iter().zip([Scalar::I32, Scalar::I32, Scalar::F32]).flat_map(registers);
+    let record = Type::Text("!llvm.struct<(f32, f32, f32, f32)>".into());
+    let sums = call_intrinsic(b, "llvm.nvvm.mma.m16n8k16.row.col.bf16", &operands.collect::<Vec<_>>(), record);
+    let sums = [0, 1, 2, 3].map(|at: i64| b.op("llvm.extractvalue").operands(&[sums]).attr("position", &[at][..]).value(Scalar::F32));
+    Some(vector::reshape(b, vector::from_elements(b, &sums), &[2, 2]))
 }
 
 fn element(vector: Value) -> Scalar {

@@ -30,13 +30,16 @@ pub(super) struct CallIntrinsics;
 
 impl Configurable for CallIntrinsics {
     const NAME: &'static str = "ropt-gpu-intrinsics";
-    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the exact float functions, which upstream's GPU conversions would send to a vendor's library.";
+    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the ops that upstream's GPU conversions would send to a vendor's library, or cannot convert.";
 }
 
 impl Pass for CallIntrinsics {
     fn run(&self, root: Op) -> Result<()> {
         for module in root.find("gpu.module") {
             replace_each(module, |b, op| {
+                if op.name() == "nvgpu.mma.sync" {
+                    return nvptx::multiply_bf16(b, op);
+                }
                 let name = match ScalarOp::of(op)? {
                     ScalarOp::AbsF => "fabs",
                     op @ (ScalarOp::Sqrt

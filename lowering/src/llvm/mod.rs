@@ -23,6 +23,9 @@ use crate::Machine;
 /// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
 const PASSES: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
 
+/// Without these, a kernel would address all memory as flat, and ask for every hidden argument.
+const AMDGPU_PASSES: &CStr = c"amdgpu-attributor,function(amdgpu-promote-kernel-arguments,infer-address-spaces)";
+
 /// What [`emit`] makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,7 +53,10 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
         }
     })?;
     let unit = Unit::new(module, &machine)?;
-    unit.optimize()?;
+    if machine.triple.starts_with("amdgcn") {
+        unit.optimize(AMDGPU_PASSES)?;
+    }
+    unit.optimize(PASSES)?;
     match output {
         // SAFETY: the module is alive, and the text is ours to free.
         Output::LlvmIr => Ok(unsafe { take_message(LLVMPrintModuleToString(unit.module)) }.into_bytes()),
@@ -119,11 +125,11 @@ impl Unit {
         }
     }
 
-    fn optimize(&self) -> Result<()> {
+    fn optimize(&self, passes: &CStr) -> Result<()> {
         // SAFETY: the module and machine are alive, and the options and any message are freed after their last use.
         unsafe {
             let options = LLVMCreatePassBuilderOptions();
-            let error = LLVMRunPasses(self.module, PASSES.as_ptr(), self.machine, options);
+            let error = LLVMRunPasses(self.module, passes.as_ptr(), self.machine, options);
             LLVMDisposePassBuilderOptions(options);
             if error.is_null() {
                 return Ok(());

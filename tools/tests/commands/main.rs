@@ -1,6 +1,7 @@
 //! Tests of `ropt` and `ropt-opt`, as users run them.
 
 mod calling;
+mod drivers;
 mod explain;
 mod like_mlir_opt;
 mod opt;

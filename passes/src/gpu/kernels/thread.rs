@@ -128,7 +128,9 @@ impl<'a, 'm> Thread<'a, 'm> {
 
     /// As an `index`. The constant is added last, where it can become part of an instruction's address.
     pub fn index(&mut self, expr: &AffineExpr) -> Expr<'m> {
-        let variable = self.number(&expr.variable_part()).resize(Scalar::Index);
+        let number = self.number(&expr.variable_part());
+        let is_signed = expr.variable_part().bounds(&self.ranges).min < 0;
+        let variable = if is_signed { number.resize(Scalar::Index) } else { number.resize_unsigned(Scalar::Index) };
         if expr.offset() == 0 { variable } else { variable + expr.offset() }
     }
 
