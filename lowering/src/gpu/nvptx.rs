@@ -43,7 +43,8 @@ pub(super) fn multiply_bf16<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>>
     let operands = op.operands().into_iter().zip([Scalar::I32, Scalar::I32, Scalar::F32]).flat_map(registers);
     let record = Type::Text("!llvm.struct<(f32, f32, f32, f32)>".into());
     let sums = call_intrinsic(b, "llvm.nvvm.mma.m16n8k16.row.col.bf16", &operands.collect::<Vec<_>>(), record);
-    let sums = [0, 1, 2, 3].map(|at: i64| b.op("llvm.extractvalue").operands(&[sums]).attr("position", &[at][..]).value(Scalar::F32));
+    let sums = [0, 1, 2, 3]
+        .map(|at: i64| b.op("llvm.extractvalue").operands(&[sums]).attr("position", &[at][..]).value(Scalar::F32));
     Some(vector::reshape(b, vector::from_elements(b, &sums), &[2, 2]))
 }
 

@@ -26,7 +26,8 @@ int main(void) {
 }"#;
 
 fn with_mocks() -> Folder {
-    let folder = Folder::with(&[("kernel.hlo", KERNEL), ("mock.c", include_str!("mock_driver.c")), ("caller.c", CALLER)]);
+    let folder =
+        Folder::with(&[("kernel.hlo", KERNEL), ("mock.c", include_str!("mock_driver.c")), ("caller.c", CALLER)]);
     folder.run("cc", "-shared -fPIC mock.c -o libcuda.so.1").succeeds();
     folder.write("libamdhip64.so", folder.read("libcuda.so.1"));
     folder
@@ -52,12 +53,15 @@ fn every_call_that_fails_is_named_and_frees_the_workspace() {
     let folder = with_mocks();
     for target in ["nvptx", "amdgpu"] {
         let calls = run(&folder, target, "nothing").succeeds().stdout;
-        let mut names: Vec<&str> = calls.split_whitespace().filter(|word| word.starts_with("cu") || word.starts_with("hip")).collect();
+        let mut names: Vec<&str> =
+            calls.split_whitespace().filter(|word| word.starts_with("cu") || word.starts_with("hip")).collect();
         names.sort_unstable();
         names.dedup();
         assert!(names.len() >= 12, "{calls}");
         for name in names.into_iter().filter(|name| !name.contains("Free")) {
-            let calls = run(&folder, target, name).fails(1, &format!("{name} failed with error 100: as the test wished")).stdout;
+            let calls = run(&folder, target, name)
+                .fails(1, &format!("{name} failed with error 100: as the test wished"))
+                .stdout;
             assert_eq!(calls.contains("FreeAsync"), calls.contains("HtoD"), "{calls}");
         }
     }

@@ -4,11 +4,12 @@
 
 use std::array;
 
+use indexmap::IndexSet;
 use itertools::{Itertools, iproduct, izip};
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::gpu::{FRAGMENT_SIDE, LoadFragment, MultiplyFragments};
 use ropt_dialects::vector;
-use ropt_ir::{AffineExpr, Number, Scalar, Type, Value};
+use ropt_ir::{AffineExpr, Number, Op, Scalar, Type, Value};
 
 use super::evaluate::Point;
 use super::memory::Store;
@@ -61,15 +62,31 @@ pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, product: 
     block.deliver(thread, first);
     let zeros = block.zeros(thread);
     let sums = thread.repeat(steps - 1, zeros, |thread, step, sums| {
+        // No compiler moves the loads past the barrier, so they are under way during all of the multiplication.
         let next = block.fetch(thread, step.clone() + 1);
+        let waiting = users_of_loads(thread.b.block());
+        thread.barrier();
         let sums = block.multiply(thread, step, sums);
+        waiting.into_iter().for_each(|op| thread.b.adopt(op));
         block.deliver(thread, next);
         sums
     });
-    thread.loads.clear();
+    thread.barrier();
     let sums = block.multiply(thread, (steps - 1).into(), sums);
     block.finish(thread, sums);
     grid.iter().product()
+}
+
+/// The ops of a block that would have to wait for one of its loads.
+fn users_of_loads(block: ropt_ir::Block) -> IndexSet<Op> {
+    let mut users = IndexSet::new();
+    for op in block.ops() {
+        let is_late = |producer: Op| producer.name().ends_with(".load") || users.contains(&producer);
+        if op.operands().into_iter().filter_map(Value::producer).any(is_late) {
+            users.insert(op);
+        }
+    }
+    users
 }
 
 impl<'m> Panel<'m> {
@@ -115,6 +132,15 @@ impl<'a, 'm> Block<'a, 'm> {
                     true => (place.clone().floor_div(depth), place.modulo(depth)),
                     false => (place.clone().modulo(lines[side]), place.floor_div(lines[side])),
                 };
+                // The two short lines that are stored together must be four apart, or they would share banks.
+                let line = match self.panels[side].depth_stride {
+                    1 if factor.runs_in_depth => {
+                        let [eight, pair, second] =
+                            [line.clone().floor_div(8), line.clone().floor_div(2).modulo(4), line.modulo(2)];
+                        eight * 8 + second * 4 + pair
+                    }
+                    _ => line,
+                };
                 let [line, within] = [line, within].map(|at| thread.simplified(at));
                 let (mut at, guard) = self.index(thread, &[(side, &line)]);
                 let point = [step.clone() * depth + within.clone()];
@@ -134,7 +160,6 @@ impl<'a, 'm> Block<'a, 'm> {
 
     fn deliver(&self, thread: &mut Thread<'a, 'm>, factors: [Vec<Store<'m>>; 2]) {
         izip!(&self.panels, factors).for_each(|(panel, stores)| thread.store(panel.buffer, stores));
-        thread.barrier();
     }
 
     /// For each factor, the lines that this thread multiplies; with a matrix unit, the first of each fragment of its warp.

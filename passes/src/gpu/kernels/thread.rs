@@ -173,8 +173,8 @@ impl<'a, 'm> Thread<'a, 'm> {
         carried: Vec<Value<'m>>,
         body: impl FnOnce(&mut Self, AffineExpr, Vec<Value<'m>>) -> Vec<Value<'m>>,
     ) -> Vec<Value<'m>> {
-        if count < 2 {
-            return if count == 1 { body(self, 0.into(), carried) } else { carried };
+        if count == 0 {
+            return carried;
         }
         let range = Interval::below(count);
         let [first, end] = [0, count].map(|bound| arith::constant(self.b, Number::int(holding(range), bound)));
