@@ -9,6 +9,9 @@ use crate::{dialect, func};
 /// The side of the square matrices that [`MultiplyFragments`] works on.
 pub const FRAGMENT_SIDE: i64 = 16;
 
+/// The attribute of a kernel that asks for few enough registers to run this many blocks on a unit at once.
+pub const RESIDENT_BLOCKS: &str = "ropt.resident_blocks";
+
 const MODULE: &str = "ropt.kernels";
 const SHARED: &str = "#gpu.address_space<workgroup>";
 

@@ -5,7 +5,7 @@ use ropt_dialects::gpu::{self, LoadFragment, MultiplyFragments};
 use ropt_dialects::vector;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, replace_each};
 
-use super::target::{MatrixUnit, Processor};
+use super::target::{MatrixUnit, Processor, Vendor};
 use super::{amdgpu, nvptx};
 use crate::{allow_fma, call_intrinsic};
 
@@ -21,6 +21,12 @@ impl Configurable for Select {
 impl Pass for Select {
     fn run(&self, root: Op) -> Result<()> {
         root.find("gpu.module").into_iter().for_each(allow_fma);
+        for kernel in root.find("gpu.func") {
+            // AMD's compiler weighs registers against occupancy by itself.
+            if let (Some(blocks), Vendor::Nvidia) = (kernel.attr(gpu::RESIDENT_BLOCKS), Processor::of(root)?.vendor()) {
+                kernel.set_attr("nvvm.minctasm", blocks);
+            }
+        }
         select_matrix_ops(root)
     }
 }

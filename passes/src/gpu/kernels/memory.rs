@@ -4,8 +4,9 @@
 //! template gets wide accesses, and a stencil gets reuse in registers, by asking for neighbouring elements.
 
 use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp;
 use ropt_dialects::{gpu, memref, scf, vector};
-use ropt_ir::{AffineExpr, Number, Scalar, Value};
+use ropt_ir::{AffineExpr, Builder, Number, Op, Scalar, Value};
 
 use super::thread::{Guard, Thread, alignment};
 use crate::gpu::{VECTOR_BYTES, aligned_width};
@@ -23,6 +24,19 @@ fn width(buffer: Value, position: &AffineExpr) -> i64 {
         // A vector of booleans would be packed into bits.
         (_, Scalar::I1) => 1,
         (shape, element) => aligned_width(shape[0] | alignment(position), VECTOR_BYTES / element.bytes()),
+    }
+}
+
+/// Lanes that are all chosen by one condition are chosen together, which keeps narrow elements packed.
+fn vector_of<'m>(b: Builder<'m>, lanes: &[Value<'m>]) -> Value<'m> {
+    let choices: Option<Vec<Op>> = lanes.iter().map(|lane| lane.produced_by("arith.select")).collect();
+    match choices.filter(|choices| choices.iter().map(|choice| choice.operand(0)).all_equal()) {
+        Some(choices) => {
+            let [yes, no] =
+                [1, 2].map(|side| vector_of(b, &choices.iter().map(|choice| choice.operand(side)).collect_vec()));
+            ScalarOp::Select.build(b, &[choices[0].operand(0), yes, no], yes.ty())
+        }
+        None => vector::from_elements(b, lanes),
     }
 }
 
@@ -62,7 +76,7 @@ impl<'m> Thread<'_, 'm> {
                 let lanes = rest.split_off(..aligned_width(position.offset(), most) as usize).expect("they are there");
                 let value = match lanes {
                     [only] => only.value,
-                    _ => vector::from_elements(self.b, &lanes.iter().map(|lane| lane.value).collect_vec()),
+                    _ => vector_of(self.b, &lanes.iter().map(|lane| lane.value).collect_vec()),
                 };
                 vectors.push((value, self.index(position).value()));
             }

@@ -84,14 +84,22 @@ fn inputs(graph: &Graph, group: &Group) -> IndexSet<Tensor> {
 }
 
 impl Kernel<'_, '_> {
-    /// Fills the body, and returns the number of blocks.
-    fn generate(&self, mapping: &Mapping) -> i64 {
+    fn promise_no_aliasing(&self) {
         let promise = |names: &[&'static str]| Attr::dict(names.iter().map(|&name| (name, Attr::Unit)));
         let inputs = vec![promise(&["llvm.noalias", "llvm.readonly"]); self.inputs.len()];
         self.op.set_attr(
             "arg_attrs",
             Attr::Array([inputs, vec![promise(&["llvm.noalias"]); self.outputs.len()]].concat()),
         );
+    }
+
+    /// Fills the body, and returns the number of blocks.
+    fn generate(&self, mapping: &Mapping) -> i64 {
+        match mapping {
+            // With the promise, a product's loads would move to their uses, and no longer overlap the multiplication.
+            Mapping::Product(_) => self.op.set_attr(gpu::RESIDENT_BLOCKS, 2),
+            _ => self.promise_no_aliasing(),
+        }
         let mut thread = Thread::new(self);
         let blocks = match (mapping, &self.group.kind) {
             (Mapping::Teams(teams), _) => teams::generate(&mut thread, *teams),
