@@ -7,14 +7,17 @@ use std::io::Write;
 
 use libloading::Library;
 
-use crate::{Buffers, Error, Executor, Kernel, Result, Signature};
+use crate::{Buffers, Error, Executor, Kernel, Measurement, Result, Signature};
 
 type Entry = unsafe extern "C" fn(*const *const c_void, *const *mut c_void) -> c_int;
 
+type Time = unsafe extern "C" fn(*const *const c_void, *const *mut c_void, *mut f64) -> c_int;
 type LastError = unsafe extern "C" fn() -> *const c_char;
 
 struct Native {
     entry: Entry,
+    /// Only a GPU's library has these.
+    time: Option<Time>,
     last_error: Option<LastError>,
     _library: Library,
 }
@@ -36,17 +39,21 @@ impl Kernel {
             let entry = *library.get::<Entry>(symbol).map_err(explain)?;
             let last_error =
                 library.get::<LastError>(format!("{symbol}_error").as_str()).ok().map(|function| *function);
-            Ok(Self::new(Native { entry, last_error, _library: library }, signature))
+            let time = library.get::<Time>(format!("{symbol}_time").as_str()).ok().map(|function| *function);
+            Ok(Self::new(Native { entry, time, last_error, _library: library }, signature))
         }
     }
 }
 
-impl Executor for Native {
-    fn execute(&self, buffers: Buffers) -> Result<()> {
+impl Native {
+    fn call(
+        &self,
+        buffers: Buffers,
+        function: impl FnOnce(*const *const c_void, *const *mut c_void) -> c_int,
+    ) -> Result<()> {
         let inputs: Vec<*const c_void> = buffers.inputs.iter().map(|bytes| bytes.as_ptr().cast()).collect();
         let outputs: Vec<*mut c_void> = buffers.outputs.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
-        // SAFETY: the buffers match the signature, and the borrows show that no output overlaps another buffer.
-        let status = unsafe { (self.entry)(inputs.as_ptr(), outputs.as_ptr()) };
+        let status = function(inputs.as_ptr(), outputs.as_ptr());
         match self.last_error {
             _ if status == 0 => Ok(()),
             // SAFETY: the function gives null or this thread's message, which is copied at once.
@@ -56,6 +63,21 @@ impl Executor for Native {
             }),
             None => Err(Error::Workspace),
         }
+    }
+}
+
+impl Executor for Native {
+    fn execute(&self, buffers: Buffers) -> Result<()> {
+        // SAFETY: the buffers match the signature, and the borrows show that no output overlaps another buffer.
+        self.call(buffers, |inputs, outputs| unsafe { (self.entry)(inputs, outputs) })
+    }
+
+    fn measure(&self, buffers: Buffers) -> Option<Result<Measurement>> {
+        let (time, mut seconds) = (self.time?, 0.0);
+        // SAFETY: as in `execute`, and the last argument points to a number that may be written.
+        let outcome = self.call(buffers, |inputs, outputs| unsafe { time(inputs, outputs, &mut seconds) });
+        let meaning = "This is the mean of many calls in a row, on arrays that are already on the device.".into();
+        Some(outcome.map(|()| Measurement { figures: vec![("microseconds", (seconds * 1e7).round() / 10.0)], meaning }))
     }
 
     fn is_in_process(&self) -> bool {

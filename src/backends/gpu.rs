@@ -42,6 +42,8 @@ impl Backend for Gpu {
         format!(
             "/* The same on device memory, in the order of a stream. Each array must start at a multiple of 16 bytes. */\n\
              int {symbol}_device(const void *const *inputs, void *const *outputs, void *stream);\n\n\
+             /* The same on host memory, and then the time of one call on device memory, from many. */\n\
+             int {symbol}_time(const void *const *inputs, void *const *outputs, double *seconds);\n\n\
              /* Why the calling thread's last call failed, or NULL if it did not. */\n\
              const char *{symbol}_error(void);\n"
         )

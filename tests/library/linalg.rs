@@ -8,10 +8,10 @@ fn floats(dims: &[usize], values: &[f32]) -> Array {
     Array::from_slice(dims, values).unwrap()
 }
 
-/// Both the tuned code and the reference must give `expected`.
+/// The tuned code, the reference and a GPU's kernels must all give `expected`.
 #[track_caller]
 fn check(source: &str, inputs: &[Array], expected: &[&[f32]]) {
-    for flags in ["x86", "x86 reference"] {
+    for flags in ["x86", "x86 reference", "nvptx simulate"] {
         let mut options = options(flags);
         options.shapes = inputs.iter().map(|input| input.shape().clone()).collect();
         let outputs = load(source, &options).unwrap().run_guarded(inputs, TIME_LIMIT).unwrap();

@@ -73,7 +73,8 @@ pub(crate) fn export(root: Op, symbol: &str, wrapper: impl FnOnce(&Interface, Wo
     };
     add_symbols(module, &wrapper(&interface, workspace))?;
     for op in module.body().ops().into_iter().filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
-        let is_exported = ["", "_device", "_error"].iter().any(|suffix| func::name(op) == format!("{symbol}{suffix}"));
+        let is_exported =
+            ["", "_device", "_time", "_error"].iter().any(|suffix| func::name(op) == format!("{symbol}{suffix}"));
         op.set_attr(
             "linkage",
             Attr::text(if is_exported { "#llvm.linkage<external>" } else { "#llvm.linkage<internal>" }),

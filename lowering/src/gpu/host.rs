@@ -29,7 +29,7 @@ impl Configurable for AddCInterface {
         options.add(
             "symbol",
             &mut self.symbol,
-            "The name of the function on host memory. The others add `_device` and `_error`.",
+            "The name of the function on host memory. The others add `_device`, `_time` and `_error`.",
         );
     }
 }
@@ -89,14 +89,13 @@ fn functions(symbol: &str, interface: &Interface, workspace: Workspace) -> Strin
     let counts = [workspace.shared, interface.inputs.len() as i64, interface.outputs.len() as i64];
     let numbers = counts.into_iter().chain(interface.bytes()).collect_vec();
     let (count, numbers) = (numbers.len(), numbers.iter().join(", "));
-    let forward = |suffix: &str, parameters: &str, stream: &str, function: &str| {
+    let forward = |suffix: &str, parameters: &str, prologue: &str, function: &str| {
         format!(
-            "llvm.func @{function}(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
-             llvm.func @{symbol}{suffix}(%inputs: !llvm.ptr, %outputs: !llvm.ptr{parameters}) -> i32 {{
-               {stream}
+            "llvm.func @{symbol}{suffix}(%inputs: !llvm.ptr, %outputs: !llvm.ptr{parameters}) -> i32 {{
+               {prologue}
                %signature = llvm.mlir.addressof @ropt.signature : !llvm.ptr
                %body = llvm.mlir.addressof @ropt.enqueue : !llvm.ptr
-               %status = llvm.call @{function}(%signature, %body, %inputs, %outputs, %stream)
+               %status = llvm.call @{function}(%signature, %body, %inputs, %outputs, %last)
                  : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
                llvm.return %status : i32
              }}"
@@ -114,11 +113,15 @@ fn functions(symbol: &str, interface: &Interface, workspace: Workspace) -> Strin
            {call}
            llvm.return
          }}
+         llvm.func @ropt_gpu_run(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+         llvm.func @ropt_gpu_run_on_device(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+         {}
          {}
          {}
          {}",
-        forward("", "", "%stream = llvm.mlir.zero : !llvm.ptr", "ropt_gpu_run"),
-        forward("_device", ", %stream: !llvm.ptr", "", "ropt_gpu_run_on_device"),
+        forward("", "", "%last = llvm.mlir.zero : !llvm.ptr", "ropt_gpu_run"),
+        forward("_time", ", %last: !llvm.ptr", "", "ropt_gpu_run"),
+        forward("_device", ", %last: !llvm.ptr", "", "ropt_gpu_run_on_device"),
         error_function(symbol)
     )
 }

@@ -68,6 +68,15 @@ fn every_call_that_fails_is_named_and_frees_the_workspace() {
 }
 
 #[test]
+fn a_benchmark_copies_its_arrays_once() {
+    let folder = with_mocks();
+    let calls =
+        folder.run("env", &format!("LD_LIBRARY_PATH=. '{ROPT}' bench kernel.hlo --target=nvptx")).succeeds().stdout;
+    assert_eq!(calls.matches("cuMemcpyHtoDAsync_v2 64").count(), 1);
+    assert!(calls.matches("cuLaunchKernel").count() > 4 && calls.contains("\nmicroseconds "));
+}
+
+#[test]
 fn a_driver_that_is_broken_or_too_old_is_an_error() {
     let folder = with_mocks();
     folder.run("cc", "-shared -fPIC -DcuCtxGetId=absent mock.c -o libcuda.so.1").succeeds();

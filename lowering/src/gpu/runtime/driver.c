@@ -8,6 +8,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "launch.h"
 
@@ -17,7 +18,8 @@
 #define EITHER(cuda, hip) cuda
 #endif
 
-enum { FAILED = 1, MISALIGNED = 2, ALIGNMENT = 16 };
+enum { FAILED = 1, MISALIGNED = 2, ALIGNMENT = 16, MAX_TIMED_CALLS = 4096 };
+static const double TIMED_SECONDS = 0.1;
 
 /* CUmemPoolProps and hipMemPoolProps. */
 struct pool_properties {
@@ -60,6 +62,12 @@ struct signature {
   uint64_t bytes[]; /* Of each input, and then of each output. */
 };
 typedef void enqueue(void *const *inputs, void *const *outputs, void *workspace);
+struct call {
+  const struct signature *signature;
+  enqueue *body;
+  void *const *inputs, *const *outputs;
+  double *seconds;
+};
 extern const char ropt_gpu_image[];
 
 struct constant {
@@ -240,21 +248,39 @@ const void *ropt_gpu_read(const char *on_device, size_t bytes) {
 
 static size_t padded(size_t bytes) { return (bytes + 255) / 256 * 256; }
 
-/* Puts the arrays after the workspace, and waits for the results. */
-static void run_with_copies(const struct signature *signature, enqueue *body, void *const *inputs, void *const *outputs, char *memory) {
+static double now(void) {
+  struct timespec time;
+  TRY(wait, this.stream);
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+/* Puts the arrays after the workspace, and waits for the results. With `seconds`, it also times further calls. */
+static void run_with_copies(const struct call *call, char *memory) {
+  const struct signature *signature = call->signature;
+  void *const *inputs = call->inputs, *const *outputs = call->outputs;
   size_t count = signature->inputs + signature->outputs, offset = padded(signature->workspace_bytes);
   const uint64_t *bytes = signature->bytes;
   void *arrays[count + 1];
   for (size_t i = 0; i < count; offset += padded(bytes[i++])) arrays[i] = memory + offset;
   for (size_t i = 0; i < signature->inputs; i++)
     if (bytes[i]) TRY(upload, arrays[i], inputs[i], bytes[i], this.stream);
-  body(arrays, arrays + signature->inputs, memory);
+  call->body(arrays, arrays + signature->inputs, memory);
+  double elapsed = 0;
+  for (int calls = 1; call->seconds && elapsed < TIMED_SECONDS && calls <= MAX_TIMED_CALLS; calls *= 2) {
+    double start = now();
+    for (int i = 0; i < calls; i++) call->body(arrays, arrays + signature->inputs, memory);
+    elapsed = now() - start;
+    *call->seconds = elapsed / calls;
+  }
   for (size_t i = signature->inputs; i < count; i++)
     if (bytes[i]) TRY(download, outputs[i - signature->inputs], arrays[i], bytes[i], this.stream);
   TRY(wait, this.stream);
 }
 
-static int run(const struct signature *signature, enqueue *body, void *const *inputs, void *const *outputs, void *stream, int on_device) {
+static int run(const struct call *call, void *stream, int on_device) {
+  const struct signature *signature = call->signature;
+  void *const *inputs = call->inputs, *const *outputs = call->outputs;
   void *volatile memory = NULL;
   volatile int status = 0;
   this.stream = stream;
@@ -271,18 +297,18 @@ static int run(const struct signature *signature, enqueue *body, void *const *in
     }
     enter_context();
     memory = ropt_gpu_malloc(bytes);
-    if (on_device) body(inputs, outputs, memory);
-    else run_with_copies(signature, body, inputs, outputs, memory);
+    if (on_device) call->body(inputs, outputs, memory);
+    else run_with_copies(call, memory);
   }
   }
   if (memory) driver.release.call(memory, stream);
   return status;
 }
 
-int ropt_gpu_run(const struct signature *signature, enqueue *body, void *const *inputs, void *const *outputs, void *stream) {
-  return run(signature, body, inputs, outputs, stream, 0);
+int ropt_gpu_run(const struct signature *signature, enqueue *body, void **inputs, void **outputs, double *seconds) {
+  return run(&(struct call){signature, body, inputs, outputs, seconds}, NULL, 0);
 }
 
-int ropt_gpu_run_on_device(const struct signature *signature, enqueue *body, void *const *inputs, void *const *outputs, void *stream) {
-  return run(signature, body, inputs, outputs, stream, 1);
+int ropt_gpu_run_on_device(const struct signature *signature, enqueue *body, void **inputs, void **outputs, void *stream) {
+  return run(&(struct call){signature, body, inputs, outputs, NULL}, stream, 1);
 }
