@@ -30,7 +30,7 @@ pub(super) fn stand_in(kernel: Op) -> String {
 /// Replaces a launch by a call of its kernel's stand-in.
 pub(super) fn call<'m>(op: Op<'m>, launch: &Launch<'m>) {
     let call = Builder::before(op).op("func.call").operands(&launch.arguments).attr(SIZES, &launch.sizes[..]);
-    call.attr("callee", Attr::Symbol(stand_in(launch.kernel))).build();
+    call.attr("callee", Attr::Symbol(stand_in(launch.kernel))).attr("no_inline", Attr::Unit).build();
     op.erase();
 }
 

@@ -12,6 +12,7 @@ use ropt_ir::{Attr, Builder, Configurable, Number, Op, Pass, Result, Scalar, Typ
 
 use super::launch;
 use super::select::select_matrix_ops;
+use crate::Machine;
 
 /// The function that runs a launch, and the one that says whether any has failed since it was last asked.
 pub(crate) const SIMULATOR: &str = "ropt_simulator_launch";
@@ -41,6 +42,9 @@ impl Configurable for Simulate {
 
 impl Pass for Simulate {
     fn run(&self, root: Op) -> Result<()> {
+        if Machine::is_required(root) && !root.find("gpu.module").is_empty() {
+            return Err(root.error("kernels that are bound to a driver can run only on their GPU"));
+        }
         select_matrix_ops(root)?;
         for op in root.find("gpu.launch_func") {
             let mut launch = launch::checked(op)?;
@@ -90,7 +94,7 @@ fn move_to_host(kernel: Op) -> Result<()> {
         &[],
     );
     func::make_private(function);
-    function.set_attr("no_inline", Attr::Unit);
+    
     kernel.body().arguments().into_iter().zip(function.body().arguments()).for_each(|(old, new)| old.replace_uses(new));
     let b = Builder::at_end(function.body());
     kernel.body().ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));

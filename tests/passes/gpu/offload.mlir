@@ -1,4 +1,4 @@
-// RUN: ropt-opt %s --ropt-bufferize-tensors --convert-linalg-to-parallel-loops --ropt-offload --cse
+// RUN: ropt-opt %s --ropt-prepare --ropt-bufferize-tensors --convert-linalg-to-parallel-loops --ropt-offload --cse
 
 // The loop hands its count back through memory, and the strided copy gets a thread for each element.
 func.func @main(%x: tensor<8xf32>, %row: tensor<4xf32>) -> tensor<8xf32> {
