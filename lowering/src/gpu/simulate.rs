@@ -94,7 +94,7 @@ fn move_to_host(kernel: Op) -> Result<()> {
         &[],
     );
     func::make_private(function);
-    
+
     kernel.body().arguments().into_iter().zip(function.body().arguments()).for_each(|(old, new)| old.replace_uses(new));
     let b = Builder::at_end(function.body());
     kernel.body().ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));

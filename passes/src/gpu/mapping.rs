@@ -7,7 +7,7 @@ use ropt_ir::{Attr, Configurable, Op, Pass, Result};
 
 use super::groups::{self, Group, Kind, is_repeatable};
 use super::product::Product;
-use super::reads::{count, length, positions, reduces_rows, vector_width};
+use super::reads::{count, length, narrow_columns, positions, reduces_rows, vector_width};
 use super::stencil::Tiling;
 use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_div, ceil_power_of_two};
 use crate::Choice;
@@ -16,8 +16,8 @@ use crate::schedule::GROUP;
 
 const MAPPING: &str = "ropt.mapping";
 const MAX_THREADS: i64 = 1024;
-/// The elements of a row that one thread keeps in registers.
-pub(super) const MAX_KEPT: i64 = 64;
+/// The elements of a row that one thread of the largest team can keep in registers.
+const MAX_KEPT: i64 = 32;
 /// A transposed tile is not worth it for fewer lines, and has room for no more operands.
 const MIN_TRANSPOSED: i64 = 16;
 const MAX_TRANSPOSED: usize = 2;
@@ -56,6 +56,11 @@ pub(super) struct Tiles {
 impl Teams {
     pub fn threads(self) -> i64 {
         self.size.max(THREADS)
+    }
+
+    /// The elements that a thread has registers for.
+    pub fn most_kept(self) -> i64 {
+        if self.size == MAX_THREADS { MAX_KEPT } else { 2 * MAX_KEPT }
     }
 }
 
@@ -135,9 +140,14 @@ fn maps(graph: &Graph, group: &Group, device: &Device) -> impl Iterator<Item = T
 
 fn teams(graph: &Graph, group: &Group, reductions: &[NodeIndex], device: &Device) -> Vec<Teams> {
     let node = &graph[reductions[0]];
-    let (rows, along_rows, widest) = (count(node), reduces_rows(graph, node), widest(graph, group));
-    let (width, vector) =
-        if along_rows { (1, aligned_width(length(node), widest)) } else { (aligned_width(rows, widest.min(4)), 1) };
+    let (rows, widest) = (count(node), widest(graph, group));
+    let (along_rows, width) = match narrow_columns(graph, node) {
+        Some(columns) => (true, columns),
+        None if reduces_rows(graph, node) => (true, 1),
+        None => (false, aligned_width(rows, widest.min(4))),
+    };
+    let vector =
+        if along_rows { aligned_width(length(node), if width == 1 { widest } else { widest.min(4) }) } else { 1 };
     let (steps, teams) = (length(node) / vector, rows / width);
     let most = match node.body().and_then(|body| body.combiners()) {
         None => 1,
@@ -150,7 +160,7 @@ fn teams(graph: &Graph, group: &Group, reductions: &[NodeIndex], device: &Device
         // Several loads in flight in each thread, whole sectors for each team, and a row that is used again in registers.
         true => {
             let is_reused = reductions.len() > 1 || count(&graph[group.root()]) > rows;
-            let to_keep = Some(ceil_power_of_two(ceil_div(length(node), MAX_KEPT / 2))).filter(|_| is_reused);
+            let to_keep = Some(ceil_power_of_two(ceil_div(length(node), MAX_KEPT))).filter(|_| is_reused);
             (ceil_power_of_two(steps / 4 + 1) / 2)
                 .min(THREADS)
                 .max(to_fill)

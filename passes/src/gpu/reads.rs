@@ -9,6 +9,7 @@ use crate::graph::{Graph, Node, NodeIndex, Tensor};
 /// A reduction up to this length is unrolled in the thread that needs its result, unless a team would coalesce better.
 const MAX_UNROLLED: i64 = 64;
 const MIN_TEAM_LENGTH: i64 = 8;
+const MAX_NARROW: i64 = 7;
 
 /// The number of elements in each result.
 pub(super) fn count<T>(node: &Node<T>) -> i64 {
@@ -55,6 +56,16 @@ pub(super) fn reduces_rows(graph: &Graph, node: &Node<Tensor>) -> bool {
         Some((_, position)) => !(0..node.shape.len()).any(|dim| is_contiguous(&position, dim)),
         None => true,
     }
+}
+
+/// The number of columns, if a long reduction runs down so few that each thread had better take them all.
+pub(super) fn narrow_columns(graph: &Graph, node: &Node<Tensor>) -> Option<i64> {
+    let (last, &columns) = node.shape.iter().enumerate().next_back()?;
+    let is_dense = |(_, position): &(Tensor, AffineExpr)| {
+        position.stride(last) == Some(1) && position.stride(node.loops().len() - 1) == Some(columns)
+    };
+    let is_narrow = (2..=MAX_NARROW).contains(&columns) && length(node) > MAX_UNROLLED;
+    (is_narrow && positions(graph, node).iter().any(is_dense) && !reduces_rows(graph, node)).then_some(columns)
 }
 
 /// Whether one thread computes each element with straight-line code.

@@ -1,10 +1,10 @@
-//! Splitting a long reduction into two stages, so that it fills the device without atomics.
+//! Splitting a long reduction into stages, so that it fills the device without atomics.
 
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Configurable, Interval, Location, Number, Op, Pass, Result, Scalar};
 
 use super::product::Product;
-use super::reads::{count, length, reduces_rows};
+use super::reads::{count, length, narrow_columns, reduces_rows};
 use super::{Device, THREADS, ceil_div};
 use crate::fusion::{combine_parts, identities};
 use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_graphs};
@@ -14,6 +14,7 @@ use ropt_dialects::arith::{IntTest, ScalarOp};
 const MIN_ROW_PART: i64 = 16 << 10;
 const MIN_COLUMN_PART: i64 = 128;
 const MIN_PRODUCT_PART: i64 = 512;
+const COLUMNS_IN_A_BLOCK: i64 = 128;
 /// Parts of the innermost loop are multiples of this, to keep vectors aligned.
 const GRAIN: i64 = 64;
 
@@ -40,10 +41,12 @@ struct Cut {
 
 fn cut(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<Cut> {
     let is_product = Product::of(graph, node).is_some();
-    let (wanted, least) = match () {
-        () if is_product => (device.units * 64 * 64 / count(node), MIN_PRODUCT_PART),
-        () if reduces_rows(graph, node) => (2 * device.full_threads() / THREADS / count(node), MIN_ROW_PART),
-        () => (device.full_threads() / count(node), MIN_COLUMN_PART),
+    let blocks = device.full_threads() / THREADS;
+    let (wanted, least) = match narrow_columns(graph, node) {
+        _ if is_product => (device.units * 64 * 64 / count(node), MIN_PRODUCT_PART),
+        Some(columns) => (2 * blocks * columns / count(node), MIN_ROW_PART / columns),
+        None if reduces_rows(graph, node) => (2 * blocks / count(node), MIN_ROW_PART),
+        None => (blocks / ceil_div(count(node), COLUMNS_IN_A_BLOCK), MIN_COLUMN_PART),
     };
     let mut parts = Some(wanted.min(length(node) / least)).filter(|&parts| parts > 2)?;
     let (mut dim, sizes) = (0, node.reduction());
@@ -96,7 +99,8 @@ fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location, device: &D
     }
     let inits = identities(graph, node, &shape, location);
     let partial = graph.add_results(Node::reduce(&shape, &reduction, &builder, &results, &inits), location);
-    Some(graph.add_results(combine_parts(node, &partial, &parts, first_part), location))
+    let second = combine_parts(node, &partial, &parts, first_part);
+    Some(split(graph, &second, location, device).unwrap_or_else(|| graph.add_results(second, location)))
 }
 
 /// `tensor` with enough padding for `index`, and the index into that. `None` if it needs none.

@@ -90,7 +90,13 @@ fn rows_of_any_length_are_reduced_by_teams_of_any_size() {
 #[test]
 fn columns_are_reduced_across_warps() {
     check(&sum("300,132", "132", "0"), &["columns"], "team");
-    check(&sum("2,250,3", "2,3", "1"), &["columns"], "team");
+    check(&sum("2,250,9", "2,9", "1"), &["columns"], "team");
+}
+
+#[test]
+fn a_few_columns_are_reduced_like_a_row() {
+    check(&sum("2,252,3", "2,3", "1"), &["rows"], "team");
+    check(&sum("20011,5", "5", "0"), &["rows", "map"], "team");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod calling;
 mod drivers;
 mod explain;
 mod like_mlir_opt;
+mod manual;
 mod opt;
 mod run;
 mod shell;

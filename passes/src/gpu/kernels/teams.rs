@@ -13,12 +13,12 @@ use super::memory::Store;
 use super::thread::{Guard, Thread};
 use crate::gpu::ceil_div;
 use crate::gpu::groups::Kind;
-use crate::gpu::mapping::{MAX_KEPT, Teams};
+use crate::gpu::mapping::Teams;
 use crate::gpu::reads::{count, length};
 use crate::graph::NodeIndex;
 
-/// The loads that a thread has in flight in a loop.
-const UNROLL: i64 = 4;
+/// The elements whose loads a thread has in flight in a loop.
+const UNROLLED_ELEMENTS: i64 = 16;
 /// Code stays in a loop if it would be longer than about this many instructions.
 const MAX_UNROLLED_COST: i64 = 4000;
 
@@ -98,10 +98,10 @@ impl Team {
         let bodies = thread.kernel.group.members.iter().filter_map(|&member| graph[member].body());
         let cost = vector * width * (1 + bodies.map(|body| i64::from(body.cost())).sum::<i64>());
         let rounds = ceil_div(length, size * vector);
-        if rounds * vector * width <= MAX_KEPT && rounds * cost <= MAX_UNROLLED_COST {
+        if rounds * vector * width <= self.mapping.most_kept() && rounds * cost <= MAX_UNROLLED_COST {
             return run(thread, 0.into(), rounds, carried);
         }
-        let unroll = (MAX_UNROLLED_COST / 8 / cost).clamp(1, UNROLL.max(16 / vector / width));
+        let unroll = (MAX_UNROLLED_COST / 8 / cost).clamp(1, (UNROLLED_ELEMENTS / vector / width).max(2));
         let turns = length / (size * vector) / unroll;
         let carried =
             thread.repeat(turns, carried, |thread, turn, carried| run(thread, turn * unroll, unroll, carried));
