@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from functools import partial
-from itertools import count, islice, repeat
+from itertools import count
 from math import isqrt, prod
 
 import jax.numpy as jnp
@@ -26,9 +26,9 @@ def signature(*shapes: tuple[int, ...]) -> str:
     return " ".join(f"f32[{','.join(map(str, shape))}]" for shape in shapes)
 
 
-def matmul(rng: random.Random) -> Workload | None:
+def matmul(rng: random.Random, least: float) -> Workload | None:
     m, n, k = (size(rng, 16384) for _ in range(3))
-    if m * n * k > MAX_MULTIPLIES or max(m * n, m * k, n * k) > MAX_ELEMENTS:
+    if not least <= m * n * k / MAX_MULTIPLIES <= 1 or max(m * n, m * k, n * k) > MAX_ELEMENTS:
         return None
     form = rng.choice(["nn", "nn", "nt", "tn"])
 
@@ -40,12 +40,13 @@ def matmul(rng: random.Random) -> Workload | None:
     return Workload(name, partial(product, jnp.matmul), shapes, numpy=partial(product, np.matmul))
 
 
-def convolution(rng: random.Random) -> Workload | None:
+def convolution(rng: random.Random, least: float) -> Workload | None:
     batch, height, width = rng.choice([1, 1, size(rng, 32)]), 2 + size(rng, 256), 2 + size(rng, 256)
     inputs, outputs, taps, stride = size(rng, 512), size(rng, 512), rng.choice([1, 3, 3, 5, 7]), rng.choice([1, 1, 2])
     groups, outputs = rng.choice([(1, outputs)] * 5 + [(inputs, inputs)])
     pixels, depth = batch * height * width, inputs // groups
-    if pixels * outputs * depth * taps**2 > MAX_MULTIPLIES or pixels * max(inputs, outputs) > MAX_ELEMENTS:
+    work = pixels * outputs * depth * taps**2
+    if not least <= work / MAX_MULTIPLIES <= 1 or pixels * max(inputs, outputs) > MAX_ELEMENTS:
         return None
     layout, filters, shapes = rng.choice(
         [("NHWC", "HWIO", signature((batch, height, width, inputs), (taps, taps, depth, outputs)))] * 3
@@ -62,11 +63,11 @@ def convolution(rng: random.Random) -> Workload | None:
     return Workload(name, convolve, shapes)
 
 
-def reduction(rng: random.Random) -> Workload | None:
+def reduction(rng: random.Random, least: float) -> Workload | None:
     rank = rng.choice([1, 2, 2, 2, 3, 3, 4])
     shape = tuple(size(rng, min(MAX_ELEMENTS, int(2 ** (40 / rank)))) for _ in range(rank))
     axes = tuple(sorted(rng.sample(range(rank), rng.randint(1, max(rank - 1, 1)))))
-    if prod(shape) > MAX_ELEMENTS:
+    if not least <= prod(shape) / MAX_ELEMENTS <= 1:
         return None
     op = rng.choice(["sum", "sum", "max"])
     name = f"{op}_{'x'.join(map(str, shape))}_over{''.join(map(str, axes))}"
@@ -74,8 +75,11 @@ def reduction(rng: random.Random) -> Workload | None:
 
 
 def sweep(each: int, seed: int) -> list[Workload]:
-    workloads: list[Workload] = []
-    for draw in (matmul, convolution, reduction):
+    """Two in three have at least 1/256 of the most work allowed. On small shapes, the peers' overhead hides all else."""
+    workloads: dict[str, Workload] = {}
+    for kinds, draw in enumerate((matmul, convolution, reduction), start=1):
         rng = random.Random(seed)
-        workloads += islice(filter(None, map(draw, repeat(rng))), each)
-    return workloads
+        while len(workloads) < kinds * each:
+            if workload := draw(rng, 1 / 256 if len(workloads) % 3 else 0):
+                workloads[workload.name] = workload
+    return list(workloads.values())

@@ -83,3 +83,13 @@ pub fn to_tensor<'m>(b: Builder<'m>, buffer: Value<'m>, writable: bool) -> Value
 pub fn store_tensor<'m>(b: Builder<'m>, tensor: Value<'m>, buffer: Value<'m>) {
     b.op("bufferization.materialize_in_destination").operands(&[tensor, buffer]).attr("writable", Attr::Unit).build();
 }
+
+/// Asks for an element of a one-dimensional buffer to be brought into the second level of cache.
+pub fn prefetch<'m>(b: Builder<'m>, buffer: Value<'m>, index: Value<'m>) {
+    b.op("memref.prefetch")
+        .operands(&[buffer, index])
+        .attr("isWrite", false)
+        .attr("localityHint", ropt_ir::Number::int(Scalar::I32, 2))
+        .attr("isDataCache", true)
+        .build();
+}

@@ -17,7 +17,8 @@ mod tensor;
 use std::time::Duration;
 
 use egg::{
-    Analysis, Applier, EGraph, Id, Language, PatternAst, Rewrite, Runner, SearchMatches, Searcher, Subst, Symbol, Var,
+    Analysis, Applier, EGraph, Id, Language, PatternAst, Rewrite, RewriteScheduler, Runner, SearchMatches, Searcher,
+    Subst, Symbol, Var,
 };
 use ropt_ir::{Context, Error, Options, Result, suggestion};
 
@@ -105,16 +106,36 @@ impl<L: Language, A: Analysis<L>> Applier<L, A> for Rule<L, A> {
     }
 }
 
+/// egg looks at its limit only between rules, and by then one rule that feeds on its own results may have used up
+/// all memory. This looks after each class.
+struct Bounded {
+    max_nodes: usize,
+}
+
+impl<L: Language, A: Analysis<L>> RewriteScheduler<L, A> for Bounded {
+    fn apply_rewrite(
+        &mut self,
+        _: usize,
+        egraph: &mut EGraph<L, A>,
+        rewrite: &Rewrite<L, A>,
+        matches: Vec<SearchMatches<L>>,
+    ) -> usize {
+        let apply = |found| (egraph.total_size() <= self.max_nodes).then(|| rewrite.apply(egraph, found).len());
+        matches.chunks(1).map_while(apply).sum()
+    }
+}
+
 /// Applies the rules until they add nothing or a limit is met. No limit is a time, so results never depend on load.
 fn saturate<L: Language, A: Analysis<L> + Default>(
     egraph: EGraph<L, A>,
     rules: &[Rewrite<L, A>],
     context: &Context,
 ) -> EGraph<L, A> {
+    let max_nodes = 1000 + MAX_GROWTH * egraph.total_size();
     let runner = Runner::<L, A>::default()
-        .with_scheduler(egg::SimpleScheduler)
+        .with_scheduler(Bounded { max_nodes })
         .with_iter_limit(MAX_ITERATIONS)
-        .with_node_limit(1000 + MAX_GROWTH * egraph.total_size())
+        .with_node_limit(max_nodes)
         .with_time_limit(Duration::MAX)
         .with_egraph(egraph)
         .run(rules);

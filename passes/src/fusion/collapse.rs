@@ -72,9 +72,10 @@ fn collapsed(graph: &mut Graph, node: &Node<Tensor>) -> Option<Node<Tensor>> {
             operands,
         });
     }
-    let outer_loops =
-        [(&node.shape[..], rank), (node.reduction(), loops)].into_iter().filter(|(sizes, _)| is_short(sizes));
-    outer_loops.collect_vec().into_iter().find_map(|(_, end)| merge_loops(graph, node, end - 2))
+    // Only the first loop of a reduction can be blocked, so a plain one gains from having just one.
+    let is_plain = node.reduction().len() > 1 && node.body()?.reads().count() == 1;
+    let ends = [(is_short(&node.shape), rank), (is_short(node.reduction()) || is_plain, loops)];
+    ends.into_iter().filter(|(pays, _)| *pays).find_map(|(_, end)| merge_loops(graph, node, end - 2))
 }
 
 fn merged(sizes: &[i64], outer: usize) -> Vec<i64> {

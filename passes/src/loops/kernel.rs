@@ -18,10 +18,9 @@ use crate::schedule::{Group, Home, Nest, NestSchedule, Schedule, Span};
 
 /// What the caller of a generated function must pass.
 pub(super) struct Kernel {
+    pub name: String,
     pub tiles: i64,
-    /// The tensors whose flat buffers follow the range of tiles.
-    pub tensors: Vec<Tensor>,
-    /// The sizes and types of the buffers after those, which each caller needs for itself.
+    /// The sizes and types of the buffers after those of the [`global_tensors`], which each caller needs for itself.
     pub scratch: Vec<(i64, Scalar)>,
 }
 
@@ -40,8 +39,8 @@ struct Generator<'a, 'm> {
     order: Vec<(usize, i64)>,
 }
 
-pub(super) fn generate(b: Builder, name: &str, graph: &Graph, group: &Group, schedule: &Schedule) -> Kernel {
-    let function = func::function(b, name, &[Scalar::Index.into(), Scalar::Index.into()], &[]);
+pub(super) fn generate(b: Builder, name: String, graph: &Graph, group: &Group, schedule: &Schedule) -> Kernel {
+    let function = func::function(b, &name, &[Scalar::Index.into(), Scalar::Index.into()], &[]);
     let (entry, emitter) = (function.body(), Emitter::default());
     let tensors = global_tensors(graph, group);
     let buffer = |&tensor: &Tensor| {
@@ -87,11 +86,12 @@ pub(super) fn generate(b: Builder, name: &str, graph: &Graph, group: &Group, sch
     function.set_attr("arg_attrs", Attr::from_iter(attrs));
     function.set_attr("function_type", Type::Function(types, Vec::new()));
     func::make_private(function);
-    Kernel { tiles: counts.iter().product(), tensors, scratch }
+    Kernel { name, tiles: counts.iter().product(), scratch }
 }
 
-/// The tensors that the group reads from outside, and those that it writes for others.
-fn global_tensors(graph: &Graph, group: &Group) -> Vec<Tensor> {
+/// The tensors that the group reads from outside, and those that it writes for others. Their flat buffers follow the
+/// range of tiles.
+pub(super) fn global_tensors(graph: &Graph, group: &Group) -> Vec<Tensor> {
     let operands = group.members.keys().flat_map(|&member| graph[member].operands.iter().copied());
     let is_in_memory = |tensor: &Tensor| graph[tensor.node].as_fill().is_none() || graph.needs_code(tensor.node);
     let read = operands.filter(|operand| !group.members.contains_key(&operand.node)).filter(is_in_memory);
@@ -202,6 +202,7 @@ impl<'a, 'm> Generator<'a, 'm> {
                 },
                 epilogue: nest.epilogue.map(|epilogue| self.formula(epilogue, &sizes, Some(id))),
                 packed: schedule.pack.iter().map(|&read| self.packed(b, id, read, schedule)).collect(),
+                prefetches: Vec::new(),
             }
         });
         LoopNest { emitter, schedule, formula: self.formula(id, &sizes, None), sizes, spans, targets, reduction }
@@ -212,7 +213,11 @@ impl<'a, 'm> Generator<'a, 'm> {
         let (node, spans) = (&self.graph[id], &self.regions[&id]);
         let (operand, index) = node.body().and_then(|body| body.reads().nth(read)).expect("the schedule is checked");
         let tensor = node.operands[operand];
-        let layout = Layout::new(&node.position(index, self.graph.shape(tensor)), spans, node.shape.len(), schedule);
+        let position = node.position(index, self.graph.shape(tensor));
+        let layout = Layout::new(&position, spans, node.shape.len(), schedule);
+        let fastest = self.order.iter().rfind(|(_, count)| *count > 1).map(|(dim, _)| *dim);
+        let moving = spans.iter().enumerate().filter(|(_, span)| fastest.is_some() && span.counter == fastest);
+        let tile_stride = moving.map(|(dim, span)| span.stride * position.stride(dim).unwrap_or(0)).sum();
 
         let moves = |counter: usize| {
             izip!(spans, &layout.strides).any(|(span, &stride)| stride != 0 && span.counter == Some(counter))
@@ -223,6 +228,12 @@ impl<'a, 'm> Generator<'a, 'm> {
             let [tile, first] = self.tile.map(|value| Expr::new(b, value));
             ((tile % sharing).eq(0) | tile.eq(first)).value()
         });
-        Packed { read, buffer: self.add_scratch(layout.size, self.graph.element(tensor)), layout, is_stale }
+        Packed {
+            read,
+            buffer: self.add_scratch(layout.size, self.graph.element(tensor)),
+            layout,
+            is_stale,
+            tile_stride,
+        }
     }
 }

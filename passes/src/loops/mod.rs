@@ -10,6 +10,7 @@ mod kernel;
 mod nest;
 mod pack;
 mod pad;
+mod prefetch;
 mod tile;
 
 use std::collections::{HashMap, HashSet};
@@ -21,8 +22,9 @@ use ropt_dialects::{func, memref, scf, tensor};
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
 
 use self::kernel::Kernel;
+use crate::Target;
 use crate::graph::{Graph, Operation, Segment, Tensor};
-use crate::{Target, schedule};
+use crate::schedule::{self, Pattern};
 
 const MAX_WORKERS: i64 = 1024;
 
@@ -31,8 +33,7 @@ pub(crate) struct GenerateLoops;
 
 impl Configurable for GenerateLoops {
     const NAME: &'static str = "ropt-generate-loops";
-    const SUMMARY: &'static str =
-        "Turns each group into a function of affine loops and vector ops, as its schedule says.";
+    const SUMMARY: &'static str = "Turns each group into a function of affine loops and vector ops, as its schedule says. Equal groups share one.";
 }
 
 impl Pass for GenerateLoops {
@@ -41,6 +42,7 @@ impl Pass for GenerateLoops {
         let module = root.ancestors().find(|op| op.name() == "builtin.module").unwrap_or(root);
         let taken: HashSet<String> = module.body().ops().into_iter().map(func::name).collect();
         let mut names = (0..).map(|number| format!("ropt.kernel{number}")).filter(|name| !taken.contains(name));
+        let mut kernels = HashMap::new();
         Segment::for_each(root, |segment, mut graph| {
             if !schedule::is_scheduled(&graph) {
                 root.remark("some ops have no schedule, so one is chosen now");
@@ -54,13 +56,15 @@ impl Pass for GenerateLoops {
                 tensors: HashMap::new(),
             };
             for (group, schedule) in &groups {
-                let name = names.next().expect("there are always more names");
                 let location = graph.location(group.root());
-                let kernel =
-                    kernel::generate(Builder::at_end(module.body()).located(location), &name, &graph, group, schedule);
+                let kernel = kernels.entry((Pattern::of(&graph, group), schedule.clone())).or_insert_with(|| {
+                    let name = names.next().expect("there are always more names");
+                    kernel::generate(Builder::at_end(module.body()).located(location), name, &graph, group, schedule)
+                });
                 caller.b = caller.b.located(location);
                 let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
-                caller.call(&name, &kernel, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
+                let workers = if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 };
+                caller.call(kernel, &kernel::global_tensors(&graph, group), workers);
             }
             Ok(graph.outputs().iter().map(|&output| caller.tensor(output)).collect())
         })?;
@@ -81,12 +85,12 @@ struct Caller<'a, 'm> {
 }
 
 impl<'m> Caller<'_, 'm> {
-    fn call(&mut self, name: &str, kernel: &Kernel, max_workers: i64) {
-        let buffers = kernel.tensors.iter().map(|&tensor| self.buffer(tensor)).collect_vec();
+    fn call(&mut self, kernel: &Kernel, tensors: &[Tensor], max_workers: i64) {
+        let buffers = tensors.iter().map(|&tensor| self.buffer(tensor)).collect_vec();
         let call = |b: Builder<'m>, tiles: [Value<'m>; 2]| {
             let scratch =
                 kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
-            func::call(b, name, &[&tiles[..], &buffers, &scratch].concat(), &[]);
+            func::call(b, &kernel.name, &[&tiles[..], &buffers, &scratch].concat(), &[]);
         };
         if max_workers == 1 {
             return call(self.b, [0, kernel.tiles].map(|bound| arith::index(self.b, bound)));

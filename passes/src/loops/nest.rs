@@ -17,6 +17,7 @@ use ropt_ir::{AffineExpr, Builder, Scalar, Value};
 use super::access::{Source, type_of};
 use super::emitter::{Counter, Emitter, Loop, Position};
 use super::pack::Packed;
+use super::prefetch::Prefetch;
 use super::tile::{Formula, Point, Tile, Vectors};
 use crate::schedule::{NestSchedule, Span};
 
@@ -42,6 +43,8 @@ pub(super) struct Reduction<'a, 'm> {
     pub partials: Vec<Source<'m>>,
     pub epilogue: Option<Formula<'a, 'm>>,
     pub packed: Vec<Packed<'m>>,
+    /// For the current block.
+    pub prefetches: Vec<Prefetch<'m>>,
 }
 
 /// Conditions that are not negative in the first and in the last block.
@@ -102,6 +105,10 @@ impl<'a, 'm> LoopNest<'a, 'm> {
 
     fn block(&self, b: Builder<'m>, reduction: &Reduction<'a, 'm>, block: &Block) {
         let mut nest = self.clone();
+        if self.schedule.prefetch {
+            let prefetches = reduction.packed.iter().filter_map(|packed| self.prefetch(packed, reduction.rank));
+            nest.reduction = Some(Reduction { prefetches: prefetches.collect(), ..reduction.clone() });
+        }
         for packed in &reduction.packed {
             nest.formula.reads[packed.read] = packed.generate(b, self);
         }
@@ -144,6 +151,18 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         });
     }
 
+    /// Of the next block, or after the last one, of the next tile's first.
+    fn prefetch(&self, packed: &Packed<'m>, rank: usize) -> Option<Prefetch<'m>> {
+        let Source::Memory(access) = &self.formula.reads[packed.read] else { return None };
+        let (span, stride) = (self.spans[rank], access.offset.stride(rank)?);
+        let (start, blocks) = (self.emitter.origin(span), (self.sizes[rank] + span.extent - 1) / span.extent);
+        let all = blocks * span.extent;
+        let wraps = (start + span.extent).floor_div(all);
+        let shift = wraps * (packed.tile_stride - all * stride) + span.extent * stride;
+        let loops = [self.ordered(0..rank).1, self.ordered(rank..self.spans.len()).1].concat();
+        (shift != 0.into()).then(|| Prefetch::new(self.emitter, access, shift, &loops))?
+    }
+
     fn result_elements(&self) -> Vec<Scalar> {
         self.formula.body.results().iter().map(|&result| self.formula.body.terms()[result].ty).collect()
     }
@@ -157,9 +176,10 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         accumulators: Vec<Value<'m>>,
         update: impl Fn(&mut Tile<'_, 'm>, Builder<'m>, &Point, usize, &mut [Value<'m>]),
     ) -> Vec<Value<'m>> {
-        let rank = self.reduction.as_ref().map_or(0, |reduction| reduction.rank);
-        let ((dims, loops), vectors) = (self.ordered(rank..self.spans.len()), self.vectors());
+        let Reduction { rank, prefetches, .. } = self.reduction.as_ref().expect("the nest is a reduction");
+        let ((dims, loops), vectors) = (self.ordered(*rank..self.spans.len()), self.vectors());
         self.emitter.nest(b, &loops, at, accumulators, &|b, at, mut accumulators| {
+            prefetches.iter().for_each(|prefetch| prefetch.generate(self.emitter, b, at));
             let mut tile = Tile::new(self.emitter, b, &vectors, at);
             for (step, (number, point)) in tile.points(&dims).iter().cartesian_product(points.iter().enumerate()) {
                 let offsets = izip!(&step.offsets, &point.offsets).map(|(step, point)| step + point).collect();

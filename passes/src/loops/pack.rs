@@ -22,6 +22,8 @@ pub(super) struct Packed<'m> {
     pub layout: Layout,
     /// False when the buffer still holds the right elements from the tile before.
     pub is_stale: Option<Value<'m>>,
+    /// How far the operand moves from one tile to the next.
+    pub tile_stride: i64,
 }
 
 #[derive(Clone)]
@@ -80,7 +82,7 @@ impl<'m> Packed<'m> {
         let copy = Node::view(&[], (), &[], original.element());
         let copy = LoopNest {
             emitter: nest.emitter,
-            schedule: &NestSchedule { unroll, block: None, pack: Vec::new(), ..nest.schedule.clone() },
+            schedule: &NestSchedule::plain(Some(vector), nest.schedule.lanes, unroll),
             sizes: nest.sizes.clone(),
             spans: (0..loops).map(|dim| if strides[dim] == 0 { Span::whole(1) } else { nest.spans[dim] }).collect_vec(),
             formula: Formula {

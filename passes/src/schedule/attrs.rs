@@ -60,6 +60,7 @@ pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }
             Some(("unroll", Attr::from_iter(schedule.unroll.clone()))),
             schedule.block.map(|block| ("block", block.into())),
             (!schedule.pack.is_empty()).then(|| ("pack", list(&schedule.pack))),
+            schedule.prefetch.then(|| ("prefetch", true.into())),
         ];
         graph.decide(nest.head, SCHEDULE, Attr::dict(entries.into_iter().flatten()));
     }
@@ -118,7 +119,7 @@ fn tiling(attr: &Attr, rank: usize) -> Result<Given, String> {
 }
 
 fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedule, String> {
-    check_keys(attr, &["vector", "lanes", "unroll", "block", "pack"])?;
+    check_keys(attr, &["vector", "lanes", "unroll", "block", "pack", "prefetch"])?;
     let node = &graph[id];
     let (rank, loops) = (node.shape.len(), node.loops().len());
     let (vector, lanes, block) = (integer(attr, "vector")?, integer(attr, "lanes")?, integer(attr, "block")?);
@@ -168,5 +169,7 @@ fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedu
         pack.iter().all(can_pack),
         "'pack' may name only inputs that vary along a parallel 'vector' loop and a reduction loop",
     )?;
-    Ok(NestSchedule { vector, lanes, unroll, block: block.map(|block| block.min(node.loops()[rank])), pack })
+    let prefetch = integer(attr, "prefetch")?.is_some_and(|flag| flag != 0);
+    require(!prefetch || !pack.is_empty(), "'prefetch' needs an input to 'pack'")?;
+    Ok(NestSchedule { vector, lanes, unroll, block: block.map(|block| block.min(node.loops()[rank])), pack, prefetch })
 }

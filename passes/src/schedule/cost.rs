@@ -3,6 +3,8 @@
 //! Blocking and packing follow from the tile sizes, so they are decided here too. The rates are those of recent
 //! server cores to within a factor of two, which is enough to rank schedules.
 
+use std::rc::Rc;
+
 use itertools::Itertools;
 
 use super::group::Regions;
@@ -21,13 +23,15 @@ const CYCLES_TO_FORK: f64 = 8000.0;
 /// The most streams that the prefetcher follows well at once.
 const STREAMS: i64 = 8;
 const PAGE: i64 = 4096;
+/// For an operand that is used more often than this, the wait for memory does not matter.
+const MAX_USES_TO_PREFETCH: i64 = 512;
 
 pub(super) struct Model<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub group: &'a Group,
     /// One for each nest.
-    pub registers: Vec<&'a RegisterTile>,
+    pub registers: Vec<Rc<RegisterTile>>,
     pub given: &'a Given,
 }
 
@@ -106,11 +110,22 @@ impl Model<'_> {
                 schedule.pack.push(number);
             }
             if schedule.pack.contains(&number) || passes >= 3 {
-                block = block.min((length as f64 * self.target.cache_bytes[1] as f64 / 2.0 / bytes) as i64);
+                let uses: i64 =
+                    (0..rank).filter(|&dim| !read.position.uses(dim)).map(|dim| spans[dim].longest()).product();
+                schedule.prefetch |= schedule.pack.contains(&number)
+                    && !self.target.fixed_point
+                    && uses <= MAX_USES_TO_PREFETCH
+                    && read.tensor_bytes > self.target.cache_bytes[1] / 2
+                    && !self.group.members.contains_key(&self.graph[nest.head].operands[read.operand].node);
+                // What is prefetched needs as much room as the copy.
+                let room = self.target.cache_bytes[1] / if schedule.prefetch { 4 } else { 2 };
+                block = block.min((length as f64 * room as f64 / bytes) as i64);
             } else if is_thin && !is_small && spans[vector].longest() > schedule.step(vector) {
                 // Used about once, so not worth a copy: stream a few rows at a time instead.
                 let inner: i64 = spans[rank + 1..].iter().map(|span| span.longest()).product();
-                block = block.min(STREAMS / inner);
+                // The prefetcher cannot tell rows within a page apart, so a plain reduction takes those one by one.
+                let is_plain = tile.reads.len() == 1 && row < PAGE;
+                block = block.min(if is_plain { 1 } else { STREAMS } / inner);
             }
         }
         schedule.pack.sort_unstable();
@@ -247,8 +262,10 @@ impl Candidate<'_> {
         let Some(reduction) = spans.get(rank) else { return 0.0 };
         let blocks = schedule.block.map_or(1, |block| trips(*reduction, block)) as f64;
         let results = self.result_bytes(nest.head);
-        let mut cycles =
-            (blocks - 1.0) * results * (self.model.rate(2.0 * results) + 2.0 / self.model.target.vector_bytes as f64);
+        let shape = &self.model.graph[nest.head].shape;
+        let is_scattered = schedule.vector.is_some_and(|vector| shape.iter().skip(vector + 1).any(|&size| size > 1));
+        let moves = if is_scattered { 1.0 } else { 2.0 / self.model.target.vector_bytes as f64 };
+        let mut cycles = (blocks - 1.0) * results * (self.model.rate(2.0 * results) + moves);
         for (number, read) in tile.reads.iter().enumerate() {
             let bytes = bytes_read(read, spans);
             if schedule.pack.contains(&number) {

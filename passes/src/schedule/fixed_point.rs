@@ -50,7 +50,7 @@ pub(super) fn unroll(schedule: &mut NestSchedule, loops: &[i64], body: &Body, re
     let height = row.map_or(1, |row| {
         let rows = reads.iter().filter_map(|read| {
             let pitch = read.position.stride(row).filter(|&pitch| pitch > 0)?;
-            Some((read.tensor, read.position.offset().div_euclid(pitch)))
+            Some((read.operand, read.position.offset().div_euclid(pitch)))
         });
         rows.unique().counts_by(|(tensor, _)| tensor).into_values().max().unwrap_or(1) as i64
     });

@@ -9,6 +9,7 @@ mod attrs;
 mod cost;
 mod fixed_point;
 mod group;
+mod pattern;
 mod reasons;
 mod registers;
 mod search;
@@ -22,6 +23,7 @@ pub(crate) use self::access::{LaneAccess, lane_stride};
 pub(crate) use self::attrs::{GROUP, read_groups};
 pub(crate) use self::fixed_point::suits_fixed_point;
 pub(crate) use self::group::{Group, Home, Nest};
+pub(crate) use self::pattern::Pattern;
 pub(crate) use self::reasons::reasons;
 pub(crate) use self::search::Scheduler;
 pub(crate) use self::span::Span;
@@ -30,7 +32,7 @@ use crate::fusion::fuse_tiles;
 use crate::graph::{Graph, rewrite_graphs};
 
 /// How a group's last node is cut into tiles.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tiling {
     /// The size of a tile in each dimension.
     pub sizes: Vec<i64>,
@@ -48,7 +50,7 @@ impl Tiling {
 }
 
 /// How one loop nest runs within a tile.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NestSchedule {
     /// The loop whose iterations are the lanes of vectors.
     pub vector: Option<usize>,
@@ -59,16 +61,23 @@ pub(crate) struct NestSchedule {
     pub block: Option<i64>,
     /// The reads that are first copied into the order in which the register tiles consume them.
     pub pack: Vec<usize>,
+    /// Whether the arithmetic is interleaved with fetching what will be packed next.
+    pub prefetch: bool,
 }
 
 impl NestSchedule {
+    /// A register tile and nothing more.
+    pub fn plain(vector: Option<usize>, lanes: i64, unroll: Vec<i64>) -> Self {
+        Self { vector, lanes, unroll, block: None, pack: Vec::new(), prefetch: false }
+    }
+
     /// How far a loop advances with each register tile.
     pub fn step(&self, dim: usize) -> i64 {
         self.unroll[dim] * if self.vector == Some(dim) { self.lanes } else { 1 }
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Schedule {
     pub tiling: Tiling,
     /// One for each of the group's nests.

@@ -78,5 +78,9 @@ fn nest_choices(graph: &Graph, head: NodeIndex, schedule: &NestSchedule, target:
         what: format!("Input {} is packed", schedule.pack.iter().format(" and ")),
         why: "The register tiles would read it in thin, scattered pieces.".into(),
     }));
+    choices.extend(schedule.prefetch.then(|| Choice {
+        what: "What is packed next is prefetched".into(),
+        why: "It comes from beyond L2, and the arithmetic hides that wait.".into(),
+    }));
     choices
 }

@@ -4,8 +4,6 @@
 //! loads in a cycle. A value that does not depend on an unrolled loop is computed once for all of it, which is the
 //! whole reason why a 6 × 16 tile suits a matmul and a tile of several rows suits a vertical stencil.
 
-use std::collections::HashSet;
-
 use itertools::{Itertools, iproduct};
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::AffineExpr;
@@ -20,11 +18,21 @@ const LOOP_ENTRY: f64 = 6.0;
 /// The slowdown charged for each instruction in the innermost body. It stands for compile time and instruction cache.
 const SIZE_PENALTY: f64 = 3e-4;
 const MAX_UNROLLED_TERMS: i64 = 1200;
+/// What L2 delivers. More accumulators than keep up with that gain nothing on data that is read once.
+const STREAMED_BYTES_PER_CYCLE: f64 = 32.0;
+/// One stream in the order of memory is fastest. Several take this much longer if each has pages of its own, and if
+/// they share pages, where the prefetcher cannot tell them apart.
+const SLOWDOWN_OF_STREAMS: [f64; 2] = [1.25, 2.0];
+/// L1 holds this many lines whose addresses are equal within a page.
+const WAYS: i64 = 8;
+const PAGE: i64 = 4096;
 
 /// One affine read of a nest.
 #[derive(Clone)]
 pub(super) struct Read {
-    pub tensor: Tensor,
+    /// The first of the node's operands that is its tensor.
+    pub operand: usize,
+    pub tensor_bytes: i64,
     /// The row-major position in the tensor, as a function of the loops.
     pub position: AffineExpr,
     pub bytes: i64,
@@ -47,6 +55,9 @@ struct Model<'a> {
     reads: Vec<Read>,
     /// For each term, a bit for each loop that it depends on.
     dependences: Vec<u32>,
+    op_costs: Vec<f64>,
+    /// For each read, the first that differs from it only by an offset.
+    families: Vec<usize>,
     widest: i64,
 }
 
@@ -69,8 +80,21 @@ fn copy_tile(node: &Node<Tensor>, target: &Target) -> RegisterTile {
     });
     let lanes = if vector.is_some() { lanes } else { 1 };
     let unroll = (0..rank).map(|dim| if Some(dim) == vector { 2 } else { 1 }).collect();
-    let schedule = NestSchedule { vector, lanes, unroll, block: None, pack: Vec::new() };
+    let schedule = NestSchedule::plain(vector, lanes, unroll);
     RegisterTile { schedule, cycles_per_point: 1.0 / lanes as f64, reads: Vec::new() }
+}
+
+/// A product that is added costs nothing where the two are one instruction.
+fn op_cost(body: &Body, term: usize, target: &Target) -> f64 {
+    let is_added = || {
+        (0..body.terms().len()).any(|other| body.applies(other, ScalarOp::AddF).is_some_and(|sum| sum.contains(&term)))
+    };
+    match body.terms()[term].kind {
+        TermKind::Apply(ScalarOp::MulF) if target.fma && is_added() => 0.0,
+        TermKind::Apply(op) => op.cost().into(),
+        TermKind::Index(_) => 2.0,
+        _ => 0.0,
+    }
 }
 
 /// Whether a read may be packed: register tiles along the vector loop each take their own slice of it.
@@ -82,7 +106,14 @@ impl<'a> Model<'a> {
     fn new(graph: &Graph, node: &'a Node<Tensor>, body: &'a Body, target: &'a Target) -> Self {
         let read = |(operand, index): (usize, &[AffineExpr])| {
             let tensor = node.operands[operand];
-            Read { tensor, position: node.position(index, graph.shape(tensor)), bytes: graph.element(tensor).bytes() }
+            let (shape, bytes) = (graph.shape(tensor), graph.element(tensor).bytes());
+            let operand = node.operands.iter().position(|&other| other == tensor).unwrap_or(operand);
+            Read {
+                operand,
+                tensor_bytes: shape.iter().product::<i64>() * bytes,
+                position: node.position(index, shape),
+                bytes,
+            }
         };
         let bits =
             |exprs: &[AffineExpr]| exprs.iter().flat_map(AffineExpr::used_dims).fold(0, |bits, dim| bits | 1 << dim);
@@ -97,12 +128,35 @@ impl<'a> Model<'a> {
         }
         let data = body.terms().iter().filter(|term| term.ty != ropt_ir::Scalar::Index);
         let widest = data.map(|term| term.ty.bytes()).max().unwrap_or(8);
-        Self { target, node, body, loops: node.loops(), reads: body.reads().map(read).collect(), dependences, widest }
+        let reads = body.reads().map(read).collect_vec();
+        let keys = reads.iter().map(|read| (read.operand, read.position.variable_part())).collect_vec();
+        let families = keys.iter().map(|key| keys.iter().take_while(|other| *other != key).count()).collect();
+        let op_costs = (0..body.terms().len()).map(|term| op_cost(body, term, target)).collect();
+        Self { target, node, body, loops: node.loops(), reads, dependences, op_costs, families, widest }
+    }
+
+    /// How many results each element of a read serves.
+    fn reuse(&self, read: &Read) -> i64 {
+        (0..self.node.shape.len()).filter(|&dim| !read.position.uses(dim)).map(|dim| self.loops[dim]).product()
+    }
+
+    /// Whether the result's rows fill vectors poorly, and packing could put loop `dim` into them instead. It does for
+    /// the filters of a convolution whose channels come before its pixels.
+    fn pays_to_transpose(&self, dim: usize) -> bool {
+        let (rank, lanes) = (self.node.shape.len(), self.target.vector_bytes / self.widest);
+        let is_copied_once = |read: &Read| {
+            self.reuse(read) >= 4
+                && self.node.points() <= self.reuse(read) as f64 * read.tensor_bytes as f64 / read.bytes as f64
+        };
+        dim < rank
+            && rank < self.loops.len()
+            && self.node.shape.iter().rfind(|&&size| size > 1).is_some_and(|&row| row < 8 * lanes && row % lanes != 0)
+            && self.reads.iter().filter(|read| read.position.uses(dim)).all(is_copied_once)
     }
 
     fn candidates(&self) -> Vec<NestSchedule> {
         let (rank, count) = (self.node.shape.len(), self.loops.len());
-        let scalar = NestSchedule { vector: None, lanes: 1, unroll: vec![1; count], block: None, pack: Vec::new() };
+        let scalar = NestSchedule::plain(None, 1, vec![1; count]);
         let mut candidates = vec![scalar.clone()];
         // Lanes along a reduction loop are partial results, so the reduction must allow regrouping.
         let vector_loops = if self.body.combiners().is_some() { count } else { rank };
@@ -112,6 +166,7 @@ impl<'a> Model<'a> {
                 return self.fills_registers(dim);
             }
             Some(dim) == (0..rank).rfind(is_useful)
+                || self.pays_to_transpose(dim)
                 || self
                     .reads
                     .iter()
@@ -119,14 +174,16 @@ impl<'a> Model<'a> {
         };
         let rows = (0..rank).filter(is_useful).rev().take(3).collect_vec();
         for vector in (0..vector_loops).filter(is_useful).filter(is_promising) {
-            for (lanes, vectors, &(row, height)) in
-                iproduct!(self.lane_choices(vector), [1, 2, 3, 4, 6, 8], &self.row_choices(&rows, vector))
-            {
+            let (heights, widest) = (self.row_choices(&rows, vector), self.lane_choices(vector)[0]);
+            // A whole row of accumulators lets a reduction of columns read its input in order.
+            let whole = (self.loops[vector] + widest - 1) / widest;
+            let widths = [1, 2, 3, 4, 6, 8].into_iter().chain((rank < count && whole <= 24).then_some(whole)).unique();
+            for (lanes, vectors, heights) in iproduct!(self.lane_choices(vector), widths, &heights) {
                 if (vectors - 1) * lanes >= self.loops[vector] {
                     continue;
                 }
                 let mut candidate = NestSchedule { vector: Some(vector), lanes, ..scalar.clone() };
-                candidate.unroll[row] = height;
+                heights.iter().for_each(|&(row, height)| candidate.unroll[row] = height);
                 candidate.unroll[vector] = vectors;
                 let last = count - 1;
                 let steps = if vector < rank && last >= rank {
@@ -169,12 +226,20 @@ impl<'a> Model<'a> {
             .collect()
     }
 
-    fn row_choices(&self, rows: &[usize], vector: usize) -> Vec<(usize, i64)> {
-        let heights = iproduct!(rows.iter().copied(), [2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 32]);
-        [(vector, 1)]
-            .into_iter()
-            .chain(heights.filter(|&(row, height)| row != vector && height <= self.loops[row]))
-            .collect()
+    /// Which loops to unroll beside the vector loop, and how far.
+    fn row_choices(&self, rows: &[usize], vector: usize) -> Vec<Vec<(usize, i64)>> {
+        let choices = |heights: &'static [i64]| {
+            iproduct!(rows.iter().copied(), heights.iter().copied())
+                .filter(|&(row, height)| row != vector && height <= self.loops[row])
+        };
+        let mut all = vec![Vec::new()];
+        all.extend(choices(&[2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 32]).map(|choice| vec![choice]));
+        // With lanes along the reduction, each operand's loads are shared only along a loop of the other.
+        if vector >= self.node.shape.len() && self.reads.len() > 1 {
+            let pairs = choices(&[2, 3, 4, 5, 6]).tuple_combinations();
+            all.extend(pairs.filter(|(a, b)| a.0 != b.0).map(|(a, b)| vec![a, b]));
+        }
+        all
     }
 
     fn access(&self, read: &Read, schedule: &NestSchedule, counts: &[i64]) -> LaneAccess {
@@ -200,7 +265,7 @@ impl<'a> Model<'a> {
         }
         let mut cycles = 0.0;
         for (number, read) in self.reads.iter().enumerate() {
-            let reuse: i64 = (0..rank).filter(|&dim| !read.position.uses(dim)).map(|dim| self.loops[dim]).product();
+            let reuse = self.reuse(read);
             let is_scattered = self.access(read, &schedule, &schedule.unroll) != LaneAccess::Contiguous;
             if is_scattered && reuse >= 4 && is_packable(&read.position, schedule.vector, rank, self.loops.len()) {
                 schedule.pack.push(number);
@@ -210,18 +275,14 @@ impl<'a> Model<'a> {
         // Each loop has whole steps, and perhaps one shorter last step.
         let pieces = (0..self.loops.len()).map(|dim| {
             let (size, step) = (self.loops[dim], schedule.step(dim));
-            let units = |length: i64| {
-                if schedule.vector == Some(dim) { (length + schedule.lanes - 1) / schedule.lanes } else { length }
-            };
-            [(units(step), size / step), (units(size % step), 1)]
+            [(step, size / step), (size % step, 1)]
                 .into_iter()
-                .filter(|&(units, times)| units > 0 && times > 0)
+                .filter(|&(length, times)| length > 0 && times > 0)
                 .collect_vec()
         });
         let mut instructions = 0.0;
         for piece in pieces.multi_cartesian_product() {
-            let counts = piece.iter().map(|(units, _)| *units).collect_vec();
-            let (time, size) = self.innermost_body(&schedule, &counts);
+            let (time, size) = self.innermost_body(&schedule, piece.iter().map(|(length, _)| *length).collect());
             cycles += time * piece.iter().map(|(_, times)| *times as f64).product::<f64>();
             instructions += size;
         }
@@ -239,29 +300,28 @@ impl<'a> Model<'a> {
         let (Some(vector), false) = (schedule.vector, self.node.reduction().is_empty()) else { return 0 };
         let row = (0..self.node.shape.len()).find(|&dim| dim != vector && schedule.unroll[dim] > 1);
         let is_shared = |read: &&Read| read.position.uses(vector) && row.is_some_and(|row| !read.position.uses(row));
-        let ops = (0..self.body.terms().len()).filter(|&term| self.op_cost(term) > 0.0).count() as i64;
+        let vectors = |read: &Read| {
+            let dims = (0..self.node.shape.len()).filter(|&dim| dim != vector && read.position.uses(dim));
+            dims.map(|dim| schedule.unroll[dim]).product::<i64>() * schedule.unroll[vector]
+        };
+        let ops = self.op_costs.iter().filter(|&&cost| cost > 0.0).count() as i64;
         let parts = if self.target.fixed_point { schedule.lanes * self.widest / self.target.vector_bytes } else { 1 };
         parts * self.accumulators(schedule, &schedule.unroll)
-            + self.reads.iter().filter(is_shared).count() as i64 * schedule.unroll[vector]
+            + self.reads.iter().filter(is_shared).map(vectors).sum::<i64>()
             + ops.clamp(1, 4)
     }
 
-    fn op_cost(&self, term: usize) -> f64 {
-        let is_added = || {
-            (0..self.body.terms().len())
-                .any(|other| self.body.applies(other, ScalarOp::AddF).is_some_and(|sum| sum.contains(&term)))
-        };
-        match self.body.terms()[term].kind {
-            TermKind::Apply(ScalarOp::MulF) if self.target.fma && is_added() => 0.0,
-            TermKind::Apply(op) => op.cost().into(),
-            TermKind::Index(_) => 2.0,
-            _ => 0.0,
-        }
-    }
-
-    /// The cycles and the instructions of one pass through a register tile with `counts` units along each loop.
-    fn innermost_body(&self, schedule: &NestSchedule, counts: &[i64]) -> (f64, f64) {
+    /// The cycles and the instructions of one pass through a register tile with `counts` iterations of each loop.
+    fn innermost_body(&self, schedule: &NestSchedule, mut counts: Vec<i64>) -> (f64, f64) {
         let (rank, lanes) = (self.node.shape.len(), schedule.lanes as f64);
+        // From here on, vectors are counted. A short one is put together from a load for each power of two in it.
+        let mut joins = 0.0;
+        if let Some(vector) = schedule.vector {
+            let pieces = (counts[vector] % schedule.lanes).count_ones().saturating_sub(1);
+            counts[vector] = (counts[vector] + schedule.lanes - 1) / schedule.lanes;
+            joins = if self.target.fixed_point { 0.0 } else { f64::from(pieces) / counts[vector] as f64 };
+        }
+        let counts = &counts[..];
         let copies = |bits: u32| {
             (0..counts.len()).filter(|dim| bits >> dim & 1 == 1).map(|dim| counts[dim] as f64).product::<f64>()
         };
@@ -271,10 +331,10 @@ impl<'a> Model<'a> {
             self.body.terms().iter().zip(&self.dependences).enumerate().filter(|(_, (_, bits))| **bits != 0)
         {
             let is_vector = schedule.vector.is_some_and(|vector| bits >> vector & 1 == 1);
-            let cost = if matches!(term.kind, TermKind::Lookup(_)) { 2.0 * lanes } else { self.op_cost(number) };
+            let cost = if matches!(term.kind, TermKind::Lookup(_)) { 2.0 * lanes } else { self.op_costs[number] };
             ops += copies(bits) * cost * if is_vector { registers(term.ty.bytes()) } else { 1.0 };
         }
-        let mut loaded = HashSet::new();
+        let (mut loaded, mut waiting) = (vec![Vec::new(); self.reads.len()], 0.0);
         for (number, read) in self.reads.iter().enumerate() {
             let access = if schedule.pack.contains(&number) {
                 LaneAccess::Contiguous
@@ -283,17 +343,22 @@ impl<'a> Model<'a> {
             };
             let (each_loads, each_ops) = match access {
                 LaneAccess::Uniform => (1.0, 0.0),
-                LaneAccess::Contiguous => (registers(read.bytes), 0.0),
+                LaneAccess::Contiguous => (registers(read.bytes) + joins, 2.0 * joins),
                 LaneAccess::Strided(stride) => {
                     (stride.abs() as f64 * registers(read.bytes), 2.0 * stride.abs() as f64 * registers(read.bytes))
                 }
                 LaneAccess::Transposed(_) => (registers(read.bytes), lanes.log2() * registers(read.bytes)),
                 LaneAccess::Gathered => (lanes, lanes * (1.5 + 4.0 * read.position.divisions() as f64)),
             };
-            let fresh = self
-                .offsets(read, schedule, counts)
-                .filter(|&offset| loaded.insert((read.tensor, read.position.variable_part(), offset)))
-                .count() as f64;
+            let family = &mut loaded[self.families[number]];
+            let before = family.len();
+            family.extend(self.offsets(read, schedule, counts));
+            family.sort_unstable();
+            family.dedup();
+            let fresh = (family.len() - before) as f64;
+            if !schedule.pack.contains(&number) && !self.target.fixed_point {
+                waiting += fresh * self.wait(number, access, schedule, counts);
+            }
             loads += fresh * each_loads;
             ops += fresh * each_ops + 2.0 * read.position.divisions() as f64;
         }
@@ -308,7 +373,41 @@ impl<'a> Model<'a> {
                 * if self.node.elements.iter().any(|element| element.is_float()) { FLOAT_LATENCY + 1.0 } else { 1.0 };
         }
         let instructions = ops + loads + stores;
-        ((ops / 2.0).max(loads / 2.0).max(stores).max(latency) + 0.04 * instructions + 0.5, instructions)
+        ((ops / 2.0).max(loads / 2.0).max(stores).max(latency).max(waiting) + 0.04 * instructions + 0.5, instructions)
+    }
+
+    /// The cycles that each load of a read takes if it cannot come from L1.
+    fn wait(&self, number: usize, access: LaneAccess, schedule: &NestSchedule, counts: &[i64]) -> f64 {
+        let (read, rank) = (&self.reads[number], self.node.shape.len());
+        // The rows of a stencil were read a moment ago.
+        let is_stencil = self.families.iter().filter(|&&family| family == self.families[number]).count() > 1;
+        let Some(vector) = schedule.vector.filter(|_| read.tensor_bytes > self.target.cache_bytes[0] && !is_stencil)
+        else {
+            return 0.0;
+        };
+        let pitch = |dim: usize| read.position.stride(dim).unwrap_or(0).abs() * read.bytes;
+        let rows = (0..rank).filter(|&dim| dim != vector && counts[dim] > 1 && pitch(dim) > 0);
+        let rows = rows.map(|dim| (counts[dim], pitch(dim))).max();
+        let bytes = schedule.lanes * pitch(vector);
+        let cycles = bytes as f64 / STREAMED_BYTES_PER_CYCLE;
+        match access {
+            // The rows evict each other before the rest of each line is used.
+            LaneAccess::Uniform if rank < counts.len() => {
+                let collide =
+                    |(count, pitch): (i64, i64)| count * (1 << pitch.trailing_zeros()).min(PAGE) > WAYS * PAGE;
+                if rows.is_some_and(collide) { 4.0 } else { 0.0 }
+            }
+            LaneAccess::Contiguous | LaneAccess::Strided(_) if self.reuse(read) == 1 => {
+                let run = counts[vector] * bytes;
+                let streams = rows.filter(|&(_, pitch)| pitch > run);
+                let skips = vector < rank && rank < counts.len() && pitch(counts.len() - 1) > run;
+                cycles
+                    * streams.map_or(1.0, |(_, pitch)| SLOWDOWN_OF_STREAMS[usize::from(pitch < PAGE)])
+                    * if skips { 1.2 + 64.0 / run as f64 } else { 1.0 }
+            }
+            LaneAccess::Contiguous if vector >= rank => cycles / 2.0,
+            _ => 0.0,
+        }
     }
 
     /// Where a read lands for each point of the register tile. Equal offsets share one load.

@@ -1,17 +1,18 @@
 //! The search for tile sizes.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use itertools::Itertools;
 
 use super::cost::Model;
 use super::registers::{self, RegisterTile};
-use super::{Group, NestSchedule, Schedule};
+use super::{Group, NestSchedule, Pattern, Schedule};
 use crate::Target;
-use crate::graph::{Graph, NodeIndex};
+use crate::graph::Graph;
 
 /// The parts of a schedule that the user has fixed.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Given {
     /// The tile sizes of the first dimensions.
     pub sizes: Vec<i64>,
@@ -25,12 +26,13 @@ pub(crate) struct Given {
 pub(crate) struct Scheduler<'a> {
     graph: &'a Graph,
     target: &'a Target,
-    registers: HashMap<NodeIndex, RegisterTile>,
+    registers: HashMap<Pattern, Rc<RegisterTile>>,
+    schedules: HashMap<(Pattern, Given), Option<(Schedule, f64)>>,
 }
 
 impl<'a> Scheduler<'a> {
     pub fn new(graph: &'a Graph, target: &'a Target) -> Self {
-        Self { graph, target, registers: HashMap::new() }
+        Self { graph, target, registers: HashMap::new(), schedules: HashMap::new() }
     }
 
     /// The cycles of the group under its best schedule.
@@ -41,11 +43,22 @@ impl<'a> Scheduler<'a> {
 
     /// The best schedule that agrees with `given`, and its cycles.
     pub fn schedule(&mut self, group: &Group, given: &Given) -> Option<(Schedule, f64)> {
-        let (graph, target) = (self.graph, self.target);
-        for nest in &group.nests {
-            self.registers.entry(nest.head).or_insert_with(|| registers::choose(graph, &graph[nest.head], target));
+        let key = (Pattern::of(self.graph, group), given.clone());
+        if let Some(known) = self.schedules.get(&key) {
+            return known.clone();
         }
-        let registers = group.nests.iter().map(|nest| &self.registers[&nest.head]).collect();
+        let found = self.search(group, given);
+        self.schedules.insert(key, found.clone());
+        found
+    }
+
+    fn search(&mut self, group: &Group, given: &Given) -> Option<(Schedule, f64)> {
+        let (graph, target) = (self.graph, self.target);
+        let registers = group.nests.iter().map(|nest| {
+            let known = self.registers.entry(Pattern::of_node(graph, nest.head));
+            Rc::clone(known.or_insert_with(|| registers::choose(graph, &graph[nest.head], target).into()))
+        });
+        let registers = registers.collect();
         let model = Model { graph, target, group, registers, given };
         let shape = &graph[group.root()].shape;
         let choices = (0..shape.len())

@@ -12,6 +12,8 @@ use super::{EGraph, Expression, Rule};
 /// A form may be this many times dearer than the one that it came from, in case it leads to a cheaper one.
 const MAX_DETOUR: f64 = 4.0;
 const MAX_LOOPS: usize = 12;
+/// Each form of a node is tried with each form of its operand, and that product must stay small.
+const MAX_FORMS: usize = 16;
 
 pub(super) const RULES: &[Rule] = &[
     // (A B) C = A (B C), and likewise for any two contractions
@@ -46,7 +48,8 @@ fn is_contraction(products: &Products) -> bool {
 }
 
 fn producers(egraph: &EGraph, factor: &Factor) -> Vec<Products> {
-    if let Factor::Read(tensor, _) = factor { Products::all_of(egraph, *tensor) } else { Vec::new() }
+    let Factor::Read(tensor, _) = factor else { return Vec::new() };
+    Products::all_of(egraph, *tensor).into_iter().take(MAX_FORMS).collect()
 }
 
 /// Makes one class of those that are not yet known to equal `expression`, and gives that.

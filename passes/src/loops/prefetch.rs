@@ -1,0 +1,82 @@
+//! Fetching what the next copy will pack, a line at a time while the arithmetic runs.
+//!
+//! A copy alone waits for memory, and the arithmetic after it leaves memory idle. Where an operand is used only a
+//! hundred times, as a model's weights are, that wait would be a tenth of the time.
+
+use itertools::Itertools;
+use ropt_dialects::arith::{Expr, ScalarOp};
+use ropt_dialects::memref;
+use ropt_ir::{AffineExpr, Builder, Value};
+
+use super::access::Access;
+use super::emitter::{Emitter, Loop, Position};
+
+/// Progress through the lines is counted in fixed point, so that it is linear in the loops.
+const FRACTION_BITS: i64 = 20;
+/// With more to fetch than this, the arithmetic is too short to hide it.
+const MAX_LINES_IN_A_STEP: i64 = 4;
+
+#[derive(Clone)]
+pub(super) struct Prefetch<'m> {
+    buffer: Value<'m>,
+    /// The first element to fetch.
+    start: AffineExpr,
+    /// The count and the stride of each level of lines, innermost first.
+    levels: Vec<(i64, i64)>,
+    /// Each loop, where it starts, and how far one iteration of it moves through the lines.
+    progress: Vec<(usize, AffineExpr, i64)>,
+    lines_in_a_step: i64,
+}
+
+impl<'m> Prefetch<'m> {
+    /// Spreads over `loops`, outermost first, the lines that `access` covers in them if it is moved by `shift`.
+    pub fn new(emitter: &Emitter<'m>, access: &Access<'m>, shift: AffineExpr, loops: &[Loop]) -> Option<Self> {
+        let used = loops.iter().filter(|each| access.offset.uses(each.dim) && each.span.longest() > 1);
+        let levels = used.map(|each| Some((each.span.longest(), access.offset.stride(each.dim).filter(|&s| s > 0)?)));
+        let levels = levels.collect::<Option<Vec<_>>>()?.into_iter().sorted_by_key(|&(_, stride)| stride);
+        let (line, mut run, mut outer) = (memref::ALIGNMENT / access.element().bytes(), 1, Vec::new());
+        for (count, stride) in levels {
+            if stride <= run.max(line) { run += (count - 1) * stride } else { outer.push((count, stride)) }
+        }
+        // A run that starts within a line reaches into one more.
+        let levels = [vec![((run + line - 1) / line + 1, line)], outer].concat();
+
+        let trips = |each: &Loop| ((each.span.longest() + each.step - 1) / each.step) as f64;
+        let mut lines: f64 = levels.iter().map(|&(count, _)| count as f64).product();
+        let progress = loops.iter().map(|each| {
+            lines /= trips(each);
+            (each.dim, emitter.origin(each.span), (lines / each.step as f64 * (1 << FRACTION_BITS) as f64) as i64)
+        });
+        let progress = progress.collect_vec();
+        let origin = |dim: usize| progress.iter().find(|each| each.0 == dim).map_or(0.into(), |each| each.1.clone());
+        let start = access.base.clone() + access.offset.substitute(&origin) + shift;
+        let lines_in_a_step = lines.ceil() as i64;
+        (lines_in_a_step <= MAX_LINES_IN_A_STEP).then_some(Self {
+            buffer: access.buffer,
+            start,
+            levels,
+            progress,
+            lines_in_a_step,
+        })
+    }
+
+    /// Fetches the lines that are due at one step of the innermost loop.
+    pub fn generate(&self, emitter: &Emitter<'m>, b: Builder<'m>, at: &Position) {
+        let progress = self.progress.iter().fold(AffineExpr::default(), |sum, (dim, origin, weight)| {
+            sum + (at.starts[*dim].clone() - origin.clone()) * *weight
+        });
+        let mut number = Expr::new(b, emitter.value(b, &progress)).binary(ScalarOp::ShRUI, FRACTION_BITS);
+        let mut address = number.with(emitter.value(b, &self.start));
+        for &(count, stride) in &self.levels[..self.levels.len() - 1] {
+            address = address + number.binary(ScalarOp::RemUI, count) * stride;
+            number = number.binary(ScalarOp::DivUI, count);
+        }
+        address = address + number * self.levels[self.levels.len() - 1].1;
+        for line in 0..self.lines_in_a_step {
+            // After the last tile, there is no next one in the buffer.
+            let within =
+                (address + line * self.levels[0].1).binary(ScalarOp::MinUI, self.buffer.ty().element_count() - 1);
+            memref::prefetch(b, self.buffer, within.value());
+        }
+    }
+}
