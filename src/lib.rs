@@ -52,7 +52,7 @@ pub use self::check::{Checker, Difference};
 pub use self::compiled::Compiled;
 pub use self::compiler::{Compiler, Options};
 pub use self::doctor::Ability;
-pub use self::explain::{Explanation, dataflow_dot};
+pub use self::explain::{Explanation, Floor, Roofline, dataflow_dot};
 pub use self::files::{read_file, write_files};
 pub use self::opt::opt_main;
 pub use self::pipelines::{Whole, registry, with_options};

@@ -4,6 +4,7 @@ mod diff;
 mod dot;
 mod html;
 mod measure;
+mod roofline;
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,8 @@ use ropt_lowering::Output;
 use ropt_passes::Dataflow;
 
 use self::diff::Listing;
-use self::measure::Roofline;
+use self::measure::Timings;
+pub use self::roofline::{Floor, Roofline};
 use crate::{Compiled, Compiler, Options};
 
 /// Longer constants are left out of listings.
@@ -38,7 +40,7 @@ pub struct Explanation<'c> {
     scheduled: (Module, Vec<Step>),
     dataflow: Dataflow,
     compiled: Compiled,
-    roofline: Option<Roofline>,
+    roofline: Option<Timings>,
 }
 
 struct PassRecord {
@@ -85,7 +87,7 @@ impl<'c> Explanation<'c> {
 
     /// Compiles and times each kernel by itself, for the page's roofline plot.
     pub fn measure(&mut self) -> Result<()> {
-        self.roofline = Some(Roofline::measure(self)?);
+        self.roofline = Some(Timings::measure(self)?);
         Ok(())
     }
 
@@ -98,7 +100,12 @@ impl<'c> Explanation<'c> {
 }
 
 /// The dataflow graph of `module` for Graphviz, with a cluster for each kernel. It runs only the passes on tensors.
-pub fn dataflow_dot(compiler: &Compiler, mut module: Module, options: &Options) -> Result<String> {
+pub fn dataflow_dot(compiler: &Compiler, module: Module, options: &Options) -> Result<String> {
+    Ok(dot::graph(&Dataflow::of(&scheduled(compiler, module, options)?)?))
+}
+
+/// The module after the last pass on tensors.
+fn scheduled(compiler: &Compiler, mut module: Module, options: &Options) -> Result<Module> {
     let pipeline = compiler.pipeline_for(options)?;
     let (task, mut scheduled) = (compiler.context().tasks().start(pipeline.steps().len()), module.clone());
     for (done, step) in pipeline.steps().iter().enumerate() {
@@ -109,7 +116,7 @@ pub fn dataflow_dot(compiler: &Compiler, mut module: Module, options: &Options) 
         }
         scheduled = module.clone();
     }
-    Ok(dot::graph(&Dataflow::of(&scheduled)?))
+    Ok(scheduled)
 }
 
 fn print(module: &Module) -> String {

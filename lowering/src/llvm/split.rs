@@ -122,7 +122,8 @@ impl Unit {
         // SAFETY: the clone is of a live module, and is freed after its last use.
         unsafe {
             let clone = LLVMCloneModule(self.module);
-            let bitcode = keep_part(self, clone, owners, part).map(|()| take_buffer(LLVMWriteBitcodeToMemoryBuffer(clone)));
+            let bitcode =
+                keep_part(self, clone, owners, part).map(|()| take_buffer(LLVMWriteBitcodeToMemoryBuffer(clone)));
             LLVMDisposeModule(clone);
             bitcode
         }
@@ -132,7 +133,8 @@ impl Unit {
         let mut unit = Self::empty(machine)?;
         // SAFETY: the buffer borrows `bitcode` only until it is freed here, and the parser reads all of it at once.
         let failed = unsafe {
-            let buffer = LLVMCreateMemoryBufferWithMemoryRange(bitcode.as_ptr().cast(), bitcode.len(), c"part".as_ptr(), 0);
+            let buffer =
+                LLVMCreateMemoryBufferWithMemoryRange(bitcode.as_ptr().cast(), bitcode.len(), c"part".as_ptr(), 0);
             let failed = LLVMParseBitcodeInContext2(unit.context, buffer, &mut unit.module);
             LLVMDisposeMemoryBuffer(buffer);
             failed != 0

@@ -49,7 +49,7 @@ fn is_contraction(products: &Products) -> bool {
 
 fn producers(egraph: &EGraph, factor: &Factor) -> Vec<Products> {
     let Factor::Read(tensor, _) = factor else { return Vec::new() };
-    Products::all_of(egraph, *tensor).into_iter().take(MAX_FORMS).collect()
+    Products::all_of(egraph, *tensor).take(MAX_FORMS).collect()
 }
 
 /// Makes one class of those that are not yet known to equal `expression`, and gives that.

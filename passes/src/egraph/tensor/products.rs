@@ -101,9 +101,9 @@ impl Products {
     }
 
     /// The ways in which a class is a sum of products that starts from zero.
-    pub fn all_of(egraph: &EGraph, class: Id) -> Vec<Self> {
+    pub fn all_of(egraph: &EGraph, class: Id) -> impl Iterator<Item = Self> {
         let forms = egraph[class].iter().filter_map(|expression| Self::of(egraph, expression));
-        forms.filter(|form| form.init.is_none() && (form.factors.len() > 1 || !form.reduction.is_empty())).collect()
+        forms.filter(|form| form.init.is_none() && (form.factors.len() > 1 || !form.reduction.is_empty()))
     }
 
     pub fn loops(&self) -> Vec<i64> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use ropt::{Compiler, Kernel, Measurement, Result, Timing};
+use ropt::{Compiler, Kernel, Measurement, Result, Roofline, Timing};
 
 use crate::Source;
 use crate::run::Inputs;
@@ -19,6 +19,9 @@ pub struct Bench {
     /// Print one JSON object, with times in seconds
     #[arg(long)]
     json: bool,
+    /// Do not measure this machine's roofline, which takes about a second
+    #[arg(long)]
+    no_roofline: bool,
 }
 
 impl Bench {
@@ -49,6 +52,7 @@ impl Bench {
         let (source, start) = (&self.source, Instant::now());
         let module = compiler.read(&source.file)?;
         let original = self.inputs.check.then(|| module.clone());
+        let for_roofline = (!self.no_roofline).then(|| module.clone());
         let kernel = source.compile(compiler, module, &source.options())?.load()?;
         let compile = start.elapsed();
 
@@ -63,9 +67,17 @@ impl Bench {
         let Timing { median, fastest, calls, outputs, .. } = timing.map_err(|error| source.error(error))?;
         original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
 
-        let signature = kernel.signature();
+        let (signature, options) = (kernel.signature(), source.options());
+        let roofline = for_roofline.map(|module| {
+            let roofline = compiler
+                .context()
+                .tasks()
+                .during("measuring the roofline", || Roofline::measure(compiler, &options))?;
+            roofline.floor(compiler, module, &options, signature).map(|floor| (roofline, floor))
+        });
+        let roofline = roofline.transpose()?;
         if self.json {
-            let report = serde_json::json!({
+            let mut report = serde_json::json!({
                 "signature": signature.to_string(),
                 "compile_seconds": compile.as_secs_f64(),
                 "median_seconds": median.as_secs_f64(),
@@ -73,11 +85,28 @@ impl Bench {
                 "calls": calls,
                 "checked": self.inputs.check,
             });
+            if let Some((roofline, floor)) = &roofline {
+                report["roofline"] = serde_json::json!({
+                    "peak_flops_per_second": roofline.flops_per_second,
+                    "bytes_per_second": roofline.bytes_per_second,
+                    "flops": floor.flops,
+                    "bytes": floor.bytes,
+                    "bound": floor.bound,
+                    "share": floor.seconds / median.as_secs_f64(),
+                });
+            }
             return crate::print(&format!("{report}\n"));
         }
         let checked = if self.inputs.check { "check    matches the reference\n" } else { "" };
+        let share = roofline.map_or(String::new(), |(roofline, floor)| {
+            let [flops, bytes, share] = [floor.flops / 1e9, floor.bytes / 1e9, floor.seconds * 100.0].map(|x| x / median.as_secs_f64());
+            format!(
+                "machine  {roofline}\nreaches  {flops:.1} GFLOP/s and {bytes:.1} GB/s: {share:.0}% of the roofline, bound by {}\n",
+                floor.bound
+            )
+        });
         crate::print(&format!(
-            "kernel   {signature}\ncompile  {compile:.0?}\n{checked}run      {median:.1?} (median of {calls} calls; fastest {fastest:.1?})\n"
+            "kernel   {signature}\ncompile  {compile:.0?}\n{checked}run      {median:.1?} (median of {calls} calls; fastest {fastest:.1?})\n{share}"
         ))
     }
 }

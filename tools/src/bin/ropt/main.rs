@@ -69,6 +69,9 @@ struct Source {
     /// Use plain loops and no optimisation
     #[arg(long)]
     reference: bool,
+    /// Run another target's kernel on this machine, with each of its instructions written out
+    #[arg(long)]
+    simulate: bool,
     /// Report what could not be optimised
     #[arg(long)]
     remarks: bool,
@@ -136,6 +139,7 @@ impl Source {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
         (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
+        options.simulate = self.simulate;
         options
     }
 
@@ -176,7 +180,7 @@ impl Compile {
                 Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
                 Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),
                 Emit::Asm => (compiled.emit(Output::Assembly)?, None),
-                Emit::Obj => (compiled.emit(Output::Object)?, Some("o")),
+                Emit::Obj => (compiled.emit(Output::Object)?, Some(compiler.backend(&options)?.object_extension())),
                 Emit::So => (compiled.emit(Output::SharedLibrary)?, Some("so")),
             };
             files.push((self.output.clone().unwrap_or(self.source.default_output(extension)), bytes));
