@@ -10,7 +10,8 @@ const LLD: [&str; 2] = ["ld.lld-22", "ld.lld"];
 
 /// `uses_threads` says whether an object calls libgomp.
 pub(crate) fn shared_library(objects: &[&[u8]], uses_threads: bool) -> Result<Vec<u8>> {
-    let mut arguments = vec!["-shared", "-nostartfiles", "-Wl,-z,defs,--as-needed", "-lm", "-ldl", "-lpthread"];
+    // Reading a library takes the linker milliseconds, and by default it would read some twice.
+    let mut arguments = vec!["-shared", "-nostdlib", "-Wl,-z,defs,--as-needed", "-lm", "-ldl", "-lpthread", "-lc"];
     if uses_threads {
         // libgomp's threads outlive a call, and would crash if closing the library unloaded their code.
         arguments.extend(["-l:libgomp.so.1", "-Wl,-z,nodelete"]);

@@ -13,9 +13,8 @@ use crate::{Compiler, Options};
 
 const BUDGET: Duration = Duration::from_millis(40);
 const LEVELS: [&str; 4] = ["L1", "L2", "L3", "memory"];
-/// The multiply-adds that each accumulator takes in turn, and the accumulators of each thread.
-const CHAIN: i64 = 2048;
-const ACCUMULATORS: i64 = 96 * 64;
+/// A product of matrices that stay in L1: its rows for each thread, its columns and depth, and how often it is repeated.
+const PRODUCT: [i64; 4] = [168, 96, 48, 64];
 const ADD: &str = "add { a = f32[] parameter(0) b = f32[] parameter(1) c = f32[] add(a, b) }";
 
 /// The peak rates of this machine's processor, on all the threads that a kernel may use.
@@ -59,10 +58,10 @@ impl Roofline {
                 Ok::<_, Error>((bytes * threads) as f64 / (seconds - call).max(seconds / 4.0))
             };
             let shared = |bytes: i64| Ok::<_, Error>(bytes as f64 / fastest(compiler, &sum(bytes / 4), &options)?);
-            let flops = (2 * CHAIN * ACCUMULATORS * threads) as f64;
+            let flops = (2 * PRODUCT.iter().product::<i64>() * threads) as f64;
             Ok(Self {
-                flops_per_second: flops / fastest(compiler, &multiply_adds(ACCUMULATORS * threads), &options)?,
-                bytes_per_second: [private(l1 * 3 / 4)?, private(l2 / 2)?, shared(l3 / 2)?, shared(l3 * 6)?],
+                flops_per_second: flops / fastest(compiler, &multiply_adds(threads), &options)?,
+                bytes_per_second: [private(l1 * 3 / 4)?, private(l2 / 2)?, shared(l3 / 4)?, shared(l3 * 6)?],
                 capacities: [l1 * threads, l2 * threads, l3].map(|bytes| bytes as f64),
             })
         })
@@ -107,19 +106,17 @@ fn sum(length: i64) -> String {
     )
 }
 
-/// `sum[i] = Σk x[i] y[k]`, which loads one number for a whole register tile of multiply-adds.
-fn multiply_adds(count: i64) -> String {
-    let all = format!("f32[{count},{CHAIN}]");
+/// The repeats are a loop of the reduction, so the accumulators stay in registers throughout.
+fn multiply_adds(threads: i64) -> String {
+    let [rows, columns, depth, repeats] = PRODUCT;
+    let rows = rows * threads;
     format!(
-        "{ADD}
-         ENTRY main {{
-           x = f32[{count}] parameter(0)
-           y = f32[{CHAIN}] parameter(1)
-           xs = {all} broadcast(x), dimensions={{0}}
-           ys = {all} broadcast(y), dimensions={{1}}
-           products = {all} multiply(xs, ys)
-           zero = f32[] constant(0)
-           sum = f32[{count}] reduce(products, zero), dimensions={{1}}, to_apply=add
+        "ENTRY main {{
+           a = f32[{rows},{depth}] parameter(0)
+           b = f32[{depth},{columns}] parameter(1)
+           left = f32[{rows},{repeats},{depth}] broadcast(a), dimensions={{0,2}}
+           right = f32[{repeats},{depth},{columns}] broadcast(b), dimensions={{1,2}}
+           c = f32[{rows},{columns}] dot(left, right), lhs_contracting_dims={{1,2}}, rhs_contracting_dims={{0,1}}
          }}"
     )
 }

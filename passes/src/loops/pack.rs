@@ -76,7 +76,8 @@ impl<'m> Packed<'m> {
 
         let mut unroll = vec![1; loops];
         unroll[vector] = nest.schedule.unroll[vector];
-        if let Some(across) = (0..loops).find(|&dim| dim != vector && original.offset.stride(dim) == Some(1)) {
+        let has_squares = |dim: usize| dim != vector && nest.spans[dim].longest() >= nest.schedule.lanes;
+        if let Some(across) = (0..loops).find(|&dim| has_squares(dim) && original.offset.stride(dim) == Some(1)) {
             unroll[across] = nest.schedule.lanes;
         }
         let copy = Node::view(&[], (), &[], original.element());

@@ -236,8 +236,8 @@ impl<'a> Model<'a> {
         all.extend(choices(&[2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 32]).map(|choice| vec![choice]));
         // With lanes along the reduction, each operand's loads are shared only along a loop of the other.
         if vector >= self.node.shape.len() && self.reads.len() > 1 {
-            let pairs = choices(&[2, 3, 4, 5, 6]).tuple_combinations();
-            all.extend(pairs.filter(|(a, b)| a.0 != b.0).map(|(a, b)| vec![a, b]));
+            let pairs = choices(&[2, 3, 4, 5, 6]).array_combinations();
+            all.extend(pairs.filter(|[a, b]| a.0 != b.0).map(Vec::from));
         }
         all
     }
@@ -284,7 +284,10 @@ impl<'a> Model<'a> {
         for piece in pieces.multi_cartesian_product() {
             let (time, size) = self.innermost_body(&schedule, piece.iter().map(|(length, _)| *length).collect());
             cycles += time * piece.iter().map(|(_, times)| *times as f64).product::<f64>();
-            instructions += size;
+            // Results that are stored lane by lane make much more code than the loop that computes them.
+            let results: i64 = piece[..rank].iter().map(|(length, _)| length).product();
+            instructions +=
+                size + if rank < piece.len() && self.is_scattered(&schedule) { results as f64 } else { 0.0 };
         }
         cycles += self.overhead(&schedule);
         Some((cycles * (1.0 + SIZE_PENALTY * instructions) + instructions, cycles, schedule))
@@ -348,7 +351,7 @@ impl<'a> Model<'a> {
                     (stride.abs() as f64 * registers(read.bytes), 2.0 * stride.abs() as f64 * registers(read.bytes))
                 }
                 LaneAccess::Transposed(_) => (registers(read.bytes), lanes.log2() * registers(read.bytes)),
-                LaneAccess::Gathered => (lanes, lanes * (1.5 + 4.0 * read.position.divisions() as f64)),
+                LaneAccess::Gathered => (lanes, lanes * (2.5 + 4.0 * read.position.divisions() as f64)),
             };
             let family = &mut loaded[self.families[number]];
             let before = family.len();
@@ -421,12 +424,12 @@ impl<'a> Model<'a> {
         offsets.into_iter()
     }
 
+    fn is_scattered(&self, schedule: &NestSchedule) -> bool {
+        schedule.vector.is_some_and(|vector| self.node.shape.iter().skip(vector + 1).any(|&size| size > 1))
+    }
+
     fn store_cost(&self, schedule: &NestSchedule) -> f64 {
-        let rank = self.node.shape.len();
-        let is_scattered = schedule
-            .vector
-            .is_some_and(|vector| vector < rank && self.node.shape[vector + 1..].iter().any(|&size| size > 1));
-        self.node.elements.len() as f64 * if is_scattered { 2.0 * schedule.lanes as f64 } else { 1.0 }
+        self.node.elements.len() as f64 * if self.is_scattered(schedule) { 2.0 * schedule.lanes as f64 } else { 1.0 }
     }
 
     /// The cycles outside the innermost body: starting loops, and starting and storing accumulators.

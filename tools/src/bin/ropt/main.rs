@@ -109,10 +109,15 @@ enum Emit {
     So,
 }
 
+/// It takes the place of `malloc` for LLVM too, which makes compiling a tenth quicker.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let command = Command::parse();
     ropt::run_tool(|| {
-        let compiler = Compiler::new()?;
+        // The process is about to end, which frees it all at once.
+        let compiler = std::mem::ManuallyDrop::new(Compiler::new()?);
         progress::show_on_terminal(&compiler);
         match command {
             Command::Import(import) => import.execute(&compiler),
