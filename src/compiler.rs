@@ -100,6 +100,9 @@ impl Compiler {
         if source.starts_with(b"ML\xEFR") {
             return Module::parse(&self.context, name, source);
         }
+        if ropt_import::llvm::is_llvm(name, source) {
+            return ropt_import::llvm::import_llvm(&self.context, name, source, &Default::default());
+        }
         let (text, ..) = encoding_rs::UTF_8.decode(source);
         let first_line = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
         if name.ends_with(".hlo")

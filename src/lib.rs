@@ -28,7 +28,7 @@ pub mod testing;
 mod tool;
 
 pub use ropt_dialects as dialects;
-pub use ropt_import::builder;
+pub use ropt_import::{builder, llvm};
 pub use ropt_ir as ir;
 pub use ropt_ir::{Error, Result};
 pub use ropt_lowering::Output;

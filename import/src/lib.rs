@@ -2,5 +2,6 @@
 
 pub mod builder;
 mod hlo;
+pub mod llvm;
 
 pub use hlo::import_hlo;

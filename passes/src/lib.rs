@@ -5,6 +5,7 @@
 pub mod egraph;
 mod fusion;
 pub mod graph;
+mod grid;
 mod loops;
 mod memory;
 mod prepare;
@@ -35,6 +36,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
         .pass::<loops::GenerateLoops>()
+        .pass::<grid::VectorizeGrid>()
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()

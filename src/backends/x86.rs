@@ -48,6 +48,7 @@ impl NamedPipeline for Pipeline {
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",
+            "ropt-vectorize-grid",
             "ropt-bufferize",
             // Reductions become ordinary arithmetic first, so that the passes after them see it.
             "ropt-x86-shuffles",

@@ -46,7 +46,7 @@ impl Bench {
     }
     pub fn execute(self, compiler: &Compiler) -> Result<()> {
         let (source, start) = (&self.source, Instant::now());
-        let module = compiler.read(&source.file)?;
+        let module = source.read(compiler)?;
         let original = self.inputs.check.then(|| module.clone());
         let kernel = source.compile(compiler, module, &source.options())?.load()?;
         let compile = start.elapsed();

@@ -1,6 +1,7 @@
 //! `ropt`: import, compile, run and time a kernel.
 
 mod bench;
+mod llvm;
 mod run;
 
 use std::num::NonZeroU32;
@@ -35,6 +36,17 @@ struct Import {
     /// Print each op's place in the source
     #[arg(long)]
     locations: bool,
+    /// The function to import from LLVM IR [default: the only kernel, or the only public function]
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// Report how far LLVM IR was raised
+    #[arg(long)]
+    remarks: bool,
+    /// The shape of each argument
+    #[arg(long)]
+    shape: Vec<ropt::Shape>,
+    #[command(flatten)]
+    call: llvm::CallFlags,
 }
 
 /// What to compile, and how.
@@ -60,6 +72,11 @@ struct Source {
     /// Report what could not be optimised
     #[arg(long)]
     remarks: bool,
+    /// The shape of each argument
+    #[arg(long)]
+    shape: Vec<ropt::Shape>,
+    #[command(flatten)]
+    call: llvm::CallFlags,
 }
 
 #[derive(Args)]
@@ -109,6 +126,10 @@ fn print(text: &str) -> Result<()> {
 }
 
 impl Source {
+    fn read(&self, compiler: &Compiler) -> Result<Module> {
+        self.call.read(compiler, &self.file, self.entry.as_ref(), &self.shape)
+    }
+
     fn options(&self) -> Options {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
@@ -130,7 +151,9 @@ impl Import {
     fn execute(self, compiler: &Compiler) -> Result<()> {
         let mut options = PrintOptions::default();
         options.locations = self.locations;
-        ropt::write_files(&[(&self.output, compiler.read(&self.file)?.print(options).as_bytes())])
+        let module = self.call.read(compiler, &self.file, self.entry.as_ref(), &self.shape)?;
+        compiler.context().take_diagnostics().iter().filter(|_| self.remarks).for_each(|remark| eprintln!("{remark}"));
+        ropt::write_files(&[(&self.output, module.print(options).as_bytes())])
     }
 }
 
@@ -138,7 +161,7 @@ impl Compile {
     fn execute(self, compiler: &Compiler) -> Result<()> {
         let mut options = self.source.options();
         options.symbol = self.name;
-        let mut compiled = self.source.compile(compiler, compiler.read(&self.source.file)?, &options)?;
+        let mut compiled = self.source.compile(compiler, self.source.read(compiler)?, &options)?;
         let (bytes, extension) = match self.emit {
             Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
             Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),

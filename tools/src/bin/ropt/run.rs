@@ -76,7 +76,7 @@ impl Source {
 impl Run {
     pub fn execute(self, compiler: &Compiler) -> Result<()> {
         let Self { source, output: paths, .. } = &self;
-        let module = compiler.read(&source.file)?;
+        let module = source.read(compiler)?;
         let original = self.inputs.check.then(|| module.clone());
         let mut compiled = source.compile(compiler, module, &source.options())?;
         let signature = compiled.signature();

@@ -1,0 +1,230 @@
+//! Pointers, and accesses through them.
+//!
+//! A pointer that can point into only one buffer is an `i32` offset, in that buffer's unit. Any other is an `i64`
+//! whose upper bits number the buffer, and whose lower ones count bytes.
+
+use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
+use ropt_dialects::scf;
+use ropt_ir::{Builder, Error, Number, Result, Scalar, Type, Value};
+
+use super::Lowering;
+use super::control::do_while;
+use super::instruction::reinterpret;
+use crate::llvm::memory::NULL;
+use crate::llvm::program::{Definition, Id, Kind};
+
+/// A buffer starts at its number, counted from 1, shifted by this.
+const TAG_SHIFT: i64 = 40;
+
+/// An element of a buffer.
+#[derive(Clone, Copy)]
+struct Place<'m> {
+    memref: Value<'m>,
+    element: Scalar,
+    index: Expr<'m>,
+}
+
+fn start(buffer: usize) -> i64 {
+    if buffer == NULL { 0 } else { (buffer as i64 + 1) << TAG_SHIFT }
+}
+
+fn scaled(value: Expr, factor: i64) -> Expr {
+    if factor == 1 { value } else { value * factor }
+}
+
+fn sum<'m>(left: Expr<'m>, right: Expr<'m>) -> Expr<'m> {
+    let is_zero = |value: Expr| arith::constant_number(value.value()).is_some_and(|number| number.bits() == 0);
+    if is_zero(left) { right } else if is_zero(right) { left } else { left + right }
+}
+
+/// The quotient by a power of two that is known to divide the value.
+fn divided(value: Expr, divisor: i64) -> Expr {
+    if divisor == 1 { value } else { value.binary(ScalarOp::ShRSI, i64::from(divisor.ilog2())) }
+}
+
+impl<'m> Lowering<'_, 'm> {
+    fn only_target(&self, pointer: Id) -> Option<usize> {
+        let targets = &self.input.memory.targets[pointer];
+        (targets.len() < 2).then(|| targets.first().copied().unwrap_or(NULL))
+    }
+
+    fn unit(&self, pointer: Id) -> i64 {
+        self.only_target(pointer).and_then(|buffer| self.input.memory.buffers.get(buffer)).map_or(1, |buffer| buffer.unit)
+    }
+
+    pub(super) fn pointer_type(&self, pointer: Id) -> Type {
+        if self.only_target(pointer).is_some() { Scalar::I32 } else { Scalar::I64 }.into()
+    }
+
+    /// Any pointer in the form that numbers its buffer.
+    pub(super) fn tagged(&self, b: Builder<'m>, pointer: Id) -> Result<Expr<'m>> {
+        let value = self.expr(b, pointer)?;
+        Ok(self.only_target(pointer).map_or(value, |buffer| scaled(value.resize(Scalar::I64), self.unit(pointer)) + start(buffer)))
+    }
+
+    /// A value in the form of `user`, the phi or select that it is an operand of.
+    pub(super) fn value_as(&self, b: Builder<'m>, id: Id, user: Id) -> Result<Value<'m>> {
+        if self.only_target(user).is_some() { self.value(b, id) } else { Ok(self.tagged(b, id)?.value()) }
+    }
+
+    pub(super) fn address(&self, b: Builder<'m>, id: Id, scales: &[i64], offset: i64) -> Result<Value<'m>> {
+        let (operands, unit) = (&self.function.values[id].operands, self.unit(id));
+        let mut address = self.expr(b, operands[0])?;
+        for (&index, scale) in operands[1..].iter().zip(scales) {
+            address = sum(address, scaled(self.expr(b, index)?.resize(address.element()), scale / unit));
+        }
+        Ok(sum(address, address.with(self.number(Number::int(address.element(), offset / unit)))).value())
+    }
+
+    pub(super) fn compare(&self, b: Builder<'m>, test: ScalarOp, left: Id, right: Id) -> Result<Value<'m>> {
+        if self.only_target(left).is_none() || self.only_target(left) != self.only_target(right) {
+            return Ok(self.tagged(b, left)?.binary(test, self.tagged(b, right)?).value());
+        }
+        // An offset is negative just before its buffer.
+        let signed = match test {
+            ScalarOp::CmpI(IntTest::Ult) => ScalarOp::CmpI(IntTest::Slt),
+            ScalarOp::CmpI(IntTest::Ule) => ScalarOp::CmpI(IntTest::Sle),
+            ScalarOp::CmpI(IntTest::Ugt) => ScalarOp::CmpI(IntTest::Sgt),
+            ScalarOp::CmpI(IntTest::Uge) => ScalarOp::CmpI(IntTest::Sge),
+            other => other,
+        };
+        Ok(self.expr(b, left)?.binary(signed, self.expr(b, right)?).value())
+    }
+
+    /// Builds `access` for each buffer that the pointer may point into, under a test of which it does.
+    fn access(
+        &self,
+        b: Builder<'m>,
+        pointer: Id,
+        results: &[Type],
+        access: &dyn Fn(Builder<'m>, Place<'m>) -> Result<Vec<Value<'m>>>,
+    ) -> Result<Vec<Value<'m>>> {
+        let targets = self.input.memory.targets[pointer].iter().copied().filter(|&buffer| buffer != NULL).collect_vec();
+        if targets.is_empty() {
+            return Err(Error::new("with these arguments, a null or undefined pointer is accessed"));
+        }
+        let place = |b: Builder<'m>, buffer: usize| {
+            let (element, offset) = (self.input.memory.buffers[buffer].element, self.expr(b, pointer)?.resize(Scalar::I32));
+            access(b, Place { memref: self.buffers[buffer], element, index: divided(offset, element.bytes() / self.unit(pointer)) })
+        };
+        dispatch(self.expr(b, pointer)?, &targets, results, &place)
+    }
+
+    pub(super) fn load(&self, b: Builder<'m>, pointer: Id, ty: &Type) -> Result<Value<'m>> {
+        Ok(self.access(b, pointer, std::slice::from_ref(ty), &|b, place| Ok(vec![place.load(b, ty)?.value()]))?[0])
+    }
+
+    pub(super) fn store(&self, b: Builder<'m>, pointer: Id, value: Expr<'m>) -> Result<()> {
+        self.access(b, pointer, &[], &|b, place| place.store(b, value.value()).map(|()| Vec::new())).map(drop)
+    }
+
+    pub(super) fn atomic(&self, b: Builder<'m>, pointer: Id, op: Option<ScalarOp>, value: Expr<'m>) -> Result<Value<'m>> {
+        let (kind, value) = match op {
+            None => ("assign", value),
+            Some(ScalarOp::SubI) => ("addi", -value),
+            Some(op) => (op.name().trim_start_matches("arith."), value),
+        };
+        let kinds = ["addf", "addi", "andi", "assign", "", "", "maxsi", "maxui", "", "", "minsi", "minui", "", "", "ori", "xori"];
+        let kind = kinds.iter().position(|name| *name == kind).expect("these are all that are read") as i64;
+        let update = |b: Builder<'m>, place: Place<'m>| {
+            if Type::from(place.element) != value.ty() {
+                return Err(Error::new(format!("an array of {} is updated atomically as {}", place.element, value.ty())));
+            }
+            let op = b.op("memref.atomic_rmw").operands(&[value.value(), place.memref, place.position(b)]);
+            Ok(vec![op.attr("kind", kind).value(value.ty())])
+        };
+        Ok(self.access(b, pointer, &[value.ty()], &update)?[0])
+    }
+
+    /// A fill or a copy, as a loop over elements.
+    pub(super) fn bytes(&self, b: Builder<'m>, Definition { kind, operands, .. }: &Definition) -> Result<()> {
+        let length = self.expr(b, operands[2])?;
+        let fill = |b: Builder<'m>, target: Place<'m>| {
+            let byte = self.expr(b, operands[1])?.resize_unsigned(target.element.as_integer());
+            let value = (byte * 0x0101_0101_0101_0101).bitcast(target.element).value();
+            each_element(b, length, target.element, |step, _| target.stepped(step, target.element).store(step.builder(), value))
+        };
+        let copy = |b: Builder<'m>, target: Place<'m>| {
+            self.access(b, operands[1], &[], &|b, source| {
+                let element = if source.element.bytes() > target.element.bytes() { source.element } else { target.element };
+                each_element(b, length, element, |step, count| {
+                    let (b, at) = (step.builder(), |place: Place<'m>| step.with(place.index.value()));
+                    let may_overlap = source.memref == target.memref;
+                    let step = if may_overlap { at(source).lt(at(target)).select(count - step - 1, step) } else { step };
+                    target.stepped(step, element).store(b, source.stepped(step, element).load(b, &element.into())?.value())
+                })
+            })
+        };
+        self.access(b, operands[0], &[], if matches!(kind, Kind::Fill { .. }) { &fill } else { &copy }).map(drop)
+    }
+}
+
+fn dispatch<'m>(
+    pointer: Expr<'m>,
+    buffers: &[usize],
+    results: &[Type],
+    access: &dyn Fn(Builder<'m>, usize) -> Result<Vec<Value<'m>>>,
+) -> Result<Vec<Value<'m>>> {
+    match *buffers {
+        [first, second, ..] => scf::if_else(pointer.lt(start(second)), results, |b, is_first| match is_first {
+            true => access(b, first),
+            false => dispatch(Expr::new(b, pointer.value()), &buffers[1..], results, access),
+        }),
+        _ => access(pointer.builder(), buffers[0]),
+    }
+}
+
+/// Runs `body` with the number of each element in `bytes` bytes, and with how many there are.
+fn each_element<'m>(
+    b: Builder<'m>,
+    bytes: Expr<'m>,
+    element: Scalar,
+    body: impl Fn(Expr<'m>, Expr<'m>) -> Result<()>,
+) -> Result<Vec<Value<'m>>> {
+    let count = divided(Expr::new(b, bytes.value()).resize_unsigned(Scalar::I32), element.bytes());
+    scf::if_else(count.gt(0), &[], |b, is_any| {
+        if is_any {
+            let zero = [arith::constant(b, Number::int(Scalar::I32, 0))];
+            let block = do_while(b, &zero, &zero).body();
+            let step = Expr::new(Builder::at_end(block), block.arguments()[0]);
+            body(step, step.with(count.value()))?;
+            let next = step + 1;
+            step.builder().op("scf.condition").operands(&[next.lt(count).value(), next.value()]).build();
+        }
+        Ok(Vec::new())
+    })
+}
+
+impl<'m> Place<'m> {
+    fn position(self, b: Builder<'m>) -> Value<'m> {
+        Expr::new(b, self.index.value()).cast(ScalarOp::IndexCast, Scalar::Index).value()
+    }
+
+    fn stepped(self, steps: Expr<'m>, of: Scalar) -> Self {
+        Self { index: scaled(steps, of.bytes() / self.element.bytes()) + self.index, ..self }
+    }
+
+    /// The elements that hold a value of a type.
+    fn stored(self, ty: &Type) -> Result<Type> {
+        let element = ty.element().filter(|&element| element != Scalar::I1);
+        let element = element.ok_or_else(|| Error::new(format!("{ty} cannot be loaded or stored")))?;
+        Ok(match ty.element_count() * element.bytes() / self.element.bytes() {
+            1 => self.element.into(),
+            lanes => Type::Vector(vec![lanes], self.element),
+        })
+    }
+
+    fn load(self, b: Builder<'m>, ty: &Type) -> Result<Expr<'m>> {
+        let (stored, position) = (self.stored(ty)?, self.position(b));
+        let op = b.op(if stored.shape().is_empty() { "memref.load" } else { "vector.load" });
+        Ok(reinterpret(Expr::new(b, op.operands(&[self.memref, position]).value(stored)), ty))
+    }
+
+    fn store(self, b: Builder<'m>, value: Value<'m>) -> Result<()> {
+        let (value, position) = (reinterpret(Expr::new(b, value), &self.stored(&value.ty())?), self.position(b));
+        let op = b.op(if value.ty().shape().is_empty() { "memref.store" } else { "vector.store" });
+        op.operands(&[value.value(), self.memref, position]).build();
+        Ok(())
+    }
+}

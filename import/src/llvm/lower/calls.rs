@@ -1,0 +1,212 @@
+//! Calls of functions that have no body: LLVM's intrinsics, C's math library and OpenCL's built-in functions.
+
+use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp, total};
+use ropt_dialects::vector;
+use ropt_ir::{Attr, Builder, Number, Result, Scalar, Type, Value};
+
+use super::Lowering;
+use super::instruction::{reinterpret, spread};
+use crate::llvm::convention::{BLOCK_ID, THREAD_ID, demangle};
+use crate::llvm::program::Definition;
+
+/// These only tell an optimiser something.
+const HINTS: [&str; 5] = ["llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.", "llvm.invariant.", "llvm.prefetch."];
+const BARRIERS: [&str; 3] = ["llvm.r600.group.barrier", "_Z7barrierj", "_Z18work_group_barrierj"];
+
+impl<'m> Lowering<'_, 'm> {
+    pub(super) fn call(&self, b: Builder<'m>, name: &str, call: &Definition) -> Result<Option<Value<'m>>> {
+        if HINTS.iter().any(|hint| name.starts_with(hint)) || self.frees(name, call) {
+            return Ok(None);
+        }
+        let is_kernel = self.input.driver.grid.is_some();
+        if is_kernel && BARRIERS.contains(&name) {
+            b.op("gpu.barrier").build();
+            return Ok(None);
+        }
+        let operands: Vec<Expr> = call.operands.iter().map(|&id| self.expr(b, id)).try_collect()?;
+        let takes_numbers = call.operands.iter().all(|&id| self.function.values[id].ty.number().is_some());
+        let result = call.ty.number().filter(|_| takes_numbers && !operands.is_empty()).and_then(|ty| {
+            let value = match name.strip_prefix("llvm.") {
+                Some(intrinsic) => function(intrinsic.split('.').take_while(|part| !is_type(part)).join("_").as_str(), &operands, true),
+                None if is_kernel && [THREAD_ID, BLOCK_ID].contains(&name) => id(name, operands[0]),
+                None if is_kernel && name.starts_with("_Z") => opencl(name, &operands, ty),
+                None if operands[0].element().is_float() => {
+                    function(if operands[0].element() == Scalar::F32 { name.strip_suffix('f')? } else { name }, &operands, true)
+                }
+                None => None,
+            };
+            value.filter(|value| value.ty() == *ty)
+        });
+        let location = || (self.input.call_site)(name);
+        result.map(|value| Some(value.value())).ok_or_else(|| match name.starts_with("llvm.") {
+            true => location().error(format!("the intrinsic @{name} cannot be imported")),
+            false => location().error(format!("@{name} is called but not defined; supply it with --link FILE")),
+        })
+    }
+
+    fn frees(&self, name: &str, call: &Definition) -> bool {
+        let Some(&pointer) = call.operands.last() else { return false };
+        let (targets, given) = (&self.input.memory.targets[pointer], self.input.driver.arrays.len());
+        let is_allocated = targets.first().is_some_and(|&first| first >= given);
+        // Halide's functions may have any name, but no other takes just a context and memory that was allocated.
+        let is_halides = self.input.driver.is_halide && call.operands.len() == 2 && call.ty.number().is_none();
+        is_allocated && (name == "free" || is_halides && !name.starts_with("llvm."))
+    }
+}
+
+/// Whether a part of an intrinsic's name is a type, such as `v4f32`.
+fn is_type(part: &str) -> bool {
+    let digits = part.strip_prefix("bf").or(part.strip_prefix(['v', 'f', 'i']));
+    digits.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+fn id<'m>(name: &str, dim: Expr<'m>) -> Option<Expr<'m>> {
+    let axis = ["x", "y", "z"].get(arith::constant_number(dim.value())?.bits() as usize)?;
+    let op = dim.builder().op(if name == THREAD_ID { "gpu.thread_id" } else { "gpu.block_id" });
+    Some(dim.with(op.attr("dimension", Attr::text(format!("#gpu<dim {axis}>"))).value(Scalar::Index)).resize(Scalar::I32))
+}
+
+/// A function by the name that LLVM, C or OpenCL gives it. `signed` is for those that OpenCL overloads.
+fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> Option<Expr<'m>> {
+    use ScalarOp::*;
+    let x = operands[0];
+    // These have a flag that only makes more results undefined.
+    let operands = if matches!(name, "abs" | "ctlz" | "cttz") { &operands[..1] } else { operands };
+    operands.iter().all(|operand| operand.ty() == x.ty()).then_some(())?;
+    let apply = |op: ScalarOp| Some(x.with(op.build(x.builder(), &operands.iter().map(|e| e.value()).collect_vec(), x.ty())));
+    let bits = i64::from(x.element().bits());
+    if !x.element().is_float() {
+        let (min, max) = if signed { (MinSI, MaxSI) } else { (MinUI, MaxUI) };
+        let wide = |value: Expr<'m>, to| if signed { value.resize(to) } else { value.resize_unsigned(to) };
+        let (least, greatest) = (Number::from_bits(x.element(), 1 << (bits - 1)), Number::from_bits(x.element(), (1 << (bits - 1)) - 1));
+        let funnel = |high: Expr<'m>, low: Expr<'m>, by: Expr<'m>| {
+            total(ShLI, &[high, by], x.element()) | total(ShRUI, &[low, x.constant(bits) - by], x.element())
+        };
+        return match (name, operands) {
+            ("abs", [_]) => Some(if signed { x.abs() } else { x }),
+            ("ctpop" | "popcount", [_]) => apply(CtPop),
+            ("ctlz" | "clz", [_]) => apply(Ctlz),
+            ("cttz" | "ctz", [_]) => Some((!x & (x - 1)).unary(CtPop)),
+            ("bswap", [_]) => (0..bits).step_by(8).map(|at| ((x >> at) & 0xff) << (bits - 8 - at)).reduce(|a, b| a | b),
+            ("smin", [_, _]) => apply(MinSI),
+            ("smax", [_, _]) => apply(MaxSI),
+            ("umin", [_, _]) => apply(MinUI),
+            ("umax", [_, _]) => apply(MaxUI),
+            ("min", [_, _]) => apply(min),
+            ("max", [_, _]) => apply(max),
+            ("add_sat" | "sub_sat", _) => function(&format!("{}{name}", if signed { 's' } else { 'u' }), operands, signed),
+            ("uadd_sat", &[_, y]) => Some(x + y.binary(MinUI, !x)),
+            ("usub_sat", &[_, y]) => Some(x - y.binary(MinUI, x)),
+            ("sadd_sat", &[_, y]) => Some(x + y.max(x.constant(least) - x.min(0)).min(x.constant(greatest) - x.max(0))),
+            ("ssub_sat", &[_, y]) => Some(x - y.max(x.max(-1) - greatest).min(x.min(-1) - least)),
+            ("abs_diff", &[_, y]) => Some(x.binary(max, y) - x.binary(min, y)),
+            ("mul24", &[_, y]) => Some(x * y),
+            ("mul_hi", &[_, y]) => Scalar::integer(2 * bits as u32).map(|to| ((wide(x, to) * wide(y, to)) >> bits).resize(x.element())),
+            ("rotate", &[_, by]) => Some(funnel(x, x, by & (bits - 1))),
+            ("mad24", &[_, y, z]) => Some(x * y + z),
+            ("clamp", &[_, low, high]) => Some(x.binary(max, low).binary(min, high)),
+            ("fshl", &[_, low, by]) => Some(funnel(x, low, by & (bits - 1))),
+            ("fshr", &[_, low, by]) => Some(funnel(x, low, x.constant(bits) - (by & (bits - 1)))),
+            _ => None,
+        };
+    }
+    let dot = |y: Expr<'m>| lanes(x * y).into_iter().reduce(|sum, product| sum + product);
+    match (name, operands) {
+        ("fabs", [_]) => apply(AbsF),
+        ("rint" | "nearbyint", [_]) => apply(RoundEven),
+        ("recip", [_]) => Some(x.constant(1.0) / x),
+        ("length" | "fast_length", [_]) => Some(dot(x)?.unary(Sqrt)),
+        ("absf" | "absi" | "ctpop" | "ctlz" | "fma" | "powf" | "atan2" | "copysign", [_]) => None,
+        (_, [_]) => apply(ScalarOp::named(&format!("math.{name}"))?),
+        ("pow" | "powr", [_, _]) => apply(Pow),
+        ("atan2", [_, _]) => apply(Atan2),
+        ("copysign", [_, _]) => apply(CopySign),
+        ("fmod", [_, _]) => apply(RemF),
+        ("divide", [_, _]) => apply(DivF),
+        ("minnum" | "fmin" | "min", [_, _]) => apply(MinNumF),
+        ("maxnum" | "fmax" | "max", [_, _]) => apply(MaxNumF),
+        ("minimum", [_, _]) => apply(MinimumF),
+        ("maximum", [_, _]) => apply(MaximumF),
+        ("step", &[_, y]) => Some(x.constant(1.0).unless(y.lt(x), 0.0)),
+        ("dot", &[_, y]) => dot(y),
+        ("fma", [_, _, _]) => apply(Fma),
+        ("fmuladd" | "mad", &[_, y, z]) => Some(z + x * y),
+        ("mix", &[_, y, share]) => Some(x + (y - x) * share),
+        ("clamp", &[_, low, high]) => Some(x.binary(MaxNumF, low).binary(MinNumF, high)),
+        _ => None,
+    }
+}
+
+fn lanes(value: Expr) -> Vec<Expr> {
+    match *value.ty().shape() {
+        [count] => (0..count).map(|lane| value.with(vector::extract(value.builder(), value.value(), lane))).collect(),
+        _ => vec![value],
+    }
+}
+
+/// OpenCL's scalar types: the name, the letter in a mangled name, the type, and whether it is signed.
+const TYPES: [(&str, char, Scalar, bool); 10] = [
+    ("char", 'c', Scalar::I8, true),
+    ("uchar", 'h', Scalar::I8, false),
+    ("short", 's', Scalar::I16, true),
+    ("ushort", 't', Scalar::I16, false),
+    ("int", 'i', Scalar::I32, true),
+    ("uint", 'j', Scalar::I32, false),
+    ("long", 'l', Scalar::I64, true),
+    ("ulong", 'm', Scalar::I64, false),
+    ("float", 'f', Scalar::F32, true),
+    ("double", 'd', Scalar::F64, true),
+];
+
+fn opencl<'m>(symbol: &str, operands: &[Expr<'m>], result: &Type) -> Option<Expr<'m>> {
+    let (name, mangled) = demangle(symbol)?;
+    let (count, letters) = mangled.strip_prefix("Dv").and_then(|rest| rest.split_once('_')).unwrap_or(("1", mangled));
+    let &(_, _, element, signed) = TYPES.iter().find(|(_, letter, ..)| letters.starts_with(*letter))?;
+    let first = match count.parse().ok().filter(|count| (1..=16).contains(count))? {
+        1 => Type::from(element),
+        count => Type::Vector(vec![count], element),
+    };
+    // A calling convention may pass a short vector as one scalar of its size.
+    let size = |ty: &Type| ty.element().map(|element| ty.element_count() * i64::from(element.bits()));
+    let cast = |value: Expr<'m>, to: &Type| if size(&value.ty()) == size(to) { reinterpret(value, to) } else { value };
+    let operands = operands.iter().map(|&operand| cast(operand, &first)).collect_vec();
+    let widest = operands.iter().map(|operand| operand.ty()).max_by_key(Type::element_count)?;
+    let operands = operands.into_iter().map(|operand| spread(operand, &widest)).collect_vec();
+    (operands[0].element() == element).then_some(())?;
+    let value = match name.strip_prefix("convert_") {
+        Some(conversion) => convert(operands[0], signed, conversion)?,
+        None => function(name.trim_start_matches("native_").trim_start_matches("half_"), &operands, signed)?,
+    };
+    Some(cast(value, result))
+}
+
+/// A conversion like `uchar4_sat_rte`.
+fn convert<'m>(x: Expr<'m>, from_signed: bool, conversion: &str) -> Option<Expr<'m>> {
+    use ScalarOp::*;
+    let mut words = conversion.split('_').peekable();
+    let name = words.next()?.trim_end_matches(|c: char| c.is_ascii_digit());
+    let &(_, _, to, to_signed) = TYPES.iter().find(|(other, ..)| *other == name)?;
+    let (saturates, rounding) = (words.next_if_eq(&"sat").is_some(), words.next());
+    match (x.element().is_float(), to.is_float()) {
+        (_, true) if rounding.is_some_and(|mode| mode != "rte") => None,
+        (true, true) => Some(x.resize(to)),
+        (false, true) => Some(x.cast(if from_signed { SIToFP } else { UIToFP }, to)),
+        (true, false) => {
+            let round = [("rte", RoundEven), ("rtp", Ceil), ("rtn", Floor)].into_iter().find(|(mode, _)| Some(*mode) == rounding);
+            Some(total(if to_signed { FPToSI } else { FPToUI }, &[round.map_or(x, |(_, op)| x.unary(op))], to))
+        }
+        (false, false) => {
+            let (mut x, width) = (x, |ty: Scalar, signed: bool| ty.bits() - u32::from(signed));
+            let (from_width, to_width) = (width(x.element(), from_signed), width(to, to_signed));
+            if saturates && from_signed && (!to_signed || to_width < from_width) {
+                x = x.max(if to_signed { -1 << to_width } else { 0 });
+            }
+            if saturates && to_width < from_width {
+                let greatest = x.constant(!(-1 << to_width));
+                x = x.binary(CmpI(if from_signed { IntTest::Slt } else { IntTest::Ult }), greatest).select(x, greatest);
+            }
+            Some(if from_signed { x.resize(to) } else { x.resize_unsigned(to) })
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! A function as `scf` loops on flat buffers, or as a `gpu` kernel and its launch. Either way, what the caller sees is
+//! a function on tensors.
+
+mod access;
+mod calls;
+mod control;
+mod flow;
+mod instruction;
+mod kernel;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use ropt_dialects::{arith, func, linalg, memref, tensor};
+use ropt_ir::{Attr, Block, Builder, Dense, Error, Location, Number, Op, Result, Type, Value, erase_dead_ops};
+
+use super::arguments::Flow;
+use super::convention::Driver;
+use super::memory::{Buffer, Home, Memory, allocation};
+use super::program::Function;
+
+/// All that is known of the function that is imported.
+#[derive(Clone, Copy)]
+pub(super) struct Input<'a> {
+    pub name: &'a str,
+    pub function: &'a Function,
+    pub driver: &'a Driver,
+    pub memory: &'a Memory,
+    /// Where a function of this name is called.
+    pub call_site: &'a dyn Fn(&str) -> Location,
+}
+
+struct Lowering<'a, 'm> {
+    input: Input<'a>,
+    function: &'a Function,
+    nodes: &'a [flow::Node],
+    /// The memref of each buffer.
+    buffers: Vec<Value<'m>>,
+    values: Vec<Option<Value<'m>>>,
+    /// Constants go to the start of this block, where every region can use them.
+    entry: Block<'m>,
+    constants: RefCell<HashMap<(Type, Dense), Value<'m>>>,
+}
+
+/// Adds the function to a module. Gives it, and the memref of each buffer unless it is a kernel.
+pub(super) fn lower<'m>(module: Builder<'m>, input: Input) -> Result<(Op<'m>, Vec<Value<'m>>)> {
+    let buffers = &input.memory.buffers;
+    let (function, contents) = interface(module, input.name, buffers);
+    let b = Builder::at_end(function.body());
+    let outer = |(buffer, contents): (&Buffer, Option<Value<'m>>)| {
+        let is_kernels_own = input.driver.grid.is_some() && matches!(buffer.home, Home::Private | Home::Local);
+        (!is_kernels_own).then(|| materialize(b, buffer, contents))
+    };
+    let memrefs = buffers.iter().zip(contents).map(outer).collect_vec();
+    match &input.driver.grid {
+        Some(grid) => kernel::launch(b, input, grid, &memrefs)?,
+        None => statements(b, input, memrefs.iter().flatten().copied().collect())?,
+    }
+    let outputs = buffers.iter().zip(&memrefs).filter(|(buffer, _)| buffer.is_output());
+    let outputs = outputs.filter_map(|(buffer, &flat)| Some(tensor::reshape(b, memref::to_tensor(b, flat?, true), &buffer.dims)));
+    func::return_values(b, &outputs.collect_vec());
+    erase_dead_ops(module.block().parent());
+    Ok((function, memrefs.into_iter().flatten().collect()))
+}
+
+/// An unfinished function on tensors, and the first contents of each buffer that has any.
+pub(super) fn interface<'m>(module: Builder<'m>, name: &str, buffers: &[Buffer]) -> (Op<'m>, Vec<Option<Value<'m>>>) {
+    let ty = |buffer: &Buffer| Type::Tensor(buffer.dims.clone(), buffer.element);
+    let sides = [Buffer::is_input, Buffer::is_output].map(|is| buffers.iter().filter(|buffer| is(buffer)).collect_vec());
+    let [inputs, outputs] = sides.each_ref().map(|side| side.iter().copied().map(ty).collect_vec());
+    let function = func::function(module, name, &inputs, &outputs);
+    for (attribute, side) in ["arg_attrs", "res_attrs"].into_iter().zip(sides) {
+        let name = |buffer: &Buffer| buffer.outside.clone().filter(|name| name.starts_with(['u', 'p']));
+        let attrs = side.iter().map(|buffer| Attr::dict(name(buffer).map(|name| (func::OUTSIDE_TYPE, Attr::String(name)))));
+        if side.iter().any(|buffer| name(buffer).is_some()) {
+            function.set_attr(attribute, Attr::from_iter(attrs));
+        }
+    }
+    let (b, mut arguments) = (Builder::at_end(function.body()), function.body().arguments().into_iter());
+    let contents = |buffer: &Buffer| match &buffer.home {
+        Home::Shared(Flow::In | Flow::InOut) => arguments.next(),
+        Home::Shared(Flow::Zeroed) => Some(linalg::fill(b, arith::constant(b, Number::int(buffer.element, 0)), &buffer.dims)),
+        Home::Global(contents) => Some(arith::dense(b, &ty(buffer), contents.clone())),
+        Home::Shared(Flow::Out) | Home::Private | Home::Local => None,
+    };
+    (function, buffers.iter().map(contents).collect())
+}
+
+fn materialize<'m>(b: Builder<'m>, buffer: &Buffer, contents: Option<Value<'m>>) -> Value<'m> {
+    let flat = contents.map(|contents| tensor::reshape(b, contents, &[buffer.length()]));
+    if let Some(flat) = flat.filter(|_| !buffer.is_written && !buffer.is_output()) {
+        return memref::of_tensor(b, flat);
+    }
+    let memory = memref::alloc(b, &[buffer.length()], buffer.element);
+    flat.inspect(|&flat| memref::store_tensor(b, flat, memory));
+    memory
+}
+
+/// Builds the function's instructions.
+fn statements<'m>(b: Builder<'m>, input: Input, buffers: Vec<Value<'m>>) -> Result<()> {
+    let (function, nodes) = (input.function, flow::arrange(input.function));
+    // Each call that allocates has one buffer, so two of its allocations must not be alive together.
+    let repeated = || function.blocks.iter().zip(&nodes).filter(|(_, node)| node.is_repeated).map(|(block, _)| block);
+    let carried = repeated().flat_map(|block| &block.phis).flat_map(|&phi| &input.memory.targets[phi]).collect_vec();
+    let mut allocations = repeated().flat_map(|block| &block.body).filter(|&&id| allocation(&function.values[id], input.driver).is_some());
+    if allocations.any(|&id| input.memory.targets[id].iter().any(|buffer| carried.contains(&buffer))) {
+        return Err(Error::new("memory that is allocated in a loop may outlive its iteration"));
+    }
+    let (values, constants) = (vec![None; function.values.len()], RefCell::default());
+    Lowering { input, function, nodes: &nodes, buffers, values, entry: b.block(), constants }.body(b)
+}
+
+impl<'m> Lowering<'_, 'm> {
+    fn constant(&self, ty: &Type, elements: Dense) -> Value<'m> {
+        let b = Builder::at_start(self.entry);
+        *self.constants.borrow_mut().entry((ty.clone(), elements.clone())).or_insert_with(|| match elements.as_splat() {
+            Some(number) => arith::splat(b, ty, number),
+            None => arith::dense(b, ty, elements),
+        })
+    }
+
+    fn number(&self, number: Number) -> Value<'m> {
+        self.constant(&number.ty().into(), Dense::splat(number))
+    }
+
+    fn zero(&self, ty: &Type) -> Value<'m> {
+        self.constant(ty, Dense::splat(Number::int(ty.element().expect("every value is a number"), 0)))
+    }
+}

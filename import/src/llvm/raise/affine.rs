@@ -1,0 +1,292 @@
+//! Reading loops of constant length and affine accesses as statements.
+//!
+//! Each store is one statement. A value that a loop carries is an induction variable, or else it gets a temporary
+//! array, and so statements too. Both sides of a choice are read, each under its condition. [`dependence`] then checks
+//! that each statement may run to its end before the next starts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::{Itertools, izip};
+use ropt_dialects::arith::{self, IntTest, ScalarOp};
+use ropt_ir::{AffineExpr, Block, Op, Result, Scalar, Value};
+
+use super::statements::{Program, Statement, Term, TermId};
+use super::{Refusal, dependence, is_interface, out_of_bounds};
+use crate::llvm::memory::Buffer;
+
+/// A loop of nests that must take turns, such as the time steps of a stencil, is unrolled up to this length.
+const MAX_UNROLL: i64 = 64;
+const MAX_STATEMENTS: usize = 256;
+const MAX_TEMPORARY: i64 = 1 << 28;
+
+struct Walker<'a, 'm> {
+    program: Program,
+    memrefs: &'a [Value<'m>],
+    buffers: &'a [Buffer],
+    unrolled: &'a [Op<'m>],
+    values: HashMap<Value<'m>, TermId>,
+    /// The op of each loop so far.
+    ops: Vec<Op<'m>>,
+    loops: Vec<usize>,
+    /// The condition under which the current code runs.
+    guard: Option<TermId>,
+    /// For each temporary in use, the position of its element and a term that equals what is there now.
+    held: BTreeMap<usize, (AffineExpr, Option<TermId>)>,
+    fault: Option<ropt_ir::Error>,
+}
+
+pub(super) fn analyze<'m>(body: Block<'m>, memrefs: &[Value<'m>], buffers: &[Buffer]) -> Result<Result<Program, Refusal>> {
+    let mut unrolled = Vec::new();
+    loop {
+        let mut walker = Walker {
+            program: Program::new(buffers),
+            memrefs,
+            buffers,
+            unrolled: &unrolled,
+            values: HashMap::new(),
+            ops: Vec::new(),
+            loops: Vec::new(),
+            guard: None,
+            held: BTreeMap::new(),
+            fault: None,
+        };
+        if let Err(refusal) = walker.block(body) {
+            return walker.fault.map_or(Ok(Err(refusal)), Err);
+        }
+        let Walker { program, ops, .. } = walker;
+        match dependence::check(&program, buffers) {
+            Ok(()) => return Ok(Ok(program)),
+            Err((_, Some(at))) if program.sizes[at] <= MAX_UNROLL && ops[at].find("scf.while").len() > 1 => {
+                unrolled.push(ops[at]);
+            }
+            Err((refusal, _)) => return Ok(Err(refusal)),
+        }
+    }
+}
+
+/// How much a carried value grows in each iteration, if that is a constant.
+fn step<'m>(parameter: Value<'m>, mut next: Value<'m>) -> Option<i64> {
+    let mut step = 0i32;
+    while next != parameter {
+        let sum = next.produced_by("arith.addi")?;
+        step = step.checked_add(arith::constant_number(sum.operand(1))?.signed().try_into().ok()?)?;
+        next = sum.operand(0);
+    }
+    Some(step.into())
+}
+
+fn scalar(value: Value) -> Scalar {
+    value.ty().element().expect("every value is a number")
+}
+
+impl<'m> Walker<'_, 'm> {
+    fn terms(&self, values: &[Value<'m>]) -> Vec<TermId> {
+        values.iter().map(|value| self.values[value]).collect()
+    }
+
+    /// Gives the operands of the block's terminator.
+    fn block(&mut self, block: Block<'m>) -> Result<Vec<TermId>, Refusal> {
+        for op in block.ops().into_iter().filter(|&op| !is_interface(op)) {
+            let results = match op.name() {
+                "scf.yield" | "scf.condition" => return Ok(self.terms(&op.operands())),
+                "scf.if" => self.choice(op)?,
+                "scf.while" if self.unrolled.contains(&op) => self.unroll(op)?,
+                "scf.while" => self.repeat(op)?,
+                "memref.load" => {
+                    let (array, position) = self.place(op.operand(0), op.operand(1), self.guard.is_some())?;
+                    vec![self.program.read(array, &position, &self.loops)]
+                }
+                "memref.store" => {
+                    let (array, position) = self.place(op.operand(1), op.operand(2), false)?;
+                    self.store(array, position, self.values[&op.operand(0)], self.guard.is_some())?;
+                    Vec::new()
+                }
+                name => vec![self.arithmetic(op).ok_or(format!("'{name}' has no counterpart in linalg"))?],
+            };
+            self.values.extend(op.results().into_iter().zip(results));
+        }
+        Ok(Vec::new())
+    }
+
+    fn arithmetic(&mut self, op: Op<'m>) -> Option<TermId> {
+        let result = *op.results().first()?;
+        if let Some(number) = arith::constant_number(result) {
+            return Some(self.program.add(Term::Number(number)));
+        }
+        let operands: Vec<TermId> = op.operands().iter().map(|value| self.values.get(value).copied()).collect::<Option<_>>()?;
+        Some(self.program.op(ScalarOp::of(op)?, scalar(result), &operands))
+    }
+
+    fn place(&mut self, memref: Value<'m>, index: Value<'m>, may_stray: bool) -> Result<(usize, AffineExpr), Refusal> {
+        let array = self.memrefs.iter().position(|&other| other == memref).expect("every memref is a buffer");
+        let (buffer, ranges) = (&self.buffers[array], self.program.ranges());
+        let position = self.program.exact(self.values[&index], true);
+        let position = position.ok_or(format!("an index into {} is not affine", buffer.name))?.simplified(&ranges);
+        let (bounds, length) = (position.bounds(&ranges), buffer.length());
+        let slack = if may_stray { length } else { 0 };
+        let Some(outside) = [bounds.min, bounds.max].into_iter().find(|end| !(-slack..length + slack).contains(end)) else {
+            return Ok((array, position));
+        };
+        // Under a condition it may never happen, and the trace will tell.
+        self.fault = self.guard.is_none().then(|| out_of_bounds(buffer, outside));
+        Err(format!("only a condition keeps an access inside {}", buffer.name))
+    }
+
+    fn store(&mut self, array: usize, position: AffineExpr, mut value: TermId, is_guarded: bool) -> Result<(), Refusal> {
+        if let Some(guard) = self.guard.filter(|_| is_guarded) {
+            let old = self.program.read(array, &position, &self.loops);
+            value = self.program.op(ScalarOp::Select, self.program.arrays[array].element, &[guard, value, old]);
+        }
+        self.program.statements.push(Statement { array, loops: self.loops.clone(), position, value });
+        match self.program.statements.len() > MAX_STATEMENTS {
+            true => Err(format!("it would take more than {MAX_STATEMENTS} linalg ops")),
+            false => Ok(()),
+        }
+    }
+
+    /// Reads a temporary's element.
+    fn reload(&mut self, temporary: usize) -> TermId {
+        let (position, held) = self.held.get_mut(&temporary).expect("it is in use");
+        *held.insert(self.program.read(temporary, position, &self.loops))
+    }
+
+    fn choice(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
+        let (condition, blocks) = (self.values[&op.operand(0)], op.blocks());
+        if let Some(known) = self.program.number(condition) {
+            return self.block(blocks[usize::from(known.bits() == 0)]);
+        }
+        let (outer, before, mut sides) = (self.guard, self.held.clone(), Vec::new());
+        for (block, condition) in izip!(blocks, [condition, self.program.not(condition)]) {
+            self.guard = Some(outer.map_or(condition, |outer| self.program.op(ScalarOp::AndI, Scalar::I1, &[outer, condition])));
+            sides.push((self.block(block)?, std::mem::replace(&mut self.held, before.clone())));
+        }
+        self.guard = outer;
+        let changed = before.keys().filter(|key| sides.iter().any(|(_, held)| held[key] != before[key])).collect_vec();
+        changed.iter().for_each(|key| self.held.entry(**key).or_default().1 = None);
+        let merge = |(position, result): (usize, Value<'m>)| {
+            let holds = |key: &&&usize| sides.iter().all(|(values, held)| held[**key].1 == Some(values[position]));
+            match changed.iter().find(holds) {
+                Some(&&temporary) => self.reload(temporary),
+                None => self.program.op(ScalarOp::Select, scalar(result), &[condition, sides[0].0[position], sides[1].0[position]]),
+            }
+        };
+        Ok(op.results().into_iter().enumerate().map(merge).collect())
+    }
+
+    fn unroll(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
+        let mut passed = self.terms(&op.operands());
+        for _ in 0..MAX_UNROLL {
+            self.values.extend(op.body().arguments().into_iter().zip(passed));
+            passed = self.block(op.body())?;
+            match self.program.number(passed.remove(0)).map(|again| again.bits()) {
+                Some(0) => return Ok(passed),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        Err("a loop's length is not constant".into())
+    }
+
+    fn repeat(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
+        let (body, exit) = (op.body(), op.body().terminator().expect("the loop is complete"));
+        let (parameters, next, initial) = (body.arguments(), exit.operands().split_off(1), self.terms(&op.operands()));
+        let (dim, mut carried) = (self.program.add_loop(2), Vec::new());
+        self.ops.push(op);
+        for (position, &parameter) in parameters.iter().enumerate() {
+            self.values.remove(&parameter);
+            match self.program.wrapped(initial[position]).zip(step(parameter, next[position])) {
+                Some(((start, ty), step)) => {
+                    self.values.insert(parameter, self.program.index(start + AffineExpr::dim(dim) * step, ty));
+                }
+                None => carried.push((position, self.temporary(initial[position], scalar(parameter), &carried)?)),
+            }
+        }
+        let size = self.length(exit.operand(0), body, dim).ok_or("a loop's length is not constant")?;
+
+        self.loops.push(dim);
+        let outer = self.held.clone();
+        // What an enclosing loop's temporary holds may change in here only if this loop has taken it over.
+        self.held.values_mut().for_each(|(_, held)| *held = None);
+        for &(position, (temporary, _)) in &carried {
+            let value = self.reload(temporary);
+            self.values.insert(parameters[position], value);
+        }
+        let passed = self.block(body)?.split_off(1);
+        for &(position, (temporary, is_inherited)) in &carried {
+            let (place, held) = self.held[&temporary].clone();
+            if held != Some(passed[position]) {
+                self.store(temporary, place, passed[position], is_inherited)?;
+            }
+        }
+        self.loops.pop();
+        self.held = outer;
+
+        let mut results = passed.into_iter().map(|term| self.last(term, dim, size)).collect_vec();
+        for (position, (temporary, is_inherited)) in carried {
+            results[position] = self.reload(temporary);
+            if !is_inherited {
+                self.held.remove(&temporary);
+            }
+        }
+        Ok(results)
+    }
+
+    /// An array for a carried value, and whether it is that of an enclosing loop, which holds the value already.
+    fn temporary(&mut self, initial: TermId, ty: Scalar, taken: &[(usize, (usize, bool))]) -> Result<(usize, bool), Refusal> {
+        let is_free = |temporary: usize| taken.iter().all(|(_, (other, _))| *other != temporary);
+        if let Some((&temporary, _)) = self.held.iter().find(|(key, (_, held))| *held == Some(initial) && is_free(**key)) {
+            return Ok((temporary, true));
+        }
+        if self.loops.iter().map(|&of| self.program.sizes[of]).fold(1, i64::saturating_mul) > MAX_TEMPORARY {
+            return Err("a value that a loop carries would need too large an array".into());
+        }
+        let (temporary, position) = self.program.add_temporary(&self.loops, ty);
+        self.held.insert(temporary, (position.clone(), None));
+        self.store(temporary, position, initial, false)?;
+        Ok((temporary, false))
+    }
+
+    /// A term's value in the last iteration of a loop that has ended.
+    fn last(&mut self, term: TermId, dim: usize, size: i64) -> TermId {
+        if let Some((expr, ty)) = self.program.wrapped(term) {
+            return self.program.index(expr.substitute(&|of| if of == dim { (size - 1).into() } else { AffineExpr::dim(of) }), ty);
+        }
+        let varies = |id: TermId| match &self.program.terms[id] {
+            Term::Index(expr, _) => expr.uses(dim),
+            Term::Read(read) => read.loops.contains(&dim),
+            _ => false,
+        };
+        match self.program.parts(term).into_iter().any(varies) {
+            true => self.program.add(Term::Unknown("a value from a loop's last iteration is used after it".into())),
+            false => term,
+        }
+    }
+
+    /// Finds and records the number of iterations of the loop `dim`, which repeats while `condition` holds.
+    fn length(&mut self, condition: Value<'m>, body: Block<'m>, dim: usize) -> Option<i64> {
+        let negated = condition.produced_by("arith.xori").filter(|op| arith::constant_number(op.operand(1)).is_some_and(|n| n.bits() == 1));
+        let comparison = negated.map_or(condition, |op| op.operand(0)).producer()?;
+        let ScalarOp::CmpI(test) = ScalarOp::of(comparison)? else { return None };
+        let repeats = |difference: i64| test.holds(difference.cmp(&0), difference.cmp(&0)) != negated.is_some();
+
+        // The ranges decide what is affine, so the guess from the first iterations is confirmed over all of them.
+        let guess = self.difference(test, comparison, body)?;
+        let (start, slope) = (guess.offset(), guess.stride(dim)?);
+        (guess.used_dims().iter().all(|&used| used == dim)).then_some(())?;
+        let crossing = (-start).checked_div(slope).unwrap_or(0).clamp(0, i32::MAX.into());
+        let last = [0, 1, crossing, crossing + 1].into_iter().sorted().find(|&at| !repeats(start + slope * at))?;
+        self.program.sizes[dim] = last + 1;
+        let (confirmed, ranges) = (self.difference(test, comparison, body)?, self.program.ranges());
+        (confirmed.simplified(&ranges) == guess.simplified(&ranges)).then_some(last + 1)
+    }
+
+    fn difference(&mut self, test: IntTest, comparison: Op<'m>, body: Block<'m>) -> Option<AffineExpr> {
+        for op in body.ops() {
+            op.results().iter().for_each(|result| _ = self.values.remove(result));
+            if let Some(term) = self.arithmetic(op) {
+                self.values.insert(op.result(), term);
+            }
+        }
+        self.program.difference(test, *self.values.get(&comparison.operand(0))?, *self.values.get(&comparison.operand(1))?)
+    }
+}

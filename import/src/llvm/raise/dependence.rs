@@ -1,0 +1,139 @@
+//! Whether statements that share loops may run one after the other, each as one linalg op.
+//!
+//! That reverses the order of two accesses exactly if the one that is later in the text ran in an earlier iteration.
+//! So no such pair may meet at one element, unless both only read, or they are the two halves of a reduction.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use ropt_ir::AffineExpr;
+
+use super::Refusal;
+use super::index::Region;
+use super::statements::{Program, Term};
+use crate::llvm::memory::Buffer;
+
+/// After this many steps of search, two accesses are taken to meet.
+const MAX_STEPS: u32 = 10_000;
+
+struct Access<'p> {
+    array: usize,
+    position: &'p AffineExpr,
+    loops: &'p [usize],
+    /// Reads come before the statement of the same number.
+    order: (usize, bool),
+    /// The statement whose running value this reads.
+    accumulates: Option<usize>,
+}
+
+/// Which statements have an effect on the outputs.
+pub(super) fn live(program: &Program, buffers: &[Buffer]) -> Vec<bool> {
+    let is_needed = (0..program.arrays.len()).map(|array| buffers.get(array).is_some_and(Buffer::is_output));
+    let (mut is_needed, mut live) = (is_needed.collect_vec(), vec![false; program.statements.len()]);
+    while let Some(at) = (0..live.len()).rfind(|&at| !live[at] && is_needed[program.statements[at].array]) {
+        live[at] = true;
+        program.reads(program.statements[at].value).for_each(|read| is_needed[read.array] = true);
+    }
+    live
+}
+
+/// Fails with the reason, and with the loop that carries a dependence.
+pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusal, Option<usize>)> {
+    let name = |array: usize| buffers.get(array).map_or("a scalar variable", |buffer| &buffer.name);
+    let mut accesses = Vec::new();
+    for at in live(program, buffers).into_iter().positions(|is_live| is_live) {
+        let statement = &program.statements[at];
+        for id in program.parts(statement.value) {
+            match &program.terms[id] {
+                Term::Unknown(refusal) => return Err((refusal.clone(), None)),
+                Term::Read(read) => accesses.push(Access {
+                    array: read.array,
+                    position: &read.index[0],
+                    loops: &read.loops,
+                    order: (read.time, false),
+                    accumulates: program.is_accumulator(at, read).then_some(at),
+                }),
+                _ => {}
+            }
+        }
+        if Region::of(&statement.position, &program.arrays[statement.array].dims, &program.sizes).is_none() {
+            return Err((format!("the elements of {} that a nest writes do not form a box", name(statement.array)), None));
+        }
+        let (array, position, loops) = (statement.array, &statement.position, &statement.loops);
+        accesses.push(Access { array, position, loops, order: (at, true), accumulates: None });
+    }
+    accesses.sort_by_key(|access| access.order);
+    for [first, second] in accesses.iter().array_combinations() {
+        let conflicts = first.array == second.array && (first.order.1 || second.order.1);
+        if !conflicts || second.order.1 && first.accumulates == Some(second.order.0) {
+            continue;
+        }
+        let shared = first.loops.iter().zip(second.loops).take_while(|(a, b)| a == b).count();
+        if let Some(level) = (0..shared).find(|&level| may_meet(first, second, level, &program.sizes)) {
+            return Err((format!("a loop carries a dependence through {}", name(first.array)), Some(first.loops[level])));
+        }
+    }
+    Ok(())
+}
+
+/// Whether `second` may access an element that `first` accesses in a later iteration of their loop at `level`.
+fn may_meet(first: &Access, second: &Access, level: usize, sizes: &[i64]) -> bool {
+    let stride = |access: &Access, of: usize| i128::from(access.position.stride(of).expect("the position is linear"));
+    let last = |of: usize| i128::from(sizes[of] - 1);
+    // The difference of the positions is `constant` plus each coefficient times a number from 0 to its limit.
+    let (mut terms, mut constant) = (Vec::new(), i128::from(first.position.offset() - second.position.offset()));
+    let (outer, carrier) = (&first.loops[..level], first.loops[level]);
+    terms.extend(outer.iter().map(|&of| (stride(first, of) - stride(second, of), last(of))));
+    terms.push((stride(first, carrier) - stride(second, carrier), last(carrier) - 1));
+    terms.push((stride(first, carrier), last(carrier) - 1));
+    constant += stride(first, carrier);
+    terms.extend(first.loops[level + 1..].iter().map(|&of| (stride(first, of), last(of))));
+    terms.extend(second.loops[level + 1..].iter().map(|&of| (-stride(second, of), last(of))));
+
+    let mut merged = BTreeMap::new();
+    for (coefficient, limit) in terms.into_iter().filter(|(coefficient, _)| *coefficient != 0) {
+        constant += coefficient.min(0) * limit;
+        *merged.entry(coefficient.abs()).or_insert(0) += limit;
+    }
+    last(carrier) > 0 && may_sum_to(-constant, &merged.into_iter().collect_vec(), &mut 0)
+}
+
+/// Whether multiples of the coefficients, which ascend, may add up to `total`, with each factor from 0 to its limit.
+fn may_sum_to(total: i128, terms: &[(i128, i128)], steps: &mut u32) -> bool {
+    let Some((&(coefficient, limit), rest)) = terms.split_last() else { return total == 0 };
+    let reach: i128 = rest.iter().map(|(coefficient, limit)| coefficient * limit).sum();
+    let least = (total - reach + coefficient - 1).div_euclid(coefficient).max(0);
+    (least..=total.div_euclid(coefficient).min(limit)).any(|factor| {
+        *steps += 1;
+        *steps > MAX_STEPS || may_sum_to(total - factor * coefficient, rest, steps)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::iproduct;
+
+    use super::*;
+
+    #[test]
+    fn no_meeting_is_missed() {
+        let (sizes, loops, strides) = ([3, 4], [0, 1], [-4, -1, 0, 1, 2, 4]);
+        let (mut meetings, mut proofs) = (0, 0);
+        for (a, b, c, d, offset, level) in iproduct!(strides, strides, strides, strides, -5..=5, 0..2) {
+            let positions = [(a, b, offset), (c, d, 0)].map(|(i, j, k)| AffineExpr::dim(0) * i + AffineExpr::dim(1) * j + k);
+            let [first, second] = positions
+                .each_ref()
+                .map(|position| Access { array: 0, position, loops: &loops, order: (0, true), accumulates: None });
+            let points = || iproduct!(0..sizes[0], 0..sizes[1]).map(|(i, j)| [i, j]);
+            let meets = iproduct!(points(), points().collect_vec()).any(|(late, early)| {
+                late[..level] == early[..level]
+                    && late[level] > early[level]
+                    && positions[0].evaluate(&late) == positions[1].evaluate(&early)
+            });
+            let found = may_meet(&first, &second, level, &sizes);
+            assert!(found || !meets, "{positions:?} at level {level}");
+            (meetings, proofs) = (meetings + u32::from(meets), proofs + u32::from(!found));
+        }
+        assert!(meetings > 1000 && proofs > 1000);
+    }
+}

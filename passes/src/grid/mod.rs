@@ -1,0 +1,69 @@
+//! GPU kernels on a processor: work-groups over threads, and work-items over the lanes of vectors.
+//!
+//! A work-group is cut into *chunks* of neighbouring work-items, one vector each. The code between two barriers runs for
+//! one chunk after the other ([`group`]), with a mask for the work-items that a branch has turned off ([`chunk`]).
+
+mod access;
+mod chunk;
+mod group;
+mod plan;
+
+use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::ropt::Workers;
+use ropt_dialects::{func, scf};
+use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Scalar};
+
+use self::plan::Plan;
+use crate::Target;
+
+/// The most workers, when their number is known only at run time. Each has its own local memory.
+const MAX_WORKERS: i64 = 256;
+
+#[derive(Default)]
+pub(crate) struct VectorizeGrid;
+
+impl Configurable for VectorizeGrid {
+    const NAME: &'static str = "ropt-vectorize-grid";
+    const SUMMARY: &'static str = "Replaces each launch of a GPU kernel by loops: work-groups shared among workers, and work-items in vectors, split at barriers.";
+}
+
+impl Pass for VectorizeGrid {
+    fn run(&self, root: Op) -> Result<()> {
+        let launches = root.find("gpu.launch_func");
+        if launches.is_empty() {
+            return Ok(());
+        }
+        let target = Target::of(root)?;
+        for launch in launches {
+            let plan = Plan::new(launch, kernel(launch).ok_or_else(|| launch.error("the kernel has no body"))?, &target)?;
+            replace(launch, &plan, &target)?;
+        }
+        root.find("gpu.module").into_iter().for_each(Op::erase);
+        root.root().remove_attr("gpu.container_module");
+        Ok(())
+    }
+}
+
+fn kernel(launch: Op) -> Option<Op> {
+    let Attr::Text(path) = launch.attr("kernel")? else { return None };
+    let (module, kernel) = path.split("::").map(|name| name.trim_matches(['@', '"'])).collect_tuple()?;
+    func::lookup(func::lookup(launch.root(), module)?, kernel).filter(|kernel| kernel.name() == "gpu.func")
+}
+
+fn replace<'m>(launch: Op<'m>, plan: &Plan<'m>, target: &Target) -> Result<()> {
+    let (b, groups) = (Builder::before(launch), plan.groups.iter().product::<i64>());
+    let max_workers = groups.min(if target.threads_are_fixed { target.threads } else { MAX_WORKERS });
+    if max_workers == 1 {
+        group::run(b, plan, arith::index(b, 0)..arith::index(b, groups))?;
+    } else {
+        let (workers, mut outcome) = (Workers::build(b, max_workers, Scalar::Index), Ok(()));
+        scf::parallel(b, workers, |worker| {
+            let first = |worker: Expr<'m>| (worker * groups / worker.with(workers)).value();
+            outcome = group::run(worker.builder(), plan, first(worker)..first(worker + 1));
+        });
+        outcome?;
+    }
+    launch.erase();
+    Ok(())
+}

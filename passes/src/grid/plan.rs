@@ -1,0 +1,146 @@
+//! How a work-group is laid over vectors, and which values differ between their lanes.
+
+use std::collections::HashSet;
+
+use itertools::{Itertools, izip};
+use ropt_dialects::{arith, func, memref};
+use ropt_ir::{Attr, Op, Result, Scalar, Value};
+
+use crate::Target;
+
+/// A mask of this many lanes is a byte, the smallest integer.
+const MIN_LANES: i64 = 8;
+const MAX_LANES: i64 = 64;
+const MAX_GROUP: i64 = 1 << 16;
+
+pub(super) struct Plan<'m> {
+    pub kernel: Op<'m>,
+    pub arguments: Vec<Value<'m>>,
+    pub groups: [i64; 3],
+    pub local: [i64; 3],
+    /// The dimension along which a chunk lies.
+    pub axis: usize,
+    pub lanes: i64,
+    /// The values that may differ between the lanes of a chunk.
+    varying: HashSet<Value<'m>>,
+    /// The values that follow from a work-item's place alone, and so can be computed again after a barrier.
+    recomputable: HashSet<Value<'m>>,
+}
+
+/// The dimension that an op such as `gpu.thread_id` asks about.
+pub(super) fn dimension(op: Op) -> Option<usize> {
+    let attr = op.attr("dimension").filter(|_| op.dialect() == "gpu")?;
+    ["x", "y", "z"].iter().position(|axis| attr == Attr::text(format!("#gpu<dim {axis}>")))
+}
+
+pub(super) fn has_barrier(op: Op) -> bool {
+    !op.find("gpu.barrier").is_empty()
+}
+
+/// What a block hands on: the operands of its terminator.
+pub(super) fn passed(block: ropt_ir::Block<'_>) -> Vec<Value<'_>> {
+    block.terminator().map(Op::operands).unwrap_or_default()
+}
+
+impl<'m> Plan<'m> {
+    pub fn new(launch: Op<'m>, kernel: Op<'m>, target: &Target) -> Result<Self> {
+        let (operands, count) = (launch.operands(), func::signature(kernel).0.len());
+        let size = |&value: &Value| Some(arith::constant_number(value)?.signed()).filter(|size| (1..1 << 31).contains(size));
+        let sizes: Option<Vec<i64>> = operands[..operands.len() - count].iter().map(size).collect();
+        let product = |sizes: &[i64]| sizes.iter().copied().fold(1, i64::saturating_mul);
+        let sizes = sizes.filter(|sizes| sizes.len() == 6 && product(&sizes[..3]) < 1 << 31 && product(&sizes[3..]) <= MAX_GROUP);
+        let Some(&[x, y, z, width, height, depth]) = sizes.as_deref().filter(|_| launch.results().is_empty()) else {
+            return Err(launch.error(format!(
+                "a launch must be synchronous, with constant sizes, under 2^31 groups of at most {MAX_GROUP} work-items"
+            )));
+        };
+        kernel.walk().into_iter().try_for_each(check)?;
+        let local = [width, height, depth];
+        // Neighbours in x usually access neighbouring memory, which is worth some empty lanes.
+        let axis = if 2 * width >= MIN_LANES { 0 } else { (0..3).min_by_key(|&dim| -local[dim]).unwrap_or(0) };
+        let lanes = target.lanes(Scalar::F32).min((local[axis] as u64).next_power_of_two() as i64).clamp(MIN_LANES, MAX_LANES);
+        let (arguments, varying, recomputable) = (operands[6..].to_vec(), HashSet::new(), kernel.body().arguments().into_iter().collect());
+        let mut plan = Self { kernel, arguments, groups: [x, y, z], local, axis, lanes, varying, recomputable };
+        plan.analyze();
+        Ok(plan)
+    }
+
+    /// The number of chunks along each dimension.
+    pub fn chunk_grid(&self) -> [i64; 3] {
+        let mut grid = self.local;
+        grid[self.axis] = (grid[self.axis] + self.lanes - 1) / self.lanes;
+        grid
+    }
+
+    pub fn chunks(&self) -> i64 {
+        self.chunk_grid().iter().product()
+    }
+
+    pub fn is_varying(&self, value: Value<'m>) -> bool {
+        self.varying.contains(&value)
+    }
+
+    pub fn is_recomputable(&self, value: Value<'m>) -> bool {
+        self.recomputable.contains(&value)
+    }
+
+    fn analyze(&mut self) {
+        let ops = self.kernel.walk();
+        for &op in &ops {
+            let is_pure = matches!(op.dialect(), "arith" | "math") && !arith::is_partial(op) || dimension(op).is_some();
+            if op.name() == "memref.alloca" || is_pure && op.operands().iter().all(|value| self.recomputable.contains(value)) {
+                self.recomputable.extend(op.results());
+            }
+        }
+        loop {
+            let known = self.varying.len();
+            ops.iter().for_each(|&op| self.spread(op));
+            if self.varying.len() == known {
+                return;
+            }
+        }
+    }
+
+    fn spread(&mut self, op: Op<'m>) {
+        let mut flow = |sources: &[Value<'m>], target: Value<'m>| {
+            if sources.iter().any(|source| self.varying.contains(source)) {
+                self.varying.insert(target);
+            }
+        };
+        match op.name() {
+            "scf.if" => {
+                let sides = op.blocks().into_iter().flat_map(|block| izip!(passed(block), op.results()));
+                sides.for_each(|(value, result)| flow(&[op.operand(0), value], result));
+            }
+            // The lanes that have left a loop no longer matter inside it, but they left with values of their own.
+            "scf.while" => {
+                let passed = passed(op.body());
+                izip!(op.operands(), &passed[1..], op.body().arguments()).for_each(|(first, &next, to)| flow(&[first, next], to));
+                izip!(&passed[1..], op.results()).for_each(|(&value, result)| flow(&[passed[0], value], result));
+            }
+            "memref.alloca" | "memref.atomic_rmw" => self.varying.extend(op.results()),
+            "gpu.thread_id" if dimension(op) == Some(self.axis) => self.varying.extend(op.results()),
+            _ => op.results().into_iter().for_each(|result| flow(&op.operands(), result)),
+        }
+    }
+}
+
+/// Loops must test at their end, as those imported from LLVM IR do, and buffers must be flat.
+fn check(op: Op) -> Result<()> {
+    let forwards = |after: ropt_ir::Block| after.ops().len() == 1 && after.arguments().starts_with(&passed(after));
+    let arguments = op.blocks().into_iter().flat_map(|block| block.arguments());
+    let is_plain = |value: Value| match memref::static_layout(value) {
+        Some((shape, _)) if value.ty().to_string().starts_with("memref") => {
+            shape.len() == 1 && !value.ty().to_string().contains("strided") && matches!(op.name(), "gpu.func" | "memref.alloca")
+        }
+        _ => value.ty().element().is_some() && value.ty().shape().len() < 2 && !value.ty().is_tensor(),
+    };
+    match op.name() {
+        "scf.while" if !forwards(op.blocks()[1]) => Err(op.error("in a kernel for a processor, a loop must test at its end")),
+        "gpu.func" if op.blocks().len() > 1 => Err(op.error("a kernel for a processor must have structured control flow")),
+        _ if !arguments.chain(op.results()).all(is_plain) => {
+            Err(op.error("a kernel for a processor may use only flat buffers, scalars and vectors of one dimension"))
+        }
+        _ => Ok(()),
+    }
+}
