@@ -25,8 +25,8 @@ pub struct CallFlags {
 }
 
 impl CallFlags {
-    /// Reads a file of any format. `--shape` is short for `--arg` where all arguments are inputs or outputs.
-    pub fn read(&self, compiler: &Compiler, file: &Path, entry: Option<&String>, shapes: &[Shape]) -> Result<Module> {
+    /// Reads a file of any format. LLVM IR uses up `shapes`, each of which is short for an `--arg`.
+    pub fn read(&self, compiler: &Compiler, file: &Path, entry: Option<&String>, shapes: &mut Vec<Shape>) -> Result<Module> {
         let mut call = Call::default();
         (call.function, call.arguments) = (entry.cloned(), self.arg.clone());
         (call.global_size, call.local_size) = (self.global_size.clone(), self.local_size.clone());
@@ -40,7 +40,7 @@ impl CallFlags {
             let misplaced = || ropt::ir::Location::file(&name).error("--arg, --global-size, --local-size and --link are only for LLVM IR");
             return if is_plain { compiler.parse(&name, source) } else { Err(misplaced()) };
         }
-        for shape in shapes {
+        for shape in shapes.drain(..) {
             call.arguments.push(shape.to_string().parse().map_err(Error::new)?);
         }
         ropt::llvm::import_llvm(compiler.context(), &name, &source, &call)

@@ -1,18 +1,21 @@
 //! `ropt`: import, compile, run and time a kernel.
 
 mod bench;
+mod doctor;
+mod explain;
 mod llvm;
+mod progress;
 mod run;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, ValueEnum};
-use ropt::ir::{Module, PrintOptions, Severity};
-use ropt::{Compiled, Compiler, Options, Output, Result, Target};
+use clap::{Args, CommandFactory, Parser, ValueEnum};
+use ropt::ir::{Location, Module, PrintOptions, Severity};
+use ropt::{Compiled, Compiler, Options, Output, Result, Shape, Target};
 
-/// Compiles tensor kernels, given as XLA HLO text or linalg MLIR, to fast code.
+/// Compiles tensor kernels, given as XLA HLO text, linalg MLIR or LLVM IR, to fast code.
 #[derive(Parser)]
 #[command(name = "ropt", version)]
 enum Command {
@@ -24,11 +27,17 @@ enum Command {
     Run(run::Run),
     /// Compile a kernel and time it
     Bench(bench::Bench),
+    /// Show what the compiler does with a kernel, and why
+    Explain(explain::Explain),
+    /// Say which targets work on this machine, and what the others need
+    Doctor,
+    /// Print the script that completes ropt's arguments in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 struct Import {
-    /// HLO or MLIR; - for standard input
+    /// HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
     /// Where to write
     #[arg(short, long, default_value = "-")]
@@ -39,12 +48,12 @@ struct Import {
     /// The function to import from LLVM IR [default: the only kernel, or the only public function]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
+    /// The shape of each argument of LLVM IR in order, such as 'f32[2,3]'
+    #[arg(long)]
+    shape: Vec<Shape>,
     /// Report how far LLVM IR was raised
     #[arg(long)]
     remarks: bool,
-    /// The shape of each argument
-    #[arg(long)]
-    shape: Vec<ropt::Shape>,
     #[command(flatten)]
     call: llvm::CallFlags,
 }
@@ -52,7 +61,7 @@ struct Import {
 /// What to compile, and how.
 #[derive(Args)]
 struct Source {
-    /// HLO or MLIR; - for standard input
+    /// HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
     /// x86 for this machine, or x86:CPU, such as x86:haswell or x86:znver4
     #[arg(long, default_value = "x86")]
@@ -66,15 +75,15 @@ struct Source {
     /// The function to compile [default: main, or the only public one]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
+    /// The shape of each argument in order, such as 'f32[2,3]', where the source leaves them open
+    #[arg(long)]
+    shape: Vec<Shape>,
     /// Use plain loops and no optimisation
     #[arg(long)]
     reference: bool,
     /// Report what could not be optimised
     #[arg(long)]
     remarks: bool,
-    /// The shape of each argument
-    #[arg(long)]
-    shape: Vec<ropt::Shape>,
     #[command(flatten)]
     call: llvm::CallFlags,
 }
@@ -84,8 +93,11 @@ struct Compile {
     #[command(flatten)]
     source: Source,
     /// What to produce
-    #[arg(long, value_enum)]
-    emit: Emit,
+    #[arg(long, value_enum, required_unless_present = "header")]
+    emit: Option<Emit>,
+    /// Write a C header with the function and its shapes [default: the output's or FILE's name with .h]
+    #[arg(long, value_name = "HEADER")]
+    header: Option<Option<PathBuf>>,
     /// Where to write [default: standard output for text, and FILE's name with .o or .so for the others]
     #[arg(short, long)]
     output: Option<PathBuf>,
@@ -112,11 +124,19 @@ fn main() -> ExitCode {
     let command = Command::parse();
     ropt::run_tool(|| {
         let compiler = Compiler::new()?;
+        progress::show_on_terminal(&compiler);
         match command {
             Command::Import(import) => import.execute(&compiler),
             Command::Compile(compile) => compile.execute(&compiler),
             Command::Run(run) => run.execute(&compiler),
             Command::Bench(bench) => bench.execute(&compiler),
+            Command::Explain(explain) => explain.execute(&compiler),
+            Command::Doctor => doctor::execute(&compiler),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Command::command(), "ropt", &mut script);
+                print(&String::from_utf8_lossy(&script))
+            }
         }
     })
 }
@@ -126,14 +146,13 @@ fn print(text: &str) -> Result<()> {
 }
 
 impl Source {
-    fn read(&self, compiler: &Compiler) -> Result<Module> {
-        self.call.read(compiler, &self.file, self.entry.as_ref(), &self.shape)
+    fn read(&mut self, compiler: &Compiler) -> Result<Module> {
+        self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)
     }
-
     fn options(&self) -> Options {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
-        (options.fast_math, options.reference) = (self.fast_math, self.reference);
+        (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
         options
     }
 
@@ -142,35 +161,57 @@ impl Source {
         let diagnostics = compiler.context().take_diagnostics().into_iter();
         diagnostics
             .filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning)
-            .for_each(|diagnostic| eprintln!("{diagnostic}"));
+            .for_each(ropt::print_message);
         compiled
+    }
+
+    /// The source's name with another extension, or standard output if there is none.
+    fn default_output(&self, extension: Option<&str>) -> PathBuf {
+        let name = self.file.file_name().filter(|name| *name != "-").unwrap_or("kernel".as_ref());
+        extension.map_or("-".into(), |extension| PathBuf::from(name).with_extension(extension))
     }
 }
 
 impl Import {
-    fn execute(self, compiler: &Compiler) -> Result<()> {
+    fn execute(mut self, compiler: &Compiler) -> Result<()> {
         let mut options = PrintOptions::default();
         options.locations = self.locations;
-        let module = self.call.read(compiler, &self.file, self.entry.as_ref(), &self.shape)?;
-        compiler.context().take_diagnostics().iter().filter(|_| self.remarks).for_each(|remark| eprintln!("{remark}"));
+        let module = self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)?;
+        if !self.shape.is_empty() {
+            return Err(Location::file(self.file.display()).error("only LLVM IR is imported with --shape"));
+        }
+        compiler.context().take_diagnostics().into_iter().filter(|_| self.remarks).for_each(ropt::print_message);
         ropt::write_files(&[(&self.output, module.print(options).as_bytes())])
     }
 }
 
 impl Compile {
-    fn execute(self, compiler: &Compiler) -> Result<()> {
+    fn execute(mut self, compiler: &Compiler) -> Result<()> {
+        let module = self.source.read(compiler)?;
         let mut options = self.source.options();
         options.symbol = self.name;
-        let mut compiled = self.source.compile(compiler, self.source.read(compiler)?, &options)?;
-        let (bytes, extension) = match self.emit {
-            Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
-            Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),
-            Emit::Asm => (compiled.emit(Output::Assembly)?, None),
-            Emit::Obj => (compiled.emit(Output::Object)?, Some("o")),
-            Emit::So => (compiled.emit(Output::SharedLibrary)?, Some("so")),
-        };
-        let name = self.source.file.file_name().filter(|name| *name != "-").unwrap_or("kernel".as_ref());
-        let default = extension.map_or("-".into(), |extension| PathBuf::from(name).with_extension(extension));
-        ropt::write_files(&[(&self.output.unwrap_or(default), &bytes)])
+        
+
+        let mut compiled = self.source.compile(compiler, module, &options)?;
+        let mut files = Vec::new();
+        if let Some(emit) = self.emit {
+            let (bytes, extension) = match emit {
+                Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
+                Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),
+                Emit::Asm => (compiled.emit(Output::Assembly)?, None),
+                Emit::Obj => (compiled.emit(Output::Object)?, Some("o")),
+                Emit::So => (compiled.emit(Output::SharedLibrary)?, Some("so")),
+            };
+            files.push((self.output.clone().unwrap_or(self.source.default_output(extension)), bytes));
+        }
+        if let Some(path) = self.header {
+            let beside = self.output.filter(|path| path != "-").map(|path| path.with_extension("h"));
+            let path = path.or(beside).unwrap_or(self.source.default_output(Some("h")));
+            if files.iter().any(|(other, _)| *other == path && path != *"-") {
+                return Err(Location::file(path.display()).error("the code and the header need different files"));
+            }
+            files.push((path, compiled.c_header().into_bytes()));
+        }
+        ropt::write_files(&files.iter().map(|(path, bytes)| (path.as_path(), &bytes[..])).collect::<Vec<_>>())
     }
 }

@@ -1,0 +1,11 @@
+//! Tests of the library's public interface. They share one binary, since each binary links all of MLIR.
+
+mod docs;
+mod framework;
+mod fuzz;
+mod layering;
+mod linalg;
+mod math;
+mod neon;
+mod rules;
+mod support;
