@@ -4,6 +4,7 @@
 
 mod dataflow;
 pub mod egraph;
+mod fixed;
 mod fusion;
 pub mod graph;
 mod grid;
@@ -16,6 +17,7 @@ mod target;
 use ropt_ir::Registry;
 
 pub use dataflow::{Choice, Dataflow, FlowKernel, FlowOp};
+pub use fixed::Ranges;
 pub use memory::Workspace;
 pub use prepare::{Dims, ENTRY, Interface};
 pub use target::Target;
@@ -24,6 +26,7 @@ pub use target::Target;
 pub fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::ropt::DIALECT)
+        .dialect(&ropt_dialects::fixed::DIALECT)
         .pass::<prepare::ConvertTosa>()
         .pass::<prepare::Specialize>()
         .pass::<prepare::SelectEntry>()
@@ -36,13 +39,16 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
         .pass::<fusion::FuseSiblings>()
+        .pass::<fusion::InlineStencils>()
+        .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()
-        .pass::<fusion::PairProducts>()
+        .pass::<fusion::PackProducts>()
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
         .pass::<loops::GenerateLoops>()
         .pass::<grid::VectorizeGrid>()
+        .pass::<fixed::LiftFixedPoint>()
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()

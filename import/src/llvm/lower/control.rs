@@ -75,7 +75,7 @@ impl<'m> Lowering<'_, 'm> {
             self.value_as(b, self.function.values[phi].operands[source], phi)
         };
         let arguments = self.function.blocks[target].phis.iter().map(argument).try_collect()?;
-        if self.nodes[target].is_inline { self.subtree(b, target, arguments) } else { Ok(self.jump(target, arguments)) }
+        if self.nodes[target].inlined_in == Some(from) { self.subtree(b, target, arguments) } else { Ok(self.jump(target, arguments)) }
     }
 
     fn follow(&mut self, b: Builder<'m>, mut jumps: Jumps<'m>, blocks: &[usize]) -> Result<Jumps<'m>> {

@@ -16,8 +16,8 @@ pub(super) struct Node {
     pub is_header: bool,
     /// Whether the block is in a loop.
     pub is_repeated: bool,
-    /// Whether it has one predecessor, and goes where that one jumps to it.
-    pub is_inline: bool,
+    /// Its only predecessor outside its own loop, if it goes where that one jumps to it.
+    pub inlined_in: Option<usize>,
     /// The blocks where paths from this one meet, which follow it in this order.
     pub joins: Vec<usize>,
     /// For a header, the blocks that follow its loop.
@@ -53,7 +53,7 @@ pub(super) fn arrange(function: &Function) -> Vec<Node> {
         let loops = std::iter::successors(innermost[dominator], |&header: &usize| outer[header]);
         match loops.take_while(|&header| Some(header) != outer[block]).last() {
             Some(left) => nodes[left].exits.push(block),
-            None if entries.len() == 1 => nodes[block].is_inline = true,
+            None if entries.len() == 1 => nodes[block].inlined_in = Some(dominator),
             None => nodes[dominator].joins.push(block),
         }
     }
