@@ -87,6 +87,7 @@ impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
         let select = [
             &with_options("ropt-hvx-target", &[("cpu", self.whole.cpu.print())]),
+            "ropt-hvx-retarget",
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",

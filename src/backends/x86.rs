@@ -49,6 +49,8 @@ impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
         [
             &with_options("ropt-x86-target", &[("cpu", self.whole.cpu.print()), ("threads", self.threads.print())]),
+            // Another target's instructions, as in imported code.
+            "ropt-expand-ops",
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",

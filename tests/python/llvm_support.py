@@ -37,7 +37,7 @@ def shared(name):
 
 
 def call(*command):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -100,7 +100,7 @@ class Native:
             text += self.unpacker(name, self.types[name])
         (folder / "native.ll").write_text(text)
         sources = [folder / "native.ll", SOURCES / "work_items.c"]
-        call(LLVM / "clang", "-w", "-O1", "-shared", "-fPIC", *sources, "-lm", "-o", folder / "native.so")
+        call(LLVM / "clang", "-w", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", *sources, "-lm", "-o", folder / "native.so")
         self.library = ctypes.CDLL(str(folder / "native.so"))
 
     @staticmethod

@@ -51,7 +51,7 @@ CASES = {
     "triangular_sum": ("a loop's length is not constant", product()),
     "one_exception": ("follow no one affine formula", product()),
     "seidel": ("a loop carries a dependence", [Written(f32(M, N))]),
-    "transpose_in_place": ("a loop carries a dependence", [Written(f32(N, N))]),
+    "transpose_in_place": (AFFINE, [Written(f32(N, N))]),
     "prefix_sums": ("a loop carries a dependence", [Written(ints(N))]),
     "guarded_division": (AFFINE, [ints(N), ints(N) % 3, Written(ints(N))]),
     "histogram": ("an index depends on the data", [ints(M, K, dtype="u1"), Written(ints(16))]),

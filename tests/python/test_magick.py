@@ -1,5 +1,6 @@
 """ImageMagick's OpenCL kernels, as LLVM IR for an old AMD GPU, beside clang's code with a thread per work-item."""
 
+import functools
 import re
 import subprocess
 
@@ -62,7 +63,7 @@ CASES = {
     "BlurRow": (ROWS, [pixels(RGB), RGB, ALL, weights(11), 11, W, H, Local(43 * 16), blank(H, W, RGBA)]),
     "BlurColumn": (COLUMNS, [pixels(), RGBA, ALL, weights(11), 11, W, H, Local(27 * 16), blank(H, W, RGBA)]),
     "Contrast": (EACH_PIXEL, [Written(pixels()), RGBA, 1]),
-    "Histogram": (EACH_PIXEL, [pixels(), ALL | 0x20000, 23, 7, blank(65536, 4, dtype="u4")]),
+    "Histogram": (EACH_PIXEL, [pixels(), ALL | 0x20000, 23, 2, blank(65536, 4, dtype="u4")]),
     "ContrastStretch": stretch(),
     "ConvolveOptimized": (PADDED, [*convolve(1), Local(20 * 10 * 16), Local(15 * 4)]),
     "Convolve": (PADDED, convolve(0)),
@@ -114,8 +115,16 @@ def library(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def native(tmp_path_factory, magick, library):
-    return Native(tmp_path_factory.mktemp("native"), magick, library)
+def expected_of(tmp_path_factory, magick, library):
+    folder = tmp_path_factory.mktemp("native")
+    # WaveletDenoise reads its neighbours' first stores to local memory with no barrier between, which r600's lockstep
+    # allowed. Threads need the barrier. ropt gets the file as it is.
+    before, wavelet = magick.read_text().split("@WaveletDenoise(")
+    wavelet, count = re.subn(r"(?m)^for.cond.cleanup47:.*", r"\g<0>\ncall void @llvm.r600.group.barrier()", wavelet)
+    assert count == 1
+    (folder / "magick.ll").write_text(f"{before}@WaveletDenoise({wavelet}")
+    native = Native(folder, folder / "magick.ll", library)
+    return functools.cache(lambda name: native.run(name.split("-")[0], CASES[name][1], *CASES[name][0]))
 
 
 def test_every_kernel_has_a_case(magick):
@@ -125,9 +134,9 @@ def test_every_kernel_has_a_case(magick):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CASES)
-def test_agrees_with_a_thread_per_work_item(name, target, magick, library, native, tmp_path):
+def test_agrees_with_a_thread_per_work_item(name, target, magick, library, expected_of, tmp_path):
     entry, (grid, arguments) = name.split("-")[0], CASES[name]
-    [expected] = native.run(entry, arguments, *grid)
+    [expected] = expected_of(name)
     for argument in arguments:
         before = argument.array if isinstance(argument, Written) else argument
         if np.shape(before) == expected.shape:

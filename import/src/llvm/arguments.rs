@@ -95,7 +95,8 @@ impl FromStr for Argument {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let malformed = || format!("'{text}' is none of f32[2,3], out:f32[2,3], inout:f32[2,3], local:BYTES or a number");
+        let malformed =
+            || format!("'{text}' is none of f32[2,3], out:f32[2,3], inout:f32[2,3], local:BYTES or a number");
         let (flow, rest) = match text.trim().split_once(':') {
             Some(("local", bytes)) => {
                 let bytes = bytes.parse().ok().filter(|bytes| (1..=MAX_BYTES).contains(bytes));

@@ -105,10 +105,12 @@ impl Memory {
         }
         propagate(function, &mut targets);
         let (accesses, mut buffers) = (accesses(function), Vec::new());
-        let of = |buffer: usize| accesses.iter().filter(|access| targets[access.pointer].contains(&buffer)).collect_vec();
+        let of =
+            |buffer: usize| accesses.iter().filter(|access| targets[access.pointer].contains(&buffer)).collect_vec();
         for array in &driver.arrays {
             let accesses = of(buffers.len());
-            let (reads, writes) = (accesses.iter().any(|access| access.reads), accesses.iter().any(|access| access.writes));
+            let (reads, writes) =
+                (accesses.iter().any(|access| access.reads), accesses.iter().any(|access| access.writes));
             let home = match array.role {
                 Role::Shared(flow) => Home::Shared(flow.unwrap_or(Flow::of(reads, writes))),
                 Role::Scratch => Home::Private,
@@ -149,7 +151,8 @@ impl Memory {
 
 fn propagate(function: &Function, targets: &mut [BTreeSet<usize>]) {
     let derived = function.values.iter().enumerate().filter(|(_, value)| {
-        value.ty.is_pointer() && matches!(value.kind, Kind::Address { .. } | Kind::Phi(_) | Kind::Scalar(ScalarOp::Select))
+        value.ty.is_pointer()
+            && matches!(value.kind, Kind::Address { .. } | Kind::Phi(_) | Kind::Scalar(ScalarOp::Select))
     });
     let (derived, mut changed) = (derived.collect_vec(), true);
     while std::mem::take(&mut changed) {
@@ -171,14 +174,19 @@ fn trailing_zeros(function: &Function) -> Vec<u32> {
             let found = match kind {
                 Kind::Constant(value) => value.get(0).bits().trailing_zeros(),
                 Kind::Address { scales, offset } => {
-                    let terms = each().zip([1].iter().chain(scales)).map(|(zeros, scale)| zeros + scale.trailing_zeros());
+                    let terms =
+                        each().zip([1].iter().chain(scales)).map(|(zeros, scale)| zeros + scale.trailing_zeros());
                     terms.fold(offset.trailing_zeros(), u32::min)
                 }
-                Kind::Phi(_) | Kind::Resize { .. } | Kind::Scalar(ScalarOp::AddI | ScalarOp::SubI) => each().min().unwrap_or(0),
+                Kind::Phi(_) | Kind::Resize { .. } | Kind::Scalar(ScalarOp::AddI | ScalarOp::SubI) => {
+                    each().min().unwrap_or(0)
+                }
                 Kind::Scalar(ScalarOp::Select) => each().skip(1).min().unwrap_or(0),
                 Kind::Scalar(ScalarOp::AndI) => each().max().unwrap_or(0),
                 Kind::Scalar(ScalarOp::MulI) => each().sum(),
-                Kind::Scalar(ScalarOp::ShLI) => zeros[operands[0]] + integer(function, operands[1]).unwrap_or(0).clamp(0, 64) as u32,
+                Kind::Scalar(ScalarOp::ShLI) => {
+                    zeros[operands[0]] + integer(function, operands[1]).unwrap_or(0).clamp(0, 64) as u32
+                }
                 _ if ty.is_pointer() => ENOUGH,
                 _ => 0,
             };
@@ -237,7 +245,8 @@ fn variable(object: &Object, driver: &Driver, accesses: &[&Access]) -> Result<Bu
         return Err(Error::new(format!("the global variable {name} may be changed elsewhere; make it an argument")));
     }
     let is_local = driver.grid.is_some() && object.name.is_some() && object.contents.is_none();
-    let mut buffer = untyped(name, if is_local { Home::Local } else { Home::Private }, object.bytes, &object.dims, accesses)?;
+    let mut buffer =
+        untyped(name, if is_local { Home::Local } else { Home::Private }, object.bytes, &object.dims, accesses)?;
     if let Some(mut contents) = object.contents.clone() {
         contents.resize((buffer.length() * buffer.element.bytes()) as usize, 0);
         buffer.home = Home::Global(Dense::from_bytes(buffer.element, &contents));

@@ -44,7 +44,12 @@ pub fn import_llvm(context: &Context, name: &str, bytes: &[u8], call: &Call) -> 
     let entry = choose(&outlines, call.function.as_deref()).map_err(|error| error.or_at(&file))?;
     let location = source.definition(&entry.name);
     let import = || {
-        inlined_size(entry, &outlines.iter().map(|outline| (&*outline.name, outline)).collect(), &mut HashMap::new(), 0)?;
+        inlined_size(
+            entry,
+            &outlines.iter().map(|outline| (&*outline.name, outline)).collect(),
+            &mut HashMap::new(),
+            0,
+        )?;
         let (driver, text) = convention::bind(entry, &outlines, call)?;
         let style = match outlines.iter().any(|outline| outline.name.starts_with("llvm.hexagon.")) {
             true => Style::Vectors,
@@ -54,7 +59,8 @@ pub fn import_llvm(context: &Context, name: &str, bytes: &[u8], call: &Call) -> 
         let function = unit.specialize(&entry.name, &text, style)?;
         check(&function, &outlines)?;
         let (memory, call_site) = (Memory::of(&function, &driver)?, |callee: &str| source.call(&entry.name, callee));
-        let input = Input { name: &entry.name, function: &function, driver: &driver, memory: &memory, call_site: &call_site };
+        let input =
+            Input { name: &entry.name, function: &function, driver: &driver, memory: &memory, call_site: &call_site };
         let mut module = Module::new(context, &location);
         module.edit(|root| build(Builder::at_end(root.body()), input))?;
         module.verify()?;
@@ -65,11 +71,15 @@ pub fn import_llvm(context: &Context, name: &str, bytes: &[u8], call: &Call) -> 
 
 fn build(module: Builder, input: Input) -> Result<()> {
     let ((low, buffers), root, name) = (lower::lower(module, input)?, module.block().parent(), input.name);
-    for buffer in input.memory.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Global(_)) && buffer.is_written) {
+    for buffer in
+        input.memory.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Global(_)) && buffer.is_written)
+    {
         root.remark(format!("{} starts from its initial value on every call", buffer.name));
     }
     root.remark(match input.driver.grid {
-        Some(_) => format!("@{name} is imported into the gpu dialect; the work-items of a kernel are not raised further"),
+        Some(_) => {
+            format!("@{name} is imported into the gpu dialect; the work-items of a kernel are not raised further")
+        }
         None => match raise::raise(low, &buffers, input)? {
             Ok(method) => format!("@{name} is raised to linalg {method}"),
             Err(reason) => format!("@{name} is imported as loops on buffers: {reason}"),
@@ -122,12 +132,15 @@ fn check(function: &Function, outlines: &[Outline]) -> Result<()> {
     if function.blocks.len() > MAX_BLOCKS {
         return Err(Error::new(format!("with its calls inlined, a function may have at most {MAX_BLOCKS} blocks")));
     }
-    let is_defined = |name: &str| name == read::KERNEL || outlines.iter().any(|other| other.name == name && other.size > 0);
+    let is_defined =
+        |name: &str| name == read::KERNEL || outlines.iter().any(|other| other.name == name && other.size > 0);
     match function.values.iter().find_map(|value| match &value.kind {
         Kind::Call { name, .. } if is_defined(name) => Some(name),
         _ => None,
     }) {
-        Some(name) => Err(Error::new(format!("@{name} cannot be inlined; is it defined with the type that it is called with?"))),
+        Some(name) => {
+            Err(Error::new(format!("@{name} cannot be inlined; is it defined with the type that it is called with?")))
+        }
         None => Ok(()),
     }
 }

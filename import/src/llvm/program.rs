@@ -130,22 +130,38 @@ pub(super) enum Kind {
     Phi(Vec<usize>),
     Scalar(ScalarOp),
     /// An integer as one of any width, or the value itself.
-    Resize { signed: bool },
+    Resize {
+        signed: bool,
+    },
     Bitcast,
     /// The first operand, plus each other one times its scale, plus the offset, in bytes.
-    Address { scales: Vec<i64>, offset: i64 },
+    Address {
+        scales: Vec<i64>,
+        offset: i64,
+    },
     PointerToInteger,
-    Load { align: i64 },
+    Load {
+        align: i64,
+    },
     /// The operands are the pointer and the value.
-    Store { align: i64 },
+    Store {
+        align: i64,
+    },
     /// The operands are the pointer, the byte and the number of bytes.
-    Fill { align: i64 },
+    Fill {
+        align: i64,
+    },
     /// The operands are the target, the source and the number of bytes. The two may overlap.
-    Copy { align: i64 },
+    Copy {
+        align: i64,
+    },
     /// Combines the value with memory by this op, or else exchanges it.
     Atomic(Option<ScalarOp>),
     /// A call of a function that has no body.
-    Call { name: String, returns_new_memory: bool },
+    Call {
+        name: String,
+        returns_new_memory: bool,
+    },
     Extract,
     Insert,
     Shuffle(Vec<i64>),

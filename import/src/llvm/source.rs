@@ -111,7 +111,9 @@ impl<'s> Source<'s> {
         let mut lines = message.lines().map(str::trim);
         let (problem, culprit) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
         let start = culprit.split_inclusive('=').next().filter(|start| start.starts_with('%')).unwrap_or(culprit);
-        let found = [culprit, start].into_iter().find_map(|text| self.find(0, |line| !text.is_empty() && line.starts_with(text)));
+        let found = [culprit, start]
+            .into_iter()
+            .find_map(|text| self.find(0, |line| !text.is_empty() && line.starts_with(text)));
         self.place(found).error(format!("invalid LLVM IR: {problem} {culprit}"))
     }
 }

@@ -10,6 +10,7 @@ mod carry;
 mod counters;
 mod helpers;
 mod memory;
+mod retarget;
 mod select;
 mod slide;
 mod soft_float;
@@ -23,6 +24,7 @@ pub fn register(registry: &mut ropt_ir::Registry) {
     registry
         .dialect(&ropt_dialects::hvx::DIALECT)
         .pass::<target::SetTarget>()
+        .pass::<retarget::Retarget>()
         .pass::<slide::Slide>()
         .pass::<select::Select>()
         .pass::<carry::Carry>()

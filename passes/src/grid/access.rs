@@ -49,18 +49,26 @@ impl<'m> Chunk<'_, 'm> {
         if !is_vector(part) {
             return Linear { first: Expr::new(b, part), stride: 0, assumed: Vec::new() };
         }
-        let known = value.producer().filter(|op| depth < MAX_DEPTH && op.operands().iter().all(|v| self.parts.contains_key(v)));
-        known.and_then(|op| self.combine(b, op, depth)).unwrap_or_else(|| {
-            Linear { first: Expr::new(b, vector::extract(b, part, 0)), stride: 1, assumed: vec![part] }
+        let known =
+            value.producer().filter(|op| depth < MAX_DEPTH && op.operands().iter().all(|v| self.parts.contains_key(v)));
+        known.and_then(|op| self.combine(b, op, depth)).unwrap_or_else(|| Linear {
+            first: Expr::new(b, vector::extract(b, part, 0)),
+            stride: 1,
+            assumed: vec![part],
         })
     }
 
     fn combine(&self, b: Builder<'m>, op: Op<'m>, depth: u32) -> Option<Linear<'m>> {
         if op.name() == "gpu.thread_id" {
-            return Some(Linear { first: Expr::new(b, self.first[self.group.plan.axis]), stride: 1, assumed: Vec::new() });
+            return Some(Linear {
+                first: Expr::new(b, self.first[self.group.plan.axis]),
+                stride: 1,
+                assumed: Vec::new(),
+            });
         }
         let (kind, to) = (ScalarOp::of(op)?, element(op.result()));
-        let (operand, constant) = (|at| self.linear(b, op.operand(at), depth + 1), || arith::constant_number(op.operand(1)));
+        let (operand, constant) =
+            (|at| self.linear(b, op.operand(at), depth + 1), || arith::constant_number(op.operand(1)));
         let power = || Some(constant()?.bits()).filter(|&shift| shift < 16).map(|shift| 1 << shift);
         let scale = |x: Linear<'m>, stride| Some(Linear { first: x.first.binary(kind, constant()?), stride, ..x });
         // Narrower integers may wrap between two lanes.
@@ -68,7 +76,8 @@ impl<'m> Chunk<'_, 'm> {
         match kind {
             ScalarOp::AddI | ScalarOp::SubI => {
                 let (x, y) = (operand(0), operand(1));
-                let stride = x.stride.checked_add(if kind == ScalarOp::AddI { y.stride } else { y.stride.checked_neg()? })?;
+                let stride =
+                    x.stride.checked_add(if kind == ScalarOp::AddI { y.stride } else { y.stride.checked_neg()? })?;
                 Some(Linear { first: x.first.binary(kind, y.first), stride, assumed: [x.assumed, y.assumed].concat() })
             }
             ScalarOp::MulI | ScalarOp::ShLI => {
@@ -80,7 +89,9 @@ impl<'m> Chunk<'_, 'm> {
                 let (divisor, x) = (power()?, operand(0));
                 Some(x.stride / divisor).filter(|_| x.stride % divisor == 0).and_then(|stride| scale(x, stride))
             }
-            ScalarOp::IndexCast | ScalarOp::TruncI => Some(operand(0)).map(|x| Linear { first: x.first.cast(kind, to), ..x }),
+            ScalarOp::IndexCast | ScalarOp::TruncI => {
+                Some(operand(0)).map(|x| Linear { first: x.first.cast(kind, to), ..x })
+            }
             _ => None,
         }
     }
@@ -97,7 +108,8 @@ impl<'m> Chunk<'_, 'm> {
         if !(count..=MAX_STRIDE).contains(&linear.stride) {
             return Ok(scattered(b));
         }
-        let counts_up = |part| (self.widen(b, vector::extract(b, part, 0)) + self.iota(b, element(part))).eq(Expr::new(b, part));
+        let counts_up =
+            |part| (self.widen(b, vector::extract(b, part, 0)) + self.iota(b, element(part))).eq(Expr::new(b, part));
         let first = as_index(linear.first);
         match linear.assumed.into_iter().map(counts_up).chain(mask).reduce(|all, one| all & one) {
             None => Ok(dense(first, linear.stride)),
@@ -112,7 +124,10 @@ impl<'m> Chunk<'_, 'm> {
         array.produced_by("memref.alloca")?;
         let (start, index) = (Expr::new(b, self.number) * array.ty().element_count(), self.parts[&index][0]);
         let place = |part: i64| match is_vector(index) {
-            true => (self.widen(b, start.value()) + start.with(index) + part) * self.lanes + as_index(self.iota(b, Scalar::I32)),
+            true => {
+                (self.widen(b, start.value()) + start.with(index) + part) * self.lanes
+                    + as_index(self.iota(b, Scalar::I32))
+            }
             false => (start + start.with(index) + part) * self.lanes,
         };
         Some((0..count).map(place).collect())
@@ -124,7 +139,9 @@ impl<'m> Chunk<'_, 'm> {
 
     fn gather(&self, b: Builder<'m>, buffer: Value<'m>, indices: Expr<'m>, mask: Mask<'m>) -> Value<'m> {
         let zeros = self.splat(b, element(buffer), 0).value();
-        b.op("vector.gather").operands(&[buffer, arith::index(b, 0), indices.value(), self.all_or(b, mask), zeros]).value(zeros.ty())
+        b.op("vector.gather")
+            .operands(&[buffer, arith::index(b, 0), indices.value(), self.all_or(b, mask), zeros])
+            .value(zeros.ty())
     }
 
     fn scatter(&self, b: Builder<'m>, part: Value<'m>, buffer: Value<'m>, indices: Expr<'m>, mask: Mask<'m>) {
@@ -133,7 +150,14 @@ impl<'m> Chunk<'_, 'm> {
     }
 
     /// The parts of `count` neighbouring elements.
-    pub fn load(&self, b: Builder<'m>, array: Value<'m>, index: Value<'m>, count: i64, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
+    pub fn load(
+        &self,
+        b: Builder<'m>,
+        array: Value<'m>,
+        index: Value<'m>,
+        count: i64,
+        mask: Mask<'m>,
+    ) -> Result<Vec<Value<'m>>> {
         let (buffer, lanes) = (self.parts[&array][0], self.lanes);
         if let Some(places) = self.private(b, array, index, count) {
             let load = |at: Expr<'m>| match is_vector(at.value()) {
@@ -145,20 +169,26 @@ impl<'m> Chunk<'_, 'm> {
         let (index, ty) = (self.narrow(index), Type::Vector(vec![lanes], element(buffer)));
         let (indices, linear) = (self.parts[&index][0], self.linear(b, index, 0));
         if !is_vector(indices) {
-            return Ok((0..count).map(|part| memref::load(b, buffer, &[(as_index(linear.first) + part).value()])).collect());
+            return Ok((0..count)
+                .map(|part| memref::load(b, buffer, &[(as_index(linear.first) + part).value()]))
+                .collect());
         }
         if let Some(mask) = mask.filter(|_| (linear.stride, count) == (1, 1) && linear.assumed.is_empty()) {
-            let operands = [buffer, as_index(linear.first).value(), mask.value(), self.splat(b, element(buffer), 0).value()];
+            let operands =
+                [buffer, as_index(linear.first).value(), mask.value(), self.splat(b, element(buffer), 0).value()];
             return Ok(vec![b.op("vector.maskedload").operands(&operands).value(ty)]);
         }
         let pick = |b: Builder<'m>, pieces: &[Value<'m>], position: &dyn Fn(i64, i64) -> i64| {
             let all = concat(b, pieces);
-            (0..count).map(|part| vector::shuffle(b, all, all, &(0..lanes).map(|lane| position(lane, part)).collect_vec())).collect()
+            (0..count)
+                .map(|part| vector::shuffle(b, all, all, &(0..lanes).map(|lane| position(lane, part)).collect_vec()))
+                .collect()
         };
         let dense = |first: Expr<'m>, stride: i64| {
             // The last vector ends at the last element that is needed, which may be the last of the buffer.
             let (b, start) = (first.builder(), |piece: i64| (piece * lanes).min((lanes - 1) * stride + count - lanes));
-            let pieces = (0..stride).map(|piece| self.load_lanes(b, buffer, (first + start(piece)).value(), lanes).value());
+            let pieces =
+                (0..stride).map(|piece| self.load_lanes(b, buffer, (first + start(piece)).value(), lanes).value());
             pick(b, &pieces.collect_vec(), &|lane, part| {
                 let piece = (lane * stride + part) / lanes;
                 piece * lanes + lane * stride + part - start(piece)
@@ -171,13 +201,22 @@ impl<'m> Chunk<'_, 'm> {
             }
             // Some lane is on, so the buffer has at least `count` elements.
             let safe = mask.map_or(indices, |mask| indices.with(mask.value()).select(indices, 0));
-            let load = |lane| self.load_lanes(b, buffer, as_index(safe.with(vector::extract(b, safe.value(), lane))).value(), count);
+            let load = |lane| {
+                self.load_lanes(b, buffer, as_index(safe.with(vector::extract(b, safe.value(), lane))).value(), count)
+            };
             pick(b, &(0..lanes).map(|lane| load(lane).value()).collect_vec(), &|lane, part| lane * count + part)
         };
         self.by_stride(b, (linear, count, mask), &vec![ty; count as usize], dense, scattered)
     }
 
-    pub fn store(&self, b: Builder<'m>, parts: &[Value<'m>], array: Value<'m>, index: Value<'m>, mask: Mask<'m>) -> Result<()> {
+    pub fn store(
+        &self,
+        b: Builder<'m>,
+        parts: &[Value<'m>],
+        array: Value<'m>,
+        index: Value<'m>,
+        mask: Mask<'m>,
+    ) -> Result<()> {
         let (buffer, count) = (self.parts[&array][0], parts.len() as i64);
         if let Some(places) = self.private(b, array, index, count) {
             for (&part, at) in parts.iter().zip(places) {
@@ -191,7 +230,10 @@ impl<'m> Chunk<'_, 'm> {
         let index = self.narrow(index);
         let (indices, linear) = (self.parts[&index][0], self.linear(b, index, 0));
         if !parts.iter().chain([&indices]).copied().any(is_vector) {
-            parts.iter().zip(0..).for_each(|(&part, at): (_, i64)| store(b, part, buffer, (as_index(linear.first) + at).value()));
+            parts
+                .iter()
+                .zip(0..)
+                .for_each(|(&part, at): (_, i64)| store(b, part, buffer, (as_index(linear.first) + at).value()));
             return Ok(());
         }
         if let Some(mask) = mask.filter(|_| (linear.stride, count) == (1, 1) && linear.assumed.is_empty()) {
@@ -202,19 +244,24 @@ impl<'m> Chunk<'_, 'm> {
         let dense = |first: Expr<'m>, stride: i64| {
             let (b, positions) = (first.builder(), 0..self.lanes * stride);
             let all = concat(b, &parts.iter().map(|&part| self.widen(b, part).value()).collect_vec());
-            let order = positions.clone().map(|at| (at % stride).min(count - 1) * self.lanes + at / stride).collect_vec();
+            let order =
+                positions.clone().map(|at| (at % stride).min(count - 1) * self.lanes + at / stride).collect_vec();
             let woven = vector::shuffle(b, all, all, &order);
             if stride == count {
                 store(b, woven, buffer, first.value());
             } else {
-                let used = Dense::new(Scalar::I1, positions.map(|at| Number::int(Scalar::I1, (at % stride < count).into())));
+                let used =
+                    Dense::new(Scalar::I1, positions.map(|at| Number::int(Scalar::I1, (at % stride < count).into())));
                 let used = arith::dense(b, &woven.ty().with_element(Scalar::I1), used);
                 b.op("vector.maskedstore").operands(&[buffer, first.value(), used, woven]).build();
             }
             Vec::new()
         };
         let scattered = |b: Builder<'m>| {
-            parts.iter().zip(0..).for_each(|(&part, at): (_, i64)| self.scatter(b, part, buffer, self.widen(b, indices) + at, mask));
+            parts
+                .iter()
+                .zip(0..)
+                .for_each(|(&part, at): (_, i64)| self.scatter(b, part, buffer, self.widen(b, indices) + at, mask));
             Vec::new()
         };
         self.by_stride(b, (linear, count, mask), &[], dense, scattered).map(drop)
@@ -223,9 +270,14 @@ impl<'m> Chunk<'_, 'm> {
     /// One lane after the other.
     pub fn atomic(&self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
         let (values, buffer, ty) = (self.vector(b, op.operand(0)), self.parts[&op.operand(1)][0], element(op.result()));
-        let indices = self.private(b, op.operand(1), op.operand(2), 1).map_or(self.vector(b, op.operand(2)), |places| {
-            if is_vector(places[0].value()) { places[0] } else { self.widen(b, places[0].value()) + as_index(self.iota(b, Scalar::I32)) }
-        });
+        let indices =
+            self.private(b, op.operand(1), op.operand(2), 1).map_or(self.vector(b, op.operand(2)), |places| {
+                if is_vector(places[0].value()) {
+                    places[0]
+                } else {
+                    self.widen(b, places[0].value()) + as_index(self.iota(b, Scalar::I32))
+                }
+            });
         let (bits, dynamic) = (self.bits(b, mask, None), &[ropt_dialects::tensor::DYNAMIC][..]);
         scf::for_loop(b, arith::index(b, 0)..arith::index(b, self.lanes), &[values.value()], |lane, old| {
             let is_on = ((lane.with(bits.value()) >> lane.resize(bits.element())) & 1).ne(0);
@@ -233,9 +285,15 @@ impl<'m> Chunk<'_, 'm> {
                 if !is_on {
                     return Ok(old.to_vec());
                 }
-                let at_lane = |name, operands: &[Value<'m>]| b.op(name).operands(operands).operands(&[lane.value()]).attr("static_position", dynamic);
-                let [value, index] = [values, indices].map(|vector| at_lane("vector.extract", &[vector.value()]).value(vector.element()));
-                let update = b.op(op.name()).operands(&[value, buffer, index]).attr("kind", op.attr("kind").expect("it is required"));
+                let at_lane = |name, operands: &[Value<'m>]| {
+                    b.op(name).operands(operands).operands(&[lane.value()]).attr("static_position", dynamic)
+                };
+                let [value, index] = [values, indices]
+                    .map(|vector| at_lane("vector.extract", &[vector.value()]).value(vector.element()));
+                let update = b
+                    .op(op.name())
+                    .operands(&[value, buffer, index])
+                    .attr("kind", op.attr("kind").expect("it is required"));
                 Ok(vec![at_lane("vector.insert", &[update.value(ty), old[0]]).value(values.ty())])
             })
         })

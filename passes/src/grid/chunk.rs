@@ -88,14 +88,21 @@ impl<'g, 'm> Chunk<'g, 'm> {
 
     /// The types of the parts of a value that is carried, chosen or kept in a slot.
     fn types(&self, value: Value<'m>) -> Vec<Type> {
-        let ty = if self.group.plan.is_varying(value) { Type::Vector(vec![self.lanes], element(value)) } else { element(value).into() };
+        let ty = if self.group.plan.is_varying(value) {
+            Type::Vector(vec![self.lanes], element(value))
+        } else {
+            element(value).into()
+        };
         vec![ty; value.ty().element_count() as usize]
     }
 
     /// The parts of `values`, with the types of those of `targets`.
     fn hand_over(&self, b: Builder<'m>, values: &[Value<'m>], targets: &[Value<'m>]) -> Vec<Value<'m>> {
-        let parts = izip!(values, targets).flat_map(|(value, &target)| self.parts[value].iter().map(move |&part| (part, target)));
-        parts.map(|(part, target)| if self.group.plan.is_varying(target) { self.widen(b, part).value() } else { part }).collect()
+        let parts = izip!(values, targets)
+            .flat_map(|(value, &target)| self.parts[value].iter().map(move |&part| (part, target)));
+        parts
+            .map(|(part, target)| if self.group.plan.is_varying(target) { self.widen(b, part).value() } else { part })
+            .collect()
     }
 
     fn bind(&mut self, targets: &[Value<'m>], parts: &[Value<'m>]) {
@@ -115,7 +122,9 @@ impl<'g, 'm> Chunk<'g, 'm> {
             return;
         }
         let parts = match (self.group.bindings.get(&value), value.producer()) {
-            (Some(&bound), _) if is_vector(bound) => (0..bound.ty().element_count()).map(|lane| vector::extract(b, bound, lane)).collect(),
+            (Some(&bound), _) if is_vector(bound) => {
+                (0..bound.ty().element_count()).map(|lane| vector::extract(b, bound, lane)).collect()
+            }
             (Some(&bound), _) => vec![bound],
             (_, Some(op)) if self.group.plan.is_recomputable(value) => {
                 op.operands().into_iter().for_each(|operand| self.fetch(b, operand));
@@ -151,7 +160,9 @@ impl<'g, 'm> Chunk<'g, 'm> {
         let (of, fixed) = (|position: usize| &self.parts[&operands[position]], |name| op.attr(name)?.as_ints());
         let lane = fixed("static_position").and_then(|position| usize::try_from(*position.first()?).ok());
         let parts = match (op.name(), dimension(op)) {
-            ("gpu.thread_id", Some(dim)) if dim == plan.axis => vec![self.thread_ids(b).cast(arith::ScalarOp::IndexCast, Scalar::Index).value()],
+            ("gpu.thread_id", Some(dim)) if dim == plan.axis => {
+                vec![self.thread_ids(b).cast(arith::ScalarOp::IndexCast, Scalar::Index).value()]
+            }
             ("gpu.thread_id", Some(dim)) => vec![self.first[dim]],
             ("gpu.block_id", Some(dim)) => vec![self.group.ids[dim]],
             ("gpu.block_dim", Some(dim)) => vec![arith::index(b, plan.local[dim])],
@@ -160,16 +171,25 @@ impl<'g, 'm> Chunk<'g, 'm> {
                 self.fetch(b, op.result());
                 return Ok(());
             }
-            ("memref.load" | "vector.load", _) => self.load(b, operands[0], operands[1], op.result().ty().element_count(), mask)?,
-            ("memref.store" | "vector.store", _) => self.store(b, of(0), operands[1], operands[2], mask).map(|()| Vec::new())?,
+            ("memref.load" | "vector.load", _) => {
+                self.load(b, operands[0], operands[1], op.result().ty().element_count(), mask)?
+            }
+            ("memref.store" | "vector.store", _) => {
+                self.store(b, of(0), operands[1], operands[2], mask).map(|()| Vec::new())?
+            }
             ("memref.atomic_rmw", _) => self.atomic(b, op, mask)?,
             ("scf.if", _) => self.choice(b, op, mask)?,
             ("scf.while", _) => self.repeat(b, op, mask)?,
             ("arith.constant", _) => {
-                let elements = arith::constant_elements(op.result()).ok_or_else(|| op.error("this constant cannot be read"))?;
-                (0..op.result().ty().element_count() as usize).map(|lane| arith::constant(b, elements.get(lane))).collect()
+                let elements =
+                    arith::constant_elements(op.result()).ok_or_else(|| op.error("this constant cannot be read"))?;
+                (0..op.result().ty().element_count() as usize)
+                    .map(|lane| arith::constant(b, elements.get(lane)))
+                    .collect()
             }
-            ("vector.broadcast", _) => of(0).iter().copied().cycle().take(op.result().ty().element_count() as usize).collect(),
+            ("vector.broadcast", _) => {
+                of(0).iter().copied().cycle().take(op.result().ty().element_count() as usize).collect()
+            }
             ("vector.from_elements", _) => (0..operands.len()).map(|position| of(position)[0]).collect(),
             ("vector.extract", _) if lane.is_some() => lane.map(|lane| of(0)[lane]).into_iter().collect(),
             ("vector.insert", _) if lane.is_some() => {
@@ -195,9 +215,13 @@ impl<'g, 'm> Chunk<'g, 'm> {
 
     fn elementwise(&self, b: Builder<'m>, op: Op<'m>) -> Vec<Value<'m>> {
         let part = |lane: usize| {
-            let operands = op.operands().iter().map(|value| self.parts[value][lane % self.parts[value].len()]).collect_vec();
+            let operands =
+                op.operands().iter().map(|value| self.parts[value][lane % self.parts[value].len()]).collect_vec();
             let operands = self.alike(b, &operands).into_iter().map(Expr::value).collect_vec();
-            let new = op.attrs().into_iter().fold(b.op(op.name()).operands(&operands), |new, (name, attr)| new.attr(&name, attr));
+            let new = op
+                .attrs()
+                .into_iter()
+                .fold(b.op(op.name()).operands(&operands), |new, (name, attr)| new.attr(&name, attr));
             new.value(operands[0].ty().with_element(element(op.result())))
         };
         (0..op.result().ty().element_count() as usize).map(part).collect()
@@ -207,8 +231,13 @@ impl<'g, 'm> Chunk<'g, 'm> {
         let (from, into) = (i64::from(element(parts[0]).bits()), i64::from(to.bits()));
         let parts = self.alike(b, parts).into_iter().map(Expr::to_bits).collect_vec();
         let piece = |start: i64| {
-            let moved = |at: i64| (parts[(at / from) as usize] >> (at % from)).resize_unsigned(to.as_integer()) << (at - start);
-            (start..start + into).step_by(from as usize).map(moved).reduce(|low, high| low | high).expect("it has a bit")
+            let moved =
+                |at: i64| (parts[(at / from) as usize] >> (at % from)).resize_unsigned(to.as_integer()) << (at - start);
+            (start..start + into)
+                .step_by(from as usize)
+                .map(moved)
+                .reduce(|low, high| low | high)
+                .expect("it has a bit")
         };
         (0..from * parts.len() as i64).step_by(into as usize).map(|start| piece(start).bitcast(to).value()).collect()
     }
@@ -242,7 +271,9 @@ impl<'g, 'm> Chunk<'g, 'm> {
                 false => side(self, b, position, mask)?,
             });
         }
-        Ok(izip!(&sides[0], &sides[1]).map(|(&yes, &no)| condition.select(condition.with(yes), condition.with(no)).value()).collect())
+        Ok(izip!(&sides[0], &sides[1])
+            .map(|(&yes, &no)| condition.select(condition.with(yes), condition.with(no)).value())
+            .collect())
     }
 
     /// If lanes may leave at different times, the loop also carries its mask and the results of those that have left.
@@ -266,7 +297,9 @@ impl<'g, 'm> Chunk<'g, 'm> {
 
         let mut next = self.hand_over(b, &passed[1..], &parameters);
         let latest = izip!(self.hand_over(b, &passed[1..], &results), &arguments[carried..]);
-        next.extend(latest.map(|(value, &old)| own.map_or(value, |own| own.select(own.with(value), own.with(old)).value())));
+        next.extend(
+            latest.map(|(value, &old)| own.map_or(value, |own| own.select(own.with(value), own.with(old)).value())),
+        );
         let staying = own.map(|own| own & self.vector(b, passed[0]));
         let again = staying.map_or(self.parts[&passed[0]][0], |_| self.bits(b, staying, None).ne(0).value());
         next.extend(staying.map(Expr::value));

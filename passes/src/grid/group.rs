@@ -45,7 +45,10 @@ pub(super) fn run<'m>(b: Builder<'m>, plan: &Plan<'m>, numbers: Range<Value<'m>>
     let parameters = plan.kernel.body().arguments();
     let mut bindings: HashMap<Value, Value> = izip!(parameters.clone(), plan.arguments.clone()).collect();
     let private = plan.kernel.find("memref.alloca").into_iter().map(|op| (op.result(), plan.lanes * plan.chunks()));
-    if plan.kernel.attr("workgroup_attributions").and_then(|count| count.as_int()).unwrap_or(0) as usize + plan.arguments.len() < parameters.len() {
+    if plan.kernel.attr("workgroup_attributions").and_then(|count| count.as_int()).unwrap_or(0) as usize
+        + plan.arguments.len()
+        < parameters.len()
+    {
         return Err(plan.kernel.error("a kernel for a processor must use 'memref.alloca' for its private arrays"));
     }
     for (array, copies) in parameters[plan.arguments.len()..].iter().map(|&local| (local, 1)).chain(private) {
@@ -65,7 +68,8 @@ impl<'m> Group<'_, 'm> {
     pub fn slot(&self, value: Value<'m>) -> Vec<Value<'m>> {
         let length = self.plan.chunks() * if self.plan.is_varying(value) { self.plan.lanes } else { 1 };
         let stored = if element(value) == Scalar::I1 { Scalar::I8 } else { element(value) };
-        let allocate = || (0..value.ty().element_count()).map(|_| memref::alloc(self.allocator, &[length], stored)).collect();
+        let allocate =
+            || (0..value.ty().element_count()).map(|_| memref::alloc(self.allocator, &[length], stored)).collect();
         self.slots.borrow_mut().entry(value).or_insert_with(allocate).clone()
     }
 
@@ -107,7 +111,14 @@ impl<'m> Group<'_, 'm> {
     }
 
     /// Runs ops, and then the epilogue, which may use the operands of the op `next`, for each chunk.
-    fn sweep(&self, b: Builder<'m>, run: &[Op<'m>], next: Op<'m>, masks: Masks<'m>, epilogue: Epilogue<'_, 'm>) -> Result<()> {
+    fn sweep(
+        &self,
+        b: Builder<'m>,
+        run: &[Op<'m>],
+        next: Op<'m>,
+        masks: Masks<'m>,
+        epilogue: Epilogue<'_, 'm>,
+    ) -> Result<()> {
         let all = run.iter().flat_map(|op| op.walk()).chain([next]).collect_vec();
         let inside: HashSet<Op> = all.iter().copied().collect();
         let is_own = |value: &Value| match value.producer() {
@@ -117,7 +128,10 @@ impl<'m> Group<'_, 'm> {
         let body = |b: Builder<'m>, number: Value<'m>, mask: Option<Expr<'m>>| {
             let mut chunk = Chunk::new(self, Expr::new(b, number));
             let mask = mask.or_else(|| chunk.real_lanes(b));
-            all.iter().flat_map(|op| op.operands()).filter(|value| !is_own(value)).for_each(|value| chunk.fetch(b, value));
+            all.iter()
+                .flat_map(|op| op.operands())
+                .filter(|value| !is_own(value))
+                .for_each(|value| chunk.fetch(b, value));
             run.iter().try_for_each(|&op| chunk.op(b, op, mask))?;
             for value in run.iter().flat_map(|op| op.results()).filter(|&value| !self.plan.is_recomputable(value)) {
                 if value.users().iter().any(|user| !inside.contains(user)) {
@@ -130,7 +144,9 @@ impl<'m> Group<'_, 'm> {
         self.each_chunk(b, |number| {
             let Some(masks) = masks else { return body(number.builder(), number.value(), None) };
             let (bits, mut outcome) = (number.with(memref::load(number.builder(), masks, &[number.value()])), Ok(()));
-            scf::when(bits.ne(0), |b| outcome = body(b, number.value(), Some(super::chunk::from_bits(Expr::new(b, bits.value())))));
+            scf::when(bits.ne(0), |b| {
+                outcome = body(b, number.value(), Some(super::chunk::from_bits(Expr::new(b, bits.value()))))
+            });
             outcome
         })
     }
@@ -158,14 +174,19 @@ impl<'m> Group<'_, 'm> {
         })?;
         let iterate = |b: Builder<'m>, _: &[Value<'m>]| {
             self.block(b, op.body(), Some(active), &|chunk, b, mask| {
-                izip!(&passed[1..], &parameters).for_each(|(&value, &parameter)| chunk.spill(b, value, parameter, None));
+                izip!(&passed[1..], &parameters)
+                    .for_each(|(&value, &parameter)| chunk.spill(b, value, parameter, None));
                 let used = izip!(&passed[1..], op.results()).filter(|(_, result)| result.is_used());
                 used.for_each(|(&value, result)| chunk.spill(b, value, result, mask));
                 store(b, chunk.bits(b, mask, Some(chunk.vector(b, passed[0]))).value(), active, chunk.number);
             })?;
-            let (numbers, none) = (arith::index(b, 0)..arith::index(b, self.plan.chunks()), arith::constant(b, self.no_lanes()));
+            let (numbers, none) =
+                (arith::index(b, 0)..arith::index(b, self.plan.chunks()), arith::constant(b, self.no_lanes()));
             let any = scf::for_loop(b, numbers, &[none], |number, any| {
-                Ok(vec![(number.with(any[0]) | number.with(memref::load(number.builder(), active, &[number.value()]))).value()])
+                Ok(vec![
+                    (number.with(any[0]) | number.with(memref::load(number.builder(), active, &[number.value()])))
+                        .value(),
+                ])
             })?;
             Ok(Expr::new(b, any[0]).ne(0).value())
         };
@@ -175,5 +196,7 @@ impl<'m> Group<'_, 'm> {
 
 /// Stores a scalar, or a vector at neighbouring elements.
 pub(super) fn store<'m>(b: Builder<'m>, value: Value<'m>, buffer: Value<'m>, at: Value<'m>) {
-    b.op(if value.ty().shape().is_empty() { "memref.store" } else { "vector.store" }).operands(&[value, buffer, at]).build();
+    b.op(if value.ty().shape().is_empty() { "memref.store" } else { "vector.store" })
+        .operands(&[value, buffer, at])
+        .build();
 }

@@ -36,7 +36,8 @@ impl Pass for VectorizeGrid {
         }
         let target = Target::of(root)?;
         for launch in launches {
-            let plan = Plan::new(launch, kernel(launch).ok_or_else(|| launch.error("the kernel has no body"))?, &target)?;
+            let plan =
+                Plan::new(launch, kernel(launch).ok_or_else(|| launch.error("the kernel has no body"))?, &target)?;
             replace(launch, &plan, &target)?;
         }
         root.find("gpu.module").into_iter().for_each(Op::erase);

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use ropt_dialects::{arith, func, memref};
 use ropt_ir::{Attr, Op, Result, Scalar, Value};
 
@@ -45,10 +45,12 @@ pub(super) fn passed(block: ropt_ir::Block<'_>) -> Vec<Value<'_>> {
 impl<'m> Plan<'m> {
     pub fn new(launch: Op<'m>, kernel: Op<'m>, target: &Target) -> Result<Self> {
         let (operands, count) = (launch.operands(), func::signature(kernel).0.len());
-        let size = |&value: &Value| Some(arith::constant_number(value)?.signed()).filter(|size| (1..1 << 31).contains(size));
+        let size =
+            |&value: &Value| Some(arith::constant_number(value)?.signed()).filter(|size| (1..1 << 31).contains(size));
         let sizes: Option<Vec<i64>> = operands[..operands.len() - count].iter().map(size).collect();
         let product = |sizes: &[i64]| sizes.iter().copied().fold(1, i64::saturating_mul);
-        let sizes = sizes.filter(|sizes| sizes.len() == 6 && product(&sizes[..3]) < 1 << 31 && product(&sizes[3..]) <= MAX_GROUP);
+        let sizes = sizes
+            .filter(|sizes| sizes.len() == 6 && product(&sizes[..3]) < 1 << 31 && product(&sizes[3..]) <= MAX_GROUP);
         let Some(&[x, y, z, width, height, depth]) = sizes.as_deref().filter(|_| launch.results().is_empty()) else {
             return Err(launch.error(format!(
                 "a launch must be synchronous, with constant sizes, under 2^31 groups of at most {MAX_GROUP} work-items"
@@ -58,8 +60,10 @@ impl<'m> Plan<'m> {
         let local = [width, height, depth];
         // Neighbours in x usually access neighbouring memory, which is worth some empty lanes.
         let axis = if 2 * width >= MIN_LANES { 0 } else { (0..3).min_by_key(|&dim| -local[dim]).unwrap_or(0) };
-        let lanes = target.lanes(Scalar::F32).min((local[axis] as u64).next_power_of_two() as i64).clamp(MIN_LANES, MAX_LANES);
-        let (arguments, varying, recomputable) = (operands[6..].to_vec(), HashSet::new(), kernel.body().arguments().into_iter().collect());
+        let lanes =
+            target.lanes(Scalar::F32).min((local[axis] as u64).next_power_of_two() as i64).clamp(MIN_LANES, MAX_LANES);
+        let (arguments, varying, recomputable) =
+            (operands[6..].to_vec(), HashSet::new(), kernel.body().arguments().into_iter().collect());
         let mut plan = Self { kernel, arguments, groups: [x, y, z], local, axis, lanes, varying, recomputable };
         plan.analyze();
         Ok(plan)
@@ -88,7 +92,9 @@ impl<'m> Plan<'m> {
         let ops = self.kernel.walk();
         for &op in &ops {
             let is_pure = matches!(op.dialect(), "arith" | "math") && !arith::is_partial(op) || dimension(op).is_some();
-            if op.name() == "memref.alloca" || is_pure && op.operands().iter().all(|value| self.recomputable.contains(value)) {
+            if op.name() == "memref.alloca"
+                || is_pure && op.operands().iter().all(|value| self.recomputable.contains(value))
+            {
                 self.recomputable.extend(op.results());
             }
         }
@@ -115,7 +121,8 @@ impl<'m> Plan<'m> {
             // The lanes that have left a loop no longer matter inside it, but they left with values of their own.
             "scf.while" => {
                 let passed = passed(op.body());
-                izip!(op.operands(), &passed[1..], op.body().arguments()).for_each(|(first, &next, to)| flow(&[first, next], to));
+                izip!(op.operands(), &passed[1..], op.body().arguments())
+                    .for_each(|(first, &next, to)| flow(&[first, next], to));
                 izip!(&passed[1..], op.results()).for_each(|(&value, result)| flow(&[passed[0], value], result));
             }
             "memref.alloca" | "memref.atomic_rmw" => self.varying.extend(op.results()),
@@ -131,13 +138,19 @@ fn check(op: Op) -> Result<()> {
     let arguments = op.blocks().into_iter().flat_map(|block| block.arguments());
     let is_plain = |value: Value| match memref::static_layout(value) {
         Some((shape, _)) if value.ty().to_string().starts_with("memref") => {
-            shape.len() == 1 && !value.ty().to_string().contains("strided") && matches!(op.name(), "gpu.func" | "memref.alloca")
+            shape.len() == 1
+                && !value.ty().to_string().contains("strided")
+                && matches!(op.name(), "gpu.func" | "memref.alloca")
         }
         _ => value.ty().element().is_some() && value.ty().shape().len() < 2 && !value.ty().is_tensor(),
     };
     match op.name() {
-        "scf.while" if !forwards(op.blocks()[1]) => Err(op.error("in a kernel for a processor, a loop must test at its end")),
-        "gpu.func" if op.blocks().len() > 1 => Err(op.error("a kernel for a processor must have structured control flow")),
+        "scf.while" if !forwards(op.blocks()[1]) => {
+            Err(op.error("in a kernel for a processor, a loop must test at its end"))
+        }
+        "gpu.func" if op.blocks().len() > 1 => {
+            Err(op.error("a kernel for a processor must have structured control flow"))
+        }
         _ if !arguments.chain(op.results()).all(is_plain) => {
             Err(op.error("a kernel for a processor may use only flat buffers, scalars and vectors of one dimension"))
         }

@@ -20,12 +20,16 @@ pub(super) fn bind(driver: &mut Driver, name: String, shape: &Shape, flow: Optio
         return Err(Error::new(format!("{name} is a buffer_t, which has at most {RANK} dimensions")));
     }
     let list = |values: Vec<i64>| {
-        format!("[4 x i32] [{}]", values.into_iter().pad_using(RANK, |_| 0).map(|value| format!("i32 {value}")).join(", "))
+        format!(
+            "[4 x i32] [{}]",
+            values.into_iter().pad_using(RANK, |_| 0).map(|value| format!("i32 {value}")).join(", ")
+        )
     };
     let extents = shape.dims.iter().rev().copied().collect_vec();
     let strides = (0..extents.len()).map(|dim| extents[..dim].iter().product()).collect();
     let (data, element) = (driver.shared(name, shape, flow, 0), format!("i32 {}", shape.element.bytes()));
-    let fields = ["i64 0".into(), data, list(extents), list(strides), list(vec![]), element, "i8 0".into(), "i8 0".into()];
+    let fields =
+        ["i64 0".into(), data, list(extents), list(strides), list(vec![]), element, "i8 0".into(), "i8 0".into()];
     driver.is_halide = true;
     Ok(driver.record(&FIELDS.map(String::from), &fields))
 }

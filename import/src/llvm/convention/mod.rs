@@ -53,7 +53,7 @@ pub(super) fn bind(entry: &Outline, all: &[Outline], call: &Call) -> Result<(Dri
         return Err(Error::new(format!("a function that takes or gives {ty} cannot be imported")));
     }
     if entry.is_kernel {
-        let grid = Grid::new(entry, call)?;
+        let grid = Grid::new(entry, all, call)?;
         driver.globals.extend(grid.definitions(all));
         driver.grid = Some(grid);
     } else if !call.global_size.is_empty() || !call.local_size.is_empty() {
@@ -63,11 +63,15 @@ pub(super) fn bind(entry: &Outline, all: &[Outline], call: &Call) -> Result<(Dri
         xla::bind(&mut driver, entry)?
     } else if call.arguments.len() == entry.parameters.len() {
         let pairs = entry.parameters.iter().zip(&call.arguments).enumerate();
-        pairs.map(|(position, (parameter, argument))| driver.argument(position, parameter, &argument.0)).try_collect()?
+        pairs
+            .map(|(position, (parameter, argument))| driver.argument(position, parameter, &argument.0))
+            .try_collect()?
     } else {
         let (wanted, given) = (entry.parameters.len(), call.arguments.len());
         let error = format!("@{} takes {wanted} argument(s), not {given}; give each with --shape or --arg", entry.name);
-        return Err(Error::new(error).with_note(format!("it takes {}", entry.parameters.iter().map(describe).join(", "))));
+        return Err(
+            Error::new(error).with_note(format!("it takes {}", entry.parameters.iter().map(describe).join(", ")))
+        );
     };
     let text = driver.finish(entry, &arguments);
     Ok((driver, text))
@@ -122,7 +126,9 @@ impl Driver {
                 let lanes = constant(ty, text).ok_or_else(|| wrong(&format!("a value of that type, not '{text}'")))?;
                 Ok(format!("{} {lanes}", parameter.ty))
             }
-            (Ty::Number(ty), Binding::Array(shape, None)) if ty.element() == Some(shape.element) && ty.shape() == shape.dims => {
+            (Ty::Number(ty), Binding::Array(shape, None))
+                if ty.element() == Some(shape.element) && ty.shape() == shape.dims =>
+            {
                 let (address, ty) = (self.shared(name, shape, Some(Flow::In), 0), &parameter.ty);
                 self.loads.push(format!("%a{position} = load {ty}, {address}, align {}", shape.element.bytes()));
                 Ok(format!("{ty} %a{position}"))
@@ -147,7 +153,9 @@ impl Driver {
             call = format!("%r = {call}\n%s = {widen} {result} %r to {stored}\nstore {stored} %s, {address}");
         }
         let (globals, loads) = (self.globals.join("\n"), self.loads.join("\n"));
-        format!("{globals}\ndeclare {result} @{KERNEL}({types})\ndefine void @{DRIVER}() {{\n{loads}\n{call}\nret void\n}}")
+        format!(
+            "{globals}\ndeclare {result} @{KERNEL}({types})\ndefine void @{DRIVER}() {{\n{loads}\n{call}\nret void\n}}"
+        )
     }
 }
 
@@ -167,6 +175,8 @@ fn constant(ty: &Type, text: &str) -> Option<String> {
     match ty {
         _ if lanes.len() as i64 != ty.element_count() => None,
         Type::Scalar(_) => lanes.pop(),
-        _ => Some(format!("<{}>", lanes.iter().map(|lane| format!("{} {lane}", Ty::Number(element.into()))).join(", "))),
+        _ => {
+            Some(format!("<{}>", lanes.iter().map(|lane| format!("{} {lane}", Ty::Number(element.into()))).join(", ")))
+        }
     }
 }

@@ -20,6 +20,8 @@ const DEFAULT_GROUP: i64 = 256;
 pub(in crate::llvm) struct Grid {
     pub groups: [i64; 3],
     pub local: [i64; 3],
+    /// Whether the kernel was compiled for a GPU whose work-items run in lockstep.
+    pub is_lockstep: bool,
     rank: usize,
 }
 
@@ -31,7 +33,7 @@ pub(in crate::llvm) fn demangle(symbol: &str) -> Option<(&str, &str)> {
 }
 
 impl Grid {
-    pub(super) fn new(kernel: &Outline, call: &Call) -> Result<Self> {
+    pub(super) fn new(kernel: &Outline, all: &[Outline], call: &Call) -> Result<Self> {
         let rank = call.global_size.len();
         if !(1..=3).contains(&rank) || ![0, rank].contains(&call.local_size.len()) {
             return Err(Error::new(format!(
@@ -40,9 +42,11 @@ impl Grid {
             )));
         }
         let padded = |sizes: &[u32]| std::array::from_fn(|dim| sizes.get(dim).map_or(1, |&size| i64::from(size)));
-        let (global, required): ([i64; 3], _) = (padded(&call.global_size), <[i64; 3]>::try_from(&kernel.required_size[..]));
+        let (global, required): ([i64; 3], _) =
+            (padded(&call.global_size), <[i64; 3]>::try_from(&kernel.required_size[..]));
         let divisor = (1..=DEFAULT_GROUP).rfind(|size| global[0] % size == 0).unwrap_or(1);
-        let local = if call.local_size.is_empty() { required.unwrap_or([divisor, 1, 1]) } else { padded(&call.local_size) };
+        let local =
+            if call.local_size.is_empty() { required.unwrap_or([divisor, 1, 1]) } else { padded(&call.local_size) };
         let product = |sizes: [i64; 3]| sizes.into_iter().fold(1, i64::saturating_mul);
         let problem = if global.iter().chain(&local).any(|&size| size < 1) || product(global) > i32::MAX.into() {
             "sizes must be positive, with fewer than 2^31 work-items in all".into()
@@ -51,9 +55,14 @@ impl Grid {
         } else if product(local) > MAX_GROUP {
             format!("a work-group may have at most {MAX_GROUP} work-items")
         } else if (0..3).any(|dim| global[dim] % local[dim] != 0) {
-            format!("the local size {} does not divide the global size {}", local.iter().join(","), global.iter().join(","))
+            format!(
+                "the local size {} does not divide the global size {}",
+                local.iter().join(","),
+                global.iter().join(",")
+            )
         } else {
-            return Ok(Self { groups: std::array::from_fn(|dim| global[dim] / local[dim]), local, rank });
+            let is_lockstep = all.iter().any(|function| function.name.starts_with("llvm.r600."));
+            return Ok(Self { groups: std::array::from_fn(|dim| global[dim] / local[dim]), local, is_lockstep, rank });
         };
         Err(Error::new(problem))
     }
@@ -67,9 +76,11 @@ impl Grid {
             let body = self.r600(function).or_else(|| self.query(function)).or_else(|| access(function))?;
             Some(format!("define {} @{SUPPLIED}{position}({parameters}) {{\n{body}\n}}", function.result))
         };
-        let ids = [THREAD_ID, BLOCK_ID].map(|id| format!("declare i32 @{id}(i32) nounwind willreturn speculatable memory(none)"));
+        let ids = [THREAD_ID, BLOCK_ID]
+            .map(|id| format!("declare i32 @{id}(i32) nounwind willreturn speculatable memory(none)"));
         // r600 finds the number of dimensions and then the global offsets here.
-        let implicit = format!("@ropt.implicit = addrspace(7) constant [4 x i32] [i32 {}, i32 0, i32 0, i32 0]", self.rank);
+        let implicit =
+            format!("@ropt.implicit = addrspace(7) constant [4 x i32] [i32 {}, i32 0, i32 0, i32 0]", self.rank);
         functions.iter().enumerate().filter_map(define).chain(ids).chain([implicit]).collect()
     }
 
@@ -114,7 +125,9 @@ impl Grid {
             return Some(format!("ret {result} {}", self.rank));
         }
         let answers = (0..4).map(|dim| self.answer(name, dim)).collect::<Option<Vec<_>>>()?.join("\n");
-        let choose = |dim: usize| format!("%is{dim} = icmp eq i32 %a0, {dim}\n%c{dim} = select i1 %is{dim}, i32 %v{dim}, i32 %c{}", dim + 1);
+        let choose = |dim: usize| {
+            format!("%is{dim} = icmp eq i32 %a0, {dim}\n%c{dim} = select i1 %is{dim}, i32 %v{dim}, i32 %c{}", dim + 1)
+        };
         let widen = if *result == Ty::Number(Scalar::I32.into()) { "bitcast" } else { "zext nneg" };
         let choices = (0..3).rev().map(choose).join("\n");
         Some(format!("{answers}\n%c3 = add i32 %v3, 0\n{choices}\n%r = {widen} i32 %c0 to {result}\nret {result} %r"))
@@ -134,7 +147,10 @@ fn access(function: &Outline) -> Option<String> {
             "add" | "sub" | "xchg" | "min" | "max" | "and" | "or" | "xor" => (op, "%a1"),
             _ => return None,
         };
-        return Some(format!("%r = atomicrmw {op} {} %a0, {result} {value} monotonic\nret {result} %r", types.first()?));
+        return Some(format!(
+            "%r = atomicrmw {op} {} %a0, {result} {value} monotonic\nret {result} %r",
+            types.first()?
+        ));
     }
     let lanes: i64 = name.strip_prefix("vload").or(name.strip_prefix("vstore"))?.parse().ok().filter(|&n| n <= 16)?;
     let [.., offset, pointer] = types[..] else { return None };

@@ -30,7 +30,8 @@ pub(super) fn bind(driver: &mut Driver, function: &Outline) -> Result<Vec<String
     if !(1..=MAX_BYTES).contains(&bytes) {
         return Err(Error::new("neither TBAA metadata nor 'dereferenceable' gives the size of the result"));
     }
-    let output = driver.array(Array { name: "the result".into(), bytes, shape, role: Role::Shared(Some(Flow::Zeroed)) }, 0);
+    let output =
+        driver.array(Array { name: "the result".into(), bytes, shape, role: Role::Shared(Some(Flow::Zeroed)) }, 0);
     Ok(vec![output, "ptr null".into(), inputs, scratch, "ptr null".into()])
 }
 
@@ -51,7 +52,9 @@ fn table(driver: &mut Driver, parameter: &Parameter, kind: &str, role: Role) -> 
 
 /// From text like `element_type: F32 dimensions: 2 dimensions: 3 layout { minor_to_major: 1 minor_to_major: 0 }`.
 fn shape(tag: &str) -> Result<Shape> {
-    let field = |name: &'static str| tag.split(' ').tuple_windows().filter(move |(key, _)| *key == name).map(|(_, value)| value);
+    let field = |name: &'static str| {
+        tag.split(' ').tuple_windows().filter(move |(key, _)| *key == name).map(|(_, value)| value)
+    };
     let numbers = |name| field(name).map(|number| number.parse().unwrap_or(0)).collect::<Vec<i64>>();
     let (dims, order) = (numbers("dimensions:"), numbers("minor_to_major:"));
     let shape = match order.iter().rev().copied().eq(0..order.len() as i64) {

@@ -35,7 +35,13 @@ fn scaled(value: Expr, factor: i64) -> Expr {
 
 fn sum<'m>(left: Expr<'m>, right: Expr<'m>) -> Expr<'m> {
     let is_zero = |value: Expr| arith::constant_number(value.value()).is_some_and(|number| number.bits() == 0);
-    if is_zero(left) { right } else if is_zero(right) { left } else { left + right }
+    if is_zero(left) {
+        right
+    } else if is_zero(right) {
+        left
+    } else {
+        left + right
+    }
 }
 
 /// The quotient by a power of two that is known to divide the value.
@@ -50,7 +56,9 @@ impl<'m> Lowering<'_, 'm> {
     }
 
     fn unit(&self, pointer: Id) -> i64 {
-        self.only_target(pointer).and_then(|buffer| self.input.memory.buffers.get(buffer)).map_or(1, |buffer| buffer.unit)
+        self.only_target(pointer)
+            .and_then(|buffer| self.input.memory.buffers.get(buffer))
+            .map_or(1, |buffer| buffer.unit)
     }
 
     pub(super) fn pointer_type(&self, pointer: Id) -> Type {
@@ -60,7 +68,9 @@ impl<'m> Lowering<'_, 'm> {
     /// Any pointer in the form that numbers its buffer.
     pub(super) fn tagged(&self, b: Builder<'m>, pointer: Id) -> Result<Expr<'m>> {
         let value = self.expr(b, pointer)?;
-        Ok(self.only_target(pointer).map_or(value, |buffer| scaled(value.resize(Scalar::I64), self.unit(pointer)) + start(buffer)))
+        Ok(self
+            .only_target(pointer)
+            .map_or(value, |buffer| scaled(value.resize(Scalar::I64), self.unit(pointer)) + start(buffer)))
     }
 
     /// A value in the form of `user`, the phi or select that it is an operand of.
@@ -105,8 +115,16 @@ impl<'m> Lowering<'_, 'm> {
             return Err(Error::new("with these arguments, a null or undefined pointer is accessed"));
         }
         let place = |b: Builder<'m>, buffer: usize| {
-            let (element, offset) = (self.input.memory.buffers[buffer].element, self.expr(b, pointer)?.resize(Scalar::I32));
-            access(b, Place { memref: self.buffers[buffer], element, index: divided(offset, element.bytes() / self.unit(pointer)) })
+            let (element, offset) =
+                (self.input.memory.buffers[buffer].element, self.expr(b, pointer)?.resize(Scalar::I32));
+            access(
+                b,
+                Place {
+                    memref: self.buffers[buffer],
+                    element,
+                    index: divided(offset, element.bytes() / self.unit(pointer)),
+                },
+            )
         };
         dispatch(self.expr(b, pointer)?, &targets, results, &place)
     }
@@ -119,17 +137,29 @@ impl<'m> Lowering<'_, 'm> {
         self.access(b, pointer, &[], &|b, place| place.store(b, value.value()).map(|()| Vec::new())).map(drop)
     }
 
-    pub(super) fn atomic(&self, b: Builder<'m>, pointer: Id, op: Option<ScalarOp>, value: Expr<'m>) -> Result<Value<'m>> {
+    pub(super) fn atomic(
+        &self,
+        b: Builder<'m>,
+        pointer: Id,
+        op: Option<ScalarOp>,
+        value: Expr<'m>,
+    ) -> Result<Value<'m>> {
         let (kind, value) = match op {
             None => ("assign", value),
             Some(ScalarOp::SubI) => ("addi", -value),
             Some(op) => (op.name().trim_start_matches("arith."), value),
         };
-        let kinds = ["addf", "addi", "andi", "assign", "", "", "maxsi", "maxui", "", "", "minsi", "minui", "", "", "ori", "xori"];
+        let kinds = [
+            "addf", "addi", "andi", "assign", "", "", "maxsi", "maxui", "", "", "minsi", "minui", "", "", "ori", "xori",
+        ];
         let kind = kinds.iter().position(|name| *name == kind).expect("these are all that are read") as i64;
         let update = |b: Builder<'m>, place: Place<'m>| {
             if Type::from(place.element) != value.ty() {
-                return Err(Error::new(format!("an array of {} is updated atomically as {}", place.element, value.ty())));
+                return Err(Error::new(format!(
+                    "an array of {} is updated atomically as {}",
+                    place.element,
+                    value.ty()
+                )));
             }
             let op = b.op("memref.atomic_rmw").operands(&[value.value(), place.memref, place.position(b)]);
             Ok(vec![op.attr("kind", kind).value(value.ty())])
@@ -143,16 +173,22 @@ impl<'m> Lowering<'_, 'm> {
         let fill = |b: Builder<'m>, target: Place<'m>| {
             let byte = self.expr(b, operands[1])?.resize_unsigned(target.element.as_integer());
             let value = (byte * 0x0101_0101_0101_0101).bitcast(target.element).value();
-            each_element(b, length, target.element, |step, _| target.stepped(step, target.element).store(step.builder(), value))
+            each_element(b, length, target.element, |step, _| {
+                target.stepped(step, target.element).store(step.builder(), value)
+            })
         };
         let copy = |b: Builder<'m>, target: Place<'m>| {
             self.access(b, operands[1], &[], &|b, source| {
-                let element = if source.element.bytes() > target.element.bytes() { source.element } else { target.element };
+                let element =
+                    if source.element.bytes() > target.element.bytes() { source.element } else { target.element };
                 each_element(b, length, element, |step, count| {
                     let (b, at) = (step.builder(), |place: Place<'m>| step.with(place.index.value()));
                     let may_overlap = source.memref == target.memref;
-                    let step = if may_overlap { at(source).lt(at(target)).select(count - step - 1, step) } else { step };
-                    target.stepped(step, element).store(b, source.stepped(step, element).load(b, &element.into())?.value())
+                    let step =
+                        if may_overlap { at(source).lt(at(target)).select(count - step - 1, step) } else { step };
+                    target
+                        .stepped(step, element)
+                        .store(b, source.stepped(step, element).load(b, &element.into())?.value())
                 })
             })
         };

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp, total};
+use ropt_dialects::hvx::Instruction;
 use ropt_dialects::vector;
 use ropt_ir::{Attr, Builder, Number, Result, Scalar, Type, Value};
 
@@ -11,7 +12,8 @@ use crate::llvm::convention::{BLOCK_ID, THREAD_ID, demangle};
 use crate::llvm::program::Definition;
 
 /// These only tell an optimiser something.
-const HINTS: [&str; 5] = ["llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.", "llvm.invariant.", "llvm.prefetch."];
+const HINTS: [&str; 5] =
+    ["llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.", "llvm.invariant.", "llvm.prefetch."];
 const BARRIERS: [&str; 3] = ["llvm.r600.group.barrier", "_Z7barrierj", "_Z18work_group_barrierj"];
 
 impl<'m> Lowering<'_, 'm> {
@@ -28,12 +30,17 @@ impl<'m> Lowering<'_, 'm> {
         let takes_numbers = call.operands.iter().all(|&id| self.function.values[id].ty.number().is_some());
         let result = call.ty.number().filter(|_| takes_numbers && !operands.is_empty()).and_then(|ty| {
             let value = match name.strip_prefix("llvm.") {
-                Some(intrinsic) => function(intrinsic.split('.').take_while(|part| !is_type(part)).join("_").as_str(), &operands, true),
+                Some(intrinsic) if intrinsic.starts_with("hexagon.") => hexagon(name, &operands),
+                Some(intrinsic) => {
+                    function(intrinsic.split('.').take_while(|part| !is_type(part)).join("_").as_str(), &operands, true)
+                }
                 None if is_kernel && [THREAD_ID, BLOCK_ID].contains(&name) => id(name, operands[0]),
                 None if is_kernel && name.starts_with("_Z") => opencl(name, &operands, ty),
-                None if operands[0].element().is_float() => {
-                    function(if operands[0].element() == Scalar::F32 { name.strip_suffix('f')? } else { name }, &operands, true)
-                }
+                None if operands[0].element().is_float() => function(
+                    if operands[0].element() == Scalar::F32 { name.strip_suffix('f')? } else { name },
+                    &operands,
+                    true,
+                ),
                 None => None,
             };
             value.filter(|value| value.ty() == *ty)
@@ -61,10 +68,21 @@ fn is_type(part: &str) -> bool {
     digits.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
+fn hexagon<'m>(name: &str, operands: &[Expr<'m>]) -> Option<Expr<'m>> {
+    let ((instruction, mode), first) = (Instruction::from_intrinsic(name)?, operands[0]);
+    let fits = instruction.operands().map(|kind| kind.ty(mode)).eq(operands.iter().map(|operand| operand.ty()));
+    fits.then(|| {
+        first.with(instruction.build(first.builder(), &operands.iter().map(|e| e.value()).collect_vec(), mode))
+    })
+}
+
 fn id<'m>(name: &str, dim: Expr<'m>) -> Option<Expr<'m>> {
     let axis = ["x", "y", "z"].get(arith::constant_number(dim.value())?.bits() as usize)?;
     let op = dim.builder().op(if name == THREAD_ID { "gpu.thread_id" } else { "gpu.block_id" });
-    Some(dim.with(op.attr("dimension", Attr::text(format!("#gpu<dim {axis}>"))).value(Scalar::Index)).resize(Scalar::I32))
+    Some(
+        dim.with(op.attr("dimension", Attr::text(format!("#gpu<dim {axis}>"))).value(Scalar::Index))
+            .resize(Scalar::I32),
+    )
 }
 
 /// A function by the name that LLVM, C or OpenCL gives it. `signed` is for those that OpenCL overloads.
@@ -74,12 +92,14 @@ fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> Option<Expr<
     // These have a flag that only makes more results undefined.
     let operands = if matches!(name, "abs" | "ctlz" | "cttz") { &operands[..1] } else { operands };
     operands.iter().all(|operand| operand.ty() == x.ty()).then_some(())?;
-    let apply = |op: ScalarOp| Some(x.with(op.build(x.builder(), &operands.iter().map(|e| e.value()).collect_vec(), x.ty())));
+    let apply =
+        |op: ScalarOp| Some(x.with(op.build(x.builder(), &operands.iter().map(|e| e.value()).collect_vec(), x.ty())));
     let bits = i64::from(x.element().bits());
     if !x.element().is_float() {
         let (min, max) = if signed { (MinSI, MaxSI) } else { (MinUI, MaxUI) };
         let wide = |value: Expr<'m>, to| if signed { value.resize(to) } else { value.resize_unsigned(to) };
-        let (least, greatest) = (Number::from_bits(x.element(), 1 << (bits - 1)), Number::from_bits(x.element(), (1 << (bits - 1)) - 1));
+        let (least, greatest) =
+            (Number::from_bits(x.element(), 1 << (bits - 1)), Number::from_bits(x.element(), (1 << (bits - 1)) - 1));
         let funnel = |high: Expr<'m>, low: Expr<'m>, by: Expr<'m>| {
             total(ShLI, &[high, by], x.element()) | total(ShRUI, &[low, x.constant(bits) - by], x.element())
         };
@@ -95,14 +115,18 @@ fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> Option<Expr<
             ("umax", [_, _]) => apply(MaxUI),
             ("min", [_, _]) => apply(min),
             ("max", [_, _]) => apply(max),
-            ("add_sat" | "sub_sat", _) => function(&format!("{}{name}", if signed { 's' } else { 'u' }), operands, signed),
+            ("add_sat" | "sub_sat", _) => {
+                function(&format!("{}{name}", if signed { 's' } else { 'u' }), operands, signed)
+            }
             ("uadd_sat", &[_, y]) => Some(x + y.binary(MinUI, !x)),
             ("usub_sat", &[_, y]) => Some(x - y.binary(MinUI, x)),
             ("sadd_sat", &[_, y]) => Some(x + y.max(x.constant(least) - x.min(0)).min(x.constant(greatest) - x.max(0))),
             ("ssub_sat", &[_, y]) => Some(x - y.max(x.max(-1) - greatest).min(x.min(-1) - least)),
             ("abs_diff", &[_, y]) => Some(x.binary(max, y) - x.binary(min, y)),
             ("mul24", &[_, y]) => Some(x * y),
-            ("mul_hi", &[_, y]) => Scalar::integer(2 * bits as u32).map(|to| ((wide(x, to) * wide(y, to)) >> bits).resize(x.element())),
+            ("mul_hi", &[_, y]) => {
+                Scalar::integer(2 * bits as u32).map(|to| ((wide(x, to) * wide(y, to)) >> bits).resize(x.element()))
+            }
             ("rotate", &[_, by]) => Some(funnel(x, x, by & (bits - 1))),
             ("mad24", &[_, y, z]) => Some(x * y + z),
             ("clamp", &[_, low, high]) => Some(x.binary(max, low).binary(min, high)),
@@ -193,7 +217,9 @@ fn convert<'m>(x: Expr<'m>, from_signed: bool, conversion: &str) -> Option<Expr<
         (true, true) => Some(x.resize(to)),
         (false, true) => Some(x.cast(if from_signed { SIToFP } else { UIToFP }, to)),
         (true, false) => {
-            let round = [("rte", RoundEven), ("rtp", Ceil), ("rtn", Floor)].into_iter().find(|(mode, _)| Some(*mode) == rounding);
+            let round = [("rte", RoundEven), ("rtp", Ceil), ("rtn", Floor)]
+                .into_iter()
+                .find(|(mode, _)| Some(*mode) == rounding);
             Some(total(if to_signed { FPToSI } else { FPToUI }, &[round.map_or(x, |(_, op)| x.unary(op))], to))
         }
         (false, false) => {

@@ -75,7 +75,11 @@ impl<'m> Lowering<'_, 'm> {
             self.value_as(b, self.function.values[phi].operands[source], phi)
         };
         let arguments = self.function.blocks[target].phis.iter().map(argument).try_collect()?;
-        if self.nodes[target].inlined_in == Some(from) { self.subtree(b, target, arguments) } else { Ok(self.jump(target, arguments)) }
+        if self.nodes[target].inlined_in == Some(from) {
+            self.subtree(b, target, arguments)
+        } else {
+            Ok(self.jump(target, arguments))
+        }
     }
 
     fn follow(&mut self, b: Builder<'m>, mut jumps: Jumps<'m>, blocks: &[usize]) -> Result<Jumps<'m>> {
@@ -114,10 +118,13 @@ impl<'m> Lowering<'_, 'm> {
 
         // Of one jump no flag is needed, and of two only the first.
         let flagged = if targets.len() > 2 { targets.len() } else { targets.len() - 1 };
-        let flags = |target| sides.each_ref().map(|jumps| Some(jumps.get(target).map_or(self.flag(false), |jump| jump.is_taken)));
+        let flags = |target| {
+            sides.each_ref().map(|jumps| Some(jumps.get(target).map_or(self.flag(false), |jump| jump.is_taken)))
+        };
         let mut pairs = targets[..flagged].iter().map(flags).collect_vec();
         for target in &targets {
-            let argument = |position| sides.each_ref().map(|jumps| jumps.get(target).map(|jump| jump.arguments[position]));
+            let argument =
+                |position| sides.each_ref().map(|jumps| jumps.get(target).map(|jump| jump.arguments[position]));
             pairs.extend((0..self.phi_count(*target)).map(argument));
         }
         let mut flags = self.merge(b, condition, draft, &pairs);
@@ -136,7 +143,13 @@ impl<'m> Lowering<'_, 'm> {
     }
 
     /// Replaces the draft of a choice, and gives for each pair the value of the side that ran, if that side has one.
-    fn merge(&self, b: Builder<'m>, condition: Value<'m>, draft: Op<'m>, pairs: &[[Option<Value<'m>>; 2]]) -> Vec<Value<'m>> {
+    fn merge(
+        &self,
+        b: Builder<'m>,
+        condition: Value<'m>,
+        draft: Op<'m>,
+        pairs: &[[Option<Value<'m>>; 2]],
+    ) -> Vec<Value<'m>> {
         let is_inner = |value: &Value<'m>| value.block().parent() == draft;
         let yielded = pairs.iter().filter(|pair| pair.iter().flatten().any(is_inner)).unique().collect_vec();
         let types = yielded.iter().map(|pair| pair[0].or(pair[1]).expect("one side has it").ty()).collect_vec();
@@ -174,10 +187,13 @@ impl<'m> Lowering<'_, 'm> {
         let values = jumps.values_mut().flat_map(|jump| jump.arguments.iter_mut().chain([&mut jump.is_taken]));
         let mut leaving = values.filter(|value| value.block() == body).collect_vec();
         let mut passed = again.arguments;
-        passed.extend(leaving.iter().map(|value| **value).unique().filter(|value| !passed.contains(value)).collect_vec());
+        passed
+            .extend(leaving.iter().map(|value| **value).unique().filter(|value| !passed.contains(value)).collect_vec());
 
         let op = do_while(b, &initial, &passed);
-        leaving.iter_mut().for_each(|value| **value = op.results()[passed.iter().position(|v| v == *value).expect("passed")]);
+        leaving
+            .iter_mut()
+            .for_each(|value| **value = op.results()[passed.iter().position(|v| v == *value).expect("passed")]);
         move_ops(body, op.body()).op("scf.condition").operands(&[again.is_taken]).operands(&passed).build();
         body.arguments().into_iter().zip(op.body().arguments()).for_each(|(old, new)| old.replace_uses(new));
         draft.erase();

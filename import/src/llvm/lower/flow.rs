@@ -25,7 +25,11 @@ pub(super) struct Node {
 }
 
 pub(super) fn arrange(function: &Function) -> Vec<Node> {
-    let edges = function.blocks.iter().enumerate().flat_map(|(from, block)| block.exit.targets().iter().map(move |&to| (from, to)));
+    let edges = function
+        .blocks
+        .iter()
+        .enumerate()
+        .flat_map(|(from, block)| block.exit.targets().iter().map(move |&to| (from, to)));
     let mut graph = DiGraphMap::<usize, ()>::from_edges(edges.clone());
     graph.add_node(0);
     let order = DfsPostOrder::new(&graph, 0).iter(&graph).collect_vec().into_iter().rev().collect_vec();
@@ -38,7 +42,8 @@ pub(super) fn arrange(function: &Function) -> Vec<Node> {
     let (mut nodes, mut innermost, mut outer) = (vec![Node::default(); count], vec![None; count], vec![None; count]);
     for &block in &order {
         outer[block] = innermost[block];
-        let (entries, mut pending): (Vec<usize>, Vec<usize>) = predecessors[block].iter().partition(|&&from| rank[from] < rank[block]);
+        let (entries, mut pending): (Vec<usize>, Vec<usize>) =
+            predecessors[block].iter().partition(|&&from| rank[from] < rank[block]);
         nodes[block].is_header = !pending.is_empty();
         let mut body = BTreeSet::from_iter(pending.first().map(|_| block));
         while let Some(member) = pending.pop() {

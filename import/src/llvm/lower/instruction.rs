@@ -39,14 +39,18 @@ impl<'m> Lowering<'_, 'm> {
                 ScalarOp::Select.build(b, &[operand(0)?.value(), yes, no], ty)
             }
             Kind::Scalar(test) if is_pointer(operands[0]) => self.compare(b, *test, operands[0], operands[1])?,
-            Kind::Scalar(op) => op.build(b, &operands.iter().map(|&id| self.value(b, id)).collect::<Result<Vec<_>>>()?, ty),
+            Kind::Scalar(op) => {
+                op.build(b, &operands.iter().map(|&id| self.value(b, id)).collect::<Result<Vec<_>>>()?, ty)
+            }
             Kind::Resize { signed } => {
                 let (value, to) = (operand(0)?, ty.element().expect("it is a number"));
                 if *signed { value.resize(to) } else { value.resize_unsigned(to) }.value()
             }
             Kind::Bitcast => reinterpret(operand(0)?, &ty).value(),
             Kind::Address { scales, offset } => self.address(b, id, scales, *offset)?,
-            Kind::PointerToInteger => self.tagged(b, operands[0])?.resize(ty.element().expect("it is a number")).value(),
+            Kind::PointerToInteger => {
+                self.tagged(b, operands[0])?.resize(ty.element().expect("it is a number")).value()
+            }
             Kind::Load { .. } | Kind::Atomic(_) if is_pointer(id) => return Err(pointer_in_memory()),
             Kind::Store { .. } if is_pointer(operands[1]) => return Err(pointer_in_memory()),
             Kind::Load { .. } => self.load(b, operands[0], &ty)?,
@@ -54,7 +58,9 @@ impl<'m> Lowering<'_, 'm> {
             Kind::Fill { .. } | Kind::Copy { .. } => return self.bytes(b, definition).map(|()| None),
             Kind::Atomic(op) => self.atomic(b, operands[0], *op, operand(1)?)?,
             Kind::Call { name, .. } => return self.call(b, name, definition),
-            Kind::Extract => at_lane(b.op("vector.extract").operands(&[operand(0)?.value()]), operand(0)?, operand(1)?).value(ty),
+            Kind::Extract => {
+                at_lane(b.op("vector.extract").operands(&[operand(0)?.value()]), operand(0)?, operand(1)?).value(ty)
+            }
             Kind::Insert => {
                 let insert = b.op("vector.insert").operands(&[operand(1)?.value(), operand(0)?.value()]);
                 at_lane(insert, operand(0)?, operand(2)?).value(ty)

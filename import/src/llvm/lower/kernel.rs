@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ropt_dialects::arith;
 use ropt_ir::{Attr, Builder, Error, Result, Type, Value};
 
-use super::{Input, statements};
+use super::{Input, lockstep, statements};
 use crate::llvm::convention::Grid;
 use crate::llvm::memory::{Buffer, Home};
 
@@ -49,6 +49,9 @@ pub(super) fn launch<'m>(b: Builder<'m>, input: Input, grid: &Grid, outer: &[Opt
     };
     statements(inner, input, buffers.iter().map(memref).collect())?;
     inner.op("gpu.return").build();
+    if grid.is_lockstep && lockstep::add_barriers(kernel, &body.arguments()[arguments.len()..]) > 0 {
+        kernel.remark("barriers are added where the kernel may rely on r600's work-items running in lockstep");
+    }
 
     let [x, y, z] = grid.groups.map(|size| [arith::index(b, size)]);
     let [width, height, depth] = grid.local.map(|size| [arith::index(b, size)]);

@@ -7,6 +7,7 @@ mod control;
 mod flow;
 mod instruction;
 mod kernel;
+mod lockstep;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -58,7 +59,8 @@ pub(super) fn lower<'m>(module: Builder<'m>, input: Input) -> Result<(Op<'m>, Ve
         None => statements(b, input, memrefs.iter().flatten().copied().collect())?,
     }
     let outputs = buffers.iter().zip(&memrefs).filter(|(buffer, _)| buffer.is_output());
-    let outputs = outputs.filter_map(|(buffer, &flat)| Some(tensor::reshape(b, memref::to_tensor(b, flat?, true), &buffer.dims)));
+    let outputs =
+        outputs.filter_map(|(buffer, &flat)| Some(tensor::reshape(b, memref::to_tensor(b, flat?, true), &buffer.dims)));
     func::return_values(b, &outputs.collect_vec());
     erase_dead_ops(module.block().parent());
     Ok((function, memrefs.into_iter().flatten().collect()))
@@ -67,12 +69,14 @@ pub(super) fn lower<'m>(module: Builder<'m>, input: Input) -> Result<(Op<'m>, Ve
 /// An unfinished function on tensors, and the first contents of each buffer that has any.
 pub(super) fn interface<'m>(module: Builder<'m>, name: &str, buffers: &[Buffer]) -> (Op<'m>, Vec<Option<Value<'m>>>) {
     let ty = |buffer: &Buffer| Type::Tensor(buffer.dims.clone(), buffer.element);
-    let sides = [Buffer::is_input, Buffer::is_output].map(|is| buffers.iter().filter(|buffer| is(buffer)).collect_vec());
+    let sides =
+        [Buffer::is_input, Buffer::is_output].map(|is| buffers.iter().filter(|buffer| is(buffer)).collect_vec());
     let [inputs, outputs] = sides.each_ref().map(|side| side.iter().copied().map(ty).collect_vec());
     let function = func::function(module, name, &inputs, &outputs);
     for (attribute, side) in ["arg_attrs", "res_attrs"].into_iter().zip(sides) {
         let name = |buffer: &Buffer| buffer.outside.clone().filter(|name| name.starts_with(['u', 'p']));
-        let attrs = side.iter().map(|buffer| Attr::dict(name(buffer).map(|name| (func::OUTSIDE_TYPE, Attr::String(name)))));
+        let attrs =
+            side.iter().map(|buffer| Attr::dict(name(buffer).map(|name| (func::OUTSIDE_TYPE, Attr::String(name)))));
         if side.iter().any(|buffer| name(buffer).is_some()) {
             function.set_attr(attribute, Attr::from_iter(attrs));
         }
@@ -80,7 +84,9 @@ pub(super) fn interface<'m>(module: Builder<'m>, name: &str, buffers: &[Buffer])
     let (b, mut arguments) = (Builder::at_end(function.body()), function.body().arguments().into_iter());
     let contents = |buffer: &Buffer| match &buffer.home {
         Home::Shared(Flow::In | Flow::InOut) => arguments.next(),
-        Home::Shared(Flow::Zeroed) => Some(linalg::fill(b, arith::constant(b, Number::int(buffer.element, 0)), &buffer.dims)),
+        Home::Shared(Flow::Zeroed) => {
+            Some(linalg::fill(b, arith::constant(b, Number::int(buffer.element, 0)), &buffer.dims))
+        }
         Home::Global(contents) => Some(arith::dense(b, &ty(buffer), contents.clone())),
         Home::Shared(Flow::Out) | Home::Private | Home::Local => None,
     };
@@ -103,7 +109,9 @@ fn statements<'m>(b: Builder<'m>, input: Input, buffers: Vec<Value<'m>>) -> Resu
     // Each call that allocates has one buffer, so two of its allocations must not be alive together.
     let repeated = || function.blocks.iter().zip(&nodes).filter(|(_, node)| node.is_repeated).map(|(block, _)| block);
     let carried = repeated().flat_map(|block| &block.phis).flat_map(|&phi| &input.memory.targets[phi]).collect_vec();
-    let mut allocations = repeated().flat_map(|block| &block.body).filter(|&&id| allocation(&function.values[id], input.driver).is_some());
+    let mut allocations = repeated()
+        .flat_map(|block| &block.body)
+        .filter(|&&id| allocation(&function.values[id], input.driver).is_some());
     if allocations.any(|&id| input.memory.targets[id].iter().any(|buffer| carried.contains(&buffer))) {
         return Err(Error::new("memory that is allocated in a loop may outlive its iteration"));
     }
@@ -114,9 +122,11 @@ fn statements<'m>(b: Builder<'m>, input: Input, buffers: Vec<Value<'m>>) -> Resu
 impl<'m> Lowering<'_, 'm> {
     fn constant(&self, ty: &Type, elements: Dense) -> Value<'m> {
         let b = Builder::at_start(self.entry);
-        *self.constants.borrow_mut().entry((ty.clone(), elements.clone())).or_insert_with(|| match elements.as_splat() {
-            Some(number) => arith::splat(b, ty, number),
-            None => arith::dense(b, ty, elements),
+        *self.constants.borrow_mut().entry((ty.clone(), elements.clone())).or_insert_with(|| {
+            match elements.as_splat() {
+                Some(number) => arith::splat(b, ty, number),
+                None => arith::dense(b, ty, elements),
+            }
         })
     }
 

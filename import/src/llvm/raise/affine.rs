@@ -35,8 +35,13 @@ struct Walker<'a, 'm> {
     fault: Option<ropt_ir::Error>,
 }
 
-pub(super) fn analyze<'m>(body: Block<'m>, memrefs: &[Value<'m>], buffers: &[Buffer]) -> Result<Result<Program, Refusal>> {
-    let mut unrolled = Vec::new();
+pub(super) fn analyze<'m>(
+    body: Block<'m>,
+    memrefs: &[Value<'m>],
+    buffers: &[Buffer],
+) -> Result<Result<Program, Refusal>> {
+    // If unrolling does not help, the reason for trying it is the one to report.
+    let (mut unrolled, mut first) = (Vec::new(), None);
     loop {
         let mut walker = Walker {
             program: Program::new(buffers),
@@ -51,15 +56,16 @@ pub(super) fn analyze<'m>(body: Block<'m>, memrefs: &[Value<'m>], buffers: &[Buf
             fault: None,
         };
         if let Err(refusal) = walker.block(body) {
-            return walker.fault.map_or(Ok(Err(refusal)), Err);
+            return walker.fault.map_or(Ok(Err(first.unwrap_or(refusal))), Err);
         }
         let Walker { program, ops, .. } = walker;
         match dependence::check(&program, buffers) {
             Ok(()) => return Ok(Ok(program)),
-            Err((_, Some(at))) if program.sizes[at] <= MAX_UNROLL && ops[at].find("scf.while").len() > 1 => {
+            Err((refusal, Some(at))) if program.sizes[at] <= MAX_UNROLL && ops[at].find("scf.while").len() > 1 => {
+                first.get_or_insert(refusal);
                 unrolled.push(ops[at]);
             }
-            Err((refusal, _)) => return Ok(Err(refusal)),
+            Err((refusal, _)) => return Ok(Err(first.unwrap_or(refusal))),
         }
     }
 }
@@ -113,7 +119,8 @@ impl<'m> Walker<'_, 'm> {
         if let Some(number) = arith::constant_number(result) {
             return Some(self.program.add(Term::Number(number)));
         }
-        let operands: Vec<TermId> = op.operands().iter().map(|value| self.values.get(value).copied()).collect::<Option<_>>()?;
+        let operands: Vec<TermId> =
+            op.operands().iter().map(|value| self.values.get(value).copied()).collect::<Option<_>>()?;
         Some(self.program.op(ScalarOp::of(op)?, scalar(result), &operands))
     }
 
@@ -124,7 +131,8 @@ impl<'m> Walker<'_, 'm> {
         let position = position.ok_or(format!("an index into {} is not affine", buffer.name))?.simplified(&ranges);
         let (bounds, length) = (position.bounds(&ranges), buffer.length());
         let slack = if may_stray { length } else { 0 };
-        let Some(outside) = [bounds.min, bounds.max].into_iter().find(|end| !(-slack..length + slack).contains(end)) else {
+        let Some(outside) = [bounds.min, bounds.max].into_iter().find(|end| !(-slack..length + slack).contains(end))
+        else {
             return Ok((array, position));
         };
         // Under a condition it may never happen, and the trace will tell.
@@ -132,7 +140,13 @@ impl<'m> Walker<'_, 'm> {
         Err(format!("only a condition keeps an access inside {}", buffer.name))
     }
 
-    fn store(&mut self, array: usize, position: AffineExpr, mut value: TermId, is_guarded: bool) -> Result<(), Refusal> {
+    fn store(
+        &mut self,
+        array: usize,
+        position: AffineExpr,
+        mut value: TermId,
+        is_guarded: bool,
+    ) -> Result<(), Refusal> {
         if let Some(guard) = self.guard.filter(|_| is_guarded) {
             let old = self.program.read(array, &position, &self.loops);
             value = self.program.op(ScalarOp::Select, self.program.arrays[array].element, &[guard, value, old]);
@@ -157,7 +171,8 @@ impl<'m> Walker<'_, 'm> {
         }
         let (outer, before, mut sides) = (self.guard, self.held.clone(), Vec::new());
         for (block, condition) in izip!(blocks, [condition, self.program.not(condition)]) {
-            self.guard = Some(outer.map_or(condition, |outer| self.program.op(ScalarOp::AndI, Scalar::I1, &[outer, condition])));
+            self.guard =
+                Some(outer.map_or(condition, |outer| self.program.op(ScalarOp::AndI, Scalar::I1, &[outer, condition])));
             sides.push((self.block(block)?, std::mem::replace(&mut self.held, before.clone())));
         }
         self.guard = outer;
@@ -167,7 +182,11 @@ impl<'m> Walker<'_, 'm> {
             let holds = |key: &&&usize| sides.iter().all(|(values, held)| held[**key].1 == Some(values[position]));
             match changed.iter().find(holds) {
                 Some(&&temporary) => self.reload(temporary),
-                None => self.program.op(ScalarOp::Select, scalar(result), &[condition, sides[0].0[position], sides[1].0[position]]),
+                None => self.program.op(
+                    ScalarOp::Select,
+                    scalar(result),
+                    &[condition, sides[0].0[position], sides[1].0[position]],
+                ),
             }
         };
         Ok(op.results().into_iter().enumerate().map(merge).collect())
@@ -232,9 +251,16 @@ impl<'m> Walker<'_, 'm> {
     }
 
     /// An array for a carried value, and whether it is that of an enclosing loop, which holds the value already.
-    fn temporary(&mut self, initial: TermId, ty: Scalar, taken: &[(usize, (usize, bool))]) -> Result<(usize, bool), Refusal> {
+    fn temporary(
+        &mut self,
+        initial: TermId,
+        ty: Scalar,
+        taken: &[(usize, (usize, bool))],
+    ) -> Result<(usize, bool), Refusal> {
         let is_free = |temporary: usize| taken.iter().all(|(_, (other, _))| *other != temporary);
-        if let Some((&temporary, _)) = self.held.iter().find(|(key, (_, held))| *held == Some(initial) && is_free(**key)) {
+        if let Some((&temporary, _)) =
+            self.held.iter().find(|(key, (_, held))| *held == Some(initial) && is_free(**key))
+        {
             return Ok((temporary, true));
         }
         if self.loops.iter().map(|&of| self.program.sizes[of]).fold(1, i64::saturating_mul) > MAX_TEMPORARY {
@@ -249,7 +275,9 @@ impl<'m> Walker<'_, 'm> {
     /// A term's value in the last iteration of a loop that has ended.
     fn last(&mut self, term: TermId, dim: usize, size: i64) -> TermId {
         if let Some((expr, ty)) = self.program.wrapped(term) {
-            return self.program.index(expr.substitute(&|of| if of == dim { (size - 1).into() } else { AffineExpr::dim(of) }), ty);
+            return self
+                .program
+                .index(expr.substitute(&|of| if of == dim { (size - 1).into() } else { AffineExpr::dim(of) }), ty);
         }
         let varies = |id: TermId| match &self.program.terms[id] {
             Term::Index(expr, _) => expr.uses(dim),
@@ -264,7 +292,9 @@ impl<'m> Walker<'_, 'm> {
 
     /// Finds and records the number of iterations of the loop `dim`, which repeats while `condition` holds.
     fn length(&mut self, condition: Value<'m>, body: Block<'m>, dim: usize) -> Option<i64> {
-        let negated = condition.produced_by("arith.xori").filter(|op| arith::constant_number(op.operand(1)).is_some_and(|n| n.bits() == 1));
+        let negated = condition
+            .produced_by("arith.xori")
+            .filter(|op| arith::constant_number(op.operand(1)).is_some_and(|n| n.bits() == 1));
         let comparison = negated.map_or(condition, |op| op.operand(0)).producer()?;
         let ScalarOp::CmpI(test) = ScalarOp::of(comparison)? else { return None };
         let repeats = |difference: i64| test.holds(difference.cmp(&0), difference.cmp(&0)) != negated.is_some();
@@ -287,6 +317,10 @@ impl<'m> Walker<'_, 'm> {
                 self.values.insert(op.result(), term);
             }
         }
-        self.program.difference(test, *self.values.get(&comparison.operand(0))?, *self.values.get(&comparison.operand(1))?)
+        self.program.difference(
+            test,
+            *self.values.get(&comparison.operand(0))?,
+            *self.values.get(&comparison.operand(1))?,
+        )
     }
 }

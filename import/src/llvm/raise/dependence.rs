@@ -57,7 +57,10 @@ pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusa
             }
         }
         if Region::of(&statement.position, &program.arrays[statement.array].dims, &program.sizes).is_none() {
-            return Err((format!("the elements of {} that a nest writes do not form a box", name(statement.array)), None));
+            return Err((
+                format!("the elements of {} that a nest writes do not form a box", name(statement.array)),
+                None,
+            ));
         }
         let (array, position, loops) = (statement.array, &statement.position, &statement.loops);
         accesses.push(Access { array, position, loops, order: (at, true), accumulates: None });
@@ -70,7 +73,10 @@ pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusa
         }
         let shared = first.loops.iter().zip(second.loops).take_while(|(a, b)| a == b).count();
         if let Some(level) = (0..shared).find(|&level| may_meet(first, second, level, &program.sizes)) {
-            return Err((format!("a loop carries a dependence through {}", name(first.array)), Some(first.loops[level])));
+            return Err((
+                format!("a loop carries a dependence through {}", name(first.array)),
+                Some(first.loops[level]),
+            ));
         }
     }
     Ok(())
@@ -120,10 +126,15 @@ mod tests {
         let (sizes, loops, strides) = ([3, 4], [0, 1], [-4, -1, 0, 1, 2, 4]);
         let (mut meetings, mut proofs) = (0, 0);
         for (a, b, c, d, offset, level) in iproduct!(strides, strides, strides, strides, -5..=5, 0..2) {
-            let positions = [(a, b, offset), (c, d, 0)].map(|(i, j, k)| AffineExpr::dim(0) * i + AffineExpr::dim(1) * j + k);
-            let [first, second] = positions
-                .each_ref()
-                .map(|position| Access { array: 0, position, loops: &loops, order: (0, true), accumulates: None });
+            let positions =
+                [(a, b, offset), (c, d, 0)].map(|(i, j, k)| AffineExpr::dim(0) * i + AffineExpr::dim(1) * j + k);
+            let [first, second] = positions.each_ref().map(|position| Access {
+                array: 0,
+                position,
+                loops: &loops,
+                order: (0, true),
+                accumulates: None,
+            });
             let points = || iproduct!(0..sizes[0], 0..sizes[1]).map(|(i, j)| [i, j]);
             let meets = iproduct!(points(), points().collect_vec()).any(|(late, early)| {
                 late[..level] == early[..level]

@@ -24,7 +24,8 @@ struct Emitter<'p, 'm> {
 
 pub(super) fn function(module: Builder, name: &str, buffers: &[Buffer], program: &Program) {
     // The analysis may have found the shape of an array that was declared without one.
-    let shaped = izip!(buffers, &program.arrays).map(|(buffer, array)| Buffer { dims: array.dims.clone(), ..buffer.clone() });
+    let shaped =
+        izip!(buffers, &program.arrays).map(|(buffer, array)| Buffer { dims: array.dims.clone(), ..buffer.clone() });
     let (function, contents) = interface(module, name, &shaped.collect_vec());
     let b = Builder::at_end(function.body());
     let first = |(at, array): (usize, &super::statements::Array)| {
@@ -64,14 +65,18 @@ impl<'m> Emitter<'_, 'm> {
     /// What a statement leaves in its region, which held `old`.
     fn compute(&self, at: usize, region: &Region, old: Value<'m>) -> Value<'m> {
         let (b, program, statement) = (self.b, self.program, &self.program.statements[at]);
-        let others = statement.loops.iter().copied().filter(|&of| !statement.position.uses(of) && program.sizes[of] > 1);
+        let others =
+            statement.loops.iter().copied().filter(|&of| !statement.position.uses(of) && program.sizes[of] > 1);
         let accumulates = program.reads(statement.value).any(|read| program.is_accumulator(at, read));
         let reduced = others.filter(|_| accumulates).collect_vec();
         let reduction = reduced.iter().map(|&of| program.sizes[of]).collect_vec();
         let rename = |of: usize| {
-            let (last, parallel) = (program.sizes[of] - 1, region.loops.iter().position(|on| on.is_some_and(|on| on.0 == of)));
+            let (last, parallel) =
+                (program.sizes[of] - 1, region.loops.iter().position(|on| on.is_some_and(|on| on.0 == of)));
             match parallel.or(reduced.iter().position(|&other| other == of).map(|dim| region.sizes.len() + dim)) {
-                Some(dim) if region.loops.get(dim) == Some(&Some((of, true))) => AffineExpr::from(last) - AffineExpr::dim(dim),
+                Some(dim) if region.loops.get(dim) == Some(&Some((of, true))) => {
+                    AffineExpr::from(last) - AffineExpr::dim(dim)
+                }
                 Some(dim) => AffineExpr::dim(dim),
                 // Each iteration of this loop overwrites the one before.
                 None => last.into(),
@@ -85,7 +90,9 @@ impl<'m> Emitter<'_, 'm> {
         let identity = AffineExpr::dims(region.sizes.len()).iter().map(|dim| dim.simplified(&ranges)).collect_vec();
         match (&program.terms[statement.value], &inputs[..]) {
             (Term::Number(number), _) => return linalg::fill(b, arith::constant(b, *number), &region.sizes),
-            (Term::Read(_), [copied]) if copied.tensor.ty() == old.ty() && copied.index == identity => return copied.tensor,
+            (Term::Read(_), [copied]) if copied.tensor.ty() == old.ty() && copied.index == identity => {
+                return copied.tensor;
+            }
             _ => {}
         }
         let generic = match reduced.is_empty() {
@@ -96,11 +103,16 @@ impl<'m> Emitter<'_, 'm> {
         for id in program.parts(statement.value) {
             let value = match &program.terms[id] {
                 Term::Number(number) => Expr::number(generic.body, *number),
-                Term::Read(read) => reads.get_index_of(read).map_or(generic.accumulators[0], |input| generic.inputs[input]),
+                Term::Read(read) => {
+                    reads.get_index_of(read).map_or(generic.accumulators[0], |input| generic.inputs[input])
+                }
                 Term::Index(expr, ty) => {
                     let expr = expr.substitute(&rename);
                     let term = |dim| generic.index(dim).resize(*ty) * expr.stride(dim).expect("it is linear");
-                    expr.used_dims().into_iter().map(term).fold(Expr::number(generic.body, Number::int(*ty, expr.offset())), |a, b| a + b)
+                    expr.used_dims()
+                        .into_iter()
+                        .map(term)
+                        .fold(Expr::number(generic.body, Number::int(*ty, expr.offset())), |a, b| a + b)
                 }
                 Term::Op(op, ty, operands) => {
                     let operands = operands.iter().map(|operand| values[operand].value()).collect_vec();
@@ -125,7 +137,9 @@ impl<'m> Emitter<'_, 'm> {
             }
         }
         let low = index.iter().map(|expr| (-expr.bounds(ranges).min).max(0)).collect_vec();
-        let high = izip!(&index, tensor.ty().shape()).map(|(expr, size)| (expr.bounds(ranges).max + 1 - size).max(0)).collect_vec();
+        let high = izip!(&index, tensor.ty().shape())
+            .map(|(expr, size)| (expr.bounds(ranges).max + 1 - size).max(0))
+            .collect_vec();
         let padded = tensor::pad(self.b, tensor, &low, &high, |b| arith::constant(b, Number::int(array.element, 0)));
         Access::new(padded, izip!(index, low).map(|(expr, low)| expr + low).collect())
     }

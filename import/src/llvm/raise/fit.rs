@@ -30,14 +30,16 @@ struct Fitter<'t> {
 }
 
 pub(super) fn fit(trace: &Trace, buffers: &[Buffer], is_finite_math: bool) -> Result<Program, Refusal> {
-    let mut fitter = Fitter { trace, program: Program::new(buffers), is_finite_math, visits: 0, dims: vec![], loops: vec![] };
+    let mut fitter =
+        Fitter { trace, program: Program::new(buffers), is_finite_math, visits: 0, dims: vec![], loops: vec![] };
     for (array, buffer) in buffers.iter().enumerate().filter(|(_, buffer)| buffer.is_output()) {
         let cells = trace.memory[array].iter().flatten().copied().collect_vec();
         let inferred = if buffer.has_shape { None } else { fitter.shape(&cells) };
         fitter.dims = inferred.unwrap_or(buffer.dims.clone());
         fitter.program.arrays[array].dims = fitter.dims.clone();
         fitter.loops = fitter.dims.iter().map(|&size| fitter.program.add_loop(size)).collect();
-        let value = fitter.term(&cells, 0).ok_or(format!("the elements of {} follow no one affine formula", buffer.name))?;
+        let value =
+            fitter.term(&cells, 0).ok_or(format!("the elements of {} follow no one affine formula", buffer.name))?;
         let index = fitter.loops.iter().map(|&of| AffineExpr::dim(of)).collect_vec();
         let position = AffineExpr::linearize(&index, &fitter.dims).simplified(&fitter.program.ranges());
         fitter.program.statements.push(Statement { array, loops: fitter.loops.clone(), position, value });
@@ -96,17 +98,23 @@ impl<'t> Fitter<'t> {
         }
         let is_same = |cell: &Cell| matches!(self.trace.form(*cell), Form::Op(o, t, _) if (o, t) == (op, ty));
         cells.iter().all(is_same).then_some(())?;
-        let column = |position: usize| self.term(&cells.iter().map(|&cell| self.operands(cell)[position]).collect_vec(), depth + 1);
+        let column = |position: usize| {
+            self.term(&cells.iter().map(|&cell| self.operands(cell)[position]).collect_vec(), depth + 1)
+        };
         let operands: Vec<TermId> = (0..operands.len()).map(column).collect::<Option<_>>()?;
         Some(self.program.add(Term::Op(op, ty, operands)))
     }
 
     /// What a chain of `op` starts from, and the terms of one form that it then takes in.
     fn chain(&self, mut cell: Cell, op: ScalarOp, identity: Number) -> (Cell, Vec<Cell>) {
-        let continues = |cell| self.form(cell).is_some_and(|form| matches!(self.trace.forms[form as usize], Form::Op(o, ..) if o == op));
+        let continues = |cell| {
+            self.form(cell).is_some_and(|form| matches!(self.trace.forms[form as usize], Form::Op(o, ..) if o == op))
+        };
         let mut terms: Vec<Cell> = Vec::new();
         loop {
-            let fits = |term: Cell| self.form(term).is_some() && terms.first().is_none_or(|&last| self.form(last) == self.form(term));
+            let fits = |term: Cell| {
+                self.form(term).is_some() && terms.first().is_none_or(|&last| self.form(last) == self.form(term))
+            };
             let sides = if continues(cell) { self.operands(cell) } else { &[] };
             let pairs = sides.iter().copied().zip(sides.iter().copied().rev());
             let (rest, term) = match pairs.filter(|&(_, term)| fits(term)).min_by_key(|&(rest, _)| !continues(rest)) {
@@ -133,7 +141,12 @@ impl<'t> Fitter<'t> {
 
         let (program, loops) = (&mut self.program, [self.loops.clone(), reduced].concat());
         let (array, position) = program.add_temporary(&self.loops, identity.ty());
-        program.statements.push(Statement { array, loops: self.loops.clone(), position: position.clone(), value: start });
+        program.statements.push(Statement {
+            array,
+            loops: self.loops.clone(),
+            position: position.clone(),
+            value: start,
+        });
         let accumulator = program.read(array, &position, &loops);
         let value = program.add(Term::Op(op, identity.ty(), vec![accumulator, term]));
         program.statements.push(Statement { array, loops, position: position.clone(), value });
@@ -152,7 +165,9 @@ impl<'t> Fitter<'t> {
             izip!(&mut maps, steps).for_each(|(map, &step)| *map = map.clone() + (AffineExpr::dim(of) - from) * step);
         };
         for dim in (0..origin.len()).filter(|&dim| self.dims[dim] > 1).collect_vec() {
-            let next = runs.get(base + self.dims[dim + 1..].iter().product::<i64>() as usize).filter(|run| run.len() == longest)?;
+            let next = runs
+                .get(base + self.dims[dim + 1..].iter().product::<i64>() as usize)
+                .filter(|run| run.len() == longest)?;
             let steps = izip!(self.positions(next[0])?, &first[0]).map(|(to, from)| to - from).collect_vec();
             add_loop(self.loops[dim], origin[dim], &steps);
         }
@@ -166,10 +181,12 @@ impl<'t> Fitter<'t> {
         let (ranges, is_ragged) = (self.program.ranges(), runs.iter().any(|run| run.len() < longest));
         let (mut edges, mut remaining) = (Vec::new(), maps.iter());
         let mut term = self.build(model, 0, &mut |program: &mut Program, array| {
-            let (mut index, dims) = (vec![remaining.next().expect("there is a map for each read").clone()], &program.arrays[array].dims);
+            let (mut index, dims) =
+                (vec![remaining.next().expect("there is a map for each read").clone()], &program.arrays[array].dims);
             if is_ragged {
                 index = split(&index[0], dims, &ranges);
-                let leaves = |(expr, size): &(AffineExpr, i64)| !is_inside(std::slice::from_ref(expr), &[*size], &ranges);
+                let leaves =
+                    |(expr, size): &(AffineExpr, i64)| !is_inside(std::slice::from_ref(expr), &[*size], &ranges);
                 edges.extend(izip!(index.clone(), dims.clone()).filter(leaves));
             }
             program.add(Term::Read(Read { array, index, time: 0, loops: Vec::new() }))
@@ -196,14 +213,21 @@ impl<'t> Fitter<'t> {
     }
 
     /// A formula as a term, with `read` giving each read from left to right.
-    fn build(&mut self, cell: Cell, depth: usize, read: &mut dyn FnMut(&mut Program, usize) -> TermId) -> Option<TermId> {
+    fn build(
+        &mut self,
+        cell: Cell,
+        depth: usize,
+        read: &mut dyn FnMut(&mut Program, usize) -> TermId,
+    ) -> Option<TermId> {
         let term = match self.trace.form(cell) {
             Form::Number(number) => Term::Number(number),
             Form::Read(array) => return Some(read(&mut self.program, array)),
             Form::Op(..) if depth == MAX_DEPTH => return None,
-            Form::Op(op, ty, _) => {
-                Term::Op(op, ty, self.operands(cell).iter().map(|&part| self.build(part, depth + 1, read)).collect::<Option<_>>()?)
-            }
+            Form::Op(op, ty, _) => Term::Op(
+                op,
+                ty,
+                self.operands(cell).iter().map(|&part| self.build(part, depth + 1, read)).collect::<Option<_>>()?,
+            ),
         };
         Some(self.program.add(term))
     }

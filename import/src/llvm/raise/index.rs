@@ -10,7 +10,9 @@ pub(super) fn split(position: &AffineExpr, dims: &[i64], ranges: &[Interval]) ->
     let outermost = dims.iter().position(|&size| size > 1).unwrap_or(0);
     for (dim, &size) in dims.iter().enumerate().skip(outermost + 1).rev() {
         let own = rest.terms().iter().filter(|(_, coefficient)| coefficient % size != 0);
-        let own = own.fold(AffineExpr::default(), |sum, (atom, coefficient)| sum + AffineExpr::from(atom.clone()) * *coefficient);
+        let own = own.fold(AffineExpr::default(), |sum, (atom, coefficient)| {
+            sum + AffineExpr::from(atom.clone()) * *coefficient
+        });
         let Interval { min, max } = own.bounds(ranges);
         let centred = (size - 1 - min - max).div_euclid(2);
         let offset = rest.offset() - (rest.offset() - centred + (size - 1) / 2).div_euclid(size) * size;
@@ -68,7 +70,8 @@ impl Region {
 pub(super) fn lattice(points: &[Vec<i64>]) -> Option<Vec<(i64, Vec<i64>)>> {
     let (mut points, mut loops) = (points.iter().collect_vec(), Vec::new());
     while points.len() > 1 {
-        let mut steps = points.iter().tuple_windows().map(|(from, to)| izip!(*from, *to).map(|(from, to)| to - from).collect_vec());
+        let mut steps =
+            points.iter().tuple_windows().map(|(from, to)| izip!(*from, *to).map(|(from, to)| to - from).collect_vec());
         let step = steps.next()?;
         let size = 2 + steps.take_while(|other| *other == step).count();
         (points.len() % size == 0).then(|| loops.insert(0, (size as i64, step)))?;

@@ -23,7 +23,8 @@ type Refusal = String;
 /// memory outside a buffer.
 pub(super) fn raise(function: Op, memrefs: &[Value], input: Input) -> Result<Result<&'static str, Refusal>> {
     let buffers = &input.memory.buffers;
-    if function.walk().iter().any(|op| op.results().iter().any(|value| matches!(value.ty(), ropt_ir::Type::Vector(..)))) {
+    if function.walk().iter().any(|op| op.results().iter().any(|value| matches!(value.ty(), ropt_ir::Type::Vector(..))))
+    {
         return Ok(Err("it computes on vectors".into()));
     }
     let (program, method) = match affine::analyze(function.body(), memrefs, buffers)? {

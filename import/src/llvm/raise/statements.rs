@@ -58,7 +58,8 @@ pub(super) struct Program {
 
 impl Program {
     pub fn new(buffers: &[Buffer]) -> Self {
-        let arrays = buffers.iter().map(|buffer| Array { dims: buffer.dims.clone(), element: buffer.element }).collect();
+        let arrays =
+            buffers.iter().map(|buffer| Array { dims: buffer.dims.clone(), element: buffer.element }).collect();
         Self { arrays, sizes: Vec::new(), terms: IndexSet::new(), statements: Vec::new() }
     }
 
@@ -81,7 +82,12 @@ impl Program {
 
     /// An element as it is after the statements so far.
     pub fn read(&mut self, array: usize, position: &AffineExpr, loops: &[usize]) -> TermId {
-        self.add(Term::Read(Read { array, index: vec![position.clone()], time: self.statements.len(), loops: loops.to_vec() }))
+        self.add(Term::Read(Read {
+            array,
+            index: vec![position.clone()],
+            time: self.statements.len(),
+            loops: loops.to_vec(),
+        }))
     }
 
     pub fn ranges(&self) -> Vec<Interval> {
@@ -102,7 +108,9 @@ impl Program {
     }
 
     pub fn reads(&self, root: TermId) -> impl Iterator<Item = &Read> {
-        self.parts(root).into_iter().filter_map(|id| if let Term::Read(read) = &self.terms[id] { Some(read) } else { None })
+        self.parts(root)
+            .into_iter()
+            .filter_map(|id| if let Term::Read(read) = &self.terms[id] { Some(read) } else { None })
     }
 
     /// Whether a read in statement `at` is of what that statement itself stored last: the running value of a reduction.

@@ -25,7 +25,9 @@ impl Program {
     /// An expression that equals the term when it is wrapped to the term's type.
     pub fn wrapped(&self, id: TermId) -> Option<(AffineExpr, Scalar)> {
         let (expr, ty) = match &self.terms[id] {
-            Term::Number(number) if !number.ty().is_float() && number.ty() != Scalar::I1 => (number.signed().into(), number.ty()),
+            Term::Number(number) if !number.ty().is_float() && number.ty() != Scalar::I1 => {
+                (number.signed().into(), number.ty())
+            }
             Term::Index(expr, ty) => (expr.clone(), *ty),
             _ => return None,
         };
@@ -105,7 +107,12 @@ impl Program {
         use ScalarOp::*;
         let (first, (left, ty)) = (operands[0], self.wrapped(operands[0])?);
         let right = || Some(self.wrapped(*operands.get(1)?)?.0);
-        let power = || right()?.as_constant().filter(|&shift| (0..31.min(ty.bits().into())).contains(&shift)).map(|shift| 1 << shift);
+        let power = || {
+            right()?
+                .as_constant()
+                .filter(|&shift| (0..31.min(ty.bits().into())).contains(&shift))
+                .map(|shift| 1 << shift)
+        };
         let divisor = || right()?.as_constant().filter(|&divisor| divisor > 0);
         let natural = || self.exact(first, true).filter(|expr| expr.bounds(&self.ranges()).min >= 0);
         let expr = match op {

@@ -81,8 +81,12 @@ pub(super) fn run<'m>(body: Block<'m>, memrefs: &[Value<'m>], buffers: &[Buffer]
     if buffers.iter().map(written).sum::<i64>() > MAX_ELEMENTS {
         return Ok(Err(format!("it writes more than {MAX_ELEMENTS} elements")));
     }
-    let trace = Trace { memory: buffers.iter().map(|buffer| vec![None; written(buffer) as usize]).collect(), ..Trace::default() };
-    let mut machine = Machine { buffers, memrefs, numbers: HashMap::new(), registers: vec![], moved: vec![], trace, steps: 0 };
+    let trace = Trace {
+        memory: buffers.iter().map(|buffer| vec![None; written(buffer) as usize]).collect(),
+        ..Trace::default()
+    };
+    let mut machine =
+        Machine { buffers, memrefs, numbers: HashMap::new(), registers: vec![], moved: vec![], trace, steps: 0 };
     match machine.compile(body).and_then(|body| machine.run(&body)) {
         Err(Stop::Failed(error)) => return Err(error),
         Err(Stop::Refused(refusal)) => return Ok(Err(refusal)),
@@ -133,18 +137,23 @@ impl<'m> Machine<'_, 'm> {
     }
 
     fn compile(&mut self, block: Block<'m>) -> Result<Body, Stop> {
-        let ops = block.ops().into_iter().dropping_back(1).filter(|&op| !is_interface(op) && op.name() != "arith.constant");
+        let ops =
+            block.ops().into_iter().dropping_back(1).filter(|&op| !is_interface(op) && op.name() != "arith.constant");
         let steps = ops.map(|op| self.step(op)).try_collect()?;
         Ok(Body { steps, passed: self.registers(&block.terminator().map(Op::operands).unwrap_or_default()) })
     }
 
     fn step(&mut self, op: Op<'m>) -> Result<Step, Stop> {
         let (operands, results) = (self.registers(&op.operands()), self.registers(&op.results()));
-        let buffer = |at| self.memrefs.iter().position(|&memref| memref == op.operand(at)).expect("every memref is a buffer");
+        let buffer =
+            |at| self.memrefs.iter().position(|&memref| memref == op.operand(at)).expect("every memref is a buffer");
         Ok(match (op.name(), ScalarOp::of(op)) {
-            (_, Some(kind)) => {
-                Step::Compute { op: kind, ty: op.result().ty().element().expect("it is a number"), operands, result: results[0] }
-            }
+            (_, Some(kind)) => Step::Compute {
+                op: kind,
+                ty: op.result().ty().element().expect("it is a number"),
+                operands,
+                result: results[0],
+            },
             ("memref.load", _) => Step::Load { buffer: buffer(0), index: operands[1], result: results[0] },
             ("memref.store", _) => Step::Store { buffer: buffer(1), index: operands[2], value: operands[0] },
             ("scf.if", _) => {
@@ -168,7 +177,11 @@ impl<'m> Machine<'_, 'm> {
 
     fn position(&self, buffer: usize, index: usize) -> Result<usize, Stop> {
         let (position, buffer) = (self.known(index, "an index")?.signed(), &self.buffers[buffer]);
-        if (0..buffer.length()).contains(&position) { Ok(position as usize) } else { Err(Stop::Failed(out_of_bounds(buffer, position))) }
+        if (0..buffer.length()).contains(&position) {
+            Ok(position as usize)
+        } else {
+            Err(Stop::Failed(out_of_bounds(buffer, position)))
+        }
     }
 
     fn load(&mut self, buffer: usize, position: usize) -> Cell {
@@ -176,7 +189,9 @@ impl<'m> Machine<'_, 'm> {
         match (self.trace.memory[buffer].get(position), home) {
             (Some(&Some(cell)), _) => cell,
             (_, Home::Global(contents)) if !element.is_float() => Cell::Known(contents.get(position)),
-            (_, Home::Shared(Flow::In | Flow::InOut) | Home::Global(_)) => self.trace.node(Form::Read(buffer), position),
+            (_, Home::Shared(Flow::In | Flow::InOut) | Home::Global(_)) => {
+                self.trace.node(Form::Read(buffer), position)
+            }
             _ => Cell::Known(Number::int(*element, 0)),
         }
     }
@@ -189,7 +204,13 @@ impl<'m> Machine<'_, 'm> {
     fn compute(&mut self, op: ScalarOp, ty: Scalar, operands: &[usize]) -> Cell {
         let cell = |position: usize| operands.get(position).map(|&register| self.registers[register]);
         let known = match (cell(0), cell(1), cell(2)) {
-            (Some(Cell::Known(condition)), yes, no) if op == ScalarOp::Select => if condition.bits() == 1 { yes } else { no },
+            (Some(Cell::Known(condition)), yes, no) if op == ScalarOp::Select => {
+                if condition.bits() == 1 {
+                    yes
+                } else {
+                    no
+                }
+            }
             (Some(Cell::Known(a)), None, _) => op.evaluate(&[a], ty).map(Cell::Known),
             (Some(Cell::Known(a)), Some(Cell::Known(b)), None) => op.evaluate(&[a, b], ty).map(Cell::Known),
             _ => None,
@@ -200,12 +221,18 @@ impl<'m> Machine<'_, 'm> {
     fn run(&mut self, body: &Body) -> Result<(), Stop> {
         self.steps += 1 + body.steps.len() as u64;
         if self.steps > MAX_STEPS || self.trace.nodes.len() > MAX_NODES {
-            return Err(Stop::Refused(format!("it takes more than {MAX_STEPS} steps or {MAX_NODES} operations on data")));
+            return Err(Stop::Refused(format!(
+                "it takes more than {MAX_STEPS} steps or {MAX_NODES} operations on data"
+            )));
         }
         for step in &body.steps {
             match step {
-                Step::Compute { op, ty, operands, result } => self.registers[*result] = self.compute(*op, *ty, operands),
-                &Step::Load { buffer, index, result } => self.registers[result] = self.load(buffer, self.position(buffer, index)?),
+                Step::Compute { op, ty, operands, result } => {
+                    self.registers[*result] = self.compute(*op, *ty, operands)
+                }
+                &Step::Load { buffer, index, result } => {
+                    self.registers[result] = self.load(buffer, self.position(buffer, index)?)
+                }
                 &Step::Store { buffer, index, value } => {
                     let position = self.position(buffer, index)?;
                     self.trace.memory[buffer][position] = Some(self.registers[value]);

@@ -74,7 +74,12 @@ pub(super) fn object(layout: Layout, value: Value) -> Option<Object> {
     // SAFETY: the value is a global variable.
     let (ty, initial, is_constant, linkage) = unsafe {
         let (ty, initial) = (LLVMGlobalGetValueType(value.raw), LLVMGetInitializer(value.raw));
-        (value.related_type(ty), value.related(initial), LLVMIsGlobalConstant(value.raw) != 0, LLVMGetLinkage(value.raw))
+        (
+            value.related_type(ty),
+            value.related(initial),
+            LLVMIsGlobalConstant(value.raw) != 0,
+            LLVMGetLinkage(value.raw),
+        )
     };
     let is_hidden = matches!(linkage, LLVMLinkage::LLVMInternalLinkage | LLVMLinkage::LLVMPrivateLinkage);
     let (name, bytes, is_own) = (Some(value.name()), layout.size(ty)?, initial.is_some() && (is_constant || is_hidden));

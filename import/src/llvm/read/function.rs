@@ -107,7 +107,9 @@ impl<'u> Reader<'u> {
             (Some(LLVMRet | LLVMUnreachable), _) => Ok(Exit::Return),
             (Some(LLVMBr), [target]) => Ok(Exit::Jump(self.blocks[target])),
             // LLVM keeps a branch's operands in this order.
-            (Some(LLVMBr), [condition, no, yes]) => Ok(Exit::Branch(self.id(*condition)?, [yes, no].map(|b| self.blocks[b]))),
+            (Some(LLVMBr), [condition, no, yes]) => {
+                Ok(Exit::Branch(self.id(*condition)?, [yes, no].map(|b| self.blocks[b])))
+            }
             _ => Err(unsupported(terminator)),
         }
     }
@@ -116,7 +118,8 @@ impl<'u> Reader<'u> {
         let (kind, operands) = self.kind(value).ok_or_else(|| unsupported(value))?;
         let ty = if odd_width(value).is_some() { WIDE } else { value.ty().plain() };
         let has_odd_width = odd_width(value).is_some() || operands.iter().any(|&operand| odd_width(operand).is_some());
-        let needs_exact_width = matches!(kind, Kind::Load { .. } | Kind::Store { .. } | Kind::Call { .. } | Kind::Bitcast);
+        let needs_exact_width =
+            matches!(kind, Kind::Load { .. } | Kind::Store { .. } | Kind::Call { .. } | Kind::Bitcast);
         if matches!(ty, Ty::Other(_)) || has_odd_width && needs_exact_width {
             return Err(unsupported(value));
         }
@@ -143,7 +146,9 @@ impl<'u> Reader<'u> {
                 (LLVMUndefValueValueKind | LLVMPoisonValueKind, _) => Kind::Undefined,
                 (LLVMConstantPointerNullValueKind, _) => Kind::Null,
                 (LLVMGlobalVariableValueKind, _) => Kind::Object(object(self.layout, value)?),
-                (_, Some(bits)) => Kind::Constant(Dense::splat(Number::int(Scalar::I64, value.integer()? & !(-1 << bits)))),
+                (_, Some(bits)) => {
+                    Kind::Constant(Dense::splat(Number::int(Scalar::I64, value.integer()? & !(-1 << bits))))
+                }
                 _ => Kind::Constant(numbers(value)?),
             };
             return Some((kind, Vec::new()));
@@ -154,7 +159,9 @@ impl<'u> Reader<'u> {
                 LLVMAlloca => return Some((Kind::Object(object(self.layout, value)?), Vec::new())),
                 LLVMPHI => {
                     let block = |position| value.related(LLVMBasicBlockAsValue(LLVMGetIncomingBlock(raw, position)));
-                    Kind::Phi((0..LLVMCountIncoming(raw)).map(|at| Some(self.blocks[&block(at)?])).collect::<Option<_>>()?)
+                    Kind::Phi(
+                        (0..LLVMCountIncoming(raw)).map(|at| Some(self.blocks[&block(at)?])).collect::<Option<_>>()?,
+                    )
                 }
                 LLVMGetElementPtr => {
                     let (terms, offset) = steps(self.layout, value)?;

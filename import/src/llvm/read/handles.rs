@@ -176,7 +176,10 @@ impl<'u> Value<'u> {
         unsafe {
             let block = |block| {
                 let instructions = list(LLVMGetFirstInstruction(block), LLVMGetNextInstruction).into_iter();
-                (Self { raw: LLVMBasicBlockAsValue(block), ..self }, instructions.map(|raw| Self { raw, ..self }).collect())
+                (
+                    Self { raw: LLVMBasicBlockAsValue(block), ..self },
+                    instructions.map(|raw| Self { raw, ..self }).collect(),
+                )
             };
             list(LLVMGetFirstBasicBlock(self.raw), LLVMGetNextBasicBlock).into_iter().map(block).collect()
         }
@@ -189,7 +192,10 @@ impl<'u> Value<'u> {
     pub fn parameters(self) -> Vec<Self> {
         assert!(self.is_function());
         // SAFETY: the value is a function.
-        list(unsafe { LLVMGetFirstParam(self.raw) }, LLVMGetNextParam).into_iter().map(|raw| Self { raw, ..self }).collect()
+        list(unsafe { LLVMGetFirstParam(self.raw) }, LLVMGetNextParam)
+            .into_iter()
+            .map(|raw| Self { raw, ..self })
+            .collect()
     }
 
     /// The number in an attribute of a function's result (0) or parameter (from 1), if it has that attribute.
@@ -301,7 +307,10 @@ impl Layout<'_> {
         // SAFETY: only a type of a fixed size is asked for it.
         unsafe {
             let is_sized = LLVMTypeIsSized(ty.raw) != 0 && !is_scalable(ty);
-            is_sized.then(|| LLVMABISizeOfType(self.raw, ty.raw)).and_then(|size| i32::try_from(size).ok()).map(i64::from)
+            is_sized
+                .then(|| LLVMABISizeOfType(self.raw, ty.raw))
+                .and_then(|size| i32::try_from(size).ok())
+                .map(i64::from)
         }
     }
 

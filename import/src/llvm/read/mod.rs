@@ -57,7 +57,8 @@ impl Unit {
         keep_invalid_modules();
         // SAFETY: the box outlives the context, which is freed first.
         let mut unit = unsafe {
-            let unit = Self { context: LLVMContextCreate(), module: null_mut(), errors: Box::default(), functions: vec![] };
+            let unit =
+                Self { context: LLVMContextCreate(), module: null_mut(), errors: Box::default(), functions: vec![] };
             LLVMContextSetDiagnosticHandler(unit.context, Some(record), (&raw const *unit.errors).cast_mut().cast());
             unit
         };
@@ -101,7 +102,9 @@ impl Unit {
             Style::WorkItem => "expand-reductions,scalarizer,loop-unroll<O2;no-partial;no-peeling;no-runtime>",
             Style::Vectors => "expand-reductions",
         };
-        self.run(&format!("{INLINE},function({SIMPLIFY},{SIMPLIFY},{HOIST},{reshape},{SIMPLIFY},{HOIST},{NORMALIZE})"))?;
+        self.run(&format!(
+            "{INLINE},function({SIMPLIFY},{SIMPLIFY},{HOIST},{reshape},{SIMPLIFY},{HOIST},{NORMALIZE})"
+        ))?;
         function::read(named(DRIVER).expect("the driver was linked"))
     }
 
@@ -130,7 +133,10 @@ impl Unit {
         let (failed, message) = unsafe {
             llvm_sys::debuginfo::LLVMStripModuleDebugInfo(module);
             handles::functions(module).into_iter().for_each(Value::strip);
-            (LLVMVerifyModule(module, LLVMVerifierFailureAction::LLVMReturnStatusAction, &mut message), take_message(message))
+            (
+                LLVMVerifyModule(module, LLVMVerifierFailureAction::LLVMReturnStatusAction, &mut message),
+                take_message(message),
+            )
         };
         if failed == 0 { Ok(()) } else { Err(source.invalid(&message)) }
     }
@@ -151,7 +157,8 @@ impl Unit {
     fn narrow_indices(&self) {
         // SAFETY: the module is alive, and a later entry of a layout may override an earlier one.
         unsafe {
-            let (layout, old) = (LLVMGetModuleDataLayout(self.module), CStr::from_ptr(LLVMGetDataLayoutStr(self.module)));
+            let (layout, old) =
+                (LLVMGetModuleDataLayout(self.module), CStr::from_ptr(LLVMGetDataLayoutStr(self.module)));
             let wide = (0..8).filter(|&space| LLVMPointerSizeForAS(layout, space) == 8);
             let entries = [old.to_string_lossy().into_owned()].into_iter().filter(|old| !old.is_empty());
             let text = entries.chain(wide.map(|space| format!("p{space}:64:64:64:32"))).join("-");

@@ -16,8 +16,10 @@ const LOCAL: u32 = 3;
 const MAX_STEPS: usize = 64;
 
 pub(super) fn of(function: Value) -> Outline {
-    let integers = |name| function.metadata(name).map(|node| node.operands().iter().filter_map(|v| v.integer()).collect_vec());
-    let (spaces, names) = (integers("kernel_arg_addr_space"), function.metadata("kernel_arg_name").map(Value::operands));
+    let integers =
+        |name| function.metadata(name).map(|node| node.operands().iter().filter_map(|v| v.integer()).collect_vec());
+    let (spaces, names) =
+        (integers("kernel_arg_addr_space"), function.metadata("kernel_arg_name").map(Value::operands));
     let parameter = |(position, value): (usize, &Value)| Parameter {
         name: names.as_ref().and_then(|names| names.get(position)).map_or_else(|| value.name(), |name| name.string()),
         ty: value.ty().plain(),
@@ -32,7 +34,9 @@ pub(super) fn of(function: Value) -> Outline {
     let values = function.parameters();
     let mut parameters = values.iter().enumerate().map(parameter).collect_vec();
     for instruction in function.instructions() {
-        let Some((base, offset)) = pointer(instruction).map(|pointer| origin(function.layout(), pointer)) else { continue };
+        let Some((base, offset)) = pointer(instruction).map(|pointer| origin(function.layout(), pointer)) else {
+            continue;
+        };
         let Some(position) = values.iter().position(|&value| value == base) else { continue };
         if let Some(ty) = indexed_type(instruction).filter(|_| parameters[position].fields.is_empty()) {
             parameters[position].fields = ty.parts().into_iter().map(|field| field.plain()).collect();
@@ -63,7 +67,8 @@ pub(super) fn after_linking<'u>(before: Vec<Outline>, functions: impl Iterator<I
     let mut known: HashMap<String, Outline> =
         before.into_iter().filter(|outline| outline.size > 0).map(|outline| (outline.name.clone(), outline)).collect();
     let update = |function: Value| {
-        let mut outline = known.remove(&function.name()).unwrap_or_else(|| Outline { is_public: false, ..of(function) });
+        let mut outline =
+            known.remove(&function.name()).unwrap_or_else(|| Outline { is_public: false, ..of(function) });
         for (parameter, position) in outline.parameters.iter_mut().zip(1..) {
             let has = |name| function.attribute(position, name).is_some();
             parameter.is_read = !has("writeonly") && !has("readnone");

@@ -26,7 +26,13 @@ pub struct CallFlags {
 
 impl CallFlags {
     /// Reads a file of any format. LLVM IR uses up `shapes`, each of which is short for an `--arg`.
-    pub fn read(&self, compiler: &Compiler, file: &Path, entry: Option<&String>, shapes: &mut Vec<Shape>) -> Result<Module> {
+    pub fn read(
+        &self,
+        compiler: &Compiler,
+        file: &Path,
+        entry: Option<&String>,
+        shapes: &mut Vec<Shape>,
+    ) -> Result<Module> {
         let mut call = Call::default();
         (call.function, call.arguments) = (entry.cloned(), self.arg.clone());
         (call.global_size, call.local_size) = (self.global_size.clone(), self.local_size.clone());
@@ -36,8 +42,12 @@ impl CallFlags {
         let name = if file == Path::new("-") { "<stdin>".into() } else { file.display().to_string() };
         let source = ropt::read_file(file)?;
         if !ropt::llvm::is_llvm(&name, &source) {
-            let is_plain = self.arg.is_empty() && self.link.is_empty() && self.global_size.len() + self.local_size.len() == 0;
-            let misplaced = || ropt::ir::Location::file(&name).error("--arg, --global-size, --local-size and --link are only for LLVM IR");
+            let is_plain =
+                self.arg.is_empty() && self.link.is_empty() && self.global_size.len() + self.local_size.len() == 0;
+            let misplaced = || {
+                ropt::ir::Location::file(&name)
+                    .error("--arg, --global-size, --local-size and --link are only for LLVM IR")
+            };
             return if is_plain { compiler.parse(&name, source) } else { Err(misplaced()) };
         }
         for shape in shapes.drain(..) {

@@ -190,7 +190,6 @@ impl Compile {
         let module = self.source.read(compiler)?;
         let mut options = self.source.options();
         options.symbol = self.name;
-        
 
         let mut compiled = self.source.compile(compiler, module, &options)?;
         let mut files = Vec::new();
