@@ -1,5 +1,7 @@
 //! Kernels and launches in the `gpu` dialect, and the `ropt_gpu` dialect for matrix units.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
 
@@ -133,9 +135,15 @@ fn exchange_word(word: Expr, mask: i64, lanes: i64) -> Expr {
 /// Starts a kernel that [`kernel`] made, on a grid of one dimension.
 pub fn launch<'m>(b: Builder<'m>, kernel: Op<'m>, blocks: i64, arguments: &[Value<'m>]) {
     let threads = kernel.attr("known_block_size").and_then(|size| size.as_ints()).map_or(1, |size| size[0]);
-    let [blocks, threads, one] = [blocks, threads, 1].map(|size| [arith::index(b, size)]);
+    launch_grid(b, kernel, [blocks, 1, 1, threads, 1, 1], arguments);
+}
+
+/// Starts a kernel on a grid of these [sizes](Launch::sizes).
+pub fn launch_grid<'m>(b: Builder<'m>, kernel: Op<'m>, sizes: [i64; 6], arguments: &[Value<'m>]) {
+    let constants: HashMap<i64, Value> = sizes.into_iter().unique().map(|size| (size, arith::index(b, size))).collect();
+    let [x, y, z, width, height, depth] = sizes.map(|size| [constants[&size]]);
     b.op("gpu.launch_func")
-        .operand_groups(&[&[], &blocks, &one, &one, &threads, &one, &one, &[], &[], &[], &[], arguments, &[]])
+        .operand_groups(&[&[], &x, &y, &z, &width, &height, &depth, &[], &[], &[], &[], arguments, &[]])
         .attr("kernel", Attr::text(format!("@{MODULE}::@{}", func::name(kernel))))
         .build();
 }

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from conftest import ROPT
-from llvm_support import SOURCES, Local, Native, Written, assert_close, emit_llvm, flag, grid_flags, run_ropt, shared
+from llvm_support import LLVM, SOURCES, Local, Native, Written, assert_close, call, emit_llvm, flag, grid_flags, run_ropt, shared
 
 W, H, RGB, RGBA, ALL = 40, 24, 3, 4, 0x7FFFFFF
 rng = np.random.default_rng(7)
@@ -86,9 +86,10 @@ CASES = {
         EACH_PIXEL,
         [pixels(), RGBA, ALL, (19.5, 11.5), np.cos(ANGLES), np.sin(ANGLES), 9, blank(H, W, RGBA)],
     ),
+    # With 8 to 14 weights, this kernel reads beyond them.
     "UnsharpMaskBlurColumn": (
         COLUMNS,
-        [pixels(), pixels(), RGBA, ALL, W, H, Local(27 * 16), Local(11 * 4), weights(11), 11, 0.8, 0.05]
+        [pixels(), pixels(), RGBA, ALL, W, H, Local(31 * 16), Local(15 * 4), weights(15), 15, 0.8, 0.05]
         + [blank(H, W, RGBA)],
     ),
     "UnsharpMask": (
@@ -100,7 +101,7 @@ CASES = {
         [pixels(RGB, 64, 56), blank(56, 64, RGB), RGB, RGB, 6000.0, 5, 64, 56],
     ),
 }
-TARGETS = ["x86", "x86:haswell"]
+TARGETS = ["x86", "x86:haswell", "amdgpu --simulate", "nvptx --simulate"]
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +144,19 @@ def test_agrees_with_a_thread_per_work_item(name, target, magick, library, expec
             assert np.count_nonzero(before != expected) > W * H / 2, "the kernel must really change the image"
     flags = [*grid_flags(*grid), f"--link={library}", *f"--target={target}".split()]
     assert_close(run_ropt(tmp_path, magick, entry, arguments, *flags)[0], [expected])
+
+
+@pytest.mark.parametrize(("target", "form"), [("amdgpu:gfx1100", "obj"), ("amdgpu:gfx942", "obj"), ("nvptx", "asm")])
+@pytest.mark.parametrize("name", CASES)
+def test_compiles_for_a_gpu(name, target, form, magick, library, tmp_path):
+    entry, (grid, arguments) = name.split("-")[0], CASES[name]
+    flags = [f"--entry={entry}", *grid_flags(*grid), *map(flag, arguments), f"--link={library}"]
+    call(ROPT, "compile", magick, *flags, f"--target={target}", f"--emit={form}", "-o", tmp_path / "code")
+    if form == "obj":
+        assert call(LLVM / "llvm-nm", "--undefined-only", tmp_path / "code").stdout == ""
+        assert re.search(r"(flat|global)_store", call(LLVM / "llvm-objdump", "-d", tmp_path / "code").stdout)
+    else:
+        assert ".entry" in (text := (tmp_path / "code").read_text()) and ".extern" not in text
 
 
 def test_a_missing_function_is_named_at_its_call(magick):

@@ -23,7 +23,7 @@ struct Linear<'m> {
     assumed: Vec<Value<'m>>,
 }
 
-fn as_index(value: Expr) -> Expr {
+pub(super) fn as_index(value: Expr) -> Expr {
     if value.element() == Scalar::Index { value } else { value.cast(ScalarOp::IndexCast, Scalar::Index) }
 }
 
@@ -96,7 +96,8 @@ impl<'m> Chunk<'_, 'm> {
         }
     }
 
-    /// Builds `dense` for when all lanes are on and a short stride apart, and `scattered` for when they are not.
+    /// Builds `dense` for when all lanes are on and a short stride apart, and `scattered` for when they are not. With a
+    /// stride of 1, `dense` must heed the mask itself.
     fn by_stride(
         &self,
         b: Builder<'m>,
@@ -111,7 +112,7 @@ impl<'m> Chunk<'_, 'm> {
         let counts_up =
             |part| (self.widen(b, vector::extract(b, part, 0)) + self.iota(b, element(part))).eq(Expr::new(b, part));
         let first = as_index(linear.first);
-        match linear.assumed.into_iter().map(counts_up).chain(mask).reduce(|all, one| all & one) {
+        match linear.assumed.into_iter().map(counts_up).chain(mask.filter(|_| linear.stride > 1)).reduce(|all, one| all & one) {
             None => Ok(dense(first, linear.stride)),
             all => scf::if_else(self.bits(b, all, None).eq(-1), results, |b, is_dense| {
                 Ok(if is_dense { dense(Expr::new(b, first.value()), linear.stride) } else { scattered(b) })
@@ -173,11 +174,6 @@ impl<'m> Chunk<'_, 'm> {
                 .map(|part| memref::load(b, buffer, &[(as_index(linear.first) + part).value()]))
                 .collect());
         }
-        if let Some(mask) = mask.filter(|_| (linear.stride, count) == (1, 1) && linear.assumed.is_empty()) {
-            let operands =
-                [buffer, as_index(linear.first).value(), mask.value(), self.splat(b, element(buffer), 0).value()];
-            return Ok(vec![b.op("vector.maskedload").operands(&operands).value(ty)]);
-        }
         let pick = |b: Builder<'m>, pieces: &[Value<'m>], position: &dyn Fn(i64, i64) -> i64| {
             let all = concat(b, pieces);
             (0..count)
@@ -185,7 +181,12 @@ impl<'m> Chunk<'_, 'm> {
                 .collect()
         };
         let dense = |first: Expr<'m>, stride: i64| {
-            // The last vector ends at the last element that is needed, which may be the last of the buffer.
+            if let Some(mask) = mask.filter(|_| stride == 1) {
+    let zeros = self.splat(first.builder(), element(buffer), 0).value();
+    let load = first.builder().op("vector.maskedload").operands(&[buffer, first.value(), mask.value(), zeros]);
+    return vec![load.value(zeros.ty())];
+}
+// The last vector ends at the last element that is needed, which may be the last of the buffer.
             let (b, start) = (first.builder(), |piece: i64| (piece * lanes).min((lanes - 1) * stride + count - lanes));
             let pieces =
                 (0..stride).map(|piece| self.load_lanes(b, buffer, (first + start(piece)).value(), lanes).value());
@@ -236,18 +237,15 @@ impl<'m> Chunk<'_, 'm> {
                 .for_each(|(&part, at): (_, i64)| store(b, part, buffer, (as_index(linear.first) + at).value()));
             return Ok(());
         }
-        if let Some(mask) = mask.filter(|_| (linear.stride, count) == (1, 1) && linear.assumed.is_empty()) {
-            let operands = [buffer, as_index(linear.first).value(), mask.value(), self.widen(b, parts[0]).value()];
-            b.op("vector.maskedstore").operands(&operands).build();
-            return Ok(());
-        }
         let dense = |first: Expr<'m>, stride: i64| {
             let (b, positions) = (first.builder(), 0..self.lanes * stride);
             let all = concat(b, &parts.iter().map(|&part| self.widen(b, part).value()).collect_vec());
             let order =
                 positions.clone().map(|at| (at % stride).min(count - 1) * self.lanes + at / stride).collect_vec();
             let woven = vector::shuffle(b, all, all, &order);
-            if stride == count {
+            if let Some(mask) = mask.filter(|_| stride == 1) {
+    b.op("vector.maskedstore").operands(&[buffer, first.value(), mask.value(), woven]).build();
+} else if stride == count {
                 store(b, woven, buffer, first.value());
             } else {
                 let used =

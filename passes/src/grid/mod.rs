@@ -7,12 +7,12 @@ mod access;
 mod chunk;
 mod group;
 mod plan;
+mod planes;
 
-use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::ropt::Workers;
-use ropt_dialects::{func, scf};
-use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Scalar};
+use ropt_dialects::scf;
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar};
 
 use self::plan::Plan;
 use crate::Target;
@@ -35,21 +35,14 @@ impl Pass for VectorizeGrid {
             return Ok(());
         }
         let target = Target::of(root)?;
-        for launch in launches {
-            let plan =
-                Plan::new(launch, kernel(launch).ok_or_else(|| launch.error("the kernel has no body"))?, &target)?;
-            replace(launch, &plan, &target)?;
+        root.find("gpu.func").into_iter().for_each(planes::split_local_arrays);
+for launch in launches {
+replace(launch, &Plan::new(launch, &target)?, &target)?;
         }
         root.find("gpu.module").into_iter().for_each(Op::erase);
         root.root().remove_attr("gpu.container_module");
         Ok(())
     }
-}
-
-fn kernel(launch: Op) -> Option<Op> {
-    let Attr::Text(path) = launch.attr("kernel")? else { return None };
-    let (module, kernel) = path.split("::").map(|name| name.trim_matches(['@', '"'])).collect_tuple()?;
-    func::lookup(func::lookup(launch.root(), module)?, kernel).filter(|kernel| kernel.name() == "gpu.func")
 }
 
 fn replace<'m>(launch: Op<'m>, plan: &Plan<'m>, target: &Target) -> Result<()> {

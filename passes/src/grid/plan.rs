@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use itertools::izip;
-use ropt_dialects::{arith, func, memref};
+use ropt_dialects::gpu::Launch;
+use ropt_dialects::{arith, memref};
 use ropt_ir::{Attr, Op, Result, Scalar, Value};
 
 use crate::Target;
@@ -43,16 +44,11 @@ pub(super) fn passed(block: ropt_ir::Block<'_>) -> Vec<Value<'_>> {
 }
 
 impl<'m> Plan<'m> {
-    pub fn new(launch: Op<'m>, kernel: Op<'m>, target: &Target) -> Result<Self> {
-        let (operands, count) = (launch.operands(), func::signature(kernel).0.len());
-        let size =
-            |&value: &Value| Some(arith::constant_number(value)?.signed()).filter(|size| (1..1 << 31).contains(size));
-        let sizes: Option<Vec<i64>> = operands[..operands.len() - count].iter().map(size).collect();
-        let product = |sizes: &[i64]| sizes.iter().copied().fold(1, i64::saturating_mul);
-        let sizes = sizes
-            .filter(|sizes| sizes.len() == 6 && product(&sizes[..3]) < 1 << 31 && product(&sizes[3..]) <= MAX_GROUP);
-        let Some(&[x, y, z, width, height, depth]) = sizes.as_deref().filter(|_| launch.results().is_empty()) else {
-            return Err(launch.error(format!(
+    pub fn new(launch: Op<'m>, target: &Target) -> Result<Self> {
+let product = |sizes: &[i64]| sizes.iter().fold(1, |product: i64, &size| product.saturating_mul(size.max(0)));
+let fits = |Launch { sizes, .. }: &Launch| (1..1 << 31).contains(&product(&sizes[..3])) && (1..=MAX_GROUP).contains(&product(&sizes[3..]));
+let Some(Launch { kernel, sizes: [x, y, z, width, height, depth], arguments, .. }) = Launch::of(launch).filter(fits) else {
+return Err(launch.error(format!(
                 "a launch must be synchronous, with constant sizes, under 2^31 groups of at most {MAX_GROUP} work-items"
             )));
         };
@@ -62,8 +58,7 @@ impl<'m> Plan<'m> {
         let axis = if 2 * width >= MIN_LANES { 0 } else { (0..3).min_by_key(|&dim| -local[dim]).unwrap_or(0) };
         let lanes =
             target.lanes(Scalar::F32).min((local[axis] as u64).next_power_of_two() as i64).clamp(MIN_LANES, MAX_LANES);
-        let (arguments, varying, recomputable) =
-            (operands[6..].to_vec(), HashSet::new(), kernel.body().arguments().into_iter().collect());
+        let (varying, recomputable) = (HashSet::new(), kernel.body().arguments().into_iter().collect());
         let mut plan = Self { kernel, arguments, groups: [x, y, z], local, axis, lanes, varying, recomputable };
         plan.analyze();
         Ok(plan)

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
 use ropt_dialects::scf;
-use ropt_ir::{Builder, Error, Number, Result, Scalar, Type, Value};
+use ropt_ir::{Builder, Error, NewOp, Number, Result, Scalar, Type, Value};
 
 use super::Lowering;
 use super::control::do_while;
@@ -17,12 +17,17 @@ use crate::llvm::program::{Definition, Id, Kind};
 /// A buffer starts at its number, counted from 1, shifted by this.
 const TAG_SHIFT: i64 = 40;
 
+/// What a GPU's arrays are aligned to.
+pub(super) const MAX_ALIGNMENT: i64 = 16;
+
 /// An element of a buffer.
 #[derive(Clone, Copy)]
 struct Place<'m> {
     memref: Value<'m>,
     element: Scalar,
     index: Expr<'m>,
+    /// What to promise of a vector's address, in bytes.
+    alignment: Option<i64>,
 }
 
 fn start(buffer: usize) -> i64 {
@@ -122,19 +127,26 @@ impl<'m> Lowering<'_, 'm> {
                 Place {
                     memref: self.buffers[buffer],
                     element,
-                    index: divided(offset, element.bytes() / self.unit(pointer)),
+                    index: divided(offset, element.bytes() / self.unit(pointer)), alignment: None,
                 },
             )
         };
         dispatch(self.expr(b, pointer)?, &targets, results, &place)
     }
 
-    pub(super) fn load(&self, b: Builder<'m>, pointer: Id, ty: &Type) -> Result<Value<'m>> {
-        Ok(self.access(b, pointer, std::slice::from_ref(ty), &|b, place| Ok(vec![place.load(b, ty)?.value()]))?[0])
+    /// Only a kernel's arrays are aligned for more than their elements.
+    fn aligned(&self, place: Place<'m>, bytes: i64) -> Place<'m> {
+        Place { alignment: self.input.driver.grid.map(|_| bytes.min(MAX_ALIGNMENT)), ..place }
     }
 
-    pub(super) fn store(&self, b: Builder<'m>, pointer: Id, value: Expr<'m>) -> Result<()> {
-        self.access(b, pointer, &[], &|b, place| place.store(b, value.value()).map(|()| Vec::new())).map(drop)
+    pub(super) fn load(&self, b: Builder<'m>, pointer: Id, ty: &Type, align: i64) -> Result<Value<'m>> {
+        let load = |b, place| Ok(vec![self.aligned(place, align).load(b, ty)?.value()]);
+        Ok(self.access(b, pointer, std::slice::from_ref(ty), &load)?[0])
+    }
+
+    pub(super) fn store(&self, b: Builder<'m>, pointer: Id, value: Expr<'m>, align: i64) -> Result<()> {
+        let store = |b, place| self.aligned(place, align).store(b, value.value()).map(|()| Vec::new());
+        self.access(b, pointer, &[], &store).map(drop)
     }
 
     pub(super) fn atomic(
@@ -251,15 +263,23 @@ impl<'m> Place<'m> {
         })
     }
 
-    fn load(self, b: Builder<'m>, ty: &Type) -> Result<Expr<'m>> {
+    fn op(self, b: Builder<'m>, [scalar, vector]: [&'static str; 2], stored: &Type) -> NewOp<'m, 'static> {
+        match self.alignment {
+            _ if stored.shape().is_empty() => b.op(scalar),
+            Some(bytes) => b.op(vector).attr("alignment", bytes),
+            None => b.op(vector),
+        }
+    }
+
+fn load(self, b: Builder<'m>, ty: &Type) -> Result<Expr<'m>> {
         let (stored, position) = (self.stored(ty)?, self.position(b));
-        let op = b.op(if stored.shape().is_empty() { "memref.load" } else { "vector.load" });
+        let op = self.op(b, ["memref.load", "vector.load"], &stored);
         Ok(reinterpret(Expr::new(b, op.operands(&[self.memref, position]).value(stored)), ty))
     }
 
     fn store(self, b: Builder<'m>, value: Value<'m>) -> Result<()> {
         let (value, position) = (reinterpret(Expr::new(b, value), &self.stored(&value.ty())?), self.position(b));
-        let op = b.op(if value.ty().shape().is_empty() { "memref.store" } else { "vector.store" });
+        let op = self.op(b, ["memref.store", "vector.store"], &value.ty());
         op.operands(&[value.value(), self.memref, position]).build();
         Ok(())
     }
