@@ -91,7 +91,6 @@ impl NamedPipeline for Pipeline {
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",
-            "ropt-vectorize-grid",
             "ropt-bufferize",
             // Before lifting, which would merge a stencil's stages into one long sum.
             "ropt-hvx-slide",

@@ -1,4 +1,4 @@
-//! Instructions that were written for the other register length.
+//! Code that was written for another machine.
 
 use ropt_dialects::hvx::Instruction;
 use ropt_ir::{Configurable, Op, Pass, Result};
@@ -14,6 +14,9 @@ impl Configurable for Retarget {
 impl Pass for Retarget {
     fn run(&self, root: Op) -> Result<()> {
         let mode = super::mode(root)?;
+        if let Some(launch) = root.find("gpu.launch_func").first() {
+            return Err(launch.error("a GPU kernel runs on x86 and on GPUs, but not on Hexagon"));
+        }
         for op in root.walk().into_iter().filter(|&op| Instruction::of(op).is_some_and(|(_, own)| own != mode)) {
             let expansion = op.context().definition(op.name()).and_then(|definition| definition.expansion(op));
             op.replace(&[expansion.expect("every instruction has an expansion")]);

@@ -112,7 +112,13 @@ impl<'m> Chunk<'_, 'm> {
         let counts_up =
             |part| (self.widen(b, vector::extract(b, part, 0)) + self.iota(b, element(part))).eq(Expr::new(b, part));
         let first = as_index(linear.first);
-        match linear.assumed.into_iter().map(counts_up).chain(mask.filter(|_| linear.stride > 1)).reduce(|all, one| all & one) {
+        match linear
+            .assumed
+            .into_iter()
+            .map(counts_up)
+            .chain(mask.filter(|_| linear.stride > 1))
+            .reduce(|all, one| all & one)
+        {
             None => Ok(dense(first, linear.stride)),
             all => scf::if_else(self.bits(b, all, None).eq(-1), results, |b, is_dense| {
                 Ok(if is_dense { dense(Expr::new(b, first.value()), linear.stride) } else { scattered(b) })
@@ -182,11 +188,12 @@ impl<'m> Chunk<'_, 'm> {
         };
         let dense = |first: Expr<'m>, stride: i64| {
             if let Some(mask) = mask.filter(|_| stride == 1) {
-    let zeros = self.splat(first.builder(), element(buffer), 0).value();
-    let load = first.builder().op("vector.maskedload").operands(&[buffer, first.value(), mask.value(), zeros]);
-    return vec![load.value(zeros.ty())];
-}
-// The last vector ends at the last element that is needed, which may be the last of the buffer.
+                let zeros = self.splat(first.builder(), element(buffer), 0).value();
+                let load =
+                    first.builder().op("vector.maskedload").operands(&[buffer, first.value(), mask.value(), zeros]);
+                return vec![load.value(zeros.ty())];
+            }
+            // The last vector ends at the last element that is needed, which may be the last of the buffer.
             let (b, start) = (first.builder(), |piece: i64| (piece * lanes).min((lanes - 1) * stride + count - lanes));
             let pieces =
                 (0..stride).map(|piece| self.load_lanes(b, buffer, (first + start(piece)).value(), lanes).value());
@@ -244,8 +251,8 @@ impl<'m> Chunk<'_, 'm> {
                 positions.clone().map(|at| (at % stride).min(count - 1) * self.lanes + at / stride).collect_vec();
             let woven = vector::shuffle(b, all, all, &order);
             if let Some(mask) = mask.filter(|_| stride == 1) {
-    b.op("vector.maskedstore").operands(&[buffer, first.value(), mask.value(), woven]).build();
-} else if stride == count {
+                b.op("vector.maskedstore").operands(&[buffer, first.value(), mask.value(), woven]).build();
+            } else if stride == count {
                 store(b, woven, buffer, first.value());
             } else {
                 let used =

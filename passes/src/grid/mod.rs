@@ -36,8 +36,8 @@ impl Pass for VectorizeGrid {
         }
         let target = Target::of(root)?;
         root.find("gpu.func").into_iter().for_each(planes::split_local_arrays);
-for launch in launches {
-replace(launch, &Plan::new(launch, &target)?, &target)?;
+        for launch in launches {
+            replace(launch, &Plan::new(launch, &target)?, &target)?;
         }
         root.find("gpu.module").into_iter().for_each(Op::erase);
         root.root().remove_attr("gpu.container_module");

@@ -45,10 +45,14 @@ pub(super) fn passed(block: ropt_ir::Block<'_>) -> Vec<Value<'_>> {
 
 impl<'m> Plan<'m> {
     pub fn new(launch: Op<'m>, target: &Target) -> Result<Self> {
-let product = |sizes: &[i64]| sizes.iter().fold(1, |product: i64, &size| product.saturating_mul(size.max(0)));
-let fits = |Launch { sizes, .. }: &Launch| (1..1 << 31).contains(&product(&sizes[..3])) && (1..=MAX_GROUP).contains(&product(&sizes[3..]));
-let Some(Launch { kernel, sizes: [x, y, z, width, height, depth], arguments, .. }) = Launch::of(launch).filter(fits) else {
-return Err(launch.error(format!(
+        let product = |sizes: &[i64]| sizes.iter().fold(1, |product: i64, &size| product.saturating_mul(size.max(0)));
+        let fits = |Launch { sizes, .. }: &Launch| {
+            (1..1 << 31).contains(&product(&sizes[..3])) && (1..=MAX_GROUP).contains(&product(&sizes[3..]))
+        };
+        let Some(Launch { kernel, sizes: [x, y, z, width, height, depth], arguments, .. }) =
+            Launch::of(launch).filter(fits)
+        else {
+            return Err(launch.error(format!(
                 "a launch must be synchronous, with constant sizes, under 2^31 groups of at most {MAX_GROUP} work-items"
             )));
         };

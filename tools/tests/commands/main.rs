@@ -3,6 +3,7 @@
 mod calling;
 mod explain;
 mod like_mlir_opt;
+mod llvm;
 mod opt;
 mod run;
 mod shell;

@@ -127,7 +127,8 @@ impl<'m> Lowering<'_, 'm> {
                 Place {
                     memref: self.buffers[buffer],
                     element,
-                    index: divided(offset, element.bytes() / self.unit(pointer)), alignment: None,
+                    index: divided(offset, element.bytes() / self.unit(pointer)),
+                    alignment: None,
                 },
             )
         };
@@ -271,7 +272,7 @@ impl<'m> Place<'m> {
         }
     }
 
-fn load(self, b: Builder<'m>, ty: &Type) -> Result<Expr<'m>> {
+    fn load(self, b: Builder<'m>, ty: &Type) -> Result<Expr<'m>> {
         let (stored, position) = (self.stored(ty)?, self.position(b));
         let op = self.op(b, ["memref.load", "vector.load"], &stored);
         Ok(reinterpret(Expr::new(b, op.operands(&[self.memref, position]).value(stored)), ty))

@@ -1,14 +1,12 @@
 //! Calls of functions that have no body: LLVM's intrinsics, C's math library and OpenCL's built-in functions.
 
 use itertools::Itertools;
-use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp, total};
+use ropt_dialects::arith::{self, Expr, ScalarOp, total};
 use ropt_dialects::hvx::Instruction;
-use ropt_dialects::vector;
-use ropt_ir::{Attr, Builder, Number, Result, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Number, Result, Scalar, Value};
 
-use super::Lowering;
-use super::instruction::{reinterpret, spread};
-use crate::llvm::convention::{BLOCK_ID, THREAD_ID, demangle};
+use super::{Lowering, built_ins};
+use crate::llvm::convention::{BLOCK_ID, THREAD_ID};
 use crate::llvm::program::Definition;
 
 /// These only tell an optimiser something.
@@ -35,7 +33,7 @@ impl<'m> Lowering<'_, 'm> {
                     function(intrinsic.split('.').take_while(|part| !is_type(part)).join("_").as_str(), &operands, true)
                 }
                 None if is_kernel && [THREAD_ID, BLOCK_ID].contains(&name) => id(name, operands[0]),
-                None if is_kernel && name.starts_with("_Z") => opencl(name, &operands, ty),
+                None if is_kernel && name.starts_with("_Z") => built_ins::call(name, &operands, ty),
                 None if operands[0].element().is_float() => function(
                     if operands[0].element() == Scalar::F32 { name.strip_suffix('f')? } else { name },
                     &operands,
@@ -86,7 +84,7 @@ fn id<'m>(name: &str, dim: Expr<'m>) -> Option<Expr<'m>> {
 }
 
 /// A function by the name that LLVM, C or OpenCL gives it. `signed` is for those that OpenCL overloads.
-fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> Option<Expr<'m>> {
+pub(super) fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> Option<Expr<'m>> {
     use ScalarOp::*;
     let x = operands[0];
     // These have a flag that only makes more results undefined.
@@ -123,6 +121,8 @@ fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> Option<Expr<
             ("sadd_sat", &[_, y]) => Some(x + y.max(x.constant(least) - x.min(0)).min(x.constant(greatest) - x.max(0))),
             ("ssub_sat", &[_, y]) => Some(x - y.max(x.max(-1) - greatest).min(x.min(-1) - least)),
             ("abs_diff", &[_, y]) => Some(x.binary(max, y) - x.binary(min, y)),
+            ("hadd", &[_, y]) => Some((x & y) + (x ^ y).binary(if signed { ShRSI } else { ShRUI }, 1)),
+            ("rhadd", &[_, y]) => Some((x | y) - (x ^ y).binary(if signed { ShRSI } else { ShRUI }, 1)),
             ("mul24", &[_, y]) => Some(x * y),
             ("mul_hi", &[_, y]) => {
                 Scalar::integer(2 * bits as u32).map(|to| ((wide(x, to) * wide(y, to)) >> bits).resize(x.element()))
@@ -135,104 +135,27 @@ fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> Option<Expr<
             _ => None,
         };
     }
-    let dot = |y: Expr<'m>| lanes(x * y).into_iter().reduce(|sum, product| sum + product);
     match (name, operands) {
         ("fabs", [_]) => apply(AbsF),
         ("rint" | "nearbyint", [_]) => apply(RoundEven),
-        ("recip", [_]) => Some(x.constant(1.0) / x),
-        ("length" | "fast_length", [_]) => Some(dot(x)?.unary(Sqrt)),
         ("absf" | "absi" | "ctpop" | "ctlz" | "fma" | "powf" | "atan2" | "copysign", [_]) => None,
         (_, [_]) => apply(ScalarOp::named(&format!("math.{name}"))?),
         ("pow" | "powr", [_, _]) => apply(Pow),
         ("atan2", [_, _]) => apply(Atan2),
         ("copysign", [_, _]) => apply(CopySign),
+        ("hypot", &[_, y]) => {
+            let (large, small) = (x.abs().binary(MaximumF, y.abs()), x.abs().binary(MinimumF, y.abs()));
+            let ratio = (small / large).unless(small.eq(large), 1.0);
+            let is_infinite = x.abs().binary(MaxNumF, y.abs()).eq(f64::INFINITY);
+            Some((large * (ratio * ratio + 1.0).unary(Sqrt)).unless(is_infinite, f64::INFINITY))
+        }
         ("fmod", [_, _]) => apply(RemF),
-        ("divide", [_, _]) => apply(DivF),
         ("minnum" | "fmin" | "min", [_, _]) => apply(MinNumF),
         ("maxnum" | "fmax" | "max", [_, _]) => apply(MaxNumF),
         ("minimum", [_, _]) => apply(MinimumF),
         ("maximum", [_, _]) => apply(MaximumF),
-        ("step", &[_, y]) => Some(x.constant(1.0).unless(y.lt(x), 0.0)),
-        ("dot", &[_, y]) => dot(y),
         ("fma", [_, _, _]) => apply(Fma),
         ("fmuladd" | "mad", &[_, y, z]) => Some(z + x * y),
-        ("mix", &[_, y, share]) => Some(x + (y - x) * share),
-        ("clamp", &[_, low, high]) => Some(x.binary(MaxNumF, low).binary(MinNumF, high)),
         _ => None,
-    }
-}
-
-fn lanes(value: Expr) -> Vec<Expr> {
-    match *value.ty().shape() {
-        [count] => (0..count).map(|lane| value.with(vector::extract(value.builder(), value.value(), lane))).collect(),
-        _ => vec![value],
-    }
-}
-
-/// OpenCL's scalar types: the name, the letter in a mangled name, the type, and whether it is signed.
-const TYPES: [(&str, char, Scalar, bool); 10] = [
-    ("char", 'c', Scalar::I8, true),
-    ("uchar", 'h', Scalar::I8, false),
-    ("short", 's', Scalar::I16, true),
-    ("ushort", 't', Scalar::I16, false),
-    ("int", 'i', Scalar::I32, true),
-    ("uint", 'j', Scalar::I32, false),
-    ("long", 'l', Scalar::I64, true),
-    ("ulong", 'm', Scalar::I64, false),
-    ("float", 'f', Scalar::F32, true),
-    ("double", 'd', Scalar::F64, true),
-];
-
-fn opencl<'m>(symbol: &str, operands: &[Expr<'m>], result: &Type) -> Option<Expr<'m>> {
-    let (name, mangled) = demangle(symbol)?;
-    let (count, letters) = mangled.strip_prefix("Dv").and_then(|rest| rest.split_once('_')).unwrap_or(("1", mangled));
-    let &(_, _, element, signed) = TYPES.iter().find(|(_, letter, ..)| letters.starts_with(*letter))?;
-    let first = match count.parse().ok().filter(|count| (1..=16).contains(count))? {
-        1 => Type::from(element),
-        count => Type::Vector(vec![count], element),
-    };
-    // A calling convention may pass a short vector as one scalar of its size.
-    let size = |ty: &Type| ty.element().map(|element| ty.element_count() * i64::from(element.bits()));
-    let cast = |value: Expr<'m>, to: &Type| if size(&value.ty()) == size(to) { reinterpret(value, to) } else { value };
-    let operands = operands.iter().map(|&operand| cast(operand, &first)).collect_vec();
-    let widest = operands.iter().map(|operand| operand.ty()).max_by_key(Type::element_count)?;
-    let operands = operands.into_iter().map(|operand| spread(operand, &widest)).collect_vec();
-    (operands[0].element() == element).then_some(())?;
-    let value = match name.strip_prefix("convert_") {
-        Some(conversion) => convert(operands[0], signed, conversion)?,
-        None => function(name.trim_start_matches("native_").trim_start_matches("half_"), &operands, signed)?,
-    };
-    Some(cast(value, result))
-}
-
-/// A conversion like `uchar4_sat_rte`.
-fn convert<'m>(x: Expr<'m>, from_signed: bool, conversion: &str) -> Option<Expr<'m>> {
-    use ScalarOp::*;
-    let mut words = conversion.split('_').peekable();
-    let name = words.next()?.trim_end_matches(|c: char| c.is_ascii_digit());
-    let &(_, _, to, to_signed) = TYPES.iter().find(|(other, ..)| *other == name)?;
-    let (saturates, rounding) = (words.next_if_eq(&"sat").is_some(), words.next());
-    match (x.element().is_float(), to.is_float()) {
-        (_, true) if rounding.is_some_and(|mode| mode != "rte") => None,
-        (true, true) => Some(x.resize(to)),
-        (false, true) => Some(x.cast(if from_signed { SIToFP } else { UIToFP }, to)),
-        (true, false) => {
-            let round = [("rte", RoundEven), ("rtp", Ceil), ("rtn", Floor)]
-                .into_iter()
-                .find(|(mode, _)| Some(*mode) == rounding);
-            Some(total(if to_signed { FPToSI } else { FPToUI }, &[round.map_or(x, |(_, op)| x.unary(op))], to))
-        }
-        (false, false) => {
-            let (mut x, width) = (x, |ty: Scalar, signed: bool| ty.bits() - u32::from(signed));
-            let (from_width, to_width) = (width(x.element(), from_signed), width(to, to_signed));
-            if saturates && from_signed && (!to_signed || to_width < from_width) {
-                x = x.max(if to_signed { -1 << to_width } else { 0 });
-            }
-            if saturates && to_width < from_width {
-                let greatest = x.constant(!(-1 << to_width));
-                x = x.binary(CmpI(if from_signed { IntTest::Slt } else { IntTest::Ult }), greatest).select(x, greatest);
-            }
-            Some(if from_signed { x.resize(to) } else { x.resize_unsigned(to) })
-        }
     }
 }

@@ -54,7 +54,7 @@ impl<'m> Lowering<'_, 'm> {
             Kind::Load { .. } | Kind::Atomic(_) if is_pointer(id) => return Err(pointer_in_memory()),
             Kind::Store { .. } if is_pointer(operands[1]) => return Err(pointer_in_memory()),
             Kind::Load { align } => self.load(b, operands[0], &ty, *align)?,
-Kind::Store { align } => return self.store(b, operands[0], operand(1)?, *align).map(|()| None),
+            Kind::Store { align } => return self.store(b, operands[0], operand(1)?, *align).map(|()| None),
             Kind::Fill { .. } | Kind::Copy { .. } => return self.bytes(b, definition).map(|()| None),
             Kind::Atomic(op) => self.atomic(b, operands[0], *op, operand(1)?)?,
             Kind::Call { name, .. } => return self.call(b, name, definition),

@@ -9,7 +9,6 @@ use super::{Input, lockstep, statements};
 use crate::llvm::convention::Grid;
 use crate::llvm::memory::{Buffer, Home};
 
-
 /// Private arrays live on a stack.
 const MAX_PRIVATE_BYTES: i64 = 64 << 10;
 
@@ -32,9 +31,11 @@ pub(super) fn launch<'m>(b: Builder<'m>, input: Input, grid: &Grid, outer: &[Opt
     let (inner, mut parameters) = (Builder::at_end(body), body.arguments().into_iter());
     let memref = |buffer: &Buffer| match (&buffer.home, buffer.length(), buffer.element) {
         (Home::Local, length, element) => gpu::add_shared(kernel, length, element),
-(Home::Private, length, element) => {
-            inner.op("memref.alloca").operand_groups(&[&[], &[]]).attr("alignment", MAX_ALIGNMENT).value(Type::MemRef(vec![length], element))
-        }
+        (Home::Private, length, element) => inner
+            .op("memref.alloca")
+            .operand_groups(&[&[], &[]])
+            .attr("alignment", MAX_ALIGNMENT)
+            .value(Type::MemRef(vec![length], element)),
         _ => parameters.next().expect("there is one for each outer buffer"),
     };
     statements(inner, input, buffers.iter().map(memref).collect())?;
@@ -44,6 +45,6 @@ pub(super) fn launch<'m>(b: Builder<'m>, input: Input, grid: &Grid, outer: &[Opt
     }
 
     let ([x, y, z], [width, height, depth]) = (grid.groups, grid.local);
-gpu::launch_grid(b, kernel, [x, y, z, width, height, depth], &arguments);
-Ok(())
+    gpu::launch_grid(b, kernel, [x, y, z, width, height, depth], &arguments);
+    Ok(())
 }

@@ -2,6 +2,7 @@
 //! a function on tensors.
 
 mod access;
+mod built_ins;
 mod calls;
 mod control;
 mod flow;

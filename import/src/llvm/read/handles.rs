@@ -208,6 +208,16 @@ impl<'u> Value<'u> {
         }
     }
 
+    /// Gives a function, its result (0) or a parameter (from 1) an attribute whose number is 0.
+    pub fn add_attribute(self, position: u32, name: &str) {
+        assert!(self.is_function());
+        // SAFETY: the value is a function, and its context owns the attribute.
+        unsafe {
+            let attribute = LLVMCreateEnumAttribute(LLVMGetTypeContext(self.ty().raw), attribute_kind(name), 0);
+            LLVMAddAttributeAtIndex(self.raw, position, attribute);
+        }
+    }
+
     /// What a call calls.
     pub fn callee(self) -> Option<Self> {
         self.operands().pop().filter(|_| self.opcode() == Some(LLVMOpcode::LLVMCall))

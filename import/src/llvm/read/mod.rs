@@ -23,6 +23,7 @@ use llvm_sys::{LLVMDiagnosticSeverity, LLVMLinkage};
 use ropt_ir::{Error, Location, Result};
 
 use self::handles::Value;
+use super::convention::demangle;
 use super::program::{Function, Outline};
 use super::source::Source;
 
@@ -66,6 +67,7 @@ impl Unit {
         let mut outlines = unit.functions().map(outline::of).collect_vec();
         unit.clean(unit.module, source)?;
         libraries.iter().try_for_each(|library| unit.link(library))?;
+        unit.describe_vector_accesses();
         unit.run(INFER_ACCESSES)?;
         outlines = outline::after_linking(outlines, unit.functions());
         unit.functions = outlines.iter().map(|outline| outline.name.clone()).collect();
@@ -91,9 +93,8 @@ impl Unit {
                     LLVMReplaceAllUsesWith(old.raw, function.raw);
                 }
                 LLVMSetLinkage(function.raw, LLVMLinkage::LLVMInternalLinkage);
-                let inline = LLVMCreateEnumAttribute(self.context, handles::attribute_kind("alwaysinline"), 0);
-                LLVMAddAttributeAtIndex(function.raw, llvm_sys::LLVMAttributeFunctionIndex, inline);
             }
+            function.add_attribute(llvm_sys::LLVMAttributeFunctionIndex, "alwaysinline");
         }
         self.narrow_indices();
         let reshape = match style {
@@ -151,6 +152,22 @@ impl Unit {
             llvm_sys::linker::LLVMLinkModules2(self.module, other)
         };
         if failed == 0 { Ok(()) } else { Err(Location::file(source.name()).error(self.errors.take().join("; "))) }
+    }
+
+    /// Clang does not say that OpenCL's `vloadN` only reads through its pointer, and `vstoreN` only writes.
+    fn describe_vector_accesses(&self) {
+        for function in self.functions().filter(|function| !function.is_defined()) {
+            let access = match demangle(&function.name()) {
+                Some((name, _)) if name.starts_with("vload") => "readonly",
+                Some((name, _)) if name.starts_with("vstore") => "writeonly",
+                _ => continue,
+            };
+            let parameters = function.parameters();
+            if parameters.last().is_some_and(|last| last.ty().plain().is_pointer()) {
+                // For `captures`, the value 0 means none.
+                [access, "captures"].iter().for_each(|name| function.add_attribute(parameters.len() as u32, name));
+            }
+        }
     }
 
     /// Declares that offsets have 32 bits, which holds for every array, so that LLVM narrows their arithmetic.

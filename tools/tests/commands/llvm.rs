@@ -1,0 +1,115 @@
+//! LLVM IR as a source: how it is called, and what is refused. `tests/python` checks the results of larger programs.
+
+use crate::support::{Folder, ROPT, llvm_tool};
+
+/// `y[i] = a * x[i]` for `i` below 4, with typed pointers.
+const SCALE: &str = "define void @scale(float %a, float* %x, float* %y) {
+entry:
+  br label %loop
+loop:
+  %i = phi i64 [ 0, %entry ], [ %next, %loop ]
+  %from = getelementptr float, float* %x, i64 %i
+  %to = getelementptr float, float* %y, i64 %i
+  %old = load float, float* %from
+  %new = fmul float %a, %old
+  store float %new, float* %to
+  %next = add i64 %i, 1
+  %done = icmp eq i64 %next, 4
+  br i1 %done, label %exit, label %loop
+exit:
+  ret void
+}
+";
+const ARGUMENTS: &str = "--arg -2 --arg f32[4] --arg f32[4]";
+
+const KERNEL: &str = "declare i64 @_Z13get_global_idj(i32)
+define spir_kernel void @number(ptr addrspace(1) %a) {
+  %i = call i64 @_Z13get_global_idj(i32 0)
+  %at = getelementptr i64, ptr addrspace(1) %a, i64 %i
+  store i64 %i, ptr addrspace(1) %at
+  ret void
+}
+";
+
+fn folder() -> Folder {
+    let folder = Folder::with(&[("k.ll", SCALE), ("kernel.ll", KERNEL)]);
+    folder.save("x.npy", &[4], &[1f32, 2., 3., 4.]);
+    folder
+}
+
+#[test]
+fn text_bitcode_and_the_imported_module_agree() {
+    let folder = folder();
+    folder.run(&llvm_tool("llvm-as"), "k.ll -o k.bc").succeeds();
+    folder.write("saved.txt", format!("\u{feff}; by hand\n{SCALE}").replace('\n', " ; é\r\n"));
+    let remarks = folder.run(ROPT, &format!("import k.ll {ARGUMENTS} --remarks -o k.mlir")).succeeds().stderr;
+    assert_eq!(remarks, "k.ll:1:1: remark: @scale is raised to linalg by affine analysis\n");
+    for source in
+        ["k.ll", "k.bc", "saved.txt"].map(|name| format!("{name} {ARGUMENTS}")).into_iter().chain(["k.mlir".into()])
+    {
+        folder.run(ROPT, &format!("run {source} -i x.npy -o y.npy --check")).succeeds();
+        assert_eq!(folder.load::<f32>("y.npy"), [-2., -4., -6., -8.]);
+    }
+}
+
+#[test]
+fn a_scalar_can_be_an_input_and_a_result_is_the_last_output() {
+    let folder = Folder::with(&[("k.ll", "define i32 @f(i32 %a, i32 %b) {\n  %c = sub i32 %a, %b\n  ret i32 %c\n}")]);
+    folder.save("a.npy", &[], &[10i32]);
+    folder.run(ROPT, "run k.ll --arg s32[] --arg 3 -i a.npy -o c.npy").succeeds();
+    assert_eq!(folder.load::<i32>("c.npy"), [7]);
+}
+
+#[test]
+fn a_kernel_is_checked_against_the_simulator() {
+    let folder = folder();
+    folder.run(ROPT, "run kernel.ll --shape s64[6] --global-size 4 -o a.npy --check").succeeds();
+    assert_eq!(folder.load::<i64>("a.npy"), [0, 1, 2, 3, 0, 0]);
+    folder.run(ROPT, "run kernel.ll --shape s64[6] --global-size 7 --reference").fails(1, "writes out of bounds");
+}
+
+#[test]
+fn a_wrong_call_is_explained() {
+    let folder = folder();
+    for (arguments, message) in [
+        ("k.ll", "k.ll:1:1: error: @scale takes 3 argument(s), not 0"),
+        ("k.ll --entry other", "there is no function @other, only @scale"),
+        ("k.ll --arg 1 --arg 2 --arg f32[4]", "argument 1 (array x) must be given as a shape"),
+        ("k.ll --arg 1,2 --arg f32[4] --arg f32[4]", "must be given as a value of that type, not '1,2'"),
+        ("k.ll --arg 1 --arg f32[3] --arg f32[4]", "argument 1 has 3 elements, but is accessed at element 3"),
+        ("k.ll --arg 1 --arg f16[8] --arg f32[4]", "argument 1 is given as f16, but is accessed as f32"),
+        ("k.ll --global-size 4", "@scale is not an OpenCL kernel"),
+        ("kernel.ll --shape s64[6] --global-size 6 --target hvx", "but not on Hexagon"),
+        ("kernel.ll --shape s64[6]", "give one to three sizes with --global-size"),
+        ("kernel.ll --shape s64[6] --global-size 6 --local-size 4", "does not divide the global size"),
+    ] {
+        folder.run(ROPT, &format!("run {arguments}")).fails(1, message);
+    }
+    folder.run(ROPT, "run k.ll --arg f32[").fails(2, "is none of");
+}
+
+#[test]
+fn what_cannot_be_imported_is_located() {
+    let function = |body: &str| format!("define void @f(ptr %p) {{\n{body}\nret void\n}}\n");
+    for (text, message) in [
+        (function("  %x = frob i32 1"), "k.ll:2:8: error: expected instruction opcode"),
+        (function("%a = add i32 %b, 1\n%b = add i32 %a, 1"), "k.ll:3:1: error: invalid LLVM IR"),
+        (function("call void @g()") + "declare void @g()", "k.ll:2:1: error: @g is called but not defined"),
+        (function("call void @f(ptr %p)"), "k.ll:1:1: error: @f is recursive"),
+        (function("br label %a\na:\nstore volatile i32 1, ptr %p\nbr label %a\nb:"), "a loop never ends"),
+        (function("%q = load ptr, ptr %p\nstore i32 1, ptr %q"), "k.ll:1:1: error: a pointer is kept in memory"),
+        (function("%x = load i32, ptr @g\nstore i32 %x, ptr %p") + "@g = external global i32", "@g may be changed"),
+        (format!("@g = global {}", "[1 x ".repeat(300)), "brackets may nest at most 256 deep"),
+        (String::new(), "k.ll: error: there is no function to import"),
+    ] {
+        Folder::with(&[("k.ll", &text)]).run(ROPT, "import k.ll --shape s32[4]").fails(1, message);
+    }
+}
+
+#[test]
+fn damaged_bitcode_is_an_error() {
+    let folder = folder();
+    folder.run(&llvm_tool("llvm-as"), "k.ll -o k.bc").succeeds();
+    folder.write("k.bc", &folder.read("k.bc")[..200]);
+    folder.run(ROPT, &format!("import k.bc {ARGUMENTS}")).fails(1, "k.bc: error: ");
+}
