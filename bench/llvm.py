@@ -53,7 +53,9 @@ def table(*arrays: np.ndarray) -> np.ndarray:
     return np.array([array.ctypes.data for array in arrays], "u8")
 
 
-def compare(name: str, ours: Timer, peer: str, theirs: Sequence[Timer], results: Callable[[], list[np.ndarray]]) -> None:
+def compare(
+    name: str, ours: Timer, peer: str, theirs: Sequence[Timer], results: Callable[[], list[np.ndarray]]
+) -> None:
     mine, *others = np.min([[timer() for timer in (ours, *theirs)] for _ in range(TURNS)], axis=0)
     got, expected = results()
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).mean())

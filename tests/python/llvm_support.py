@@ -65,7 +65,9 @@ def flag(argument):
 
 
 def grid_flags(global_size, local_size):
-    return [f"--{name}-size={','.join(map(str, size))}" for name, size in (("global", global_size), ("local", local_size))]
+    return [
+        f"--{name}-size={','.join(map(str, size))}" for name, size in (("global", global_size), ("local", local_size))
+    ]
 
 
 def run_ropt(folder, file, entry, arguments, *flags):
@@ -100,7 +102,18 @@ class Native:
             text += self.unpacker(name, self.types[name])
         (folder / "native.ll").write_text(text)
         sources = [folder / "native.ll", SOURCES / "work_items.c"]
-        call(LLVM / "clang", "-w", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", *sources, "-lm", "-o", folder / "native.so")
+        call(
+            LLVM / "clang",
+            "-w",
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-Wl,-Bsymbolic",
+            *sources,
+            "-lm",
+            "-o",
+            folder / "native.so",
+        )
         self.library = ctypes.CDLL(str(folder / "native.so"))
 
     @staticmethod
@@ -134,6 +147,8 @@ def assert_close(got, expected, tolerance=2e-5):
     for ours, theirs in zip(got, expected, strict=True):
         if theirs.dtype.kind == "f":
             assert np.isfinite(theirs).all()
-            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * np.abs(theirs).mean(), strict=True)
+            np.testing.assert_allclose(
+                ours, theirs, rtol=tolerance, atol=tolerance * np.abs(theirs).mean(), strict=True
+            )
         else:
             np.testing.assert_array_equal(ours, theirs, strict=True)

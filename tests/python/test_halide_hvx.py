@@ -36,5 +36,7 @@ def test_keeps_its_instructions_for_64_bytes_and_has_others_for_128():
     source = [shared("kernels/gaussian11_hvx.ll"), *["--shape=u8[8,128]"] * 2]
     assert "hvx.vmpyiwb" in call(ROPT, "import", *source).stdout
     assert re.search(r"V6\.vmpyiwb\(", call(ROPT, "compile", *source, "--emit=llvm", "--target=hvx:v66-64b").stdout)
-    intrinsics = re.findall(r"@llvm\.hexagon\.V6[\w.]+", call(ROPT, "compile", *source, "--emit=llvm", "--target=hvx").stdout)
+    intrinsics = re.findall(
+        r"@llvm\.hexagon\.V6[\w.]+", call(ROPT, "compile", *source, "--emit=llvm", "--target=hvx").stdout
+    )
     assert intrinsics and all(name.endswith(".128B") for name in intrinsics)

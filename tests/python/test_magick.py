@@ -7,7 +7,20 @@ import subprocess
 import numpy as np
 import pytest
 from conftest import ROPT
-from llvm_support import LLVM, SOURCES, Local, Native, Written, assert_close, call, emit_llvm, flag, grid_flags, run_ropt, shared
+from llvm_support import (
+    LLVM,
+    SOURCES,
+    Local,
+    Native,
+    Written,
+    assert_close,
+    call,
+    emit_llvm,
+    flag,
+    grid_flags,
+    run_ropt,
+    shared,
+)
 
 W, H, RGB, RGBA, ALL = 40, 24, 3, 4, 0x7FFFFFF
 rng = np.random.default_rng(7)
