@@ -24,6 +24,9 @@ use crate::Machine;
 /// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
 const CLEAN_UP: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
 
+/// Without these, a kernel would address all memory as flat, and ask for every hidden argument.
+const AMDGPU_PASSES: &CStr = c"amdgpu-attributor,function(amdgpu-promote-kernel-arguments,infer-address-spaces)";
+
 /// What [`emit`] makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -51,6 +54,9 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
         }
     })?;
     let unit = Unit::new(module, &machine)?;
+    if machine.triple.starts_with("amdgcn") {
+        unit.run(AMDGPU_PASSES)?;
+    }
     if output == Output::SharedLibrary {
         let objects = split::objects(unit, &machine)?;
         let simulator = is_simulated.then_some(crate::gpu::SIMULATOR_OBJECT);

@@ -1,8 +1,10 @@
 //! Tests of `ropt` and `ropt-opt`, as users run them.
 
 mod calling;
+mod drivers;
 mod explain;
 mod like_mlir_opt;
+mod llvm;
 mod opt;
 mod run;
 mod shell;

@@ -128,7 +128,9 @@ impl<'a, 'm> Thread<'a, 'm> {
 
     /// As an `index`. The constant is added last, where it can become part of an instruction's address.
     pub fn index(&mut self, expr: &AffineExpr) -> Expr<'m> {
-        let variable = self.number(&expr.variable_part()).resize(Scalar::Index);
+        let number = self.number(&expr.variable_part());
+        let is_signed = expr.variable_part().bounds(&self.ranges).min < 0;
+        let variable = if is_signed { number.resize(Scalar::Index) } else { number.resize_unsigned(Scalar::Index) };
         if expr.offset() == 0 { variable } else { variable + expr.offset() }
     }
 
@@ -171,8 +173,8 @@ impl<'a, 'm> Thread<'a, 'm> {
         carried: Vec<Value<'m>>,
         body: impl FnOnce(&mut Self, AffineExpr, Vec<Value<'m>>) -> Vec<Value<'m>>,
     ) -> Vec<Value<'m>> {
-        if count < 2 {
-            return if count == 1 { body(self, 0.into(), carried) } else { carried };
+        if count == 0 {
+            return carried;
         }
         let range = Interval::below(count);
         let [first, end] = [0, count].map(|bound| arith::constant(self.b, Number::int(holding(range), bound)));

@@ -48,9 +48,10 @@ impl Bench {
     }
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
         let given = self.inputs.read()?;
+        let start = Instant::now();
+        let module = self.source.read(compiler)?;
         self.source.take_shapes(&given);
-        let (source, start) = (&self.source, Instant::now());
-        let module = compiler.read(&source.file)?;
+        let source = &self.source;
         let original = self.inputs.check.then(|| module.clone());
         let for_roofline = (!self.no_roofline).then(|| module.clone());
         let kernel = source.compile(compiler, module, &source.options())?.load()?;

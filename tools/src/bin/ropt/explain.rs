@@ -31,9 +31,9 @@ enum Format {
 }
 
 impl Explain {
-    pub fn execute(self, compiler: &Compiler) -> Result<()> {
-        let Self { source, .. } = &self;
-        let (module, options) = (compiler.read(&source.file)?, source.options());
+    pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
+        let module = self.source.read(compiler)?;
+        let (source, options) = (&self.source, self.source.options());
         let (text, extension) = match self.emit {
             Format::Dot => (ropt::dataflow_dot(compiler, module, &options)?, None),
             Format::Html => {
