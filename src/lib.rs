@@ -37,7 +37,7 @@ pub mod target {
 }
 
 pub use ropt_dialects as dialects;
-pub use ropt_import::builder;
+pub use ropt_import::{builder, llvm};
 pub use ropt_ir as ir;
 pub use ropt_ir::{Error, Result};
 pub use ropt_lowering::Output;
@@ -52,7 +52,7 @@ pub use self::check::{Checker, Difference};
 pub use self::compiled::Compiled;
 pub use self::compiler::{Compiler, Options};
 pub use self::doctor::Ability;
-pub use self::explain::{Explanation, dataflow_dot};
+pub use self::explain::{Explanation, Floor, Roofline, dataflow_dot};
 pub use self::files::{read_file, write_files};
 pub use self::opt::opt_main;
 pub use self::pipelines::{Whole, registry, with_options};

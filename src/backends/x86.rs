@@ -49,9 +49,12 @@ impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
         [
             &with_options("ropt-x86-target", &[("cpu", self.whole.cpu.print()), ("threads", self.threads.print())]),
+            // Another target's instructions, as in imported code.
+            "ropt-expand-ops",
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",
+            "ropt-vectorize-grid",
             "ropt-bufferize",
             // Reductions become ordinary arithmetic first, so that the passes after them see it.
             "ropt-x86-shuffles",

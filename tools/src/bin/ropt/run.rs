@@ -103,9 +103,9 @@ impl Source {
 impl Run {
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
         let given = self.inputs.read()?;
+        let module = self.source.read(compiler)?;
         self.source.take_shapes(&given);
         let Self { source, output: paths, .. } = &self;
-        let module = compiler.read(&source.file)?;
         let original = self.inputs.check.then(|| module.clone());
         let mut compiled = source.compile(compiler, module, &source.options())?;
         let signature = compiled.signature();
