@@ -206,6 +206,8 @@ impl NamedPipeline for Optimize {
     fn passes(&self) -> String {
         [
             &self.0.passes(),
+            // A division would keep its stencil on the scalar core.
+            "ropt-reduce-divisions",
             "ropt-inline-stencils",
             "ropt-narrow-tensors",
             "ropt-pack-products",

@@ -1,10 +1,11 @@
 //! The `ropt_x86` dialect: x86 vector instructions that LLVM does not find by itself.
 
+use itertools::Itertools;
 use ropt_ir::{Op, Scalar, Type};
 
 use crate::arith::{Expr, ScalarOp};
-use crate::dialect;
-use crate::fixed::packed_dot;
+use crate::fixed::{Integer, packed_dot};
+use crate::{dialect, vector};
 
 dialect! {
     /// x86 vector instructions. Each op works on one register of 128, 256 or 512 bits.
@@ -41,6 +42,34 @@ dialect! {
     expand: |b, op| {
         let products = packed_dot(ScalarOp::PackedMixedBytes, [op.lhs(), op.rhs()].map(|x| Expr::new(b, x)));
         (Expr::new(b, op.sum()) + products).value()
+    };
+
+    /// `pavgb`, `pavgw`: the mean of unsigned lanes, rounded up.
+    op Average = "pavg"(lhs, rhs)
+    pure: true,
+    verify: |op| one_register(op.op(), &[Scalar::I8, Scalar::I16]),
+    expand: |b, op| {
+        let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
+        ((lhs | rhs) - ((lhs ^ rhs) >> 1)).value()
+    };
+
+    /// `packus`, `packss`: saturates signed lanes to `to`, of half their width, taking 128 bits of each operand in turn.
+    op Pack = "pack"(lhs, rhs) { to: Integer }
+    pure: true,
+    verify: |op| {
+        let (ty, to) = (op.result().ty(), op.to());
+        let wide = Type::Vector(vec![ty.element_count() / 2], to.doubled());
+        let is_register = register_bits(&ty).is_some() && ty.element() == Some(to.ty) && to.ty != Scalar::I32;
+        match is_register && [op.lhs().ty(), op.rhs().ty()] == [wide.clone(), wide] {
+            true => Ok(()),
+            false => Err("must take two registers to one whose lanes are 'to', of 8 or 16 bits".into()),
+        }
+    },
+    expand: |b, op| {
+        let (lanes, block) = (op.lhs().ty().element_count(), 8 / op.to().ty.bytes());
+        let starts = (0..lanes).step_by(block as usize).flat_map(|start| [start, lanes + start]);
+        let both = vector::shuffle(b, op.lhs(), op.rhs(), &starts.flat_map(|start| start..start + block).collect_vec());
+        op.to().saturate(Expr::new(b, both), true).value()
     };
 }
 

@@ -38,6 +38,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
         .pass::<fusion::FuseSiblings>()
+        .pass::<fixed::ReduceDivisions>()
         .pass::<fusion::InlineStencils>()
         .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()

@@ -66,16 +66,17 @@ fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[
 }
 
 fn call_by_lane<'m>(op: ScalarOp, arguments: &[Expr<'m>]) -> Expr<'m> {
+    let (b, ty) = (arguments[0].builder(), arguments[0].element());
+    by_lane(arguments, |operands| func::call(b, &name(op, ty), operands, &[ty.into()])[0])
+}
+
+/// Applies a function of scalars to each lane of `arguments`, or to them as they are if they are scalars.
+pub(super) fn by_lane<'m>(arguments: &[Expr<'m>], scalar: impl Fn(&[Value<'m>]) -> Value<'m>) -> Expr<'m> {
     let (first, b) = (arguments[0], arguments[0].builder());
-    let call = |operand: &dyn Fn(Value<'m>) -> Value<'m>| {
-        let operands = arguments.iter().map(|argument| operand(argument.value())).collect_vec();
-        func::call(b, &name(op, first.element()), &operands, &[first.element().into()])[0]
-    };
+    let lane = |lane: i64| scalar(&arguments.iter().map(|x| vector::extract(b, x.value(), lane)).collect_vec());
     first.with(match *first.ty().shape() {
-        [lanes] => {
-            vector::from_elements(b, &(0..lanes).map(|lane| call(&|x| vector::extract(b, x, lane))).collect_vec())
-        }
-        _ => call(&|x| x),
+        [lanes] => vector::from_elements(b, &(0..lanes).map(lane).collect_vec()),
+        _ => scalar(&arguments.iter().map(|x| x.value()).collect_vec()),
     })
 }
 

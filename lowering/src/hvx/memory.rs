@@ -23,6 +23,7 @@ impl Pass for ToIntrinsics {
     fn run(&self, root: Op) -> Result<()> {
         let mode = super::mode(root)?;
         Machine::require(root);
+        super::comparisons::hide_float_orders(root);
         for function in root.find("func.func") {
             let memory = Memory { addresses: Addresses::default(), mode };
             for op in function.walk() {

@@ -7,6 +7,7 @@
 mod abi;
 mod address;
 mod carry;
+mod comparisons;
 mod counters;
 mod helpers;
 mod memory;

@@ -63,9 +63,12 @@ impl<'a, 'm> Stencil<'a, 'm> {
             let elements = [Scalar::I1, Scalar::I8, Scalar::I16, Scalar::I32];
             matches!(op.results()[..], [x] if matches!(x.ty(), Type::Vector(lanes, ty) if lanes.len() == 1 && elements.contains(&ty)))
         };
-        let uniforms = block.ops().into_iter().flat_map(Op::operands).filter_map(Value::producer).filter(|op| {
-            op.block() != Some(block) && matches!(op.name(), "arith.constant" | "vector.broadcast")
-        });
+        let uniforms = block
+            .ops()
+            .into_iter()
+            .flat_map(Op::operands)
+            .filter_map(Value::producer)
+            .filter(|op| op.block() != Some(block) && matches!(op.name(), "arith.constant" | "vector.broadcast"));
         let ops = uniforms.unique().chain(block.ops()).filter(is_integers).collect_vec();
         let loads: HashMap<Op, Address> = ops.iter().filter_map(|&op| Some((op, addresses.access(op)?))).collect();
         let mut firsts: HashMap<Address, Address> = HashMap::new();

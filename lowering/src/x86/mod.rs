@@ -1,5 +1,6 @@
 //! x86: the processors, and the instructions that LLVM does not choose well by itself.
 
+mod fixed;
 mod intrinsics;
 mod select;
 mod shuffles;
@@ -12,6 +13,7 @@ pub fn register(registry: &mut ropt_ir::Registry) {
     registry
         .dialect(&ropt_dialects::x86::DIALECT)
         .pass::<target::SetTarget>()
+        .pass::<fixed::SelectFixed>()
         .pass::<shuffles::LowerShuffles>()
         .pass::<select::Select>()
         .pass::<intrinsics::ToIntrinsics>();

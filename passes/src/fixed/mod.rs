@@ -3,12 +3,15 @@
 //! On tensors, [`narrow`] shrinks what is stored between nodes. On the vectors of the generated loops, [`lift`] shrinks
 //! each op and finds the idioms of the `fixed` dialect: [`sums`] of products, and the rest in [`idioms`].
 
+mod divisions;
 mod idioms;
 mod lift;
 mod narrow;
 mod ranges;
 mod sums;
+mod tensor_ranges;
 
+pub(crate) use divisions::ReduceDivisions;
 pub(crate) use lift::LiftFixedPoint;
 pub(crate) use narrow::NarrowTensors;
 pub use ranges::Ranges;

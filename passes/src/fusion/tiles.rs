@@ -49,7 +49,7 @@ fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
     let mut groups: Vec<(Vec<NodeIndex>, f64)> = Vec::new();
     let mut group_of: HashMap<NodeIndex, usize> = HashMap::new();
     for node in graph.nodes().rev().filter(|&node| graph.needs_code(node)) {
-        let alone = scheduler.cycles(&Group::new(graph, &[node]));
+        let alone = scheduler.cycles(&Group::new(graph, &[node], target));
         // A group runs where its last member stands, so only the first group to run can take the node in.
         let runs_at = |consumer: &NodeIndex| {
             group_of.get(consumer).and_then(|&group| groups[group].0.last()).copied().unwrap_or(*consumer)
@@ -61,7 +61,7 @@ fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
                 && graph[node].as_fill().is_none()
                 && !members.iter().any(|&member| graph.looks_up(member, node));
             let members = may_join.then(|| [&[node], &members[..]].concat())?;
-            let together = scheduler.cycles(&Group::new(graph, &members));
+            let together = scheduler.cycles(&Group::new(graph, &members, target));
             (together < cycles + alone).then_some((host, (members, together)))
         });
         group_of.insert(node, joined.as_ref().map_or(groups.len(), |(host, _)| *host));

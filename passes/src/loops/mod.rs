@@ -42,7 +42,7 @@ impl Pass for GenerateLoops {
         let taken: HashSet<String> = module.body().ops().into_iter().map(func::name).collect();
         let mut names = (0..).map(|number| format!("ropt.kernel{number}")).filter(|name| !taken.contains(name));
         Segment::for_each(root, |segment, mut graph| {
-            if !schedule::is_scheduled(&graph) {
+            if !schedule::is_scheduled(&graph, &target) {
                 root.remark("some ops have no schedule, so one is chosen now");
             }
             let groups = schedule::complete(&mut graph, &target, &[], root)?;

@@ -7,6 +7,7 @@ use ropt_ir::{Attr, Result};
 use super::registers::is_packable;
 use super::search::Given;
 use super::{Group, NestSchedule, Schedule};
+use crate::Target;
 use crate::graph::{Graph, NodeIndex};
 
 pub(crate) const GROUP: &str = "ropt.group";
@@ -17,7 +18,7 @@ const MAX_LANES: i64 = 256;
 const MAX_REGISTER_TILE: i64 = 1024;
 
 /// The groups in the order in which they run.
-pub(crate) fn read_groups(graph: &Graph) -> Result<Vec<Group>> {
+pub(crate) fn read_groups(graph: &Graph, target: &Target) -> Result<Vec<Group>> {
     let mut members: IndexMap<i64, Vec<NodeIndex>> = IndexMap::new();
     for node in graph.nodes().filter(|&node| graph.needs_code(node)) {
         let number = graph.decision(node, GROUP).and_then(Attr::as_int);
@@ -42,7 +43,7 @@ pub(crate) fn read_groups(graph: &Graph) -> Result<Vec<Group>> {
         };
         return Err(graph.location(node).error(format!("this op cannot be in its '{GROUP}': {problem}")));
     }
-    Ok(members.values().map(|nodes| Group::new(graph, nodes)).sorted_by_key(Group::root).collect())
+    Ok(members.values().map(|nodes| Group::new(graph, nodes, target)).sorted_by_key(Group::root).collect())
 }
 
 pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }: &Schedule) {

@@ -6,11 +6,13 @@ use ropt_ir::Scalar;
 
 use super::NestSchedule;
 use super::registers::Read;
-use crate::graph::{Body, TermKind};
+use crate::graph::{Body, Node, Tensor, TermKind};
 
 /// The rows of a stencil's tile, times the rows that each reads, stay under this. More would spill registers.
 const MAX_ROWS_IN_FLIGHT: i64 = 16;
 const MAX_UNROLLED_TERMS: i64 = 2400;
+/// A shorter loop is quicker on the scalar core than through masked loads and stores.
+pub(super) const MIN_LANES: i64 = 8;
 
 pub(crate) fn is_lane_type(ty: Scalar) -> bool {
     matches!(ty, Scalar::I8 | Scalar::I16 | Scalar::I32)
@@ -37,6 +39,12 @@ pub(crate) fn suits_fixed_point(body: &Body) -> bool {
 /// The narrowest lanes in a body, which must fill a register.
 pub(super) fn narrowest(body: &Body) -> Scalar {
     body.terms().iter().map(|term| term.ty).filter(|&ty| is_lane_type(ty)).min().unwrap_or(Scalar::I32)
+}
+
+/// Whether a reduction's vectors suit its epilogue. Narrower lanes would each fill only a part of a register.
+pub(super) fn share_lanes(reduction: &Node<Tensor>, epilogue: &Node<Tensor>) -> bool {
+    let [own, theirs] = [reduction, epilogue].map(|node| node.body().filter(|body| suits_fixed_point(body)));
+    own.is_none_or(|own| theirs.is_some_and(|theirs| narrowest(theirs) >= narrowest(own)))
 }
 
 /// Unrolls an elementwise nest. A packet holds four instructions, so a body needs a few independent vectors; in a

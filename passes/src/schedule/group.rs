@@ -5,6 +5,8 @@ use itertools::Itertools;
 use ropt_ir::{AffineExpr, Interval};
 
 use super::Span;
+use super::fixed_point::share_lanes;
+use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
 
 /// A dearer consumer is better off in a loop of its own than repeated for each register of a tile.
@@ -65,14 +67,16 @@ pub(crate) struct Group {
 pub(crate) type Regions = IndexMap<NodeIndex, Vec<Span>>;
 
 impl Group {
-    pub fn new(graph: &Graph, nodes: &[NodeIndex]) -> Self {
+    pub fn new(graph: &Graph, nodes: &[NodeIndex], target: &Target) -> Self {
         let mut group = Self { members: IndexMap::new(), nests: Vec::new() };
         for &node in nodes {
             let escapes = graph.is_output(node) || graph.consumers(node).any(|consumer| !nodes.contains(&consumer));
             let home = match graph.consumers(node).exactly_one() {
                 _ if escapes => Home::Global,
                 Ok(only)
-                    if is_epilogue(graph, node, only) && group.nests.iter().all(|nest| nest.epilogue != Some(only)) =>
+                    if is_epilogue(graph, node, only)
+                        && (!target.fixed_point || share_lanes(&graph[node], &graph[only]))
+                        && group.nests.iter().all(|nest| nest.epilogue != Some(only)) =>
                 {
                     group.nests.push(Nest { head: node, epilogue: Some(only) });
                     Home::Registers

@@ -123,11 +123,11 @@ pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: 
         })?;
         Ok((group, schedule))
     };
-    read_groups(graph)?.into_iter().map(scheduled).collect()
+    read_groups(graph, target)?.into_iter().map(scheduled).collect()
 }
 
 /// Whether the IR says how each group runs.
-pub(crate) fn is_scheduled(graph: &Graph) -> bool {
-    read_groups(graph)
+pub(crate) fn is_scheduled(graph: &Graph, target: &Target) -> bool {
+    read_groups(graph, target)
         .is_ok_and(|groups| groups.iter().all(|group| graph.decision(group.root(), attrs::TILING).is_some()))
 }

@@ -11,7 +11,7 @@ use crate::graph::{Graph, NodeIndex};
 /// The reasons for the schedule that the IR gives the group of `members`, if it gives one that can be read.
 pub(crate) fn reasons(graph: &Graph, members: &[NodeIndex], target: &Target) -> Option<Reasons> {
     graph.decision(*members.last()?, attrs::TILING)?;
-    let (group, mut scheduler) = (Group::new(graph, members), Scheduler::new(graph, target));
+    let (group, mut scheduler) = (Group::new(graph, members, target), Scheduler::new(graph, target));
     let given = || attrs::read(graph, &group, &[]).ok();
     let (schedule, cycles) = scheduler.schedule(&group, &given()?)?;
     let times = |other: f64| format!("{:.2} times the cycles", other / cycles);
@@ -19,7 +19,7 @@ pub(crate) fn reasons(graph: &Graph, members: &[NodeIndex], target: &Target) -> 
     let mut choices = Vec::new();
 
     if members.len() > 1 {
-        let apart = members.iter().map(|&member| scheduler.cycles(&Group::new(graph, &[member]))).sum();
+        let apart = members.iter().map(|&member| scheduler.cycles(&Group::new(graph, &[member], target))).sum();
         let count = |home: Home| group.members.values().filter(|member| member.home == home).count();
         choices.push(Choice {
             what: format!("{} ops run together, tile by tile", members.len()),

@@ -150,6 +150,7 @@ impl<'a> Model<'a> {
             lane_stride(&read.position, dim, lanes, &self.loops).is_some_and(|stride| (-1..=4).contains(&stride))
         };
         fixed_point::suits_fixed_point(self.body)
+            && self.loops[dim] >= fixed_point::MIN_LANES
             && self.node.shape.iter().skip(dim + 1).all(|&size| size == 1)
             && self.reads.iter().all(is_near)
     }

@@ -6,24 +6,8 @@ use super::generator::{Generator, Op, Value};
 use super::ops::{binary, dot, select, slice, sliced, stencil, unary, window};
 
 pub const IDIOMS: &[Op] = &[
-    filter,
-    filter,
-    filter,
-    stencil,
-    window,
-    blend,
-    blend,
-    blend,
-    scale_down,
-    scale_down,
-    store,
-    store,
-    divide,
-    binary,
-    select,
-    unary,
-    slice,
-    dot,
+    filter, filter, filter, stencil, window, blend, blend, blend, scale_down, scale_down, store, store, divide, binary,
+    select, unary, slice, dot,
 ];
 
 const NARROW: [(&str, i64, i64); 4] = [("u8", 0, 255), ("s8", -128, 127), ("s16", -32768, 32767), ("u16", 0, 65535)];

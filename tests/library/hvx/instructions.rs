@@ -60,7 +60,8 @@ fn application(instruction: &Instruction, immediate: i64, row: usize, results: &
         instruction.operands().map(|kind| kind.ty(mode)).join(", "),
     );
     if instruction.result() == Kind::Predicate {
-        text += &format!("%bytes = \"hvx.vmux\"(%result, %ones, %zeros) : ({ty}, {register}, {register}) -> {register}\n");
+        text +=
+            &format!("%bytes = \"hvx.vmux\"(%result, %ones, %zeros) : ({ty}, {register}, {register}) -> {register}\n");
         (result, ty) = ("%bytes", register);
     }
     text + &format!(
@@ -71,7 +72,10 @@ fn application(instruction: &Instruction, immediate: i64, row: usize, results: &
 fn program(rows: &[(&Instruction, i64)], mode: Mode) -> String {
     let (results, register) = (format!("memref<{}x{CASES}x{WORDS}xi32>", rows.len()), Kind::Vector.ty(mode));
     let loops = rows.iter().enumerate().map(|(row, &(instruction, immediate))| {
-        format!("scf.for %case = %c0 to %cases step %c1 {{\n{}\n}}", application(instruction, immediate, row, &results, mode))
+        format!(
+            "scf.for %case = %c0 to %cases step %c1 {{\n{}\n}}",
+            application(instruction, immediate, row, &results, mode)
+        )
     });
     format!(
         "func.func @main(%vectors: memref<{CASES}x{OPERANDS}x{WORDS}xi32>, %scalars: memref<{CASES}xi32>, %results: {results}) {{
@@ -108,7 +112,9 @@ fn each_reference_expansion_agrees_with_its_instruction() {
             assert!(real.iter().any(|&word| word != 0), "{} was not run", instruction.name());
             if let Some((at, (real, expanded))) = izip!(real, expanded).find_position(|(a, b)| a != b) {
                 let (name, case, word) = (instruction.name(), at / WORDS, at % WORDS);
-                wrong.push(format!("{name}, case {case}, word {word}: {real:#x}, but its expansion gives {expanded:#x}"));
+                wrong.push(format!(
+                    "{name}, case {case}, word {word}: {real:#x}, but its expansion gives {expanded:#x}"
+                ));
             }
         }
     }

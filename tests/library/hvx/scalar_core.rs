@@ -11,7 +11,8 @@ use crate::support::{first_difference, run};
 fn check(ty: &str, edges: &[u64], instructions: &[&str]) {
     let (mut rng, width) = (ChaCha8Rng::seed_from_u64(0), format!("{ty}[]").parse::<Shape>().unwrap().element.bytes());
     let mut pairs = iproduct!(edges, edges).map(|(&x, &y)| [x, y]).collect_vec();
-    pairs.extend((0..20_000).map(|n| [rng.random(), (rng.random::<i64>() >> (n % 2 * rng.random_range(0..64))) as u64]));
+    pairs
+        .extend((0..20_000).map(|n| [rng.random(), (rng.random::<i64>() >> (n % 2 * rng.random_range(0..64))) as u64]));
     let shape = format!("{ty}[{}]", pairs.len());
     let inputs = [0, 1].map(|side| {
         let mut array = Array::zeros(&shape.parse().unwrap()).unwrap();
@@ -19,8 +20,10 @@ fn check(ty: &str, edges: &[u64], instructions: &[&str]) {
         elements.for_each(|(bytes, pair)| bytes.copy_from_slice(&pair[side].to_le_bytes()[..width]));
         array
     });
+    let test = |direction| format!("{direction} = pred[{}] compare(x, y), direction={direction}", pairs.len());
+    let tests = ["GT", "GE", "LT", "LE"].map(test).join("\n");
     let source = format!(
-        "ENTRY main {{\n x = {shape} parameter(0)\n y = {shape} parameter(1)\n{}\n ROOT all = ({}) tuple({})\n}}",
+        "ENTRY main {{\n x = {shape} parameter(0)\n y = {shape} parameter(1)\n{tests}\n{}\n ROOT all = ({}) tuple({})\n}}",
         instructions.iter().enumerate().map(|(n, instruction)| format!("r{n} = {shape} {instruction}")).join("\n"),
         instructions.iter().map(|_| &shape).join(", "),
         (0..instructions.len()).map(|n| format!("r{n}")).join(", "),
@@ -31,7 +34,11 @@ fn check(ty: &str, edges: &[u64], instructions: &[&str]) {
     }
 }
 
-const FLOAT_OPS: [&str; 12] = [
+const FLOAT_OPS: [&str; 16] = [
+    "select(GT, x, y)",
+    "select(GE, y, x)",
+    "select(LT, x, y)",
+    "select(LE, y, x)",
     "add(x, y)",
     "subtract(x, y)",
     "multiply(x, y)",
@@ -51,7 +58,9 @@ fn float_edges(exponent: u32, fraction: u32) -> Vec<u64> {
     let (unit, top) = (1u64 << fraction, (1u64 << exponent) - 1);
     let exponents = [0, 1, top / 4, top / 2 - 1, top / 2, top / 2 + 1, top / 2 + u64::from(fraction), top - 1, top];
     let fractions = [0, 1, 3, unit / 4, unit / 2, unit - 1];
-    iproduct!([0, top + 1], exponents, fractions).map(|(sign, exponent, rest)| (sign + exponent) * unit + rest).collect()
+    iproduct!([0, top + 1], exponents, fractions)
+        .map(|(sign, exponent, rest)| (sign + exponent) * unit + rest)
+        .collect()
 }
 
 #[test]

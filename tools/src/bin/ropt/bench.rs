@@ -40,8 +40,12 @@ impl Bench {
             return crate::print(&format!("{report}\n"));
         }
         let checked = if self.inputs.check { "check    matches the reference\n" } else { "" };
-        let figures: String = figures.iter().map(|(name, value)| format!("{name:8} {value}\n")).collect();
-        crate::print(&format!("kernel   {signature}\ncompile  {compile:.0?}\n{checked}{figures}{meaning}\n"))
+        let figures: Vec<_> =
+            figures.iter().map(|(name, value)| format!("{value} {}", name.replace('_', " "))).collect();
+        crate::print(&format!(
+            "kernel   {signature}\ncompile  {compile:.0?}\n{checked}run      {}\n{meaning}\n",
+            figures.join(", ")
+        ))
     }
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
         let given = self.inputs.read()?;

@@ -51,7 +51,7 @@ struct Import {
 struct Source {
     /// HLO or MLIR; - for standard input
     file: PathBuf,
-    /// x86 for this machine, or x86:CPU, such as x86:haswell or x86:znver4
+    /// x86 for this machine; x86:CPU, such as x86:haswell or x86:znver4; or hvx for Hexagon
     #[arg(long, default_value = "x86")]
     target: Target,
     /// Use this many threads [default: the cores that the calling process may use]
@@ -69,6 +69,9 @@ struct Source {
     /// Use plain loops and no optimisation
     #[arg(long)]
     reference: bool,
+    /// Run another target's kernel on this machine, with each of its instructions written out
+    #[arg(long)]
+    simulate: bool,
     /// Report what could not be optimised
     #[arg(long)]
     remarks: bool,
@@ -136,6 +139,7 @@ impl Source {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
         (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
+        options.simulate = self.simulate;
         options
     }
 
