@@ -62,11 +62,12 @@ pub(super) fn unroll(schedule: &mut NestSchedule, loops: &[i64], body: &Body, re
         });
         rows.unique().counts_by(|(tensor, _)| tensor).into_values().max().unwrap_or(1) as i64
     });
-    let env = |name: &str| std::env::var(name).ok().and_then(|text| text.parse::<i64>().ok());
     match row.filter(|_| height > 1) {
         Some(row) => {
-            schedule.unroll[row] = env("HR").unwrap_or((MAX_ROWS_IN_FLIGHT / height).min(most).clamp(1, loops[row]));
-            schedule.unroll[vector] = env("HV").unwrap_or(1);
+            // With several vectors in a row, what one passes to the next needs no copy between registers.
+            let across = if vectors % 3 == 0 { 3 } else { 2 }.min(vectors).min(most / 2).max(1);
+            schedule.unroll[row] = (MAX_ROWS_IN_FLIGHT / height).min(most / across).clamp(1, loops[row]);
+            schedule.unroll[vector] = across;
         }
         None => schedule.unroll[vector] = (64 / body.terms().len() as i64).min(4).min(vectors).max(1),
     }
