@@ -209,6 +209,7 @@ impl NamedPipeline for Optimize {
             // A division would keep its stencil on the scalar core.
             "ropt-reduce-divisions",
             "ropt-inline-stencils",
+            "ropt-prefer-pads",
             "ropt-narrow-tensors",
             "ropt-pack-products",
             // After the e-graph, which would fold these reshapes away again.

@@ -40,6 +40,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseSiblings>()
         .pass::<fixed::ReduceDivisions>()
         .pass::<fusion::InlineStencils>()
+        .pass::<fusion::PreferPads>()
         .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()
@@ -51,5 +52,6 @@ pub fn register(registry: &mut Registry) {
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()
-        .pass::<memory::PlanMemory>();
+        .pass::<memory::PlanMemory>()
+        .pass::<memory::VectorizeCopies>();
 }

@@ -91,6 +91,7 @@ impl NamedPipeline for Pipeline {
             &self.whole.optimize(),
             "ropt-generate-loops",
             "ropt-bufferize",
+            "ropt-vectorize-copies",
             // Before lifting, which would merge a stencil's stages into one long sum.
             "ropt-hvx-slide",
             "ropt-lift-fixed-point",

@@ -53,6 +53,7 @@ impl NamedPipeline for Pipeline {
             &self.whole.optimize(),
             "ropt-generate-loops",
             "ropt-bufferize",
+            "ropt-vectorize-copies",
             "ropt-lift-fixed-point",
             "ropt-x86-fixed",
             // Reductions become ordinary arithmetic first, so that the passes after them see it.

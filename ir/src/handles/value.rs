@@ -35,6 +35,17 @@ impl<'m> Value<'m> {
         }
     }
 
+    /// How far apart a buffer's elements are along each dimension, with `None` for each stride that is dynamic.
+    pub fn strides(self) -> Option<Vec<Option<i64>>> {
+        let (mut strides, mut offset) = (vec![0; self.dims()?.len()], 0);
+        // SAFETY: the value is alive, and there is room for a stride of each dimension.
+        let is_strided = unsafe {
+            let ty = mlirValueGetType(self.raw);
+            mlirTypeIsAMemRef(ty) && mlirMemRefTypeGetStridesAndOffset(ty, strides.as_mut_ptr(), &mut offset).value != 0
+        };
+        is_strided.then(|| strides.into_iter().map(|stride| (stride != i64::MIN).then_some(stride)).collect())
+    }
+
     /// Changes the type in place. The caller keeps the definition and the users consistent.
     pub fn set_type(self, ty: Type) {
         let ty = self.module.write_types(&[ty], || self.block().parent().location())[0];

@@ -18,7 +18,8 @@ pub(crate) struct NarrowCounters;
 
 impl Configurable for NarrowCounters {
     const NAME: &'static str = "ropt-hvx-counters";
-    const SUMMARY: &'static str = "Makes the loops of generated kernels count in `i32` and test at their end, and computes addresses in `i32`.";
+    const SUMMARY: &'static str =
+        "Makes the loops of generated kernels count in `i32` and test at their end, and computes addresses in `i32`.";
 }
 
 impl Pass for NarrowCounters {

@@ -6,6 +6,7 @@
 
 mod collapse;
 mod elementwise;
+mod pads;
 mod products;
 mod siblings;
 mod split;
@@ -14,6 +15,7 @@ mod tiles;
 
 pub(crate) use collapse::CollapseLoops;
 pub(crate) use elementwise::{FuseElementwise, fuse as fuse_elementwise};
+pub(crate) use pads::PreferPads;
 pub(crate) use products::PackProducts;
 pub(crate) use siblings::FuseSiblings;
 pub(crate) use split::SplitReductions;

@@ -7,9 +7,11 @@ mod copies;
 mod entry;
 mod lifetimes;
 mod plan;
+mod rows;
 
 pub(crate) use copies::RemoveCopies;
 pub(crate) use entry::BufferizeEntry;
 pub(crate) use lifetimes::BoundLifetimes;
 pub(crate) use plan::PlanMemory;
 pub use plan::Workspace;
+pub(crate) use rows::VectorizeCopies;

@@ -20,7 +20,7 @@ use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
 pub(crate) use self::attrs::{GROUP, read_groups};
-pub(crate) use self::fixed_point::suits_fixed_point;
+pub(crate) use self::fixed_point::{is_lane_type, suits_fixed_point};
 pub(crate) use self::group::{Group, Home, Nest};
 pub(crate) use self::reasons::reasons;
 pub(crate) use self::search::Scheduler;

@@ -2,5 +2,4 @@
 
 mod instructions;
 mod kernels;
-mod objects;
 mod scalar_core;

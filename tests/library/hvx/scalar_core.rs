@@ -23,7 +23,7 @@ fn check(ty: &str, edges: &[u64], instructions: &[&str]) {
     let test = |direction| format!("{direction} = pred[{}] compare(x, y), direction={direction}", pairs.len());
     let tests = ["GT", "GE", "LT", "LE"].map(test).join("\n");
     let source = format!(
-        "ENTRY main {{\n x = {shape} parameter(0)\n y = {shape} parameter(1)\n{tests}\n{}\n ROOT all = ({}) tuple({})\n}}",
+        "ENTRY main {{\n x = {shape} parameter(0)\n y = {shape} parameter(1)\n c = {ty}[] constant(7)\n seven = {shape} broadcast(c), dimensions={{}}\n{tests}\n{}\n ROOT all = ({}) tuple({})\n}}",
         instructions.iter().enumerate().map(|(n, instruction)| format!("r{n} = {shape} {instruction}")).join("\n"),
         instructions.iter().map(|_| &shape).join(", "),
         (0..instructions.len()).map(|n| format!("r{n}")).join(", "),
@@ -75,6 +75,10 @@ fn integers_divide() {
     for (sign, bits) in iproduct!(['s', 'u'], [8, 16, 32, 64]) {
         let edges = iproduct!([0u64, 2, 8, 1 << (bits / 2), 1 << (bits - 1)], -1..=1);
         let edges = edges.map(|(edge, step)| edge.wrapping_add_signed(step)).collect_vec();
-        check(&format!("{sign}{bits}"), &edges, &["divide(x, y)", "remainder(x, y)"]);
+        check(
+            &format!("{sign}{bits}"),
+            &edges,
+            &["divide(x, y)", "remainder(x, y)", "divide(x, seven)", "remainder(x, seven)"],
+        );
     }
 }

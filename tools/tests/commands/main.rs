@@ -2,6 +2,7 @@
 
 mod calling;
 mod explain;
+mod hexagon;
 mod like_mlir_opt;
 mod opt;
 mod run;

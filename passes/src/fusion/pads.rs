@@ -1,0 +1,42 @@
+//! All taps of a stencil from one tensor.
+//!
+//! A tap that never reaches the border is rewritten to read the pad's source. Once it is fused with taps that do, that
+//! only keeps the source in memory beside the pad.
+
+use itertools::{Itertools, izip};
+use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};
+
+use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_graphs};
+
+#[derive(Default)]
+pub(crate) struct PreferPads;
+
+impl Configurable for PreferPads {
+    const NAME: &'static str = "ropt-prefer-pads";
+    const SUMMARY: &'static str = "Makes an op that reads both a pad and its source read only the pad.";
+}
+
+impl Pass for PreferPads {
+    fn run(&self, root: Op) -> Result<()> {
+        rewrite_graphs(root, |old| {
+            Ok(old.rebuilt(|new, id, node| Some(new.add_results(from_pads(new, node)?, old.location(id)))))
+        })
+    }
+}
+
+fn from_pads(graph: &Graph, node: &Node<Tensor>) -> Option<Node<Tensor>> {
+    let pad_of = |source: usize| {
+        node.operands.iter().find_map(|&pad| match &graph[pad.node].operation {
+            Operation::Pad { low } if graph[pad.node].operands[0] == node.operands[source] => Some((pad, low)),
+            _ => None,
+        })
+    };
+    let body = node.body().filter(|body| body.reads().any(|(operand, _)| pad_of(operand).is_some()))?;
+    let mut builder = BodyBuilder::new(&node.loops());
+    let results = builder.inline(body, &node.operands, &AffineExpr::dims(node.loops().len()), |builder, term| {
+        let TermKind::Read(operand, index) = &term.kind else { return None };
+        let (pad, low) = pad_of(*operand)?;
+        Some(builder.read(pad, &izip!(index, low).map(|(at, &low)| at.clone() + low).collect_vec(), term.ty))
+    });
+    Some(node.with_body(&builder, &results))
+}
