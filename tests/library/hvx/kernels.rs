@@ -89,7 +89,7 @@ fn idioms_become_x86_instructions() {
                 ("s16", "u8 minimum maximum >> a 4 0 255", "packuswb"),
                 ("s16", "s8 minimum maximum >> a 4 -128 127", "packsswb"),
                 ("s32", "u16 minimum maximum >> a 14 0 65535", "packusdw"),
-                ("s32", "u8 minimum maximum >> a 22 0 255", "packssdw"),
+                ("s32", "u8 minimum maximum >> a 14 0 255", "packssdw"),
                 ("s16", "s32 add multiply a 300 multiply b -500", "wd"),
             ],
         );
