@@ -94,6 +94,7 @@ impl NamedPipeline for Pipeline {
             "ropt-vectorize-copies",
             // Before lifting, which would merge a stencil's stages into one long sum.
             "ropt-hvx-slide",
+            "ropt-hvx-totals",
             "ropt-lift-fixed-point",
             "ropt-hvx-select",
             // On registers, so that a carried vector stays in whatever order its lanes were left.

@@ -7,7 +7,7 @@ use ropt_ir::{Builder, Op, Scalar, Type, Value};
 
 pub use self::integer::Integer;
 use crate::arith::{Expr, ScalarOp};
-use crate::{AttrValue, dialect};
+use crate::{AttrValue, dialect, vector};
 
 dialect! {
     /// Fixed-point idioms for any target, on scalars and on vectors of one dimension. Attributes such as `"u8"` say how
@@ -55,6 +55,19 @@ dialect! {
     pure: true,
     verify: |op| all_are(op.op(), Scalar::I32),
     expand: |b, op| expand_packed(b, op.op());
+
+    /// The sum of each four neighbouring lanes, which wraps.
+    op SumFours = "sum_fours"(input)
+    pure: true,
+    verify: |op| match op.result().ty() {
+        Type::Vector(lanes, Scalar::I32) if lanes.len() == 1 && op.input().ty() == Type::Vector(vec![4 * lanes[0]], Scalar::I32) => Ok(()),
+        _ => Err("must take a vector of i32 to one of a quarter of its length".into()),
+    },
+    expand: |b, op| {
+        let (x, lanes) = (op.input(), op.input().ty().element_count());
+        let every = |start: i64| Expr::new(b, vector::shuffle(b, x, x, &(start..lanes).step_by(4).collect_vec()));
+        (every(0) + every(1) + every(2) + every(3)).value()
+    };
 
     /// The value of the narrower type `to` that is nearest to the input.
     op SaturatingNarrow = "saturating_narrow"(input) { from: Integer, to: Integer }

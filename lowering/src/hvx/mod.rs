@@ -6,6 +6,7 @@
 
 mod abi;
 mod address;
+mod carried;
 mod carry;
 mod comparisons;
 mod counters;
@@ -15,6 +16,7 @@ mod select;
 mod slide;
 mod soft_float;
 mod target;
+mod totals;
 
 pub use abi::executable;
 pub use target::mode;
@@ -25,6 +27,7 @@ pub fn register(registry: &mut ropt_ir::Registry) {
         .dialect(&ropt_dialects::hvx::DIALECT)
         .pass::<target::SetTarget>()
         .pass::<slide::Slide>()
+        .pass::<totals::FoldTotals>()
         .pass::<select::Select>()
         .pass::<carry::Carry>()
         .pass::<helpers::AddHelpers>()

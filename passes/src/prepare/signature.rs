@@ -69,6 +69,7 @@ fn may_be_written(buffer: Value, depth: usize) -> bool {
         | "affine.load"
         | "affine.vector_load"
         | "vector.load"
+        | "vector.maskedload"
         | "vector.transfer_read" => false,
         name if user.context().definition(name).is_some_and(|definition| definition.is_pure()) => false,
         "func.return" => depth > 0,

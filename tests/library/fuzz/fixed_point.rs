@@ -3,11 +3,11 @@
 use itertools::Itertools;
 
 use super::generator::{Generator, Op, Value};
-use super::ops::{binary, dot, select, slice, sliced, stencil, unary, window};
+use super::ops::{binary, dot, reduce, select, slice, sliced, stencil, unary, window};
 
 pub const IDIOMS: &[Op] = &[
     filter, filter, filter, stencil, window, blend, blend, blend, scale_down, scale_down, store, store, divide, binary,
-    select, unary, slice, dot,
+    select, unary, slice, dot, total,
 ];
 
 const NARROW: [(&str, i64, i64); 4] = [("u8", 0, 255), ("s8", -128, 127), ("s16", -32768, 32767), ("u16", 0, 65535)];
@@ -90,6 +90,11 @@ fn store(g: &mut Generator, x: Value) -> Option<Value> {
         }
     }
     Some(converted(g, &x, ty))
+}
+
+fn total(g: &mut Generator, x: Value) -> Option<Value> {
+    let wide = widened(g, &x);
+    reduce(g, wide)
 }
 
 fn divide(g: &mut Generator, x: Value) -> Option<Value> {

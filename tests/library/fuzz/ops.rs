@@ -208,7 +208,7 @@ fn reduced(g: &mut Generator, x: Value, dims: &[usize]) -> Value {
     g.typed(x.ty, &kept, bound, format!("reduce{operands}, dimensions={}, {apply}", list(dims)))
 }
 
-fn reduce(g: &mut Generator, x: Value) -> Option<Value> {
+pub fn reduce(g: &mut Generator, x: Value) -> Option<Value> {
     let first = some_dim(g, &x)?;
     let dims = (0..x.dims.len()).filter(|&dim| dim == first || g.choices.one_in(3)).collect_vec();
     Some(reduced(g, x, &dims))

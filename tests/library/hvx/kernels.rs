@@ -106,6 +106,24 @@ fn a_filter_works_at_any_width() {
 }
 
 #[test]
+fn totals_of_bytes_use_vrmpy() {
+    let terms = [
+        ("u8", "s32 a"),
+        ("s8", "s32 a"),
+        ("u8", "s32 abs subtract a b"),
+        ("u8", "s32 multiply a b"),
+        ("s8", "s32 multiply a b"),
+    ];
+    for (ty, term) in terms {
+        let sum = "zero = s32[] constant(0)\nROOT sums = s32[3] reduce(result, zero), dimensions={1}, to_apply=add\n}";
+        let source = program(ty, term, 1000).replace("ROOT ", "");
+        let add = "add {\nx = s32[] parameter(0)\ny = s32[] parameter(1)\nROOT z = s32[] add(x, y)\n}\n";
+        let source = [add, source.trim_end_matches('}'), sum].concat();
+        assert!(check(&source, "hvx").contains("vrmpy("), "{source}");
+    }
+}
+
+#[test]
 fn byte_matrices_of_each_sign_use_vrmpy() {
     for (left, right) in itertools::iproduct!(["u8", "s8"], ["u8", "s8"]) {
         let source = format!(

@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 use petgraph::unionfind::UnionFind;
+use ropt_dialects::fixed::SumFours;
 use ropt_dialects::hvx::Mode;
 use ropt_ir::{Op, Scalar, Type, Value};
+
+use crate::hvx::carried::passed_on;
 
 /// What the vectors that meet in ops have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,18 +34,6 @@ pub(super) fn lane_type(value: Value) -> Option<Scalar> {
     }
 }
 
-/// The values that a loop or a choice passes on: for each result, those that define it and those that are given.
-pub(super) fn passed_on(op: Op) -> Vec<(Vec<Value>, Vec<(Op, usize)>)> {
-    let (results, is_loop) = (op.results(), op.name() == "affine.for");
-    let one = |(position, &result)| {
-        let yields = op.blocks().into_iter().filter_map(|block| Some((block.terminator()?, position)));
-        let initial = is_loop.then(|| (op, op.operands().len() - results.len() + position));
-        let argument = is_loop.then(|| op.body().arguments()[position + 1]);
-        ([result].into_iter().chain(argument).collect(), yields.chain(initial).collect())
-    };
-    results.iter().enumerate().filter(|_| is_loop || op.name() == "affine.if").map(one).collect()
-}
-
 pub(super) fn families(function: Op, mode: Mode) -> HashMap<Value, Family> {
     let mut meetings: Vec<Vec<Value>> = Vec::new();
     for op in function.walk() {
@@ -52,7 +43,9 @@ pub(super) fn families(function: Op, mode: Mode) -> HashMap<Value, Family> {
         let values = [op.operands(), op.results()].concat();
         match op.name() {
             "affine.for" | "affine.if" | "affine.yield" => {}
-            name if name.starts_with("hvx.") => meetings.extend(values.into_iter().map(|value| vec![value])),
+            name if name.starts_with("hvx.") || name == SumFours::NAME => {
+                meetings.extend(values.into_iter().map(|value| vec![value]))
+            }
             _ => meetings.push(values),
         }
     }

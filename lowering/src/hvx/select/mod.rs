@@ -18,15 +18,17 @@ use egg::Id;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use ropt_dialects::arith::Expr;
+use ropt_dialects::fixed::SumFours;
 use ropt_dialects::hvx::Mode;
 use ropt_dialects::vector;
 use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, erase_dead_ops};
 
-use self::families::{Family, families, lane_type, passed_on};
+use self::families::{Family, families, lane_type};
 use self::read::{Leaf, Reader};
 use self::registers::Registers;
 use self::write::Writer;
 use super::address::Addresses;
+use super::carried::passed_on;
 
 #[derive(Default)]
 pub(crate) struct Select;
@@ -86,6 +88,8 @@ enum Sink {
     Store,
     Registers,
     FirstLane,
+    /// The term is the op's result, which is of another family.
+    Result,
     Vector,
 }
 
@@ -144,6 +148,7 @@ impl<'m> Function<'m> {
                 }
             }
         }
+        let mut results = Vec::new();
         for (mut reader, sinks) in readers.into_values() {
             let empty = terms::EGraph::new(terms::Shapes { ..reader.egraph.analysis });
             reader.egraph = terms::saturate(std::mem::replace(&mut reader.egraph, empty), block.parent().context());
@@ -155,10 +160,15 @@ impl<'m> Function<'m> {
                 }
                 writer.registers.b = Builder::before(op);
                 let registers = writer.write(id);
-                fed.extend(self.feed(&writer.registers, &registers, op, position, sink, reader.family));
+                match sink {
+                    Sink::Result => results.push((op, registers[0])),
+                    _ => fed.extend(self.feed(&writer.registers, &registers, op, position, sink, reader.family)),
+                }
             }
             fed.into_iter().for_each(Op::erase);
         }
+        // Last, since any family may have read them.
+        results.into_iter().for_each(|(op, register)| op.result().replace_uses(register));
         Ok(())
     }
 
@@ -167,6 +177,9 @@ impl<'m> Function<'m> {
         let (mut id, element) = (reader.term(operand), lane_type(operand)?);
         if let Some(&is_dealt) = self.given.get(&(op, position)) {
             return Some((Sink::Registers, if is_dealt { reader.add("deal", &[id]) } else { id }));
+        }
+        if op.name() == SumFours::NAME && [lanes, operand.ty().element_count()] == [self.mode.bytes(); 2] {
+            return Some((Sink::Result, reader.add("fours", &[id])));
         }
         if reader.leaves.contains(&Leaf::Vector(operand))
             && !self.carried.contains_key(&operand)
@@ -221,7 +234,7 @@ impl<'m> Function<'m> {
             Sink::Vector if element == Scalar::I1 => {
                 Expr::new(b, registers.to_lanes(registers.join(values), family.narrowest, count)).ne(0).value()
             }
-            Sink::Vector => registers.to_lanes(registers.join(values), element, count),
+            Sink::Vector | Sink::Result => registers.to_lanes(registers.join(values), element, count),
         };
         let mut operands = op.operands();
         operands[position] = new;

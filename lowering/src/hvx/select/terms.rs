@@ -51,6 +51,7 @@ impl Analysis<SymbolLang> for Shapes {
             (_, Some(instruction)) if instruction.result() == Kind::Pair => 2 * repeats(egraph, node, instruction),
             (_, Some(instruction)) => repeats(egraph, node, instruction),
             ("first" | "second" | "lower" | "upper", _) => first / 2,
+            ("fours", _) => first / 4,
             ("windows2", _) => 2,
             ("windows4", _) => 4,
             _ => width(node).map_or(first, |bits| bits * egraph.analysis.lanes / egraph.analysis.register_bits),
