@@ -44,7 +44,7 @@ struct Loop<'m> {
     index: usize,
 }
 
-fn carry(op: Op) -> Option<()> {
+fn carry<'m>(op: Op<'m>) -> Option<()> {
     let addresses = Addresses::default();
     let index = addresses.of(op.body().arguments()[0]).as_dim()?;
     let [start] = &addresses.results(op, "lowerBoundMap", 0)?[..] else { return None };
@@ -54,12 +54,16 @@ fn carry(op: Op) -> Option<()> {
     let computing: HashMap<usize, Value> = now.iter().rev().map(|(&value, &key)| (key, value)).collect();
 
     // Each value whose next one is at hand. An aligned load is as cheap as the copy that carrying it takes.
-    let source = |value: &Value| Some(*computing.get(next.get(value)?)?).filter(|_| now[value] != next[value]);
-    let is_wanted = |value: &&Value| {
+    let source = |value: &Value<'m>| Some(*computing.get(next.get(value)?)?).filter(|_| now[value] != next[value]);
+    let is_wanted = |value: &&Value<'m>| {
         let is_outermost = value.users().iter().any(|user| user.results().first().and_then(source).is_none());
         is_outermost && value.producer().and_then(Instruction::of).is_some()
     };
-    let carried = now.keys().filter(is_wanted).filter_map(|value| Some((*value, source(value)?))).collect_vec();
+    let whole = |&value: &Value<'m>| {
+        value.produced_by("hvx.lo").or(value.produced_by("hvx.hi")).map_or(value, |half| half.operand(0))
+    };
+    let wanted = now.keys().filter(is_wanted).map(whole).unique();
+    let carried = wanted.filter_map(|value| Some((value, source(&value)?))).collect_vec();
     (!carried.is_empty()).then(|| for_loop.extend(start, &carried))
 }
 

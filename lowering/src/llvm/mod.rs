@@ -163,13 +163,16 @@ impl Drop for Unit {
 
 fn initialize() {
     static ONCE: Once = Once::new();
-    // SAFETY: these only register targets, and run once.
+    // That Hexagon pass joins unaligned loads into aligned ones, the last of which may lie wholly outside the buffer.
+    let arguments = [c"ropt".as_ptr(), c"-hexagon-vector-combine=false".as_ptr()];
+    // SAFETY: these only register targets and set an option, and run once. The strings are terminated and static.
     ONCE.call_once(|| unsafe {
         LLVM_InitializeAllTargetInfos();
         LLVM_InitializeAllTargets();
         LLVM_InitializeAllTargetMCs();
         LLVM_InitializeAllAsmPrinters();
         LLVM_InitializeAllAsmParsers();
+        llvm_sys::support::LLVMParseCommandLineOptions(2, arguments.as_ptr(), c"".as_ptr());
     });
 }
 

@@ -76,7 +76,16 @@ impl<'m> Lifter<'m> {
                 let shifted = self
                     .operand(b, x[0], whole.ty)
                     .binary(whole.shift_right(), amount.min(i64::from(whole.ty.bits()) - 1));
-                whole.extend(shifted, ty)
+                // Where it changes nothing, saturation is the quicker way to narrow: it comes with the shift.
+                let (least, greatest) = own.read(self.ranges.of(x[0]));
+                let holds = |to: &Integer| to.ty == ty && to.holds((least >> amount, greatest >> amount));
+                let is_halved = whole.signed && (ty, whole.ty) == (Scalar::I8, Scalar::I16) && amount < 8;
+                match Integer::ALL.into_iter().find(holds).filter(|_| is_halved) {
+                    Some(to) => {
+                        shifted.with(SaturatingNarrow::build(b, shifted.value(), whole, to, shape.with_element(ty)))
+                    }
+                    None => whole.extend(shifted, ty),
+                }
             }
         }
     }

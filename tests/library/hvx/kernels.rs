@@ -124,6 +124,16 @@ fn totals_of_bytes_use_vrmpy() {
 }
 
 #[test]
+fn unaligned_rows_are_not_read_past_their_end() {
+    let source = "ENTRY main {
+      x = s32[65] parameter(0)
+      y = s32[47,65] parameter(1)
+      ROOT z = s32[47] dot(x, y), lhs_contracting_dims={0}, rhs_contracting_dims={1}
+    }";
+    assert!(check(source, "hvx").contains("vmemu("));
+}
+
+#[test]
 fn byte_matrices_of_each_sign_use_vrmpy() {
     for (left, right) in itertools::iproduct!(["u8", "s8"], ["u8", "s8"]) {
         let source = format!(
