@@ -5,7 +5,7 @@ use ropt_dialects::gpu::{self, LoadFragment, MultiplyFragments};
 use ropt_dialects::vector;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, replace_each};
 
-use super::target::{MatrixUnit, Processor};
+use super::target::{MatrixUnit, Processor, Vendor};
 use super::{amdgpu, nvptx};
 use crate::{allow_fma, call_intrinsic};
 
@@ -21,6 +21,12 @@ impl Configurable for Select {
 impl Pass for Select {
     fn run(&self, root: Op) -> Result<()> {
         root.find("gpu.module").into_iter().for_each(allow_fma);
+        for kernel in root.find("gpu.func") {
+            // AMD's compiler weighs registers against occupancy by itself.
+            if let (Some(blocks), Vendor::Nvidia) = (kernel.attr(gpu::RESIDENT_BLOCKS), Processor::of(root)?.vendor()) {
+                kernel.set_attr("nvvm.minctasm", blocks);
+            }
+        }
         select_matrix_ops(root)
     }
 }
@@ -30,13 +36,16 @@ pub(super) struct CallIntrinsics;
 
 impl Configurable for CallIntrinsics {
     const NAME: &'static str = "ropt-gpu-intrinsics";
-    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the exact float functions, which upstream's GPU conversions would send to a vendor's library.";
+    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the ops that upstream's GPU conversions would send to a vendor's library, or cannot convert.";
 }
 
 impl Pass for CallIntrinsics {
     fn run(&self, root: Op) -> Result<()> {
         for module in root.find("gpu.module") {
             replace_each(module, |b, op| {
+                if op.name() == "nvgpu.mma.sync" {
+                    return nvptx::multiply_bf16(b, op);
+                }
                 let name = match ScalarOp::of(op)? {
                     ScalarOp::AbsF => "fabs",
                     op @ (ScalarOp::Sqrt

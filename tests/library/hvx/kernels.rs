@@ -134,6 +134,29 @@ fn unaligned_rows_are_not_read_past_their_end() {
 }
 
 #[test]
+fn rows_are_read_at_small_strides_and_in_reverse() {
+    for (ty, length) in itertools::iproduct!(["u8", "s16", "s32"], [25, 160]) {
+        let slices = (1..=4).map(|stride| {
+            format!("x{stride} = {ty}[2,{length}] slice(x), slice={{[0:2], [1:{}:{stride}]}}\n", 1 + stride * length)
+        });
+        let source = format!(
+            "ENTRY main {{
+               x = {ty}[2,{}] parameter(0)
+               {}
+               reversed = {ty}[2,{length}] reverse(x1), dimensions={{1}}
+               p = {ty}[2,{length}] subtract(x2, x3)
+               q = {ty}[2,{length}] xor(x4, reversed)
+               ROOT r = {ty}[2,{length}] add(p, q)
+             }}",
+            4 * length + 1,
+            slices.format("")
+        );
+        let assembly = check(&source, "hvx");
+        assert!(assembly.contains("delta(") && !assembly.contains("vinsert("), "{source}");
+    }
+}
+
+#[test]
 fn byte_matrices_of_each_sign_use_vrmpy() {
     for (left, right) in itertools::iproduct!(["u8", "s8"], ["u8", "s8"]) {
         let source = format!(

@@ -5,6 +5,7 @@
 //! chosen, and [`write`] splits them into [`registers`].
 
 mod families;
+mod permute;
 mod read;
 mod registers;
 mod rules;

@@ -66,6 +66,13 @@ impl<'a, 'm> Writer<'a, 'm> {
                 self.registers.split(Expr::new(b, value).resize(reader.family.narrowest).value(), count)
             }
             Leaf::Vector(value) => self.registers.split(value, count),
+            Leaf::Picked(ref start, version, ref distances) => {
+                let (load, width) = (Leaf::Load(start.clone(), version), start.element().bytes());
+                let sources = distances.iter().flat_map(|at| at * width..(at + 1) * width).collect_vec();
+                let row = self.leaf(&load, sources.iter().max().map_or(0, |last| last / mode.bytes()) + 1);
+                let mut parts = sources.chunks(mode.bytes() as usize);
+                (0..count).map(|_| self.registers.pick(&row, parts.next().unwrap_or_default())).collect()
+            }
             Leaf::Load(ref start, _) => {
                 let ((op, elements), lanes) = (reader.loads[leaf], mode.bytes() / start.element().bytes());
                 let mut load = |skipped: i64| {
