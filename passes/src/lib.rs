@@ -8,6 +8,7 @@ mod fixed;
 mod fusion;
 mod gpu;
 pub mod graph;
+mod grid;
 mod loops;
 mod memory;
 mod prepare;
@@ -50,6 +51,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
         .pass::<loops::GenerateLoops>()
+        .pass::<grid::VectorizeGrid>()
         .pass::<fixed::LiftFixedPoint>()
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::BoundLifetimes>()

@@ -12,6 +12,7 @@ mod comparisons;
 mod counters;
 mod helpers;
 mod memory;
+mod retarget;
 mod select;
 mod slide;
 mod soft_float;
@@ -26,6 +27,7 @@ pub fn register(registry: &mut ropt_ir::Registry) {
     registry
         .dialect(&ropt_dialects::hvx::DIALECT)
         .pass::<target::SetTarget>()
+        .pass::<retarget::Retarget>()
         .pass::<slide::Slide>()
         .pass::<totals::FoldTotals>()
         .pass::<select::Select>()

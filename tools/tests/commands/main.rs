@@ -5,6 +5,7 @@ mod drivers;
 mod explain;
 mod hexagon;
 mod like_mlir_opt;
+mod llvm;
 mod opt;
 mod run;
 mod shell;

@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod explain;
+mod llvm;
 mod progress;
 mod run;
 
@@ -14,7 +15,7 @@ use clap::{Args, CommandFactory, Parser, ValueEnum};
 use ropt::ir::{Location, Module, PrintOptions, Severity};
 use ropt::{Compiled, Compiler, Options, Output, Result, Shape, Target};
 
-/// Compiles tensor kernels, given as XLA HLO text or linalg MLIR, to fast code.
+/// Compiles tensor kernels, given as XLA HLO text, linalg MLIR or LLVM IR, to fast code.
 #[derive(Parser)]
 #[command(name = "ropt", version)]
 enum Command {
@@ -36,7 +37,7 @@ enum Command {
 
 #[derive(Args)]
 struct Import {
-    /// HLO or MLIR; - for standard input
+    /// HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
     /// Where to write
     #[arg(short, long, default_value = "-")]
@@ -44,12 +45,23 @@ struct Import {
     /// Print each op's place in the source
     #[arg(long)]
     locations: bool,
+    /// The function to import from LLVM IR [default: the only kernel, or the only public function]
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// The shape of each argument of LLVM IR in order, such as 'f32[2,3]'
+    #[arg(long)]
+    shape: Vec<Shape>,
+    /// Report how far LLVM IR was raised
+    #[arg(long)]
+    remarks: bool,
+    #[command(flatten)]
+    call: llvm::CallFlags,
 }
 
 /// What to compile, and how.
 #[derive(Args)]
 struct Source {
-    /// HLO or MLIR; - for standard input
+    /// HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
     /// x86 for this machine; x86:CPU, such as x86:haswell or x86:znver4; or hvx for Hexagon
     #[arg(long, default_value = "x86")]
@@ -75,6 +87,8 @@ struct Source {
     /// Report what could not be optimised
     #[arg(long)]
     remarks: bool,
+    #[command(flatten)]
+    call: llvm::CallFlags,
 }
 
 #[derive(Args)]
@@ -135,6 +149,9 @@ fn print(text: &str) -> Result<()> {
 }
 
 impl Source {
+    fn read(&mut self, compiler: &Compiler) -> Result<Module> {
+        self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)
+    }
     fn options(&self) -> Options {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
@@ -160,18 +177,23 @@ impl Source {
 }
 
 impl Import {
-    fn execute(self, compiler: &Compiler) -> Result<()> {
+    fn execute(mut self, compiler: &Compiler) -> Result<()> {
         let mut options = PrintOptions::default();
         options.locations = self.locations;
-        ropt::write_files(&[(&self.output, compiler.read(&self.file)?.print(options).as_bytes())])
+        let module = self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)?;
+        if !self.shape.is_empty() {
+            return Err(Location::file(self.file.display()).error("only LLVM IR is imported with --shape"));
+        }
+        compiler.context().take_diagnostics().into_iter().filter(|_| self.remarks).for_each(ropt::print_message);
+        ropt::write_files(&[(&self.output, module.print(options).as_bytes())])
     }
 }
 
 impl Compile {
-    fn execute(self, compiler: &Compiler) -> Result<()> {
+    fn execute(mut self, compiler: &Compiler) -> Result<()> {
+        let module = self.source.read(compiler)?;
         let mut options = self.source.options();
         options.symbol = self.name;
-        let module = compiler.read(&self.source.file)?;
 
         let mut compiled = self.source.compile(compiler, module, &options)?;
         let mut files = Vec::new();
