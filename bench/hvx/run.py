@@ -6,7 +6,9 @@
 
 import os
 import subprocess
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -55,7 +57,9 @@ def build_halide(name: str, case: Case, output: Path) -> None:
         buffer.set_host_alignment(VECTOR)
         buffer.dim(0).set_bounds(0, array.shape[1])
         buffer.dim(1).set_bounds(0, array.shape[0]).set_stride(array.shape[1])
-    out.compile_to_object(str(output), [a, b], "pipeline", hl.Target(HALIDE_TARGET))
+    # Halide prints its warnings, which would land in the table.
+    with redirect_stdout(sys.stderr):
+        out.compile_to_object(str(output), [a, b], "pipeline", hl.Target(HALIDE_TARGET))
 
 
 def packets(contender: str, name: str, tests: list[Case], scratch: Path) -> int:
