@@ -10,9 +10,10 @@ mod kernel;
 mod nest;
 mod pack;
 mod pad;
+mod prefetch;
 mod tile;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
@@ -21,8 +22,9 @@ use ropt_dialects::{func, memref, scf};
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value};
 
 use self::kernel::Kernel;
+use crate::Target;
 use crate::graph::{Caller, Segment};
-use crate::{Target, schedule};
+use crate::schedule::{self, Pattern};
 
 const MAX_WORKERS: i64 = 1024;
 
@@ -31,8 +33,7 @@ pub(crate) struct GenerateLoops;
 
 impl Configurable for GenerateLoops {
     const NAME: &'static str = "ropt-generate-loops";
-    const SUMMARY: &'static str =
-        "Turns each group into a function of affine loops and vector ops, as its schedule says.";
+    const SUMMARY: &'static str = "Turns each group into a function of affine loops and vector ops, as its schedule says. Equal groups share one.";
 }
 
 impl Pass for GenerateLoops {
@@ -41,6 +42,7 @@ impl Pass for GenerateLoops {
         let module = root.ancestors().find(|op| op.name() == "builtin.module").unwrap_or(root);
         let taken: HashSet<String> = module.body().ops().into_iter().map(func::name).collect();
         let mut names = (0..).map(|number| format!("ropt.kernel{number}")).filter(|name| !taken.contains(name));
+        let mut kernels = HashMap::new();
         Segment::for_each(root, |segment, mut graph| {
             if !schedule::is_scheduled(&graph, &target) {
                 root.remark("some ops have no schedule, so one is chosen now");
@@ -48,14 +50,16 @@ impl Pass for GenerateLoops {
             let groups = schedule::complete(&mut graph, &target, &[], root)?;
             let mut caller = Caller::new(&graph, segment);
             for (group, schedule) in &groups {
-                let name = names.next().expect("there are always more names");
                 let location = graph.location(group.root());
-                let kernel =
-                    kernel::generate(Builder::at_end(module.body()).located(location), &name, &graph, group, schedule);
+                let kernel = kernels.entry((Pattern::of(&graph, group), schedule.clone())).or_insert_with(|| {
+                    let name = names.next().expect("there are always more names");
+                    kernel::generate(Builder::at_end(module.body()).located(location), name, &graph, group, schedule)
+                });
                 let b = caller.locate(location);
-                let buffers = kernel.tensors.iter().map(|&tensor| caller.buffer(tensor)).collect_vec();
+                let tensors = kernel::global_tensors(&graph, group);
+                let buffers = tensors.into_iter().map(|tensor| caller.buffer(tensor)).collect_vec();
                 let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
-                call(b, &name, &buffers, &kernel, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
+                call(b, kernel, &buffers, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
             }
             Ok(caller.outputs())
         })?;
@@ -66,10 +70,10 @@ impl Pass for GenerateLoops {
     }
 }
 
-fn call<'m>(b: Builder<'m>, name: &str, buffers: &[Value<'m>], kernel: &Kernel, max_workers: i64) {
+fn call<'m>(b: Builder<'m>, kernel: &Kernel, buffers: &[Value<'m>], max_workers: i64) {
     let call = |b: Builder<'m>, tiles: [Value<'m>; 2]| {
         let scratch = kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
-        func::call(b, name, &[&tiles[..], buffers, &scratch].concat(), &[]);
+        func::call(b, &kernel.name, &[&tiles[..], buffers, &scratch].concat(), &[]);
     };
     if max_workers == 1 {
         return call(b, [0, kernel.tiles].map(|bound| arith::index(b, bound)));

@@ -22,6 +22,8 @@ pub(super) struct Packed<'m> {
     pub layout: Layout,
     /// False when the buffer still holds the right elements from the tile before.
     pub is_stale: Option<Value<'m>>,
+    /// How far the operand moves from one tile to the next.
+    pub tile_stride: i64,
 }
 
 #[derive(Clone)]
@@ -74,13 +76,14 @@ impl<'m> Packed<'m> {
 
         let mut unroll = vec![1; loops];
         unroll[vector] = nest.schedule.unroll[vector];
-        if let Some(across) = (0..loops).find(|&dim| dim != vector && original.offset.stride(dim) == Some(1)) {
+        let has_squares = |dim: usize| dim != vector && nest.spans[dim].longest() >= nest.schedule.lanes;
+        if let Some(across) = (0..loops).find(|&dim| has_squares(dim) && original.offset.stride(dim) == Some(1)) {
             unroll[across] = nest.schedule.lanes;
         }
         let copy = Node::view(&[], (), &[], original.element());
         let copy = LoopNest {
             emitter: nest.emitter,
-            schedule: &NestSchedule { unroll, block: None, pack: Vec::new(), ..nest.schedule.clone() },
+            schedule: &NestSchedule::plain(Some(vector), nest.schedule.lanes, unroll),
             sizes: nest.sizes.clone(),
             spans: (0..loops).map(|dim| if strides[dim] == 0 { Span::whole(1) } else { nest.spans[dim] }).collect_vec(),
             formula: Formula {

@@ -87,4 +87,10 @@ fn bench_reports_json() {
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     assert_eq!(report["signature"], "(f32[2,3], f32[2,3]) -> (f32[2,3])");
     assert!(report["checked"] == true && report["median_seconds"].is_f64());
+    let roofline = &report["roofline"];
+    assert!(
+        roofline["flops"] == 6.0 && roofline["bytes"] == 72.0 && roofline["share"].as_f64() > Some(0.0),
+        "{roofline}"
+    );
+    assert_eq!(roofline["bytes_per_second"].as_array().unwrap().len(), 4);
 }
