@@ -226,6 +226,7 @@ impl<'m> Lifter<'m> {
 
         // Factors with one weight are added first, while that sum is still narrow.
         let order = |product: &Product| product.weight().map(|weight| (weight.abs(), weight < 0));
+        #[expect(clippy::result_large_err, reason = "`coalesce` takes back both products as an `Err`")]
         let merged = rest.concat().into_iter().sorted_by_key(order).coalesce(|a, b| {
             let ([Factor::Values(x), weight], [Factor::Values(y), _]) = (&a.factors, &b.factors) else {
                 return Err((a, b));
