@@ -270,6 +270,13 @@ impl<'m> Operands<'_, 'm> {
         })
     }
 
+    pub fn network(&self, downwards: bool) -> Expr<'m> {
+        let steps = (0..self.1.bytes().ilog2()).map(|bit| 1i64 << bit);
+        steps.sorted_by_key(|&step| if downwards { -step } else { step }).fold(self.lanes(0, B), |x, step| {
+            (self.lanes(1, B) & step).ne(0).select(gather(x, x, (0..length(x)).map(|byte| byte ^ step)), x)
+        })
+    }
+
     pub fn shuffle(&self, lane: Integer) -> Expr<'m> {
         interleave(half(self.lanes(0, lane), 0), half(self.lanes(0, lane), 1))
     }

@@ -6,11 +6,13 @@ use ropt_ir::Scalar;
 
 use super::NestSchedule;
 use super::registers::Read;
-use crate::graph::{Body, TermKind};
+use crate::graph::{Body, Node, Tensor, TermKind};
 
 /// The rows of a stencil's tile, times the rows that each reads, stay under this. More would spill registers.
 const MAX_ROWS_IN_FLIGHT: i64 = 16;
 const MAX_UNROLLED_TERMS: i64 = 2400;
+/// A shorter loop is quicker on the scalar core than through masked loads and stores.
+pub(super) const MIN_LANES: i64 = 8;
 
 pub(crate) fn is_lane_type(ty: Scalar) -> bool {
     matches!(ty, Scalar::I8 | Scalar::I16 | Scalar::I32)
@@ -39,6 +41,12 @@ pub(super) fn narrowest(body: &Body) -> Scalar {
     body.terms().iter().map(|term| term.ty).filter(|&ty| is_lane_type(ty)).min().unwrap_or(Scalar::I32)
 }
 
+/// Whether a reduction's vectors suit its epilogue. Narrower lanes would each fill only a part of a register.
+pub(super) fn share_lanes(reduction: &Node<Tensor>, epilogue: &Node<Tensor>) -> bool {
+    let [own, theirs] = [reduction, epilogue].map(|node| node.body().filter(|body| suits_fixed_point(body)));
+    own.is_none_or(|own| theirs.is_some_and(|theirs| narrowest(theirs) >= narrowest(own)))
+}
+
 /// Unrolls an elementwise nest. A packet holds four instructions, so a body needs a few independent vectors; in a
 /// stencil they are of neighbouring rows, which share their loads.
 pub(super) fn unroll(schedule: &mut NestSchedule, loops: &[i64], body: &Body, reads: &[Read]) {
@@ -54,11 +62,12 @@ pub(super) fn unroll(schedule: &mut NestSchedule, loops: &[i64], body: &Body, re
         });
         rows.unique().counts_by(|(tensor, _)| tensor).into_values().max().unwrap_or(1) as i64
     });
-    let env = |name: &str| std::env::var(name).ok().and_then(|text| text.parse::<i64>().ok());
     match row.filter(|_| height > 1) {
         Some(row) => {
-            schedule.unroll[row] = env("HR").unwrap_or((MAX_ROWS_IN_FLIGHT / height).min(most).clamp(1, loops[row]));
-            schedule.unroll[vector] = env("HV").unwrap_or(1);
+            // With several vectors in a row, what one passes to the next needs no copy between registers.
+            let across = if vectors % 3 == 0 { 3 } else { 2 }.min(vectors).min(most / 2).max(1);
+            schedule.unroll[row] = (MAX_ROWS_IN_FLIGHT / height).min(most / across).clamp(1, loops[row]);
+            schedule.unroll[vector] = across;
         }
         None => schedule.unroll[vector] = (64 / body.terms().len() as i64).min(4).min(vectors).max(1),
     }

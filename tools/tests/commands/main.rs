@@ -3,6 +3,7 @@
 mod calling;
 mod drivers;
 mod explain;
+mod hexagon;
 mod like_mlir_opt;
 mod llvm;
 mod manual;
