@@ -29,6 +29,40 @@ fn refusal(source: &str, shapes: &[&str]) -> String {
     load(source, &options).err().expect("it should be refused").to_string()
 }
 
+#[test]
+fn a_loop_may_swap_a_slice_with_a_whole_buffer() {
+    let source = "HloModule swap
+    more {
+      state = (s32[], f32[2,1], f32[2,1]) parameter(0)
+      count = s32[] get-tuple-element(state), index=0
+      end = s32[] constant(3)
+      ROOT more = pred[] compare(count, end), direction=LT
+    }
+    swap {
+      state = (s32[], f32[2,1], f32[2,1]) parameter(0)
+      count = s32[] get-tuple-element(state), index=0
+      first = f32[2,1] get-tuple-element(state), index=1
+      second = f32[2,1] get-tuple-element(state), index=2
+      one = s32[] constant(1)
+      later = s32[] add(count, one)
+      ROOT next = (s32[], f32[2,1], f32[2,1]) tuple(later, second, first)
+    }
+    ENTRY main {
+      x = f32[2,2] parameter(0)
+      y = f32[2,1] parameter(1)
+      negated = f32[2,2] negate(x)
+      column = f32[2,1] slice(negated), slice={[0:2], [0:1]}
+      doubled = f32[2,1] add(y, y)
+      zero = s32[] constant(0)
+      start = (s32[], f32[2,1], f32[2,1]) tuple(zero, column, doubled)
+      last = (s32[], f32[2,1], f32[2,1]) while(start), condition=more, body=swap
+      first = f32[2,1] get-tuple-element(last), index=1
+      second = f32[2,1] get-tuple-element(last), index=2
+      ROOT both = (f32[2,1], f32[2,1]) tuple(first, second)
+    }";
+    check(source, &[floats(&[2, 2], &[1., 2., 3., 4.]), floats(&[2, 1], &[5., 6.])], &[&[10., 12.], &[-1., -3.]]);
+}
+
 const DYNAMIC_MATMUL: &str = "func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x2xf32>) -> tensor<?x2xf32> {
   %c0 = arith.constant 0 : index
   %zero = arith.constant 0.0 : f32

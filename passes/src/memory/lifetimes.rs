@@ -72,6 +72,12 @@ fn settle_while(op: Op) -> Result<()> {
             None => homes.push((position, like(Builder::before(op), passed[position])?)),
         }
     }
+    // A buffer that moves to another position would be overwritten when the next value comes home to its old one.
+    let yielded = after.terminator().map(Op::operands).unwrap_or_default();
+    for (from, carried) in after.arguments().into_iter().enumerate().filter(|(_, value)| is_buffer(*value)) {
+        let same = aliases_of(carried);
+        changing.extend(yielded.iter().positions(|value| same.contains(value)).filter(|&to| to != from));
+    }
     settle(before, homes)?;
     settle(after, changing.into_iter().unique().map(|position| (position, op.operand(position))).collect())
 }
@@ -139,15 +145,22 @@ fn free_if_dynamic(alloc: Op) -> Result<()> {
 
 /// The values in an allocation's block, or nested in it, that may be the same memory.
 pub(super) fn aliases(alloc: Op) -> IndexSet<Value> {
-    let (mut found, mut visited) = (IndexSet::from([alloc.result()]), 0);
+    aliases_of(alloc.result())
+}
+
+fn is_buffer(value: Value) -> bool {
+    !matches!(value.ty(), Type::Scalar(_) | Type::Vector(..))
+}
+
+fn aliases_of(buffer: Value) -> IndexSet<Value> {
+    let (mut found, mut visited) = (IndexSet::from([buffer]), 0);
     while let Some(&alias) = found.get_index(visited) {
-        let is_own_exit = |user: &Op| {
-            user.block().is_some_and(|block| Some(block) == alloc.block() && block.terminator() == Some(*user))
-        };
+        let is_own_exit =
+            |user: &Op| user.block().is_some_and(|block| block == buffer.block() && block.terminator() == Some(*user));
         for user in alias.users().into_iter().filter(|user| !is_own_exit(user)) {
             let positions = user.operands().into_iter().positions(|operand| operand == alias);
             let receivers = positions.flat_map(|position| receivers(user, position));
-            found.extend(receivers.filter(|value| !matches!(value.ty(), Type::Scalar(_) | Type::Vector(..))));
+            found.extend(receivers.filter(|&value| is_buffer(value)));
         }
         visited += 1;
     }
