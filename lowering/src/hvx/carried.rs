@@ -2,8 +2,11 @@
 
 use ropt_ir::{Op, Value};
 
-/// The values that a loop or a choice passes on: for each result, those that define it and those that are given.
-pub(super) fn passed_on(op: Op) -> Vec<(Vec<Value>, Vec<(Op, usize)>)> {
+/// The values that stand for one variable, and the operands that it is given, each as an op and a position.
+pub(super) type Variable<'m> = (Vec<Value<'m>>, Vec<(Op<'m>, usize)>);
+
+/// A variable for each result of a loop or a choice.
+pub(super) fn passed_on(op: Op) -> Vec<Variable> {
     let (results, is_loop) = (op.results(), op.name() == "affine.for");
     let one = |(position, &result)| {
         let yields = op.blocks().into_iter().filter_map(|block| Some((block.terminator()?, position)));

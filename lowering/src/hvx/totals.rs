@@ -10,7 +10,7 @@ use ropt_dialects::fixed::SumFours;
 use ropt_dialects::vector;
 use ropt_ir::{Builder, Configurable, Number, Op, Pass, Result, Scalar, Type, Value};
 
-use super::carried::passed_on;
+use super::carried::{Variable, passed_on};
 
 #[derive(Default)]
 pub(crate) struct FoldTotals;
@@ -36,7 +36,7 @@ impl Pass for FoldTotals {
 }
 
 /// The values that are one sum with `value`, and the operands that make them. `None` unless it only adds or passes on.
-fn definition(value: Value) -> Option<(Vec<Value>, Vec<(Op, usize)>)> {
+fn definition(value: Value) -> Option<Variable> {
     let op = value.producer().unwrap_or_else(|| value.block().parent());
     let is_carried = |x: Value| x.producer().is_none_or(|op| !op.blocks().is_empty() || definition(x).is_some());
     match ScalarOp::of(op) {

@@ -1,6 +1,7 @@
 //! Integer arithmetic in the least width that provably holds it.
 //!
-//! On tensors, [`narrow`] shrinks what is stored between nodes. On the vectors of the generated loops, [`lift`] shrinks
+//! On tensors, [`divisions`] become products, and [`narrow`] shrinks what is stored between nodes.
+//! On the vectors of the generated loops, [`lift`] shrinks
 //! each op and finds the idioms of the `fixed` dialect: [`sums`] of products, and the rest in [`idioms`].
 
 mod divisions;
