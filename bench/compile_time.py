@@ -2,28 +2,30 @@
 """How the tools scale: long programs, a large constant, and ropt-opt beside mlir-opt."""
 
 import os
+import random
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parents[1] / "target/release"
+TOOLS = Path(os.environ.get("ROPT", Path(__file__).resolve().parents[1] / "target/release/ropt")).parent
 MLIR_OPT = Path(os.environ.get("LLVM_PREFIX", "/usr/lib/llvm-22")) / "bin/mlir-opt"
 
 
-def measure(*command: str | Path) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
+def measure(*command: str | Path) -> tuple[float, float, float]:
+    """Seconds on the clock and on all cores together, and peak megabytes."""
     start = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
     assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def layers(instructions: int) -> str:
     """Normalised layers of ten instructions. The widths vary, as they would not in a real model, so few repeat."""
     lines, width = ["x0 = f32[16,32] parameter(0)", "zero = f32[] constant(0)"], 32
+    rng = random.Random(0)
     for n in range(instructions // 10):
-        previous, width = width, 16 + n * 7 % 101
+        previous, width = width, rng.randrange(16, 400)
         shape = f"f32[16,{width}]"
         lines += [
             f"w{n} = f32[{previous},{width}] parameter({2 * n + 1})",
@@ -76,8 +78,8 @@ def main() -> None:
                 hlo.write_text(make(*sizes))  # type: ignore[operator]
                 os._exit(0)
             os.wait()
-            seconds, megabytes = measure(TOOLS / "ropt", "compile", hlo, "--emit=so", "-o", output)
-            print(f"{name}: {seconds:.1f} s, {megabytes:.0f} MB", flush=True)
+            seconds, busy, megabytes = measure(TOOLS / "ropt", "compile", hlo, "--emit=so", "-o", output)
+            print(f"{name}: {seconds:.1f} s ({busy:.1f} s of processor time), {megabytes:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

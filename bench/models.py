@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times the models of examples/models beside XLA, and measures the memory that each takes.
 
-Memory is the growth of a fresh process's peak, from when its libraries are imported: the weights, the outputs and
-all that the calls allocate, and for XLA also its compiler. ropt's compiler is another process, and is shown apart.
+Memory is the peak of a fresh process above what its libraries take: the weights, the logits and all that the calls
+allocate, and for XLA also its compiler.
 """
 
 import argparse
@@ -19,7 +19,6 @@ from pathlib import Path
 import contenders
 import jax
 import numpy as np
-from compile_time import measure
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples/models"
 MODELS = ("resnet18", "distilgpt2")
@@ -36,11 +35,11 @@ def contend(contender: str, name: str, folder: Path) -> None:
     example = importlib.import_module(name)
     keys, logits = sorted(example.load_weights()), np.load(folder / "logits.npy", mmap_mode="r")
     jax.devices()
-    # Resets the peak, which reading the weights for their names has raised.
-    Path("/proc/self/clear_refs").write_text("5")
     before = megabytes("VmRSS")
     inputs = [contenders.aligned(array) for array in np.load(folder / "weights.npz").values()]
     inputs.append(contenders.aligned(np.load(folder / "input.npy")))
+    # Loading makes copies, which are gone again. This resets the peak.
+    Path("/proc/self/clear_refs").write_text("5")
 
     def model(*arrays: jax.Array) -> jax.Array:
         return getattr(example, name)(dict(zip(keys, arrays[:-1], strict=True)), arrays[-1])
@@ -64,18 +63,17 @@ def main() -> None:
     if args.contend:
         return contend(args.contend[0], args.contend[1], Path(args.contend[2]))
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
-    print("| model | ms: xla | ropt | speed | s to compile: xla | ropt | MB: xla | ropt | ropt's compiler |")
-    print("| --- |" + " ---: |" * 8, flush=True)
+    print("| model | ms: xla | ropt | speed | s to compile: xla | ropt | MB: xla | ropt |")
+    print("| --- |" + " ---: |" * 7, flush=True)
     for name in MODELS:
         with tempfile.TemporaryDirectory() as folder:
             export: list[str | Path] = [sys.executable, EXAMPLES / f"{name}.py", folder, "--ropt", contenders.ROPT]
             subprocess.run(export, check=True, stdout=sys.stderr)
             children = [[sys.executable, __file__, "--contend", each, name, folder] for each in ("xla", "ropt")]
             rounds = [[json.loads(subprocess.check_output(child)) for child in children] for _ in range(args.rounds)]
-            _, compiler = measure(contenders.ROPT, "compile", f"{folder}/model.hlo", "--emit=so", "-o", f"{folder}/so")
         (xla, ropt), seconds, memory = np.min(rounds, axis=0).T
         cells = [f"{xla:.1f}", f"{ropt:.1f}", f"{xla / ropt:.2f}", *(f"{each:.1f}" for each in seconds)]
-        print(f"| {' | '.join([name, *cells, *(f'{each:.0f}' for each in (*memory, compiler))])} |", flush=True)
+        print(f"| {' | '.join([name, *cells, *(f'{each:.0f}' for each in memory)])} |", flush=True)
 
 
 if __name__ == "__main__":

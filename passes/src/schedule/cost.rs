@@ -24,7 +24,7 @@ const CYCLES_TO_FORK: f64 = 8000.0;
 const STREAMS: i64 = 8;
 const PAGE: i64 = 4096;
 /// For an operand that is used more often than this, the wait for memory does not matter.
-const MAX_USES_TO_PREFETCH: i64 = 512;
+const MAX_USES_TO_PREFETCH: i64 = 256;
 
 pub(super) struct Model<'a> {
     pub graph: &'a Graph,
@@ -115,7 +115,7 @@ impl Model<'_> {
                 schedule.prefetch |= schedule.pack.contains(&number)
                     && !self.target.fixed_point
                     && uses <= MAX_USES_TO_PREFETCH
-                    && read.tensor_bytes > self.target.cache_bytes[1] / 2
+                    && read.tensor_bytes > self.target.cache_bytes[1]
                     && !self.group.members.contains_key(&self.graph[nest.head].operands[read.operand].node);
                 // What is prefetched needs as much room as the copy.
                 let room = self.target.cache_bytes[1] / if schedule.prefetch { 4 } else { 2 };

@@ -26,6 +26,7 @@ const SLOWDOWN_OF_STREAMS: [f64; 2] = [1.25, 2.0];
 /// L1 holds this many lines whose addresses are equal within a page.
 const WAYS: i64 = 8;
 const PAGE: i64 = 4096;
+const NEAR_BYTES: i64 = 64;
 
 /// One affine read of a nest.
 #[derive(Clone)]
@@ -382,9 +383,12 @@ impl<'a> Model<'a> {
     /// The cycles that each load of a read takes if it cannot come from L1.
     fn wait(&self, number: usize, access: LaneAccess, schedule: &NestSchedule, counts: &[i64]) -> f64 {
         let (read, rank) = (&self.reads[number], self.node.shape.len());
-        // The rows of a stencil were read a moment ago.
-        let is_stencil = self.families.iter().filter(|&&family| family == self.families[number]).count() > 1;
-        let Some(vector) = schedule.vector.filter(|_| read.tensor_bytes > self.target.cache_bytes[0] && !is_stencil)
+        // Of reads close together, only the first waits. The rows of a stencil were read a moment ago.
+        let mut family = self.reads.iter().zip(&self.families).filter(|(_, family)| **family == number);
+        let is_stream = self.families[number] == number
+            && family
+                .all(|(other, _)| (other.position.offset() - read.position.offset()).abs() * read.bytes < NEAR_BYTES);
+        let Some(vector) = schedule.vector.filter(|_| read.tensor_bytes > self.target.cache_bytes[0] && is_stream)
         else {
             return 0.0;
         };
@@ -402,7 +406,11 @@ impl<'a> Model<'a> {
             }
             LaneAccess::Contiguous | LaneAccess::Strided(_) if self.reuse(read) == 1 => {
                 let run = counts[vector] * bytes;
-                let streams = rows.filter(|&(_, pitch)| pitch > run);
+                // Loading another operand again for each row would slow a single stream down more.
+                let is_shared =
+                    |other: &Read| rank < counts.len() && other.position.uses(vector) && self.reuse(other) > 1;
+                let streams =
+                    rows.filter(|&(_, pitch)| pitch > run && (pitch < PAGE || !self.reads.iter().any(is_shared)));
                 let skips = vector < rank && rank < counts.len() && pitch(counts.len() - 1) > run;
                 cycles
                     * streams.map_or(1.0, |(_, pitch)| SLOWDOWN_OF_STREAMS[usize::from(pitch < PAGE)])
