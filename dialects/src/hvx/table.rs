@@ -251,6 +251,11 @@ instructions! {
     (u, v, n) -> d in 1 {
         valignbi = align(true), vlalignbi = align(false),
     }
+    /// For each bit of a position, from the highest (`vdelta`) or the lowest, each byte comes from the position with
+    /// that bit flipped if its byte of `v` has the bit.
+    (u, v) -> d in 1 {
+        vdelta = network(true), vrdelta = network(false),
+    }
     /// Rotates the register by `r` bytes towards its start.
     (u, r) -> d in 1 {
         vror = rotate(),

@@ -6,7 +6,9 @@
 
 mod abi;
 mod address;
+mod carried;
 mod carry;
+mod comparisons;
 mod counters;
 mod helpers;
 mod memory;
@@ -15,6 +17,7 @@ mod select;
 mod slide;
 mod soft_float;
 mod target;
+mod totals;
 
 pub use abi::executable;
 pub use target::mode;
@@ -26,6 +29,7 @@ pub fn register(registry: &mut ropt_ir::Registry) {
         .pass::<target::SetTarget>()
         .pass::<retarget::Retarget>()
         .pass::<slide::Slide>()
+        .pass::<totals::FoldTotals>()
         .pass::<select::Select>()
         .pass::<carry::Carry>()
         .pass::<helpers::AddHelpers>()

@@ -21,7 +21,7 @@ use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
 pub(crate) use self::attrs::{GROUP, read_groups};
-pub(crate) use self::fixed_point::suits_fixed_point;
+pub(crate) use self::fixed_point::{is_lane_type, suits_fixed_point};
 pub(crate) use self::group::{Group, Home, Nest};
 pub(crate) use self::pattern::Pattern;
 pub(crate) use self::reasons::reasons;
@@ -132,11 +132,11 @@ pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: 
         })?;
         Ok((group, schedule))
     };
-    read_groups(graph)?.into_iter().map(scheduled).collect()
+    read_groups(graph, target)?.into_iter().map(scheduled).collect()
 }
 
 /// Whether the IR says how each group runs.
-pub(crate) fn is_scheduled(graph: &Graph) -> bool {
-    read_groups(graph)
+pub(crate) fn is_scheduled(graph: &Graph, target: &Target) -> bool {
+    read_groups(graph, target)
         .is_ok_and(|groups| groups.iter().all(|group| graph.decision(group.root(), attrs::TILING).is_some()))
 }

@@ -25,6 +25,8 @@ pub(super) enum Leaf<'m> {
     Vector(Value<'m>),
     /// Whole registers from memory, in one of its versions.
     Load(Address<'m>, usize),
+    /// The elements at these distances from the start of such a load.
+    Picked(Address<'m>, usize, Vec<i64>),
 }
 
 /// The terms of one family in one block.

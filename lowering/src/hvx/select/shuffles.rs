@@ -1,11 +1,15 @@
 //! Loads and shuffles as terms: windows on two vectors, and loads at a stride.
 
 use egg::Id;
+use itertools::Itertools;
 use ropt_ir::{Op, Value};
 
 use super::families::lane_type;
 use super::read::{Leaf, Reader};
 use crate::hvx::address::Address;
+
+/// All the registers that a strided vector spans are loaded.
+const MAX_STRIDE: i64 = 8;
 
 impl<'m> Reader<'_, 'm> {
     /// Lanes of `bits` each, from an address that `op` reads `elements` from.
@@ -39,7 +43,7 @@ impl<'m> Reader<'_, 'm> {
         Some(self.slide([first, second], mask[0] + lanes - length, bits))
     }
 
-    /// Every second or fourth element of a buffer, as a part of each lane of a wider load.
+    /// Elements of a buffer at a stride. Every second or fourth is a part of each lane of a wider load.
     fn strided(&mut self, op: Op<'m>, bits: u32) -> Option<Id> {
         let count = Some(op.result().ty().element_count()).filter(|count| (2..=self.family.lanes).contains(count))?;
         let sources: Vec<_> = (0..count).map(|lane| self.source(op.result(), lane)).collect::<Option<_>>()?;
@@ -48,7 +52,10 @@ impl<'m> Reader<'_, 'm> {
         let is_next = |((op, at), lane): (&(Op, Address<'m>), i64)| {
             *at == start.plus(lane * stride) && self.versions.get(op) == self.versions.get(&load)
         };
-        (matches!((stride, bits), (2 | 4, 8) | (2, 16)) && sources.iter().zip(0..).all(is_next)).then_some(())?;
+        (stride.abs() <= MAX_STRIDE && sources.iter().zip(0..).all(is_next)).then_some(())?;
+        if !matches!((stride, bits), (2 | 4, 8) | (2, 16)) {
+            return Some(self.picked(load, &start, (0..count).map(|lane| lane * stride).collect(), bits));
+        }
         // Reads of neighbouring elements then share one aligned load.
         let is_aligned = self.function.addresses.is_multiple(&start.index.variable_part(), stride);
         let (skipped, wide) =
@@ -59,6 +66,17 @@ impl<'m> Reader<'_, 'm> {
             id = self.add(&format!("shr.u.{wide}"), &[id, amount]);
         }
         Some(self.resized(id, wide, bits, false))
+    }
+
+    /// The elements at `distances` from `start`, out of whole registers that are aligned if they can be.
+    fn picked(&mut self, op: Op<'m>, start: &Address<'m>, distances: Vec<i64>, bits: u32) -> Id {
+        let (least, greatest) = distances.iter().copied().minmax().into_option().expect("a vector has lanes");
+        let lanes = 8 * self.function.mode.bytes() / i64::from(bits);
+        let is_aligned = self.function.addresses.is_multiple(&start.index.variable_part(), lanes);
+        let first = least - if is_aligned { (start.index.offset() + least).rem_euclid(lanes) } else { 0 };
+        self.load(op, start.plus(first), greatest - first + 1, bits);
+        let distances = distances.iter().map(|distance| distance - first).collect();
+        self.leaf(Leaf::Picked(start.plus(first), self.versions[&op], distances), &format!(".{bits}"))
     }
 
     /// The load that a lane comes from through shuffles, and its address.
