@@ -81,6 +81,11 @@ impl Machine {
         self.has("f16c") || self.is_gpu() || self.triple.starts_with("aarch64")
     }
 
+    /// Whether an instruction rounds `f32` to `bf16` exactly, subnormals included.
+    pub(crate) fn rounds_to_bf16(&self) -> bool {
+        self.triple.starts_with("nvptx")
+    }
+
     /// Whether instructions round floats to whole numbers. Without them, LLVM would call libm.
     pub(crate) fn rounds_floats(&self) -> bool {
         self.has("sse4.2") || self.is_gpu() || self.triple.starts_with("aarch64")

@@ -14,7 +14,7 @@ pub(crate) const SIMULATOR_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"
 ///
 /// Only a shared library has the host code. An object is a linked code object for AMD, and PTX for NVIDIA.
 pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
-    let Ok(processor) = module.edit(|root| Processor::of(root)) else { return crate::emit(module, output) };
+    let Some(processor) = module.edit(|root| Ok(Processor::of(root).ok()))? else { return crate::emit(module, output) };
     let mut kernels = module.clone();
     kernels.edit(|root| {
         let outer = root.body().ops();

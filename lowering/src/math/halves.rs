@@ -21,7 +21,9 @@ impl Configurable for ExpandHalves {
 
 impl Pass for ExpandHalves {
     fn run(&self, root: Op) -> Result<()> {
-        let halves = Halves { has_f16_conversions: Machine::of(root)?.converts_f16() };
+        let machine = Machine::of(root)?;
+        let halves =
+            Halves { has_f16_conversions: machine.converts_f16(), has_bf16_rounding: machine.rounds_to_bf16() };
         replace_each(root, |b, op| {
             let is_half = |value: &Value| !value.ty().is_tensor() && value.ty().element().is_some_and(Scalar::is_half);
             if let Some(combiner) = vector::reduction_combiner(op).filter(|_| is_half(&op.result())) {
@@ -37,13 +39,16 @@ impl Pass for ExpandHalves {
             let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();
             Some(halves.expand(kind, &operands, op.result().ty().element()?).value())
         });
-        store_as_integers(root, Scalar::BF16)?;
+        if !halves.has_bf16_rounding {
+            store_as_integers(root, Scalar::BF16)?;
+        }
         if halves.has_f16_conversions { Ok(()) } else { store_as_integers(root, Scalar::F16) }
     }
 }
 
 struct Halves {
     has_f16_conversions: bool,
+    has_bf16_rounding: bool,
 }
 
 impl Halves {
@@ -87,7 +92,8 @@ impl Halves {
 
     fn narrow<'m>(&self, x: Expr<'m>, to: Scalar) -> Expr<'m> {
         let x = if x.element() == Scalar::F64 { round_to_odd(x) } else { x };
-        if to == Scalar::F16 && self.has_f16_conversions {
+        let has_instruction = if to == Scalar::F16 { self.has_f16_conversions } else { self.has_bf16_rounding };
+        if has_instruction {
             return x.resize(to);
         }
         // Just under half, plus the lowest bit that stays, carries exactly when rounding to even goes up.

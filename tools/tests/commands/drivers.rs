@@ -57,7 +57,7 @@ fn every_call_that_fails_is_named_and_frees_the_workspace() {
             calls.split_whitespace().filter(|word| word.starts_with("cu") || word.starts_with("hip")).collect();
         names.sort_unstable();
         names.dedup();
-        assert!(names.len() >= 12, "{calls}");
+        assert!(names.len() >= 9, "{calls}");
         for name in names.into_iter().filter(|name| !name.contains("Free")) {
             let calls = run(&folder, target, name)
                 .fails(1, &format!("{name} failed with error 100: as the test wished"))

@@ -32,6 +32,7 @@ BOTH(cuMemPoolCreate, hipMemPoolCreate, (void **pool, void *properties), *pool =
 BOTH(cuMemPoolSetAttribute, hipMemPoolSetAttribute, (void *pool, int attribute, void *value))
 BOTH(cuMemAllocFromPoolAsync, hipMallocFromPoolAsync, (void **memory, size_t bytes, void *pool, void *stream),
      *memory = calloc(bytes, 1))
+BOTH(cuMemAllocAsync, hipMallocAsync, (void **memory, size_t bytes, void *stream), *memory = calloc(bytes, 1))
 BOTH(cuMemFreeAsync, hipFreeAsync, (void *memory, void *stream), free(memory))
 BOTH(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, (void *to, void *from, size_t bytes, void *stream),
      memcpy(to, from, bytes), sprintf(detail, " %zu", bytes))

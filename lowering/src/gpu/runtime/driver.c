@@ -40,6 +40,7 @@ enum { PINNED = 1, ON_DEVICE = 1, RELEASE_THRESHOLD = 4 };
   X(create_pool, cuMemPoolCreate, hipMemPoolCreate, void **, const struct pool_properties *)           \
   X(set_pool, cuMemPoolSetAttribute, hipMemPoolSetAttribute, void *, int, void *)                      \
   X(allocate, cuMemAllocFromPoolAsync, hipMallocFromPoolAsync, void **, size_t, void *, void *)        \
+  X(allocate_once, cuMemAllocAsync, hipMallocAsync, void **, size_t, void *)                           \
   X(release, cuMemFreeAsync, hipFreeAsync, void *, void *)                                             \
   X(upload, cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, void *, const void *, size_t, void *)            \
   X(download, cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync, void *, const void *, size_t, void *)          \
@@ -171,13 +172,7 @@ static void enter_context(void) {
   struct context new = {.next = contexts, .id = current_id()};
   for (this.context = contexts; this.context && this.context->id != new.id;) this.context = this.context->next;
   if (!this.context) {
-    /* The default pool would give its memory back at every synchronisation, and take it anew on the next call. */
-    struct pool_properties properties = {.allocation_type = PINNED, .location_type = ON_DEVICE};
-    uint64_t keep_all = UINT64_MAX;
-    TRY(get_device, &properties.device);
     TRY(load_module, &new.module, ropt_gpu_image);
-    TRY(create_pool, &new.pool, &properties);
-    TRY(set_pool, new.pool, RELEASE_THRESHOLD, &keep_all);
     this.context = present(malloc(sizeof new));
     *this.context = new;
     contexts = this.context;
@@ -187,7 +182,25 @@ static void enter_context(void) {
 
 void *ropt_gpu_malloc(size_t bytes) {
   void *memory = NULL;
-  if (bytes) TRY(allocate, &memory, bytes, this.context->pool, this.stream);
+  if (bytes) TRY(allocate_once, &memory, bytes, this.stream);
+  return memory;
+}
+
+/* The default pool gives its memory back at every synchronisation, so workspaces come from one that keeps it.
+ * A process can have only some hundreds of pools, so a library that needs none makes none. */
+static void *take_workspace(size_t bytes) {
+  void *memory = NULL;
+  if (!bytes) return NULL;
+  set_locked(1);
+  if (!this.context->pool) {
+    struct pool_properties properties = {.allocation_type = PINNED, .location_type = ON_DEVICE};
+    uint64_t keep_all = UINT64_MAX;
+    TRY(get_device, &properties.device);
+    TRY(create_pool, &this.context->pool, &properties);
+    TRY(set_pool, this.context->pool, RELEASE_THRESHOLD, &keep_all);
+  }
+  set_locked(0);
+  TRY(allocate, &memory, bytes, this.context->pool, this.stream);
   return memory;
 }
 
@@ -296,7 +309,7 @@ static int run(const struct call *call, void *stream, int on_device) {
       else if (signature->bytes[i] && address % ALIGNMENT) fail(MISALIGNED, "array %zu is not aligned to %d bytes", i, ALIGNMENT);
     }
     enter_context();
-    memory = ropt_gpu_malloc(bytes);
+    memory = on_device ? take_workspace(bytes) : ropt_gpu_malloc(bytes);
     if (on_device) call->body(inputs, outputs, memory);
     else run_with_copies(call, memory);
   }

@@ -1,6 +1,6 @@
 //! Maps with an operand that lies across the result: it turns in shared memory, so that both sides are coalesced.
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use ropt_ir::AffineExpr;
 
 use super::memory::Store;
@@ -20,7 +20,10 @@ pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
     (extents[dim], extents[last]) = (SIDE * tiles, SIDE);
     let grid = shape.iter().zip(&extents).map(|(&size, &extent)| ceil_div(size, extent)).collect_vec();
     let origin = thread.block(&grid).into_iter().zip(extents).map(|(block, extent)| block * extent).collect_vec();
-    let [line, vector] = thread.position([SIDE, SIDE / WIDTH]);
+    // Without aligned vectors, a warp takes one line at a time.
+    let width = if shape[dim] % WIDTH == 0 && shape[last] % WIDTH == 0 { WIDTH } else { 1 };
+    let lines = THREADS * width / SIDE;
+    let [line, vector] = thread.position([lines, SIDE / width]);
 
     // An element is named by its tile, and by its places there along `dim` and along the last dimension.
     let index = |tile: i64, [along, across]: [&AffineExpr; 2]| {
@@ -30,18 +33,20 @@ pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
         index
     };
     let slot = |tile: i64, [along, across]: [&AffineExpr; 2]| (across.clone() + tile * SIDE) * PITCH + along.clone();
-    let own =
-        (0..tiles).cartesian_product(0..WIDTH).map(|(tile, lane)| (tile, vector.clone() * WIDTH + lane)).collect_vec();
+    let own = iproduct!(0..tiles, 0..SIDE / lines, 0..width);
+    let own = own
+        .map(|(tile, round, lane)| (tile, line.clone() + round * lines, vector.clone() * width + lane))
+        .collect_vec();
 
     let reads = transposed_reads(graph, group, dim);
     let buffers =
         reads.iter().map(|(tensor, _)| thread.shared(tiles * SIDE * PITCH, graph.element(*tensor))).collect_vec();
     for ((tensor, position), &buffer) in reads.iter().zip(&buffers) {
-        let store = |(tile, place): &(i64, AffineExpr)| {
-            let index = index(*tile, [place, &line]);
+        let store = |(tile, line, place): &(i64, AffineExpr, AffineExpr)| {
+            let index = index(*tile, [place, line]);
             let guard = thread.inside(&Guard::default(), &index, shape);
             let value = thread.element(*tensor, &position.compose(&index).delinearize(graph.shape(*tensor)), &guard);
-            Store { position: slot(*tile, [place, &line]), value, guard: Guard::default() }
+            Store { position: slot(*tile, [place, line]), value, guard: Guard::default() }
         };
         let stores = own.iter().map(store).collect();
         thread.store(buffer, stores);
@@ -49,10 +54,10 @@ pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
     thread.barrier();
 
     let mut elements = Vec::new();
-    for (tile, place) in &own {
-        let element = thread.root_element(index(*tile, [&line, place]));
+    for (tile, line, place) in &own {
+        let element = thread.root_element(index(*tile, [line, place]));
         for ((tensor, position), &buffer) in reads.iter().zip(&buffers) {
-            let value = thread.load(buffer, slot(*tile, [&line, place]), &Guard::default());
+            let value = thread.load(buffer, slot(*tile, [line, place]), &Guard::default());
             let position = thread.simplified(position.compose(&element.index));
             thread.known.elements.insert((*tensor, position, element.is_inside.clone()), value);
         }
