@@ -14,7 +14,7 @@ def formula(image, shift):
     return np.minimum((rows[:-1] + 10 * rows[1:]) >> shift, 255).astype("u1")
 
 
-@pytest.mark.parametrize("target", ["x86", "x86:haswell", "hvx", "hvx:v66-64b --simulate"])
+@pytest.mark.parametrize("target", ["x86", "x86:haswell", "hvx", "hvx:v66-64b --simulate", "amdgpu --simulate"])
 @pytest.mark.parametrize(("shift", "height", "width"), [(7, 9, 192), (4, 5, 64), (0, 16, 128)])
 def test_gives_the_formulas_result(shift, height, width, target, tmp_path):
     # With the file's own shift of 20, every output is 0.

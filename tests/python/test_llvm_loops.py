@@ -28,7 +28,7 @@ CASES = {
     "gemm": (AFFINE, [1.5, 0.5, *product()]),
     "flat_gemm": (AFFINE, [f32(M, K), f32(N, K), Written(f32(M, N))]),
     "sized_gemm": (AFFINE, [7, 33, 5, f32(7, 5).astype("f8"), f32(5, 33).astype("f8"), Written(np.ones((7, 33)))]),
-    "tiled_gemm": (AFFINE, product()),
+    "tiled_gemm": (TRACED, product()),
     "two_matmuls": (AFFINE, [f32(M, K), f32(K, N), f32(N, K), Written(f32(M, K))]),
     "two_matvecs": (AFFINE, [f32(M, N), f32(N), f32(M), Written(f32(M)), Written(f32(N))]),
     "normal_equations": (AFFINE, [f32(M, N), f32(N), Written(f32(N))]),
@@ -79,6 +79,14 @@ def test_agrees_with_clang(name, level, compiled, native, tmp_path):
     got, remarks = run_ropt(tmp_path, compiled(level), name, arguments)
     assert_close(got, native.run(name, arguments))
     assert level != "-O1" or remark in remarks
+
+
+@pytest.mark.parametrize("target", ["hvx", "nvptx --simulate"])
+@pytest.mark.parametrize("name", ["gemm", "quantized", "seidel", "early_exits", "ping_pong"])
+def test_runs_on_other_targets(name, target, compiled, native, tmp_path):
+    arguments = CASES[name][1]
+    got, _ = run_ropt(tmp_path, compiled("-O1"), name, arguments, *f"--target={target}".split())
+    assert_close(got, native.run(name, arguments))
 
 
 def assert_only_linalg(text):

@@ -1,5 +1,7 @@
 //! A file of LLVM IR, and places in it. LLVM keeps no line numbers, so places are found again in the text.
 
+use std::borrow::Cow;
+
 use ropt_ir::{Error, Location, Result};
 
 /// LLVM's parser recurses once for each level of brackets.
@@ -8,30 +10,34 @@ const MAX_NESTING: usize = 256;
 /// Whether a file is LLVM bitcode, or LLVM IR by its name or by how it starts.
 pub fn is_llvm(name: &str, source: &[u8]) -> bool {
     const STARTS: [&str; 6] = [";", "source_filename", "target ", "define ", "declare ", "@"];
-    let text = without_bom(source).trim_ascii_start();
+    let text = decoded(source);
     let is_other = name.ends_with(".hlo") || name.ends_with(".mlir");
     is_bitcode(source)
         || name.ends_with(".ll")
         || name.ends_with(".bc")
-        || !is_other && STARTS.iter().any(|start| text.starts_with(start.as_bytes()))
+        || !is_other && STARTS.iter().any(|start| text.trim_ascii_start().starts_with(start.as_bytes()))
 }
 
 fn is_bitcode(source: &[u8]) -> bool {
     source.starts_with(b"BC\xC0\xDE") || source.starts_with(b"\xDE\xC0\x17\x0B")
 }
 
-fn without_bom(source: &[u8]) -> &[u8] {
-    source.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(source)
+/// Without a byte-order mark, the bytes stay as they are: bitcode is no text, and a string constant need not be.
+fn decoded(source: &[u8]) -> Cow<'_, [u8]> {
+    match encoding_rs::Encoding::for_bom(source) {
+        Some((encoding, _)) => encoding.decode(source).0.into_owned().into_bytes().into(),
+        None => source.into(),
+    }
 }
 
 pub(super) struct Source<'s> {
     name: &'s str,
-    bytes: &'s [u8],
+    bytes: Cow<'s, [u8]>,
 }
 
 impl<'s> Source<'s> {
     pub fn new(name: &'s str, bytes: &'s [u8]) -> Result<Self> {
-        let source = Self { name, bytes: without_bom(bytes) };
+        let source = Self { name, bytes: decoded(bytes) };
         let (mut depth, mut until) = (0usize, None);
         for (offset, &byte) in source.text().iter().enumerate() {
             match (until, byte) {
@@ -54,15 +60,15 @@ impl<'s> Source<'s> {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.bytes
+        &self.bytes
     }
 
     fn text(&self) -> &[u8] {
-        if is_bitcode(self.bytes) { &[] } else { self.bytes }
+        if is_bitcode(&self.bytes) { &[] } else { &self.bytes }
     }
 
     fn at(&self, offset: usize) -> Location {
-        Location::in_text(self.name, self.bytes, offset)
+        Location::in_text(self.name, &self.bytes, offset)
     }
 
     /// The first line from an offset that passes a test; the file as a whole if none does.

@@ -41,11 +41,15 @@ fn folder() -> Folder {
 fn text_bitcode_and_the_imported_module_agree() {
     let folder = folder();
     folder.run(&llvm_tool("llvm-as"), "k.ll -o k.bc").succeeds();
-    folder.write("saved.txt", format!("\u{feff}; by hand\n{SCALE}").replace('\n', " ; é\r\n"));
+    let saved = format!("\u{feff}; by hand\n{SCALE}").replace('\n', " ; é\r\n");
+    folder.write("saved.txt", &saved);
+    folder.write("wide.ll", saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let remarks = folder.run(ROPT, &format!("import k.ll {ARGUMENTS} --remarks -o k.mlir")).succeeds().stderr;
     assert_eq!(remarks, "k.ll:1:1: remark: @scale is raised to linalg by affine analysis\n");
-    for source in
-        ["k.ll", "k.bc", "saved.txt"].map(|name| format!("{name} {ARGUMENTS}")).into_iter().chain(["k.mlir".into()])
+    for source in ["k.ll", "k.bc", "saved.txt", "wide.ll"]
+        .map(|name| format!("{name} {ARGUMENTS}"))
+        .into_iter()
+        .chain(["k.mlir".into()])
     {
         folder.run(ROPT, &format!("run {source} -i x.npy -o y.npy --check")).succeeds();
         assert_eq!(folder.load::<f32>("y.npy"), [-2., -4., -6., -8.]);
@@ -58,6 +62,17 @@ fn a_scalar_can_be_an_input_and_a_result_is_the_last_output() {
     folder.save("a.npy", &[], &[10i32]);
     folder.run(ROPT, "run k.ll --arg s32[] --arg 3 -i a.npy -o c.npy").succeeds();
     assert_eq!(folder.load::<i32>("c.npy"), [7]);
+}
+
+#[test]
+fn an_array_that_is_only_read_is_no_output_however_often_it_is_used() {
+    let sums: String =
+        (0..200).map(|n| format!("%v{n} = load i32, ptr %x\n%s{} = add i32 %s{n}, %v{n}\n", n + 1)).collect();
+    let text = format!("define i32 @f(ptr %x, i32 %s0) {{\n{sums}ret i32 %s200\n}}");
+    let folder = Folder::with(&[("k.ll", &text)]);
+    folder.save("x.npy", &[1], &[3i32]);
+    folder.run(ROPT, "run k.ll --arg s32[1] --arg 1 -i x.npy -o sum.npy").succeeds();
+    assert_eq!(folder.load::<i32>("sum.npy"), [601]);
 }
 
 #[test]

@@ -117,6 +117,15 @@ impl<'u> Value<'u> {
         }
     }
 
+    /// What has this value as an operand.
+    pub fn users(self) -> Vec<Self> {
+        // SAFETY: the value and its uses are alive.
+        unsafe {
+            let uses = list(LLVMGetFirstUse(self.raw), LLVMGetNextUse).into_iter();
+            uses.filter_map(|used| self.related(LLVMGetUser(used))).collect()
+        }
+    }
+
     /// The value of a constant integer of at most 64 bits.
     pub fn integer(self) -> Option<i64> {
         let is_integer = self.kind() == LLVMValueKind::LLVMConstantIntValueKind && self.ty().integer_bits()? <= 64;
@@ -208,13 +217,13 @@ impl<'u> Value<'u> {
         }
     }
 
-    /// Gives a function, its result (0) or a parameter (from 1) an attribute whose number is 0.
-    pub fn add_attribute(self, position: u32, name: &str) {
+    /// Gives a function an attribute.
+    pub fn add_attribute(self, name: &str) {
         assert!(self.is_function());
         // SAFETY: the value is a function, and its context owns the attribute.
         unsafe {
             let attribute = LLVMCreateEnumAttribute(LLVMGetTypeContext(self.ty().raw), attribute_kind(name), 0);
-            LLVMAddAttributeAtIndex(self.raw, position, attribute);
+            LLVMAddAttributeAtIndex(self.raw, LLVMAttributeFunctionIndex, attribute);
         }
     }
 

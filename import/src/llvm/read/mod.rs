@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code, reason = "this module is the boundary to LLVM's C API")]
 
+mod accesses;
 mod constants;
 mod function;
 mod handles;
@@ -23,7 +24,6 @@ use llvm_sys::{LLVMDiagnosticSeverity, LLVMLinkage};
 use ropt_ir::{Error, Location, Result};
 
 use self::handles::Value;
-use super::convention::demangle;
 use super::program::{Function, Outline};
 use super::source::Source;
 
@@ -34,9 +34,8 @@ pub(super) const DRIVER: &str = "ropt.driver";
 /// A driver's function whose name is this and a number replaces the function at that position of the outline.
 pub(super) const SUPPLIED: &str = "ropt.supplied.";
 
-/// Finds which pointer arguments are read and written. It comes before any argument is bound, so that a kernel's
-/// inputs and outputs do not depend on their values.
-const INFER_ACCESSES: &str = "function(sroa),cgscc(function-attrs)";
+/// Unoptimised code keeps its parameters in memory, where their uses cannot be followed.
+const PROMOTE: &str = "function(sroa)";
 const INLINE: &str = "always-inline,globaldce";
 const SIMPLIFY: &str = "sroa,early-cse<memssa>,sccp,instcombine<no-verify-fixpoint>,simplifycfg,correlated-propagation";
 const HOIST: &str = "loop-mssa(licm<no-allowspeculation>,loop-rotate,licm<allowspeculation>)";
@@ -67,8 +66,7 @@ impl Unit {
         let mut outlines = unit.functions().map(outline::of).collect_vec();
         unit.clean(unit.module, source)?;
         libraries.iter().try_for_each(|library| unit.link(library))?;
-        unit.describe_vector_accesses();
-        unit.run(INFER_ACCESSES)?;
+        unit.run(PROMOTE)?;
         outlines = outline::after_linking(outlines, unit.functions());
         unit.functions = outlines.iter().map(|outline| outline.name.clone()).collect();
         Ok((unit, outlines))
@@ -94,7 +92,7 @@ impl Unit {
                 }
                 LLVMSetLinkage(function.raw, LLVMLinkage::LLVMInternalLinkage);
             }
-            function.add_attribute(llvm_sys::LLVMAttributeFunctionIndex, "alwaysinline");
+            function.add_attribute("alwaysinline");
         }
         self.narrow_indices();
         let reshape = match style {
@@ -152,22 +150,6 @@ impl Unit {
             llvm_sys::linker::LLVMLinkModules2(self.module, other)
         };
         if failed == 0 { Ok(()) } else { Err(Location::file(source.name()).error(self.errors.take().join("; "))) }
-    }
-
-    /// Clang does not say that OpenCL's `vloadN` only reads through its pointer, and `vstoreN` only writes.
-    fn describe_vector_accesses(&self) {
-        for function in self.functions().filter(|function| !function.is_defined()) {
-            let access = match demangle(&function.name()) {
-                Some((name, _)) if name.starts_with("vload") => "readonly",
-                Some((name, _)) if name.starts_with("vstore") => "writeonly",
-                _ => continue,
-            };
-            let parameters = function.parameters();
-            if parameters.last().is_some_and(|last| last.ty().plain().is_pointer()) {
-                // For `captures`, the value 0 means none.
-                [access, "captures"].iter().for_each(|name| function.add_attribute(parameters.len() as u32, name));
-            }
-        }
     }
 
     /// Declares that offsets have 32 bits, which holds for every array, so that LLVM narrows their arithmetic.

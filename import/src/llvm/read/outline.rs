@@ -6,6 +6,7 @@ use itertools::Itertools;
 use llvm_sys::core::*;
 use llvm_sys::{LLVMCallConv, LLVMLinkage, LLVMOpcode};
 
+use super::accesses;
 use super::constants::{indexed_type, steps};
 use super::handles::{Layout, Value};
 use crate::llvm::program::{Outline, Parameter};
@@ -62,17 +63,18 @@ pub(super) fn of(function: Value) -> Outline {
     }
 }
 
-/// The outlines of all functions, with the accesses that LLVM has inferred. Those of a library are not public.
+/// The outlines of all functions, with their accesses. Those of a library are not public.
 pub(super) fn after_linking<'u>(before: Vec<Outline>, functions: impl Iterator<Item = Value<'u>>) -> Vec<Outline> {
     let mut known: HashMap<String, Outline> =
         before.into_iter().filter(|outline| outline.size > 0).map(|outline| (outline.name.clone(), outline)).collect();
     let update = |function: Value| {
         let mut outline =
             known.remove(&function.name()).unwrap_or_else(|| Outline { is_public: false, ..of(function) });
-        for (parameter, position) in outline.parameters.iter_mut().zip(1..) {
-            let has = |name| function.attribute(position, name).is_some();
-            parameter.is_read = !has("writeonly") && !has("readnone");
-            parameter.is_written = !has("readonly") && !has("readnone");
+        for (position, (parameter, value)) in outline.parameters.iter_mut().zip(function.parameters()).enumerate() {
+            if parameter.ty.is_pointer() {
+                let (found, allowed) = (accesses::through(value), accesses::declared(function, position));
+                (parameter.is_read, parameter.is_written) = (found.0 && allowed.0, found.1 && allowed.1);
+            }
         }
         outline
     };
