@@ -31,14 +31,21 @@ class Nest:
             return self.random.choice("st")
         return f"{self.random.choice(arrays)}[{self.index(loops)}][{self.index(loops)}]"
 
+    def target(self, loops):
+        """Mostly a box of elements, since nothing else can be raised."""
+        if self.random.random() < 0.1:
+            return self.place(loops, "bc")
+        row, column = (self.index([name] if name else []) for name in self.random.sample([*loops, "", ""], 2))
+        return self.random.choice([f"b[{row}][{column}]", f"c[{row}][{column}]", f"c[{row}][{column}]", "s"])
+
     def value(self, loops, depth=2):
         if depth == 0 or self.random.random() < 0.3:
-            return self.random.choice([self.place(loops, "aaaabbc")] * 6 + ["3u", f"(unsigned)({self.index(loops)})"])
+            return self.random.choice([self.place(loops, "a" * 12 + "bbc")] * 6 + ["3u", f"(unsigned)({self.index(loops)})"])
         left, right = self.value(loops, depth - 1), self.value(loops, depth - 1)
         return self.random.choice(["({} + {})", "({} * {})", "({} - {})", "({0} > {1} ? {0} : {1})"]).format(left, right)
 
     def block(self, loops):
-        return "{\n" + "".join(self.statement(loops) for _ in range(self.random.choice([1, 1, 2, 3]))) + "}\n"
+        return "{\n" + "".join(self.statement(loops) for _ in range(self.random.choice([1, 1, 1, 2, 2, 3]))) + "}\n"
 
     def statement(self, loops):
         roll, name, size = self.random.random(), f"i{len(loops)}", self.random.randint(2, 6)
@@ -49,7 +56,7 @@ class Nest:
         if roll > 0.88:
             condition = self.random.choice([f"{self.index(loops)} < {size}", f"{self.value(loops, 0)} & 1"])
             return f"if ({condition}) {self.block(loops)}"
-        return f"{self.place(loops, 'bccc')} {self.random.choice(['=', '=', '+=', '+=', '-=', '^='])} {self.value(loops)};\n"
+        return f"{self.target(loops)} {self.random.choice(['=', '=', '+=', '+=', '-=', '^='])} {self.value(loops)};\n"
 
     def program(self):
         parameters = ", ".join(f"unsigned {name}[{SIDE}][{SIDE}]" for name in ARRAYS)

@@ -78,6 +78,14 @@ void padded_convolution(const float image[M][N], const float weights[5][5], floa
     }
 }
 
+void max_pool(const int a[M][N], int b[M / 2][N / 2]) {
+    FOR(y, M / 2) FOR(x, N / 2) {
+        int best = -1000;
+        FOR(dy, 2) FOR(dx, 2) best = a[2 * y + dy][2 * x + dx] > best ? a[2 * y + dy][2 * x + dx] : best;
+        b[y][x] = best;
+    }
+}
+
 void jacobi(float a[M][N], float b[M][N]) {
     FOR(step, 3) {
         for (int i = 1; i < M - 1; i++)

@@ -81,6 +81,12 @@ fn step<'m>(parameter: Value<'m>, mut next: Value<'m>) -> Option<i64> {
     Some(step.into())
 }
 
+/// LLVM replaces the counter of a loop of two iterations by a flag, and by a constant for each iteration.
+fn counts_with_flag(op: Op) -> bool {
+    let condition = op.body().terminator().expect("the loop is complete").operand(0);
+    op.body().arguments().contains(&condition.produced_by("arith.xori").map_or(condition, |not| not.operand(0)))
+}
+
 fn scalar(value: Value) -> Scalar {
     value.ty().element().expect("every value is a number")
 }
@@ -96,7 +102,7 @@ impl<'m> Walker<'_, 'm> {
             let results = match op.name() {
                 "scf.yield" | "scf.condition" => return Ok(self.terms(&op.operands())),
                 "scf.if" => self.choice(op)?,
-                "scf.while" if self.unrolled.contains(&op) => self.unroll(op)?,
+                "scf.while" if self.unrolled.contains(&op) || counts_with_flag(op) => self.unroll(op)?,
                 "scf.while" => self.repeat(op)?,
                 "memref.load" => {
                     let (array, position) = self.place(op.operand(0), op.operand(1), self.guard.is_some())?;
