@@ -18,13 +18,13 @@ const MATRIX_SIZE: f64 = 1024.0;
 const MEMORY_STREAM: f64 = (1 << 25) as f64;
 const CACHE_STREAM: f64 = (1 << 17) as f64;
 
-pub(super) struct Roofline {
+pub(super) struct Timings {
     pub kernels: Vec<Result<Measurement>>,
     /// FLOPs, bytes from memory and bytes from cache in a second, if the target has a clock.
     pub roofs: Option<[f64; 3]>,
 }
 
-impl Roofline {
+impl Timings {
     pub fn measure(explanation: &mut Explanation) -> Result<Self> {
         // If nothing can run here, say so once.
         explanation.compiled.load().map_err(|error| error.or_at(&Location::file(&explanation.file)))?;

@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "this module is the boundary to LLVM's C API")]
 
 pub(crate) mod host;
+mod split;
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null_mut;
@@ -11,7 +12,7 @@ use std::sync::Once;
 use itertools::Itertools;
 use llvm_sys::core::*;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
-use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use llvm_sys::prelude::{LLVMContextRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
@@ -21,7 +22,7 @@ use ropt_ir::{Error, Module, Result};
 use crate::Machine;
 
 /// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
-const PASSES: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
+const CLEAN_UP: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
 
 /// Without these, a kernel would address all memory as flat, and ask for every hidden argument.
 const AMDGPU_PASSES: &CStr = c"amdgpu-attributor,function(amdgpu-promote-kernel-arguments,infer-address-spaces)";
@@ -54,19 +55,22 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
     })?;
     let unit = Unit::new(module, &machine)?;
     if machine.triple.starts_with("amdgcn") {
-        unit.optimize(AMDGPU_PASSES)?;
+        unit.run(AMDGPU_PASSES)?;
     }
-    unit.optimize(PASSES)?;
+    if output == Output::SharedLibrary {
+        let objects = split::objects(unit, &machine)?;
+        let simulator = is_simulated.then_some(crate::gpu::SIMULATOR_OBJECT);
+        return crate::link::shared_library(
+            &objects.iter().map(Vec::as_slice).chain(simulator).collect_vec(),
+            uses_threads,
+        );
+    }
+    unit.run(CLEAN_UP)?;
     match output {
         // SAFETY: the module is alive, and the text is ours to free.
         Output::LlvmIr => Ok(unsafe { take_message(LLVMPrintModuleToString(unit.module)) }.into_bytes()),
         Output::Assembly => unit.generate(LLVMCodeGenFileType::LLVMAssemblyFile),
-        Output::Object => unit.generate(LLVMCodeGenFileType::LLVMObjectFile),
-        Output::SharedLibrary => {
-            let object = unit.generate(LLVMCodeGenFileType::LLVMObjectFile)?;
-            let simulator = is_simulated.then_some(crate::gpu::SIMULATOR_OBJECT);
-            crate::link::shared_library(&[&object[..]].into_iter().chain(simulator).collect_vec(), uses_threads)
-        }
+        _ => unit.generate(LLVMCodeGenFileType::LLVMObjectFile),
     }
 }
 
@@ -78,10 +82,9 @@ struct Unit {
 }
 
 impl Unit {
-    fn new(module: &Module, machine: &Machine) -> Result<Self> {
+    /// A context and a target, still without a module.
+    fn empty(machine: &Machine) -> Result<Self> {
         initialize();
-        let c_string =
-            |text: &str| CString::new(text).map_err(|_| Error::new("the machine's description contains a NUL"));
         let (triple, tune) = (c_string(&machine.triple)?, c_string(&machine.tune)?);
         let features = c_string(&machine.features.iter().map(|feature| format!("+{feature}")).join(","))?;
         let baseline = if machine.is_x86() {
@@ -107,6 +110,14 @@ impl Unit {
                 LLVMRelocMode::LLVMRelocPIC,
                 LLVMCodeModel::LLVMCodeModelDefault,
             );
+            Ok(unit)
+        }
+    }
+
+    fn new(module: &Module, machine: &Machine) -> Result<Self> {
+        let (mut unit, triple, tune) = (Self::empty(machine)?, c_string(&machine.triple)?, c_string(&machine.tune)?);
+        // SAFETY: the strings are terminated and outlive their calls, and the module is checked before it is used.
+        unsafe {
             unit.module = mlir_sys::mlirTranslateModuleToLLVMIR(module.to_raw(), unit.context.cast()).cast();
             module.context().check(!unit.module.is_null(), "the module could not be translated to LLVM IR")?;
             LLVMSetTarget(unit.module, triple.as_ptr());
@@ -125,11 +136,16 @@ impl Unit {
         }
     }
 
-    fn optimize(&self, passes: &CStr) -> Result<()> {
+    fn run(&self, passes: &CStr) -> Result<()> {
+        self.run_on(self.module, passes)
+    }
+
+    /// `module` is the unit's own, or a clone of it.
+    fn run_on(&self, module: LLVMModuleRef, passes: &CStr) -> Result<()> {
         // SAFETY: the module and machine are alive, and the options and any message are freed after their last use.
         unsafe {
             let options = LLVMCreatePassBuilderOptions();
-            let error = LLVMRunPasses(self.module, passes.as_ptr(), self.machine, options);
+            let error = LLVMRunPasses(module, passes.as_ptr(), self.machine, options);
             LLVMDisposePassBuilderOptions(options);
             if error.is_null() {
                 return Ok(());
@@ -143,15 +159,12 @@ impl Unit {
 
     fn generate(&self, kind: LLVMCodeGenFileType) -> Result<Vec<u8>> {
         let (mut message, mut buffer) = (null_mut(), null_mut());
-        // SAFETY: the module and machine are alive, and the buffer is copied before it is freed.
+        // SAFETY: the module and machine are alive, and LLVM hands the buffer over.
         unsafe {
             if LLVMTargetMachineEmitToMemoryBuffer(self.machine, self.module, kind, &mut message, &mut buffer) != 0 {
                 return Err(Error::new(take_message(message)));
             }
-            let bytes =
-                std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)).to_vec();
-            LLVMDisposeMemoryBuffer(buffer);
-            Ok(bytes)
+            Ok(take_buffer(buffer))
         }
     }
 }
@@ -164,6 +177,21 @@ impl Drop for Unit {
             LLVMDisposeTargetMachine(self.machine);
             LLVMContextDispose(self.context);
         }
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::new("the machine's description contains a NUL"))
+}
+
+/// # Safety
+/// `buffer` must be one that LLVM has handed over.
+unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
+    // SAFETY: the bytes are copied before they are freed.
+    unsafe {
+        let bytes = std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)).to_vec();
+        LLVMDisposeMemoryBuffer(buffer);
+        bytes
     }
 }
 
