@@ -104,7 +104,7 @@ class Bench:
         compare(file.stem, self.ropt(inputs, results[0], file, "--threads=1"), "clang", [theirs], lambda: results)
 
     def gemm(self) -> None:
-        source = [self.folder / "gemm.ll", *["--shape=f32[1024,1024]"] * 3]
+        source: list[str | Path] = [self.folder / "gemm.ll", *["--shape=f32[1024,1024]"] * 3]
         run(CLANG, "-O1", "-S", "-emit-llvm", KERNELS / "gemm.c", "-o", self.folder / "gemm.ll")
         start = time.perf_counter()
         run(ROPT, "import", *source, "-o", self.folder / "gemm.mlir")

@@ -40,9 +40,13 @@ class Nest:
 
     def value(self, loops, depth=2):
         if depth == 0 or self.random.random() < 0.3:
-            return self.random.choice([self.place(loops, "a" * 12 + "bbc")] * 6 + ["3u", f"(unsigned)({self.index(loops)})"])
+            return self.random.choice(
+                [self.place(loops, "a" * 12 + "bbc")] * 6 + ["3u", f"(unsigned)({self.index(loops)})"]
+            )
         left, right = self.value(loops, depth - 1), self.value(loops, depth - 1)
-        return self.random.choice(["({} + {})", "({} * {})", "({} - {})", "({0} > {1} ? {0} : {1})"]).format(left, right)
+        return self.random.choice(["({} + {})", "({} * {})", "({} - {})", "({0} > {1} ? {0} : {1})"]).format(
+            left, right
+        )
 
     def block(self, loops):
         return "{\n" + "".join(self.statement(loops) for _ in range(self.random.choice([1, 1, 1, 2, 2, 3]))) + "}\n"
@@ -86,7 +90,8 @@ class Kernel:
         is_same = self.random.random() < 0.4 and is_uniform
         source, n = "get_group_id(0)" if is_same else self.value(1), f"n{depth}"
         if kind == "if":
-            return f"if ({source} % 3) {self.block(depth + 1, is_same, in_loop)}else {self.block(depth + 1, is_same, in_loop)}"
+            yes, no = (self.block(depth + 1, is_same, in_loop) for _ in range(2))
+            return f"if ({source} % 3) {yes}else {no}"
         if kind == "for":
             return f"for (uint {n} = {source} % 4; {n} < 4; {n}++) {self.block(depth + 1, is_same, not is_same)}"
         if kind == "exchange" and is_uniform:
