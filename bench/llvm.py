@@ -56,11 +56,12 @@ def table(*arrays: np.ndarray) -> np.ndarray:
 def compare(
     name: str, ours: Timer, peer: str, theirs: Sequence[Timer], results: Callable[[], list[np.ndarray]]
 ) -> None:
-    mine, *others = np.min([[timer() for timer in (ours, *theirs)] for _ in range(TURNS)], axis=0)
+    best = min(theirs, key=lambda timer: timer())
+    mine, other = np.min([(ours(), best()) for _ in range(TURNS)], axis=0)
     got, expected = results()
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).mean())
     assert expected.any()
-    print(f"{name:24} ropt {mine * 1e6:9.2f} us   {peer:6} {min(others) * 1e6:9.2f} us   {min(others) / mine:6.2f}x")
+    print(f"{name:24} ropt {mine * 1e6:9.2f} us   {peer:6} {other * 1e6:9.2f} us   {other / mine:6.2f}x")
 
 
 class Bench:

@@ -94,11 +94,17 @@ def assert_only_linalg(text):
     assert "linalg.generic" in text and not any(dialect in text for dialect in ("scf.", "cf.", "affine.", "memref."))
 
 
-def test_a_large_gemm_is_one_contraction(tmp_path):
+def test_a_large_gemm_gives_the_same_code_as_hlo(tmp_path):
     file = emit_llvm(REPOSITORY / "examples/kernels/gemm.c", tmp_path / "gemm.ll", "-O1")
-    text = call(ROPT, "import", file, *["--shape=f32[1024,1024]"] * 3).stdout
-    assert_only_linalg(text)
-    assert text.count("linalg.generic") == 1 and '["parallel", "parallel", "reduction"]' in text
+    source, square = [file, *["--shape=f32[1024,1024]"] * 3], "f32[1024,1024]"
+    assert_only_linalg(call(ROPT, "import", *source).stdout)
+    (tmp_path / "gemm.hlo").write_text(f"""ENTRY main {{
+      a = {square} parameter(0)
+      b = {square} parameter(1)
+      c = {square} dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+    }}""")
+    ours, theirs = (call(ROPT, "compile", *words, "--emit=asm").stdout for words in (source, [tmp_path / "gemm.hlo"]))
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("name", ["conv_bias_polly", "matmul_polly"])

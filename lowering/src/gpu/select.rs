@@ -3,7 +3,7 @@
 use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::gpu::{self, LoadFragment, MultiplyFragments};
 use ropt_dialects::vector;
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, replace_each};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, replace_each};
 
 use super::target::{MatrixUnit, Processor, Vendor};
 use super::{amdgpu, nvptx};
@@ -42,6 +42,7 @@ impl Configurable for CallIntrinsics {
 impl Pass for CallIntrinsics {
     fn run(&self, root: Op) -> Result<()> {
         for module in root.find("gpu.module") {
+            module.find("memref.alloca").into_iter().for_each(make_private);
             replace_each(module, |b, op| {
                 if op.name() == "nvgpu.mma.sync" {
                     return nvptx::multiply_bf16(b, op);
@@ -62,6 +63,15 @@ impl Pass for CallIntrinsics {
         }
         Ok(())
     }
+}
+
+/// AMD's stack is an address space of its own.
+fn make_private(alloca: Op) {
+    let Type::MemRef(shape, element) = alloca.result().ty() else { return };
+    let sizes: String = shape.iter().map(|size| format!("{size}x")).collect();
+    let private = Type::Text(format!("memref<{sizes}{element}, #gpu.address_space<private>>"));
+    let cast = |new| Builder::after(alloca).op("memref.memory_space_cast").operands(&[new]);
+    alloca.result().retype(private, |new| cast(new).value(Type::MemRef(shape, element)));
 }
 
 pub(super) fn select_matrix_ops(root: Op) -> Result<()> {

@@ -100,10 +100,12 @@ impl<'u> Value<'u> {
     /// What an instruction or a constant expression does.
     pub fn opcode(self) -> Option<LLVMOpcode> {
         // SAFETY: the value is alive, and of the kind that each call needs.
-        match self.kind() {
-            LLVMValueKind::LLVMInstructionValueKind => Some(unsafe { LLVMGetInstructionOpcode(self.raw) }),
-            LLVMValueKind::LLVMConstantExprValueKind => Some(unsafe { LLVMGetConstOpcode(self.raw) }),
-            _ => None,
+        unsafe {
+            match self.kind() {
+                LLVMValueKind::LLVMInstructionValueKind => Some(LLVMGetInstructionOpcode(self.raw)),
+                LLVMValueKind::LLVMConstantExprValueKind => Some(LLVMGetConstOpcode(self.raw)),
+                _ => None,
+            }
         }
     }
 
