@@ -41,7 +41,9 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
         .pass::<fusion::FuseSiblings>()
+        .pass::<fixed::ReduceDivisions>()
         .pass::<fusion::InlineStencils>()
+        .pass::<fusion::PreferPads>()
         .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()
@@ -54,6 +56,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()
-        .pass::<memory::PlanMemory>();
+        .pass::<memory::PlanMemory>()
+        .pass::<memory::VectorizeCopies>();
     gpu::register(registry);
 }

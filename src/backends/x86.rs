@@ -56,6 +56,9 @@ impl NamedPipeline for Pipeline {
             "ropt-generate-loops",
             "ropt-vectorize-grid",
             "ropt-bufferize",
+            "ropt-vectorize-copies",
+            "ropt-lift-fixed-point",
+            "ropt-x86-fixed",
             // Reductions become ordinary arithmetic first, so that the passes after them see it.
             "ropt-x86-shuffles",
             "ropt-expand-halves",

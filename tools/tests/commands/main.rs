@@ -3,8 +3,10 @@
 mod calling;
 mod drivers;
 mod explain;
+mod hexagon;
 mod like_mlir_opt;
 mod llvm;
+mod manual;
 mod opt;
 mod run;
 mod shell;

@@ -63,7 +63,7 @@ struct Import {
 struct Source {
     /// HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
-    /// x86 for this machine, or x86:CPU, such as x86:haswell or x86:znver4
+    /// x86 for this machine; x86:CPU, such as x86:haswell or x86:znver4; or hvx for Hexagon
     #[arg(long, default_value = "x86")]
     target: Target,
     /// Use this many threads [default: the cores that the calling process may use]
