@@ -56,11 +56,12 @@ def table(*arrays: np.ndarray) -> np.ndarray:
 def compare(
     name: str, ours: Timer, peer: str, theirs: Sequence[Timer], results: Callable[[], list[np.ndarray]]
 ) -> None:
-    mine, *others = np.min([[timer() for timer in (ours, *theirs)] for _ in range(TURNS)], axis=0)
+    best = min(theirs, key=lambda timer: timer())
+    mine, other = np.min([(ours(), best()) for _ in range(TURNS)], axis=0)
     got, expected = results()
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).mean())
     assert expected.any()
-    print(f"{name:24} ropt {mine * 1e6:9.2f} us   {peer:6} {min(others) * 1e6:9.2f} us   {min(others) / mine:6.2f}x")
+    print(f"{name:24} ropt {mine * 1e6:9.2f} us   {peer:6} {other * 1e6:9.2f} us   {other / mine:6.2f}x")
 
 
 class Bench:
@@ -104,7 +105,7 @@ class Bench:
         compare(file.stem, self.ropt(inputs, results[0], file, "--threads=1"), "clang", [theirs], lambda: results)
 
     def gemm(self) -> None:
-        source = [self.folder / "gemm.ll", *["--shape=f32[1024,1024]"] * 3]
+        source: list[str | Path] = [self.folder / "gemm.ll", *["--shape=f32[1024,1024]"] * 3]
         run(CLANG, "-O1", "-S", "-emit-llvm", KERNELS / "gemm.c", "-o", self.folder / "gemm.ll")
         start = time.perf_counter()
         run(ROPT, "import", *source, "-o", self.folder / "gemm.mlir")

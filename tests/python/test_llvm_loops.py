@@ -28,12 +28,13 @@ CASES = {
     "gemm": (AFFINE, [1.5, 0.5, *product()]),
     "flat_gemm": (AFFINE, [f32(M, K), f32(N, K), Written(f32(M, N))]),
     "sized_gemm": (AFFINE, [7, 33, 5, f32(7, 5).astype("f8"), f32(5, 33).astype("f8"), Written(np.ones((7, 33)))]),
-    "tiled_gemm": (AFFINE, product()),
+    "tiled_gemm": (TRACED, product()),
     "two_matmuls": (AFFINE, [f32(M, K), f32(K, N), f32(N, K), Written(f32(M, K))]),
     "two_matvecs": (AFFINE, [f32(M, N), f32(N), f32(M), Written(f32(M)), Written(f32(N))]),
     "normal_equations": (AFFINE, [f32(M, N), f32(N), Written(f32(N))]),
     "convolution": (AFFINE, [f32(M, N, 3), f32(3, 3, 3, 8), Written(f32(5, 9, 8))]),
     "padded_convolution": (AFFINE, [f32(M, N), f32(5, 5), Written(f32(M, N))]),
+    "max_pool": (AFFINE, [ints(M, N), Written(ints(M // 2, N // 2))]),
     "jacobi": (AFFINE, [Written(f32(M, N)), Written(f32(M, N))]),
     "reductions": (AFFINE, [f32(M, N), Written(f32(N)), Written(f32(M)), Written(f32())]),
     "softmax": (AFFINE, [f32(M, N), Written(f32(M, N))]),
@@ -81,15 +82,29 @@ def test_agrees_with_clang(name, level, compiled, native, tmp_path):
     assert level != "-O1" or remark in remarks
 
 
+@pytest.mark.parametrize("target", ["hvx", "nvptx --simulate"])
+@pytest.mark.parametrize("name", ["gemm", "quantized", "seidel", "early_exits", "ping_pong"])
+def test_runs_on_other_targets(name, target, compiled, native, tmp_path):
+    arguments = CASES[name][1]
+    got, _ = run_ropt(tmp_path, compiled("-O1"), name, arguments, *f"--target={target}".split())
+    assert_close(got, native.run(name, arguments))
+
+
 def assert_only_linalg(text):
     assert "linalg.generic" in text and not any(dialect in text for dialect in ("scf.", "cf.", "affine.", "memref."))
 
 
-def test_a_large_gemm_is_one_contraction(tmp_path):
+def test_a_large_gemm_gives_the_same_code_as_hlo(tmp_path):
     file = emit_llvm(REPOSITORY / "examples/kernels/gemm.c", tmp_path / "gemm.ll", "-O1")
-    text = call(ROPT, "import", file, *["--shape=f32[1024,1024]"] * 3).stdout
-    assert_only_linalg(text)
-    assert text.count("linalg.generic") == 1 and '["parallel", "parallel", "reduction"]' in text
+    source, square = [file, *["--shape=f32[1024,1024]"] * 3], "f32[1024,1024]"
+    assert_only_linalg(call(ROPT, "import", *source).stdout)
+    (tmp_path / "gemm.hlo").write_text(f"""ENTRY main {{
+      a = {square} parameter(0)
+      b = {square} parameter(1)
+      c = {square} dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+    }}""")
+    ours, theirs = (call(ROPT, "compile", *words, "--emit=asm").stdout for words in (source, [tmp_path / "gemm.hlo"]))
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("name", ["conv_bias_polly", "matmul_polly"])

@@ -100,10 +100,12 @@ impl<'u> Value<'u> {
     /// What an instruction or a constant expression does.
     pub fn opcode(self) -> Option<LLVMOpcode> {
         // SAFETY: the value is alive, and of the kind that each call needs.
-        match self.kind() {
-            LLVMValueKind::LLVMInstructionValueKind => Some(unsafe { LLVMGetInstructionOpcode(self.raw) }),
-            LLVMValueKind::LLVMConstantExprValueKind => Some(unsafe { LLVMGetConstOpcode(self.raw) }),
-            _ => None,
+        unsafe {
+            match self.kind() {
+                LLVMValueKind::LLVMInstructionValueKind => Some(LLVMGetInstructionOpcode(self.raw)),
+                LLVMValueKind::LLVMConstantExprValueKind => Some(LLVMGetConstOpcode(self.raw)),
+                _ => None,
+            }
         }
     }
 
@@ -114,6 +116,15 @@ impl<'u> Value<'u> {
             let has_operands = self.opcode().is_some() || !LLVMIsAMDNode(self.raw).is_null();
             let count = if has_operands { LLVMGetNumOperands(self.raw) as u32 } else { 0 };
             (0..count).filter_map(|position| self.related(LLVMGetOperand(self.raw, position))).collect()
+        }
+    }
+
+    /// What has this value as an operand.
+    pub fn users(self) -> Vec<Self> {
+        // SAFETY: the value and its uses are alive.
+        unsafe {
+            let uses = list(LLVMGetFirstUse(self.raw), LLVMGetNextUse).into_iter();
+            uses.filter_map(|used| self.related(LLVMGetUser(used))).collect()
         }
     }
 
@@ -208,13 +219,13 @@ impl<'u> Value<'u> {
         }
     }
 
-    /// Gives a function, its result (0) or a parameter (from 1) an attribute whose number is 0.
-    pub fn add_attribute(self, position: u32, name: &str) {
+    /// Gives a function an attribute.
+    pub fn add_attribute(self, name: &str) {
         assert!(self.is_function());
         // SAFETY: the value is a function, and its context owns the attribute.
         unsafe {
             let attribute = LLVMCreateEnumAttribute(LLVMGetTypeContext(self.ty().raw), attribute_kind(name), 0);
-            LLVMAddAttributeAtIndex(self.raw, position, attribute);
+            LLVMAddAttributeAtIndex(self.raw, LLVMAttributeFunctionIndex, attribute);
         }
     }
 
