@@ -75,7 +75,7 @@ def reduction(rng: random.Random, least: float) -> Workload | None:
 
 
 def sweep(each: int, seed: int) -> list[Workload]:
-    """Two in three have at least 1/256 of the most work allowed. On small shapes, the peers' overhead hides all else."""
+    """Two in three have at least 1/256 of the most work allowed. On small shapes, call overhead hides all else."""
     workloads: dict[str, Workload] = {}
     for kinds, draw in enumerate((matmul, convolution, reduction), start=1):
         rng = random.Random(seed)
