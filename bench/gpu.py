@@ -75,7 +75,9 @@ CASES: dict[str, tuple[Callable, str, list[tuple[int, ...]]]] = {
 def build(name: str, library: Path) -> None:
     function, dtype, shapes = CASES[name]
     text = jax.jit(function).lower(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)).as_text("hlo")
-    subprocess.run([ROPT, "compile", "-", "--target=nvptx", "--emit=so", "-o", library], input=text.encode(), check=True)
+    subprocess.run(
+        [ROPT, "compile", "-", "--target=nvptx", "--emit=so", "-o", library], input=text.encode(), check=True
+    )
 
 
 def microseconds(enqueue: Callable, wait: Callable) -> float:

@@ -8,7 +8,6 @@ allocate, and for XLA also its compiler.
 import argparse
 import importlib
 import json
-import os
 import re
 import subprocess
 import sys
@@ -16,9 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import contenders
+import engines
 import jax
 import numpy as np
+from case import Case, on_cache_line
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples/models"
 MODELS = ("resnet18", "distilgpt2")
@@ -36,8 +36,8 @@ def contend(contender: str, name: str, folder: Path) -> None:
     keys, logits = sorted(example.load_weights()), np.load(folder / "logits.npy", mmap_mode="r")
     jax.devices()
     before = megabytes("VmRSS")
-    inputs = [contenders.aligned(array) for array in np.load(folder / "weights.npz").values()]
-    inputs.append(contenders.aligned(np.load(folder / "input.npy")))
+    inputs = [on_cache_line(array) for array in np.load(folder / "weights.npz").values()]
+    inputs.append(on_cache_line(np.load(folder / "input.npy")))
     # Loading makes copies, which are gone again. This resets the peak.
     Path("/proc/self/clear_refs").write_text("5")
 
@@ -46,12 +46,11 @@ def contend(contender: str, name: str, folder: Path) -> None:
 
     start = time.perf_counter()
     if contender == "xla":
-        call, _ = contenders.xla(model, inputs)
+        call = engines.xla(Case(model, []), inputs, logits)
     else:
-        outputs = [contenders.aligned_zeros(logits.shape, logits.dtype)]
-        call, _ = contenders.ropt((folder / "model.hlo").read_text(), [], inputs, outputs)
+        call = engines.ropt_library((folder / "model.hlo").read_text(), inputs, logits)
     compile_seconds = time.perf_counter() - start
-    print(json.dumps([contenders.median_seconds(call, SECONDS) * 1e3, compile_seconds, megabytes("VmHWM") - before]))
+    print(json.dumps([engines.typical_seconds(call, SECONDS) * 1e3, compile_seconds, megabytes("VmHWM") - before]))
 
 
 def main() -> None:
@@ -62,12 +61,12 @@ def main() -> None:
     args = parser.parse_args()
     if args.contend:
         return contend(args.contend[0], args.contend[1], Path(args.contend[2]))
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
+    engines.confine(args.threads)
     print("| model | ms: xla | ropt | speed | s to compile: xla | ropt | MB: xla | ropt |")
     print("| --- |" + " ---: |" * 7, flush=True)
     for name in MODELS:
         with tempfile.TemporaryDirectory() as folder:
-            export: list[str | Path] = [sys.executable, EXAMPLES / f"{name}.py", folder, "--ropt", contenders.ROPT]
+            export: list[str | Path] = [sys.executable, EXAMPLES / f"{name}.py", folder, "--ropt", engines.ROPT]
             subprocess.run(export, check=True, stdout=sys.stderr)
             children = [[sys.executable, __file__, "--contend", each, name, folder] for each in ("xla", "ropt")]
             rounds = [[json.loads(subprocess.check_output(child)) for child in children] for _ in range(args.rounds)]

@@ -31,7 +31,9 @@ def problem(case, check):
     expected = [arrays[key] for key in arrays if key.startswith("out")]
     outputs = [np.empty(array.shape, array.dtype) for array in expected]
     library.ropt_main_error.restype = ctypes.c_char_p
-    if library.ropt_main(*((ctypes.c_void_p * len(each))(*(x.ctypes.data for x in each)) for each in (inputs, outputs))):
+    if library.ropt_main(
+        *((ctypes.c_void_p * len(each))(*(x.ctypes.data for x in each)) for each in (inputs, outputs))
+    ):
         return library.ropt_main_error().decode()
     pairs = zip(outputs, expected, strict=True)
     return None if all(check["matches"](got, want, "exact" in arrays) for got, want in pairs) else "wrong"

@@ -171,7 +171,11 @@ class Wave:
             return self.write(operands[0], before)
         if name in ("movk_i32", "addk_i32", "mulk_i32"):
             constant = str(signed(self.read(operands[1]), 16)[0])
-            whole = {"movk_i32": ["mov_b32"], "addk_i32": ["add_i32", operands[0]], "mulk_i32": ["mul_i32", operands[0]]}
+            whole = {
+                "movk_i32": ["mov_b32"],
+                "addk_i32": ["add_i32", operands[0]],
+                "mulk_i32": ["mul_i32", operands[0]],
+            }
             return self.scalar(whole[name][0], [operands[0], *whole[name][1:], constant])
         (operation, effect), sources = SCALAR[name], [self.read(operand) for operand in operands[1:]]
         result = operation(*sources, *[np.uint64(self.condition)] if name == "addc_u32" else [])
@@ -207,7 +211,9 @@ class Wave:
                 yield
             elif "branch" in name:
                 kind = name.split("_")[-1]
-                is_set = {"scc": self.condition, "exe": self.file[EXEC, 0], "vcc": self.file[VCC, 0], "bra": 1}[kind[:3]]
+                is_set = {"scc": self.condition, "exe": self.file[EXEC, 0], "vcc": self.file[VCC, 0], "bra": 1}[
+                    kind[:3]
+                ]
                 assert is_set is not None, f"{text} tests a bit that is not modelled"
                 if bool(is_set) != (kind in ("scc0", "execz", "vccz")):
                     position = addresses.index(addresses[position] + 4 * int(signed(self.read(operands[0]), 16)[0]))

@@ -18,14 +18,19 @@ PTXAS = next(file.locate() for file in importlib.metadata.files("nvidia-cuda-nvc
 
 def compile_for(target, emit, function, arguments, folder):
     (folder / "kernel.hlo").write_text(jax.jit(function).lower(*arguments).as_text("hlo"))
-    subprocess.run([ROPT, "compile", "kernel.hlo", f"--target={target}", f"--emit={emit}", "-o", emit], cwd=folder, check=True)
+    subprocess.run(
+        [ROPT, "compile", "kernel.hlo", f"--target={target}", f"--emit={emit}", "-o", emit], cwd=folder, check=True
+    )
     return folder / emit
 
 
 def blur(x):
     for axis in (1, 0):
         padded = jnp.pad(x, [(2, 2) if dim == axis else (0, 0) for dim in (0, 1)])
-        x = sum(tap * jax.lax.slice_in_dim(padded, at, at + x.shape[axis], axis=axis) for at, tap in enumerate([1, 4, 6, 4, 1]))
+        x = sum(
+            tap * jax.lax.slice_in_dim(padded, at, at + x.shape[axis], axis=axis)
+            for at, tap in enumerate([1, 4, 6, 4, 1])
+        )
     return x
 
 
@@ -53,7 +58,9 @@ def test_a_large_kernel_assembles_without_spills(name, target, tmp_path):
         code = compile_for(target, "asm", function, [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes], tmp_path)
     if target.startswith("nvptx"):
         command = [PTXAS, "-v", f"-arch={target[6:]}", code, "-o", tmp_path / "cubin"]
-        spills = re.findall(r"(\d+) bytes spill", subprocess.run(command, capture_output=True, text=True, check=True).stderr)
+        spills = re.findall(
+            r"(\d+) bytes spill", subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        )
     else:
         spills = re.findall(r"gpr_spill_count: *(\d+)", code.read_text())
     assert set(spills) == {"0"}
@@ -96,6 +103,8 @@ def test_the_emulators_arithmetic_is_amds():
         except (NotImplementedError, IndexError, MemoryError):
             continue
         count = 2 if ours is np.minimum or name in ("add_f32", "sub_f32", "mul_f32") else ours.__code__.co_argcount or 3
-        np.testing.assert_array_equal(ours(*sources[:count]).astype(np.uint32), variables["D0"].bits.astype(np.uint32), name)
+        np.testing.assert_array_equal(
+            ours(*sources[:count]).astype(np.uint32), variables["D0"].bits.astype(np.uint32), name
+        )
         checked += 1
     assert checked >= 24

@@ -51,6 +51,9 @@ impl Bench {
         ))
     }
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
+        if self.source.simulate {
+            return Err(self.source.error("a simulation's time says nothing of the target; use `ropt run --simulate`"));
+        }
         let given = self.inputs.read()?;
         let start = Instant::now();
         let module = self.source.read(compiler)?;

@@ -63,7 +63,7 @@ struct Import {
 struct Source {
     /// HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
-    /// x86 for this machine; x86:CPU, such as x86:haswell or x86:znver4; or hvx for Hexagon
+    /// x86 for this machine; x86:CPU, such as x86:haswell; hvx; amdgpu:gfx1100 or gfx942; nvptx:sm_80 or sm_90
     #[arg(long, default_value = "x86")]
     target: Target,
     /// Use this many threads [default: the cores that the calling process may use]
@@ -81,7 +81,7 @@ struct Source {
     /// Use plain loops and no optimisation
     #[arg(long)]
     reference: bool,
-    /// Run another target's kernel on this machine, with each of its instructions written out
+    /// Run another target's code on this machine: GPU kernels in a simulator, and HVX by its reference expansions
     #[arg(long)]
     simulate: bool,
     /// Report what could not be optimised
