@@ -13,6 +13,18 @@ pub fn function<'m>(b: Builder<'m>, name: &str, arguments: &[Type], results: &[T
     op
 }
 
+/// Records the [outside types](OUTSIDE_TYPE) of the arguments and of the results, where MLIR's own do not imply them.
+pub fn set_outside_types(function: Op, names: [Vec<String>; 2]) {
+    let is_needed = |name: &&String| name.starts_with('u') || *name == "pred";
+    for (attribute, names) in ["arg_attrs", "res_attrs"].into_iter().zip(names) {
+        let entry =
+            |name| Attr::dict(Some(name).filter(is_needed).map(|name| (OUTSIDE_TYPE, Attr::String(name.clone()))));
+        if names.iter().any(|name| is_needed(&name)) {
+            function.set_attr(attribute, Attr::from_iter(names.iter().map(entry)));
+        }
+    }
+}
+
 /// Declares an external function, unless the module that `b` adds to has a symbol of that name.
 pub fn declare(b: Builder, name: &str, ty: Type) {
     if lookup(b.block().parent(), name).is_none() {

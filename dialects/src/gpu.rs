@@ -97,18 +97,29 @@ pub fn is_shared(buffer: Value) -> bool {
     matches!(buffer.ty(), Type::Text(text) if text.contains(SHARED))
 }
 
-fn id<'m>(b: Builder<'m>, name: &str) -> Expr<'m> {
-    Expr::new(b, b.op(name).attr("dimension", Attr::text("#gpu<dim x>")).value(Scalar::Index))
+fn dimension(axis: usize) -> Attr {
+    Attr::text(format!("#gpu<dim {}>", ["x", "y", "z"][axis]))
+}
+
+/// What an op such as `gpu.thread_id` gives along axis 0, 1 or 2.
+pub fn id<'m>(b: Builder<'m>, name: &str, axis: usize) -> Expr<'m> {
+    Expr::new(b, b.op(name).attr("dimension", dimension(axis)).value(Scalar::Index))
+}
+
+/// The axis that an op such as `gpu.thread_id` asks about.
+pub fn axis(op: Op) -> Option<usize> {
+    let attr = op.attr("dimension").filter(|_| op.dialect() == "gpu")?;
+    (0..3).find(|&axis| dimension(axis) == attr)
 }
 
 /// The number of the running thread in a block of one dimension.
 pub fn thread_id(b: Builder) -> Expr {
-    id(b, "gpu.thread_id")
+    id(b, "gpu.thread_id", 0)
 }
 
 /// The number of the running block in a grid of one dimension.
 pub fn block_id(b: Builder) -> Expr {
-    id(b, "gpu.block_id")
+    id(b, "gpu.block_id", 0)
 }
 
 /// Waits for all threads of the block, and for their writes to shared memory.

@@ -8,6 +8,7 @@ pub mod func;
 pub mod gpu;
 pub mod hvx;
 pub mod linalg;
+pub mod llvm;
 pub mod memref;
 pub mod ropt;
 pub mod scf;

@@ -127,6 +127,7 @@ pub fn input_count(op: Op) -> Option<usize> {
 }
 
 /// A view of a structured op on tensors of static shape, named or generic.
+#[non_exhaustive]
 pub struct Structured<'m> {
     /// The size of each loop.
     pub loops: Vec<i64>,

@@ -5,10 +5,6 @@ use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
 /// The alignment of every buffer that ropt allocates: a cache line, and the widest x86 vector.
 pub const ALIGNMENT: i64 = 64;
 
-fn element(shaped: Value) -> Scalar {
-    shaped.element_type().element().expect("the value is a tensor or a buffer")
-}
-
 /// A new buffer.
 pub fn alloc<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
     let op = b.op("memref.alloc").operand_groups(&[&[], &[]]).attr("alignment", ALIGNMENT);
@@ -17,7 +13,7 @@ pub fn alloc<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
 
 /// One element.
 pub fn load<'m>(b: Builder<'m>, buffer: Value<'m>, index: &[Value<'m>]) -> Value<'m> {
-    b.op("memref.load").operands(&[buffer]).operands(index).value(element(buffer))
+    b.op("memref.load").operands(&[buffer]).operands(index).value(buffer.element())
 }
 
 /// Writes one element.
@@ -28,7 +24,7 @@ pub fn store<'m>(b: Builder<'m>, value: Value<'m>, buffer: Value<'m>, index: &[V
 /// One element of a flat buffer, or a vector of `lanes` whose address is a multiple of its size.
 pub fn load_aligned<'m>(b: Builder<'m>, buffer: Value<'m>, at: Value<'m>, lanes: i64) -> Value<'m> {
     let op = b.op(if lanes == 1 { "memref.load" } else { "vector.load" }).operands(&[buffer, at]);
-    let ty = element(buffer);
+    let ty = buffer.element();
     if lanes == 1 {
         op.value(ty)
     } else {
@@ -89,12 +85,12 @@ pub fn reshape<'m>(b: Builder<'m>, buffer: Value<'m>, shape: &[i64]) -> Value<'m
         .attr("static_offsets", &[0][..])
         .attr("static_sizes", shape)
         .attr("static_strides", &strides[..])
-        .value(Type::MemRef(shape.to_vec(), element(buffer)))
+        .value(Type::MemRef(shape.to_vec(), buffer.element()))
 }
 
 /// The memory of a tensor, which must not be written.
 pub fn of_tensor<'m>(b: Builder<'m>, tensor: Value<'m>) -> Value<'m> {
-    let ty = Type::MemRef(tensor.ty().shape().to_vec(), element(tensor));
+    let ty = Type::MemRef(tensor.ty().shape().to_vec(), tensor.element());
     b.op("bufferization.to_buffer").operands(&[tensor]).attr("read_only", Attr::Unit).value(ty)
 }
 
@@ -102,7 +98,7 @@ pub fn of_tensor<'m>(b: Builder<'m>, tensor: Value<'m>) -> Value<'m> {
 pub fn to_tensor<'m>(b: Builder<'m>, buffer: Value<'m>, writable: bool) -> Value<'m> {
     let op = b.op("bufferization.to_tensor").operands(&[buffer]).attr("restrict", Attr::Unit);
     let op = if writable { op.attr("writable", Attr::Unit) } else { op };
-    op.value(Type::Tensor(buffer.ty().shape().to_vec(), element(buffer)))
+    op.value(Type::Tensor(buffer.ty().shape().to_vec(), buffer.element()))
 }
 
 /// Writes a tensor's elements into a buffer.

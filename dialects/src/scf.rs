@@ -50,6 +50,17 @@ pub fn while_loop<'m>(
     Ok(op.results())
 }
 
+/// An `scf.while` whose first region is to hold the whole body, and to pass on values of the types of `passed`. The
+/// first of those are carried into the next iteration.
+pub fn do_while<'m>(b: Builder<'m>, initial: &[Value<'m>], passed: &[Value<'m>]) -> Op<'m> {
+    let types = passed.iter().map(|value| value.ty()).collect_vec();
+    let op = b.op("scf.while").operands(initial).results(types.clone()).regions(2).build();
+    op.add_block(0, &types[..initial.len()]);
+    let after = op.add_block(1, &types);
+    Builder::at_end(after).op("scf.yield").operands(&after.arguments()[..initial.len()]).build();
+    op
+}
+
 /// A choice. `branch` is called with `true` and then with `false`, and gives that side's values.
 pub fn if_else<'m>(
     condition: Expr<'m>,

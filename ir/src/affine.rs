@@ -255,7 +255,8 @@ impl AffineExpr {
     fn divide(self, divisor: i64, dims: &[Interval]) -> (Self, Self) {
         let (quotient, rest) = self.split(divisor);
         // With `rest = factor * high + low` and `0 <= low < factor`, `low` cannot carry into the quotient.
-        let mut factors: Vec<i64> = rest.terms.iter().map(|(_, c)| gcd(*c, divisor)).chain([divisor]).collect();
+        let mut factors: Vec<i64> =
+            rest.terms.iter().map(|(_, c)| num_integer::gcd(*c, divisor)).chain([divisor]).collect();
         factors.sort_unstable();
         for &factor in factors.iter().rev().filter(|&&factor| factor > 1) {
             let (high, low) = rest.clone().split(factor);
@@ -268,10 +269,6 @@ impl AffineExpr {
         }
         (quotient + rest.clone().floor_div(divisor), rest.modulo(divisor))
     }
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
 impl From<i64> for AffineExpr {

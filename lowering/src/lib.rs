@@ -4,6 +4,7 @@ mod cpu;
 mod expand;
 pub mod gpu;
 pub mod hvx;
+mod interface;
 mod link;
 mod llvm;
 mod machine;
@@ -13,7 +14,7 @@ pub mod x86;
 
 use ropt_ir::Registry;
 
-pub use cpu::{DEFAULT_SYMBOL, exported_symbol};
+pub use interface::{DEFAULT_SYMBOL, exported_symbol};
 pub use llvm::{Output, emit};
 pub use machine::Machine;
 pub use selection::{allow_fma, by_register, call_intrinsic};

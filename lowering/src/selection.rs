@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use itertools::Itertools;
-use ropt_dialects::arith::ScalarOp;
+use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::vector;
 use ropt_ir::{Attr, Builder, Op, Type, Value};
 
@@ -33,17 +33,19 @@ pub fn by_register<'m>(
         (((lanes * bits) as u64).next_power_of_two() as i64).min(*register_bits.end()).max(*register_bits.start())
             / bits;
 
-    let resized = |vector: Value<'m>, start: i64, count: i64| match vector.ty().element_count() {
-        length if (start, count) == (0, length) => vector,
-        length => {
-            vector::shuffle(b, vector, vector, &(start..start + count).map(|lane| lane.min(length - 1)).collect_vec())
-        }
-    };
-    let piece = |start: i64| select(&operands.iter().map(|&operand| resized(operand, start, each)).collect_vec());
-    let join = |low: Value<'m>, high: Value<'m>| {
-        vector::shuffle(b, low, high, &(0..low.ty().element_count() + high.ty().element_count()).collect_vec())
-    };
-    Some(resized((0..lanes).step_by(each as usize).map(piece).tree_reduce(join)?, 0, lanes))
+    let piece =
+        |start: i64| select(&operands.iter().map(|&operand| vector::window(b, operand, start, each)).collect_vec());
+    Some(vector::window(b, vector::concat(b, (0..lanes).step_by(each as usize).map(piece)), 0, lanes))
+}
+
+/// Applies a function of scalars to each lane of `arguments`, or to them as they are if they are scalars.
+pub(crate) fn by_lane<'m>(arguments: &[Expr<'m>], scalar: impl Fn(&[Value<'m>]) -> Value<'m>) -> Expr<'m> {
+    let (first, b) = (arguments[0], arguments[0].builder());
+    let lane = |lane: i64| scalar(&arguments.iter().map(|x| vector::extract(b, x.value(), lane)).collect_vec());
+    first.with(match *first.ty().shape() {
+        [lanes] => vector::from_elements(b, &(0..lanes).map(lane).collect_vec()),
+        _ => scalar(&arguments.iter().map(|x| x.value()).collect_vec()),
+    })
 }
 
 /// A call of an LLVM intrinsic. The name has no suffix for the types.

@@ -9,7 +9,8 @@ use ropt_dialects::fixed::PACKED_DOTS;
 use ropt_dialects::func;
 use ropt_ir::{Attr, Builder, Location, Module, Result, Scalar, Type, Value};
 
-use crate::graph::{Graph, Node, NodeIndex, Operation, Segment, Tensor, Term, TermKind, write};
+use crate::graph::{Graph, Node, NodeIndex, Operation, Segment, Tensor, Term, TermKind, cut_out, write};
+use crate::schedule::{Choice, Reasons};
 use crate::{Interface, Target, gpu, schedule};
 
 /// The tensor ops of a module, grouped as they will run.
@@ -61,22 +62,6 @@ pub struct FlowKernel {
     /// How it is fused, tiled and threaded.
     pub choices: Vec<Choice>,
     alone: Graph,
-}
-
-/// One decision of the scheduler.
-#[non_exhaustive]
-pub struct Choice {
-    /// What was decided.
-    pub what: String,
-    /// The reason, in sentences.
-    pub why: String,
-}
-
-#[derive(Default)]
-pub(crate) struct Reasons {
-    pub cycles: f64,
-    pub choices: Vec<Choice>,
-    pub nests: Vec<(NodeIndex, Vec<Choice>)>,
 }
 
 impl Dataflow {
@@ -204,36 +189,6 @@ fn operations(node: &Node<Tensor>, is_float: bool) -> f64 {
         op => (term.arguments.len() > 1 || op.name().starts_with("math.")).then_some(1),
     };
     node.points() * f64::from(terms(node).filter_map(each).sum::<u32>())
-}
-
-/// The members as a graph of their own, in which all that they read but fills is an input.
-fn cut_out(graph: &Graph, members: &[NodeIndex]) -> Graph {
-    let (mut alone, mut renamed, mut outputs) = (Graph::default(), HashMap::new(), Vec::new());
-    let mut positions = 0..;
-    for &member in members {
-        let location = graph.location(member);
-        let node = graph[member].map_operands(|&operand| {
-            *renamed.entry(operand).or_insert_with(|| {
-                let (shape, elements) = (graph.shape(operand).to_vec(), vec![graph.element(operand)]);
-                let node = match graph[operand.node].as_fill() {
-                    Some(number) => Node::fill(&shape, number),
-                    None => {
-                        let operation = Operation::Input(positions.next().expect("the range has no end"));
-                        Node { operation, shape, elements, operands: Vec::new() }
-                    }
-                };
-                Tensor::from(alone.add(node, location))
-            })
-        });
-        let id = alone.add(node, location);
-        graph.decisions(member).for_each(|(name, value)| alone.decide(id, name, value.clone()));
-        renamed.extend(graph.results(member).into_iter().zip(alone.results(id)));
-        if graph.is_output(member) || graph.consumers(member).any(|consumer| !members.contains(&consumer)) {
-            outputs.extend(alone.results(id));
-        }
-    }
-    alone.set_outputs(outputs);
-    alone
 }
 
 fn inputs_of(graph: &Graph) -> impl Iterator<Item = NodeIndex> {

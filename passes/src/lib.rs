@@ -17,11 +17,12 @@ mod target;
 
 use ropt_ir::Registry;
 
-pub use dataflow::{Choice, Dataflow, FlowKernel, FlowOp};
+pub use dataflow::{Dataflow, FlowKernel, FlowOp};
 pub use fixed::Ranges;
 pub use gpu::Device;
 pub use memory::Workspace;
 pub use prepare::{Dims, ENTRY, Interface};
+pub use schedule::Choice;
 pub use target::Target;
 
 /// Adds this crate's passes, in the order in which a pipeline runs them.

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "processes and page protection have no safe interface")]
 
-use std::io;
+use std::io::{self, Seek, Write};
 use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -61,7 +61,8 @@ impl Kernel {
     /// As [`Kernel::run`], but a crash, a run past `limit`, a write to an input and any access just outside an array
     /// are errors, and leave this process unharmed.
     ///
-    /// The kernel runs twice, with each array first at the start of a page and then at the end of one.
+    /// The kernel runs twice, with each array first at the start of a page and then at the end of one. A kernel in
+    /// an emulator has that emulator's guards instead, and no limit.
     pub fn run_guarded(&self, inputs: &[Array], limit: Duration) -> Result<Vec<Array>> {
         if !self.is_in_process() {
             return self.run(inputs);
@@ -80,17 +81,21 @@ impl Kernel {
         for (fenced, array) in read.iter_mut().zip(inputs) {
             fenced.map[fenced.array.clone()].copy_from_slice(array.bytes());
         }
+        let mut message = tempfile::tempfile()?;
         let status = in_child(limit, || {
             let read: Vec<&[u8]> = read.iter_mut().map(|fenced| &*fenced.protect(libc::PROT_READ)).collect();
             let written = written.iter_mut().map(|fenced| fenced.protect(libc::PROT_READ | libc::PROT_WRITE));
-            self.run_on_bytes(&read, &mut written.collect::<Vec<_>>()).is_ok()
+            let outcome = self.run_on_bytes(&read, &mut written.collect::<Vec<_>>());
+            outcome.map_err(|error| write!(message, "{error}")).is_ok()
         })?;
         let fault = |what: String| Err(Error::Fault(what));
         match status.signal() {
             Some(libc::SIGALRM) => return fault(format!("did not finish in {} s", limit.as_secs())),
             Some(libc::SIGSEGV | libc::SIGBUS) => return fault("touched memory that is not its own".into()),
             Some(_) => return fault(format!("crashed ({status})")),
-            None if !status.success() => return Err(Error::Workspace),
+            None if !status.success() => {
+                return Err(Error::Device(message.rewind().and_then(|()| io::read_to_string(message))?));
+            }
             None => {}
         }
         for (position, (fenced, array)) in written.iter().zip(&mut outputs).enumerate() {

@@ -29,11 +29,22 @@ pub struct Buffers<'a, 'b> {
 
 /// What an [`Executor`] found of one call.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Measurement {
     /// Each figure's name, such as `packets`, and its value.
     pub figures: Vec<(&'static str, f64)>,
     /// What the figures are and are not, in a sentence.
     pub meaning: String,
+}
+
+impl Measurement {
+    /// The name of the figure that is a time, if there is one.
+    pub const TIME: &'static str = "microseconds";
+
+    /// Figures, and what they mean.
+    pub fn new(figures: Vec<(&'static str, f64)>, meaning: String) -> Self {
+        Self { figures, meaning }
+    }
 }
 
 /// A kernel that is ready to be called, from any number of threads at once.

@@ -77,7 +77,10 @@ impl Executor for Native {
         // SAFETY: as in `execute`, and the last argument points to a number that may be written.
         let outcome = self.call(buffers, |inputs, outputs| unsafe { time(inputs, outputs, &mut seconds) });
         let meaning = "This is the mean of many calls in a row, on arrays that are already on the device.".into();
-        Some(outcome.map(|()| Measurement { figures: vec![("microseconds", (seconds * 1e7).round() / 10.0)], meaning }))
+        Some(
+            outcome
+                .map(|()| Measurement { figures: vec![(Measurement::TIME, (seconds * 1e7).round() / 10.0)], meaning }),
+        )
     }
 
     fn is_in_process(&self) -> bool {

@@ -29,7 +29,10 @@ pub(super) fn page(explanation: &Explanation, source: &str, (assembly, emit_time
         "signature": explanation.compiled.signature().to_string(),
         "ops": dataflow.ops.iter().map(|flow_op| op(flow_op, file, &lines)).collect_vec(),
         "kernels": dataflow.kernels.iter().enumerate().map(|(at, flow)| kernel(flow, at, explanation)).collect_vec(),
-        "roofs": roofline.as_ref().and_then(|roofline| roofline.roofs),
+        "roofs": roofline.as_ref().and_then(|timings| timings.roofs.as_ref()).map(|roofs| {
+            let [_, cache, _, memory] = roofs.bytes_per_second;
+            [roofs.flops_per_second, memory, cache]
+        }),
         "isMeasured": roofline.is_some(),
         "remarks": explanation.remarks.iter().map(ToString::to_string).collect_vec(),
         "input": explanation.input.packed,

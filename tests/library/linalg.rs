@@ -257,3 +257,55 @@ fn what_is_not_supported_is_refused_by_name() {
         assert!(error.starts_with("test:3:") && error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn each_iteration_of_a_parallel_loop_has_its_own_stack() {
+    let source = "func.func @main(%input: tensor<512xf32>) -> tensor<512xf32> {
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %end = arith.constant 512 : index
+      %in = bufferization.to_buffer %input read_only : tensor<512xf32> to memref<512xf32>
+      %out = memref.alloc() : memref<512xf32>
+      scf.parallel (%i) = (%zero) to (%end) step (%one) {
+        %own = memref.alloca() : memref<2xf32>
+        %x = memref.load %in[%i] : memref<512xf32>
+        %slot = arith.andi %i, %one : index
+        memref.store %x, %own[%zero] : memref<2xf32>
+        memref.store %x, %own[%one] : memref<2xf32>
+        %y = memref.load %own[%slot] : memref<2xf32>
+        memref.store %y, %out[%i] : memref<512xf32>
+      }
+      %result = bufferization.to_tensor %out restrict : memref<512xf32> to tensor<512xf32>
+      return %result : tensor<512xf32>
+    }";
+    let values: Vec<f32> = (0..512).map(|n| n as f32).collect();
+    check(source, &[floats(&[512], &values)], &[&values]);
+    // The simulator runs threads in turn, so it would not notice if they shared the array.
+    let compiler = ropt::Compiler::new().unwrap();
+    let compiled = compiler.compile(compiler.parse("test", source).unwrap(), &options("nvptx")).unwrap();
+    let text = compiled.module().to_string();
+    assert!(text.lines().any(|line| line.contains("llvm.alloca") && line.contains("x f32")), "{text}");
+}
+
+#[test]
+fn a_division_of_an_odd_width_is_refused() {
+    let source = "func.func @main(%x: i32) -> i32 {
+      %short = arith.trunci %x : i32 to i24
+      %quotient = arith.divsi %short, %short : i24
+      %y = arith.extsi %quotient : i24 to i32
+      return %y : i32
+    }";
+    assert!(refusal(source, &[]).starts_with("test:3:19: error: i24 cannot be divided"));
+}
+
+#[test]
+fn a_long_integer_is_rounded_to_bf16_once() {
+    let source = "ENTRY main {
+      x = s64[4] parameter(0)
+      short = bf16[4] convert(x)
+      ROOT y = f32[4] convert(short)
+    }";
+    let (tie, low, high) = ((1i64 << 60) + (1 << 52), 2f32.powi(60), 2f32.powi(60) + 2f32.powi(53));
+    let input = Array::from_slice(&[4], &[tie + 1, tie, -tie - 1, i64::MIN]).unwrap();
+    check(source, &[input], &[&[high, low, -high, -2f32.powi(63)]]);
+}

@@ -7,13 +7,20 @@ use super::{Expr, IntTest, ScalarOp, constant_number};
 /// Marks an op whose operands are already kept in range, so that it is not guarded twice.
 const GUARDED: &str = "ropt.guarded";
 
+impl ScalarOp {
+    /// Whether this is a division or a remainder of integers.
+    pub fn divides(self) -> bool {
+        matches!(self, Self::DivSI | Self::RemSI | Self::DivUI | Self::RemUI)
+    }
+}
+
 /// Whether `op` may be undefined for the operands that it gets.
 pub fn is_partial(op: Op) -> bool {
     use ScalarOp::*;
     let Some(kind) = ScalarOp::of(op) else { return false };
     let right = || constant_number(op.operand(1));
     let may_be_undefined = match kind {
-        DivSI | RemSI | DivUI | RemUI => right().is_none_or(|divisor| matches!(divisor.signed(), 0 | -1)),
+        _ if kind.divides() => right().is_none_or(|divisor| matches!(divisor.signed(), 0 | -1)),
         ShLI | ShRSI | ShRUI => right().is_none_or(|amount| amount.bits() >= amount.ty().bits().into()),
         FPToSI | FPToUI => op.operand(0).ty().element().is_some(),
         _ => false,
@@ -30,7 +37,7 @@ pub fn total<'m>(op: ScalarOp, operands: &[Expr<'m>], to: Scalar) -> Expr<'m> {
     let x = operands[0];
     let least = Number::from_bits(to, 1 << (to.bits() - 1));
     match op {
-        DivSI | RemSI | DivUI | RemUI => {
+        _ if op.divides() => {
             let y = operands[1];
             let by_zero = y.eq(0);
             // Dividing by 1 instead gives the wanted quotient and remainder of the overflowing case.

@@ -38,11 +38,6 @@ impl Integer {
         Self { ty, signed: false }
     }
 
-    /// The narrowest type that holds all numbers between two ends.
-    pub fn holding(ends: (i128, i128)) -> Option<Self> {
-        Self::ALL.into_iter().find(|integer| integer.holds(ends))
-    }
-
     /// Whether all numbers between two ends are of this type.
     pub fn holds(self, (min, max): (i128, i128)) -> bool {
         self.ends().0 <= min && max <= self.ends().1

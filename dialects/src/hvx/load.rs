@@ -1,6 +1,6 @@
 //! The one `hvx` op that is not an intrinsic.
 
-use ropt_ir::{Builder, Dense, Number, Op, OpDefinition, Scalar, Type, Value};
+use ropt_ir::{Builder, Number, Op, OpDefinition, Scalar, Type, Value};
 
 use super::{Kind, Mode, meaning};
 use crate::arith::{self, Expr};
@@ -71,8 +71,7 @@ fn expand<'m>(b: Builder<'m>, op: Op<'m>) -> Value<'m> {
         b.op("vector.load").operands(&[buffer, index]).value(ty)
     } else {
         let left = (Expr::index(b, buffer.ty().element_count()) - Expr::new(b, index)).min(lanes).resize(Scalar::I32);
-        let steps = Dense::new(Scalar::I32, (0..lanes).map(|lane| Number::int(Scalar::I32, lane)));
-        let steps = left.with(arith::dense(b, &ty.with_element(Scalar::I32), steps));
+        let steps = vector::steps(b, Scalar::I32, lanes, 1);
         let mask = steps.lt(left.with(vector::broadcast(b, left.value(), lanes))).value();
         // Not zero, which could hide a use of these lanes.
         let outside = arith::splat(b, &ty, Number::int(element, 0x5B5B_5B5B));

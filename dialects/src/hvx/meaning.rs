@@ -61,7 +61,7 @@ fn join<'m>(low: Expr<'m>, high: Expr<'m>) -> Expr<'m> {
 }
 
 fn interleave<'m>(even: Expr<'m>, odd: Expr<'m>) -> Expr<'m> {
-    gather(even, odd, (0..length(even)).flat_map(|lane| [lane, lane + length(even)]))
+    even.with(vector::interleave(even.builder(), even.value(), odd.value()))
 }
 
 fn deal(x: Expr) -> Expr {

@@ -1,3 +1,4 @@
+use indexmap::IndexSet;
 use mlir_sys::*;
 
 use crate::{Block, Op, Type, Value};
@@ -35,6 +36,17 @@ impl<'m> Block<'m> {
     /// The ops directly in the block, as they are now.
     pub fn ops(self) -> Vec<Op<'m>> {
         std::iter::successors(self.first_op(), |op| op.next()).collect()
+    }
+
+    /// What the block hands on: the operands of its terminator.
+    pub fn passed(self) -> Vec<Value<'m>> {
+        self.terminator().map(Op::operands).unwrap_or_default()
+    }
+
+    /// The values from outside the block's parent that its ops read at any depth, in the order of their first use.
+    pub fn captured(self) -> IndexSet<Value<'m>> {
+        let is_outside = |value: &Value<'m>| value.block().parent().ancestors().all(|op| op != self.parent());
+        self.ops().into_iter().flat_map(Op::walk).flat_map(Op::operands).filter(is_outside).collect()
     }
 
     /// The op that ends the block, such as `func.return`.

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use indexmap::IndexSet;
 use mlir_sys::*;
 
 use crate::convert::{read_attr, read_location, write_attr, write_location, write_type};
@@ -239,6 +240,14 @@ impl<'m> Op<'m> {
         self.walk().into_iter().filter(|op| op.name() == name).collect()
     }
 
+    /// Makes the op and all inside it read each of `old` from the same position of `new`.
+    pub fn rename(self, old: &IndexSet<Value<'m>>, new: &[Value<'m>]) {
+        for op in self.walk() {
+            let renamed = op.operands().into_iter().map(|value| old.get_index_of(&value).map_or(value, |at| new[at]));
+            op.set_operands(&renamed.collect::<Vec<_>>());
+        }
+    }
+
     /// Takes the op out of the program. It is an error if its results are still used when the edit ends.
     pub fn erase(self) {
         self.walk().into_iter().for_each(Self::drop_operands);
@@ -255,7 +264,7 @@ impl<'m> Op<'m> {
     }
 
     /// Whether the op, or one that holds it, was erased.
-    pub fn is_erased(self) -> bool {
+    pub(crate) fn is_erased(self) -> bool {
         self.ancestors().last() != Some(self.root())
     }
 

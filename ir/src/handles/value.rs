@@ -1,7 +1,7 @@
 use mlir_sys::*;
 
 use crate::convert::read_type;
-use crate::{Block, Module, Op, Type, Value};
+use crate::{Block, Module, Op, Scalar, Type, Value};
 
 impl<'m> Value<'m> {
     pub(crate) fn raw_in(self, module: &Module) -> MlirValue {
@@ -22,6 +22,16 @@ impl<'m> Value<'m> {
             let ty = mlirValueGetType(self.raw);
             read_type(if mlirTypeIsAShaped(ty) { mlirShapedTypeGetElementType(ty) } else { ty })
         }
+    }
+
+    /// The [element type](Self::element_type) of a value that is known to hold numbers. Panics for any other.
+    pub fn element(self) -> Scalar {
+        self.element_type().element().expect("the value holds numbers")
+    }
+
+    /// Whether the value may stand for memory: it is neither a plain scalar nor a plain vector.
+    pub fn is_buffer(self) -> bool {
+        !matches!(self.ty(), Type::Scalar(_) | Type::Vector(..))
     }
 
     /// The dimensions of any ranked tensor, buffer or vector, with `None` for each that is dynamic.

@@ -12,7 +12,7 @@ use ropt_dialects::ropt::{Workers, parallel_workers};
 use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, replace_each};
 use ropt_passes::Target;
 
-use super::add_symbols;
+use crate::interface::add_symbols;
 
 pub(crate) const THREAD_COUNT: &str = "omp_get_max_threads";
 pub(crate) const FORK: &str = "GOMP_parallel";
@@ -49,10 +49,7 @@ impl Pass for OutlineWorkers {
 }
 
 fn outline<'m>(module: Builder<'m>, name: &str, parallel: Op<'m>, workers: Value<'m>) {
-    let inner = parallel.walk().split_off(1);
-    let is_outside = |value: &Value<'m>| value.block().parent().ancestors().all(|op| op != parallel);
-    let captured: IndexSet<Value> =
-        [workers].into_iter().chain(inner.iter().flat_map(|op| op.operands()).filter(is_outside)).collect();
+    let captured: IndexSet<Value> = [workers].into_iter().chain(parallel.body().captured()).collect();
     let types = [Scalar::Index.into(), Scalar::Index.into()].into_iter().chain(captured.iter().map(|value| value.ty()));
     let function = func::function(module, name, &types.collect_vec(), &[]);
     func::make_private(function);
@@ -61,11 +58,7 @@ fn outline<'m>(module: Builder<'m>, name: &str, parallel: Op<'m>, workers: Value
     let for_loop = b.op("scf.for").operands(&[arguments[0], arguments[2], arguments[1]]).regions(1).build();
     let body = for_loop.add_block(0, &[Scalar::Index.into()]);
     parallel.body().arguments()[0].replace_uses(body.arguments()[0]);
-    for op in inner {
-        let renamed =
-            op.operands().into_iter().map(|value| captured.get_index_of(&value).map_or(value, |at| arguments[at + 2]));
-        op.set_operands(&renamed.collect_vec());
-    }
+    parallel.body().ops().into_iter().for_each(|op| op.rename(&captured, &arguments[2..]));
     parallel.body().ops().into_iter().dropping_back(1).for_each(|op| Builder::at_end(body).adopt(op));
     Builder::at_end(body).op("scf.yield").build();
     func::return_values(b, &[]);
@@ -101,7 +94,7 @@ impl Pass for ForkWorkers {
              llvm.func @omp_get_num_threads() -> i32\n"
         );
         for call in calls {
-            let callee = call.attr("callee").as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned();
+            let callee = ropt_dialects::llvm::callee(call);
             if !callee.chars().all(|c| c.is_ascii_alphanumeric() || c == '.') || call.operands().len() < 3 {
                 return Err(call.error(format!("'{PARALLEL}' is only for the calls that ropt-outline-workers makes")));
             }

@@ -6,7 +6,7 @@ use ropt_ir::{Attr, Builder, Configurable, Number, Op, Options, Pass, Result, Sc
 use ropt_passes::{ENTRY, Interface, Workspace};
 
 use crate::DEFAULT_SYMBOL;
-use crate::cpu::{entry_call, export};
+use crate::interface::{entry_call, export};
 
 /// The global that [`emit`](super::emit) defines as the kernels' code.
 pub(super) const IMAGE: &str = "ropt_gpu_image";
@@ -78,9 +78,7 @@ fn redirect(op: Op) -> Result<()> {
 
 fn call<'m>(b: Builder<'m>, function: &str, pointer: Value<'m>, bytes: i64) -> Value<'m> {
     let bytes = b.op("llvm.mlir.constant").attr("value", Number::int(Scalar::I64, bytes)).value(Scalar::I64);
-    let call =
-        b.op("llvm.call").operand_groups(&[&[pointer, bytes], &[]]).attr("callee", Attr::Symbol(function.into()));
-    call.attr("op_bundle_sizes", Attr::I32Array(Vec::new())).value(pointer.ty())
+    ropt_dialects::llvm::call(b, function, &[pointer, bytes], Some(pointer.ty())).result()
 }
 
 /// The exported functions pass on to `runtime/driver.c`, with its `struct signature` and the function that launches.

@@ -10,7 +10,7 @@ use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Type};
 
 use super::simulate::SIMULATOR;
 use crate::Machine;
-use crate::cpu::add_symbols;
+use crate::interface::{add_symbols, is_identifier};
 
 /// Marks a call that stands for a launch, and holds its [sizes](Launch::sizes).
 const SIZES: &str = "ropt.launch";
@@ -48,9 +48,7 @@ pub(super) fn checked(op: Op) -> Result<Launch> {
         () if arguments.len() > MAX_ARGUMENTS || !arguments.iter().all(|argument| is_plain(&argument.ty())) => {
             Err(op.error(format!("a kernel takes at most {MAX_ARGUMENTS} arguments, each a scalar or a static buffer")))
         }
-        () if !func::name(*kernel).chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-            Err(kernel.error("a kernel's name must be a C identifier"))
-        }
+        () if !is_identifier(&func::name(*kernel)) => Err(kernel.error("a kernel's name must be a C identifier")),
         () => Ok(launch),
     }
 }
@@ -90,9 +88,8 @@ impl Pass for PackLaunches {
         let calls = root.find("llvm.call").into_iter().filter(|call| call.attr(SIZES).is_some()).collect_vec();
         let (mut text, mut runtimes) = (String::new(), Vec::new());
         for (call, number) in calls.into_iter().zip(0..) {
-            let callee = call.attr("callee").as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned();
-            let kernel =
-                callee.strip_prefix(PREFIX).filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
+            let callee = ropt_dialects::llvm::callee(call);
+            let kernel = callee.strip_prefix(PREFIX).filter(|name| is_identifier(name));
             let sizes =
                 call.attr(SIZES).and_then(|sizes| sizes.as_ints()).filter(|sizes| sizes.len() == MAX_SIZES.len());
             let (Some(kernel), Some(sizes)) = (kernel, &sizes) else {

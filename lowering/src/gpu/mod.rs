@@ -7,6 +7,7 @@
 mod amdgpu;
 mod emit;
 mod host;
+mod intrinsics;
 mod launch;
 mod nvptx;
 mod select;
@@ -26,7 +27,7 @@ pub(crate) fn register(registry: &mut Registry) {
         .pass::<target::SetTarget>()
         .pass::<select::Select>()
         .pass::<simulate::Simulate>()
-        .pass::<select::CallIntrinsics>()
+        .pass::<intrinsics::CallIntrinsics>()
         .pass::<launch::CallKernels>()
         .pass::<launch::PackLaunches>()
         .pass::<host::AddCInterface>();

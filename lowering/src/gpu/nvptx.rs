@@ -17,7 +17,7 @@ pub(super) fn load<'m>(lane: Expr<'m>, op: LoadFragment<'m>) -> Value<'m> {
     let position = line * op.line_stride() + depth * op.depth_stride() + lane.with(op.offset());
     let load = b.op("nvgpu.ldmatrix").operands(&[op.buffer(), position.value()]).attr("transpose", is_turned);
     let quarters =
-        load.attr("numTiles", Number::int(Scalar::I32, 4)).value(Type::Vector(vec![4, 2], element(op.result())));
+        load.attr("numTiles", Number::int(Scalar::I32, 4)).value(Type::Vector(vec![4, 2], op.result().element()));
     vector::reshape(b, quarters, &[8])
 }
 
@@ -35,7 +35,7 @@ pub(super) fn multiply<'m>(b: Builder<'m>, [left, right]: [Value<'m>; 2], sums: 
 /// Upstream converts `nvgpu.mma.sync` for every type but this.
 pub(super) fn multiply_bf16<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
     let sizes = op.operands().into_iter().map(|operand| operand.ty().element_count());
-    (element(op.operand(0)) == Scalar::BF16 && sizes.eq([8, 4, 4])).then_some(())?;
+    (op.operand(0).element() == Scalar::BF16 && sizes.eq([8, 4, 4])).then_some(())?;
     let registers = |(operand, ty): (Value<'m>, Scalar)| {
         let words = vector::bitcast(b, vector::reshape(b, operand, &[operand.ty().element_count()]), ty);
         (0..words.ty().element_count()).map(move |word| vector::extract(b, words, word))
@@ -46,8 +46,4 @@ pub(super) fn multiply_bf16<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>>
     let sums = [0, 1, 2, 3]
         .map(|at: i64| b.op("llvm.extractvalue").operands(&[sums]).attr("position", &[at][..]).value(Scalar::F32));
     Some(vector::reshape(b, vector::from_elements(b, &sums), &[2, 2]))
-}
-
-fn element(vector: Value) -> Scalar {
-    vector.ty().element().expect("the verifier checks that it is a vector")
 }

@@ -1,13 +1,13 @@
 //! From `ropt_gpu` to a vendor's dialect.
 
-use ropt_dialects::arith::{Expr, ScalarOp};
+use ropt_dialects::arith::Expr;
 use ropt_dialects::gpu::{self, LoadFragment, MultiplyFragments};
 use ropt_dialects::vector;
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, replace_each};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, replace_each};
 
 use super::target::{MatrixUnit, Processor, Vendor};
 use super::{amdgpu, nvptx};
-use crate::{allow_fma, call_intrinsic};
+use crate::allow_fma;
 
 #[derive(Default)]
 pub(super) struct Select;
@@ -29,49 +29,6 @@ impl Pass for Select {
         }
         select_matrix_ops(root)
     }
-}
-
-#[derive(Default)]
-pub(super) struct CallIntrinsics;
-
-impl Configurable for CallIntrinsics {
-    const NAME: &'static str = "ropt-gpu-intrinsics";
-    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the ops that upstream's GPU conversions would send to a vendor's library, or cannot convert.";
-}
-
-impl Pass for CallIntrinsics {
-    fn run(&self, root: Op) -> Result<()> {
-        for module in root.find("gpu.module") {
-            module.find("memref.alloca").into_iter().for_each(make_private);
-            replace_each(module, |b, op| {
-                if op.name() == "nvgpu.mma.sync" {
-                    return nvptx::multiply_bf16(b, op);
-                }
-                let name = match ScalarOp::of(op)? {
-                    ScalarOp::AbsF => "fabs",
-                    op @ (ScalarOp::Sqrt
-                    | ScalarOp::CopySign
-                    | ScalarOp::Fma
-                    | ScalarOp::Floor
-                    | ScalarOp::Ceil
-                    | ScalarOp::Trunc
-                    | ScalarOp::RoundEven) => op.name().strip_prefix("math.")?,
-                    _ => return None,
-                };
-                Some(call_intrinsic(b, &format!("llvm.{name}"), &op.operands(), op.result().ty()))
-            });
-        }
-        Ok(())
-    }
-}
-
-/// AMD's stack is an address space of its own.
-fn make_private(alloca: Op) {
-    let Type::MemRef(shape, element) = alloca.result().ty() else { return };
-    let sizes: String = shape.iter().map(|size| format!("{size}x")).collect();
-    let private = Type::Text(format!("memref<{sizes}{element}, #gpu.address_space<private>>"));
-    let cast = |new| Builder::after(alloca).op("memref.memory_space_cast").operands(&[new]);
-    alloca.result().retype(private, |new| cast(new).value(Type::MemRef(shape, element)));
 }
 
 pub(super) fn select_matrix_ops(root: Op) -> Result<()> {

@@ -125,8 +125,7 @@ impl<'m> Site<'_, 'm> {
                 op.erase();
             }
             name if IDS.contains(&name) => {
-                let axis = ["x>", "y>", "z>"].iter().position(|axis| text("dimension").ends_with(axis)).unwrap_or(0);
-                let number = IDS.iter().position(|id| *id == name).unwrap_or(0) * 3 + axis;
+                let number = IDS.iter().position(|id| *id == name).unwrap_or(0) * 3 + gpu::axis(op).unwrap_or(0);
                 op.replace(&self.call("id", &[self.number(number as i64)], &[Scalar::Index.into()]));
             }
             "gpu.shuffle" if text("mode").contains("xor") && operands[0].ty() == Scalar::I32.into() => {

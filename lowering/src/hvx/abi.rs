@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result};
 use ropt_passes::{Interface, Workspace};
 
-use crate::cpu::{add_symbols, entry_call, export};
+use crate::interface::{add_symbols, entry_call, export};
 use crate::{DEFAULT_SYMBOL, Output};
 
 /// A workspace up to this size goes on the stack.
@@ -38,10 +38,7 @@ impl Pass for AddCInterface {
             add_symbols(root.root(), include_str!("copy.mlir"))?;
         }
         for copy in copies {
-            let call = Builder::before(copy).op("llvm.call").operand_groups(&[&copy.operands(), &[]]);
-            call.attr("callee", Attr::Symbol("ropt.copy".into()))
-                .attr("op_bundle_sizes", Attr::I32Array(Vec::new()))
-                .build();
+            ropt_dialects::llvm::call(Builder::before(copy), "ropt.copy", &copy.operands(), None);
             copy.erase();
         }
         export(root, &self.symbol, |interface, workspace| wrapper(&self.symbol, interface, workspace, alignment))

@@ -6,8 +6,8 @@
 use ropt_dialects::arith::{Expr, FloatTest, ScalarOp};
 use ropt_ir::{Op, Scalar, replace_each};
 
-use super::helpers::by_lane;
 use crate::call_intrinsic;
+use crate::selection::by_lane;
 
 pub(super) fn hide_float_orders(root: Op) {
     use FloatTest::*;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::func;
+use ropt_dialects::scf;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, erase_dead_ops};
 use ropt_passes::ENTRY;
 
@@ -96,15 +97,13 @@ fn test_at_end(old: Op) -> Option<()> {
     };
     (bound(0)? < bound(1)? && bound(2).is_some() && operands.len() > 3).then_some(())?;
     let initial = [&operands[..1], &operands[3..]].concat();
-    let types = initial.iter().map(|value| value.ty()).collect_vec();
-    let new = b.op("scf.while").operands(&initial).results(types.clone()).regions(2).build();
-    let [before, after] = [0, 1].map(|region| new.add_block(region, &types));
+    let new = scf::do_while(b, &initial, &initial);
+    let before = new.body();
     body.arguments().into_iter().zip(before.arguments()).for_each(|(value, argument)| value.replace_uses(argument));
     let (b, carried) = (Builder::at_end(before), body.terminator()?.operands());
     body.ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));
     let next = Expr::new(b, before.arguments()[0]) + Expr::new(b, operands[2]);
     b.op("scf.condition").operands(&[next.lt(next.with(operands[1])).value(), next.value()]).operands(&carried).build();
-    Builder::at_end(after).op("scf.yield").operands(&after.arguments()).build();
     old.replace(&new.results()[1..]);
     Some(())
 }

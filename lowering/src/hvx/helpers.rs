@@ -3,10 +3,12 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
-use ropt_dialects::{func, scf, vector};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, replace_each};
+use ropt_dialects::{func, scf};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, replace_each};
 
 use super::soft_float;
+
+use crate::selection::by_lane;
 
 #[derive(Default)]
 pub(crate) struct AddHelpers;
@@ -68,16 +70,6 @@ fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[
 fn call_by_lane<'m>(op: ScalarOp, arguments: &[Expr<'m>]) -> Expr<'m> {
     let (b, ty) = (arguments[0].builder(), arguments[0].element());
     by_lane(arguments, |operands| func::call(b, &name(op, ty), operands, &[ty.into()])[0])
-}
-
-/// Applies a function of scalars to each lane of `arguments`, or to them as they are if they are scalars.
-pub(super) fn by_lane<'m>(arguments: &[Expr<'m>], scalar: impl Fn(&[Value<'m>]) -> Value<'m>) -> Expr<'m> {
-    let (first, b) = (arguments[0], arguments[0].builder());
-    let lane = |lane: i64| scalar(&arguments.iter().map(|x| vector::extract(b, x.value(), lane)).collect_vec());
-    first.with(match *first.ty().shape() {
-        [lanes] => vector::from_elements(b, &(0..lanes).map(lane).collect_vec()),
-        _ => scalar(&arguments.iter().map(|x| x.value()).collect_vec()),
-    })
 }
 
 fn define(module: Builder, op: ScalarOp, ty: Scalar) -> Result<()> {

@@ -1,67 +1,26 @@
-//! The last step that knows HVX: loads and stores by their alignment, and instructions as LLVM's intrinsics.
+//! Loads and stores of registers, by their alignment.
 //!
 //! Every buffer starts at a multiple of the register length. So an aligned register with one byte in the buffer lies
 //! on one of the buffer's pages, and may be loaded whole. Nothing is ever stored outside a buffer.
 
-use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
-use ropt_dialects::hvx::{self, Instruction, Load, Mode};
+use ropt_dialects::arith::{Expr, IntTest, ScalarOp};
+use ropt_dialects::hvx::{Instruction, Load, Mode};
 use ropt_dialects::vector;
-use ropt_ir::{Builder, Configurable, Dense, Number, Op, Pass, Result, Scalar, Type, Value};
+use ropt_ir::{Builder, Op, Scalar, Type, Value};
 
 use super::address::{Address, Addresses};
-use crate::{Machine, call_intrinsic};
 
-#[derive(Default)]
-pub(crate) struct ToIntrinsics;
-
-impl Configurable for ToIntrinsics {
-    const NAME: &'static str = "ropt-hvx-to-llvm";
-    const SUMMARY: &'static str = "Makes vector loads and stores aligned where it can, and replaces each `hvx` op by a call of its LLVM intrinsic.";
-}
-
-impl Pass for ToIntrinsics {
-    fn run(&self, root: Op) -> Result<()> {
-        let mode = super::mode(root)?;
-        Machine::require(root);
-        super::comparisons::hide_float_orders(root);
-        for function in root.find("func.func") {
-            let memory = Memory { addresses: Addresses::default(), mode };
-            for op in function.walk() {
-                match (Load::cast(op), memory.addresses.access(op)) {
-                    (Some(load), Some(at)) if load.lanes * at.element().bytes() == mode.bytes() => {
-                        op.replace(&[memory.load(Builder::before(op), load, &at)]);
-                    }
-                    (_, Some(at)) if op.name() == "affine.vector_store" => memory.store(op, &at),
-                    _ => {}
-                }
+pub(super) fn align_accesses(function: Op, mode: Mode) {
+    let memory = Memory { addresses: Addresses::default(), mode };
+    for op in function.walk() {
+        match (Load::cast(op), memory.addresses.access(op)) {
+            (Some(load), Some(at)) if load.lanes * at.element().bytes() == mode.bytes() => {
+                op.replace(&[memory.load(Builder::before(op), load, &at)]);
             }
+            (_, Some(at)) if op.name() == "affine.vector_store" => memory.store(op, &at),
+            _ => {}
         }
-        root.walk().into_iter().try_for_each(|op| lower(op, mode))
     }
-}
-
-fn lower(op: Op, mode: Mode) -> Result<()> {
-    let is_aligned = |offset: Value| arith::constant_number(offset).is_some_and(|n| n.signed() % mode.bytes() == 0);
-    match op.name() {
-        "memref.global" | "memref.alloca" => op.set_attr("alignment", mode.bytes()),
-        "memref.alloc" => {
-            return Err(op.error("Hexagon code has no heap, and this buffer has no place in the workspace"));
-        }
-        "memref.view" if !is_aligned(op.operand(1)) => {
-            return Err(
-                op.error(format!("on Hexagon, a view must start at a constant multiple of {} bytes", mode.bytes()))
-            );
-        }
-        _ if op.dialect() == hvx::DIALECT.name => {
-            let (instruction, _) = Instruction::of(op)
-                .filter(|(_, own)| *own == mode)
-                .ok_or_else(|| op.error(format!("'{}' is not for {}-byte vectors", op.name(), mode.bytes())))?;
-            let name = instruction.intrinsic(mode);
-            op.replace(&[call_intrinsic(Builder::before(op), &name, &op.operands(), op.result().ty())]);
-        }
-        _ => {}
-    }
-    Ok(())
 }
 
 struct Memory<'m> {
@@ -115,8 +74,7 @@ impl<'m> Memory<'m> {
             return op.erase();
         }
         let whole = whole_register(b, value, lanes);
-        let steps = Dense::new(element, (0..lanes).map(|lane| Number::int(element, lane)));
-        let steps = Expr::new(b, arith::dense(b, &whole.ty(), steps));
+        let steps = vector::steps(b, element, lanes, 1);
         // `position` says which of the value's lanes each lane of the register holds.
         let write = |index: Expr<'m>, position: Expr<'m>, value: Value<'m>| {
             let mask = position.binary(ScalarOp::CmpI(IntTest::Ult), count).value();
@@ -147,6 +105,6 @@ fn whole_register<'m>(b: Builder<'m>, value: Value<'m>, lanes: i64) -> Value<'m>
     };
     match value.produced_by("vector.shuffle").filter(is_cut) {
         Some(shuffle) => shuffle.operand(0),
-        None => vector::shuffle(b, value, value, &(0..lanes).map(|lane| lane.min(count - 1)).collect::<Vec<_>>()),
+        None => vector::window(b, value, 0, lanes),
     }
 }

@@ -11,6 +11,7 @@ mod carry;
 mod comparisons;
 mod counters;
 mod helpers;
+mod intrinsics;
 mod memory;
 mod retarget;
 mod select;
@@ -33,7 +34,7 @@ pub fn register(registry: &mut ropt_ir::Registry) {
         .pass::<select::Select>()
         .pass::<carry::Carry>()
         .pass::<helpers::AddHelpers>()
-        .pass::<memory::ToIntrinsics>()
+        .pass::<intrinsics::ToIntrinsics>()
         .pass::<counters::NarrowCounters>()
         .pass::<abi::AddCInterface>();
 }

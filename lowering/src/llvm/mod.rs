@@ -5,19 +5,18 @@
 pub(crate) mod host;
 mod split;
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::sync::Once;
 
 use itertools::Itertools;
 use llvm_sys::core::*;
-use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::prelude::{LLVMContextRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
-use llvm_sys::transforms::pass_builder::*;
 use ropt_dialects::func;
 use ropt_ir::{Error, Module, Result};
+use ropt_llvm::{configure, run_passes, take_message};
 
 use crate::Machine;
 
@@ -142,19 +141,8 @@ impl Unit {
 
     /// `module` is the unit's own, or a clone of it.
     fn run_on(&self, module: LLVMModuleRef, passes: &CStr) -> Result<()> {
-        // SAFETY: the module and machine are alive, and the options and any message are freed after their last use.
-        unsafe {
-            let options = LLVMCreatePassBuilderOptions();
-            let error = LLVMRunPasses(module, passes.as_ptr(), self.machine, options);
-            LLVMDisposePassBuilderOptions(options);
-            if error.is_null() {
-                return Ok(());
-            }
-            let message = LLVMGetErrorMessage(error);
-            let error = Error::new(CStr::from_ptr(message).to_string_lossy());
-            LLVMDisposeErrorMessage(message);
-            Err(error)
-        }
+        // SAFETY: the module and machine are alive.
+        unsafe { run_passes(module, passes, self.machine) }.map_err(Error::new)
     }
 
     fn generate(&self, kind: LLVMCodeGenFileType) -> Result<Vec<u8>> {
@@ -197,26 +185,13 @@ unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
 
 fn initialize() {
     static ONCE: Once = Once::new();
-    // That Hexagon pass joins unaligned loads into aligned ones, the last of which may lie wholly outside the buffer.
-    let arguments = [c"ropt".as_ptr(), c"-hexagon-vector-combine=false".as_ptr()];
-    // SAFETY: these only register targets and set an option, and run once. The strings are terminated and static.
+    configure();
+    // SAFETY: these only register targets, and run once.
     ONCE.call_once(|| unsafe {
         LLVM_InitializeAllTargetInfos();
         LLVM_InitializeAllTargets();
         LLVM_InitializeAllTargetMCs();
         LLVM_InitializeAllAsmPrinters();
         LLVM_InitializeAllAsmParsers();
-        llvm_sys::support::LLVMParseCommandLineOptions(2, arguments.as_ptr(), c"".as_ptr());
     });
-}
-
-/// # Safety
-/// `message` must be a string that LLVM has handed over.
-unsafe fn take_message(message: *mut c_char) -> String {
-    // SAFETY: the string is copied before it is freed.
-    unsafe {
-        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
-        LLVMDisposeMessage(message);
-        text
-    }
 }

@@ -3,7 +3,6 @@
 //! The number of parts depends on the module alone, so the output is the same on any machine.
 
 use std::cmp::Reverse;
-use std::iter::successors;
 
 use itertools::Itertools;
 use llvm_sys::bit_reader::LLVMParseBitcodeInContext2;
@@ -13,6 +12,7 @@ use llvm_sys::prelude::{LLVMModuleRef, LLVMValueRef};
 use llvm_sys::target_machine::LLVMCodeGenFileType::LLVMObjectFile;
 use llvm_sys::{LLVMLinkage, LLVMVisibility};
 use ropt_ir::{Error, Result};
+use ropt_llvm::list;
 
 use super::{CLEAN_UP, Unit, take_buffer};
 use crate::Machine;
@@ -44,16 +44,6 @@ pub(super) fn objects(unit: Unit, machine: &Machine) -> Result<Vec<Vec<u8>>> {
         let joined = others.into_iter().map(|thread| thread.join().expect("LLVM does not unwind"));
         std::iter::once_with(|| compile(unit)).chain(joined).collect()
     })
-}
-
-/// Follows one of LLVM's lists.
-///
-/// # Safety
-/// `first` must be null or alive, and each item must stay alive until the next has been asked for.
-unsafe fn list<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> Vec<*mut T> {
-    let item = |pointer: *mut T| (!pointer.is_null()).then_some(pointer);
-    // SAFETY: the caller vouches for each item.
-    successors(item(first), |&last| item(unsafe { next(last) })).collect()
 }
 
 /// The functions and the variables that a module defines.

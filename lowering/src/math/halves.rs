@@ -62,6 +62,7 @@ impl Halves {
             ScalarOp::ExtF => self.widen(x).resize(to),
             ScalarOp::TruncF => self.narrow(x, to),
             ScalarOp::SIToFP | ScalarOp::UIToFP => {
+                let x = if x.element() == Scalar::I64 { odd_in_53_bits(x, op == ScalarOp::SIToFP) } else { x };
                 self.narrow(x.cast(op, if x.element().bits() > 16 { Scalar::F64 } else { Scalar::F32 }), to)
             }
             _ => {
@@ -111,6 +112,12 @@ impl Halves {
         };
         half.resize(Scalar::I16).bitcast(to)
     }
+}
+
+/// An integer that `f64` holds exactly, and that rounds to any narrower float as `x` does.
+fn odd_in_53_bits(x: Expr, is_signed: bool) -> Expr {
+    let is_large = (if is_signed { x.abs() } else { x } & (-1i64 << 53)).ne(0);
+    x.unless(is_large, (x | ((x & 0x7FF) + 0x7FF)) & !0x7FFi64)
 }
 
 /// From `f64` to `f32` such that rounding the result again equals rounding once.

@@ -5,9 +5,11 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use ropt_dialects::arith::ScalarOp;
-use ropt_dialects::{func, vector};
+use ropt_dialects::arith::{Expr, ScalarOp};
+use ropt_dialects::func;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, replace_each};
+
+use crate::selection::by_lane;
 
 #[derive(Default)]
 pub(crate) struct CallLibm;
@@ -28,14 +30,8 @@ impl Pass for CallLibm {
             let name = format!("{stem}{}", if element == Scalar::F32 { "f" } else { "" });
             called
                 .insert(name.clone(), Type::Function(vec![element.into(); op.operands().len()], vec![element.into()]));
-            let call = |arguments: &[_]| func::call(b, &name, arguments, &[element.into()])[0];
-            let lane = |lane: i64| {
-                call(&op.operands().into_iter().map(|operand| vector::extract(b, operand, lane)).collect_vec())
-            };
-            Some(match ty.shape() {
-                &[lanes] => vector::from_elements(b, &(0..lanes).map(lane).collect_vec()),
-                _ => call(&op.operands()),
-            })
+            let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();
+            Some(by_lane(&operands, |arguments| func::call(b, &name, arguments, &[element.into()])[0]).value())
         });
         for (name, ty) in called {
             func::declare(Builder::at_end(root.root().body()), &name, ty);

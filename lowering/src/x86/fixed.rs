@@ -34,11 +34,6 @@ impl Pass for SelectFixed {
     }
 }
 
-fn interleave<'m>(b: Builder<'m>, even: Value<'m>, odd: Value<'m>) -> Value<'m> {
-    let lanes = even.ty().element_count();
-    vector::shuffle(b, even, odd, &(0..lanes).flat_map(|lane| [lane, lanes + lane]).collect_vec())
-}
-
 /// Two products at a time, with each side's factors in the two halves of a word.
 fn dot<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
     let Dot { sum, products, types } = Dot::of(op).filter(|dot| dot.sum.ty().element() == Some(I32))?;
@@ -46,7 +41,7 @@ fn dot<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
     let words = |pair: &[[Value<'m>; 2]], side: usize| {
         let half = |product: &[Value<'m>; 2]| types[side].extend(Expr::new(b, product[side]), I16).value();
         let zero = || arith::splat(b, &sum.ty().with_element(I16), Number::int(I16, 0));
-        vector::bitcast(b, interleave(b, half(&pair[0]), pair.get(1).map_or_else(zero, half)), I32)
+        vector::bitcast(b, vector::interleave(b, half(&pair[0]), pair.get(1).map_or_else(zero, half)), I32)
     };
     let pairs = products.chunks(2).map(|pair| PackedHalves::build(b, words(pair, 0), words(pair, 1), sum.ty()));
     Some(pairs.fold(Expr::new(b, sum), |sum, pair| sum + sum.with(pair)).value())
@@ -77,6 +72,5 @@ fn pack<'m>(b: Builder<'m>, input: Value<'m>, to: Integer, bits: i64) -> Value<'
         let mixed = vector::bitcast(b, Pack::build(b, low, high, to, Type::Vector(vec![2 * lanes], to.ty)), I64);
         vector::bitcast(b, vector::shuffle(b, mixed, mixed, &order), to.ty)
     });
-    let join = |low: Value<'m>, high| vector::shuffle(b, low, high, &(0..2 * low.ty().element_count()).collect_vec());
-    packed.tree_reduce(join).expect("the input fills two registers")
+    vector::concat(b, packed)
 }

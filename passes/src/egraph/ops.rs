@@ -217,6 +217,8 @@ impl<'m> Reader<'m> {
 
     fn read(&mut self, op: Op<'m>) -> Option<()> {
         let names = attribute_names(op.context(), op.name()).filter(|_| op.attr("roundingmode").is_none())?;
+        // A pure op may still read memory, and then it cannot move past a store.
+        op.operands().into_iter().all(|operand| operand.strides().is_none()).then_some(())?;
         let mut children = op.operands().into_iter().map(|operand| self.class(operand)).collect_vec();
         for name in names {
             children.push(self.egraph.add(Term::Attr(op.attr(name)?)));

@@ -1,6 +1,7 @@
 //! Division by multiplication, where the range of the dividend keeps the product in 32 bits.
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 use ropt_dialects::arith::{Range, ScalarOp};
 use ropt_ir::{AffineExpr, Configurable, Number, Op, Pass, Result, Scalar};
 
@@ -30,7 +31,7 @@ impl Pass for ReduceDivisions {
 /// `(m, s)` such that `x * m >> s` is `x / divisor` for all `x` up to `greatest`, and the product fits in 32 bits.
 fn reciprocal(divisor: i128, greatest: i128) -> Option<(i64, i64)> {
     // With m = (2^s + e) / divisor, the quotient is too large by x e / (divisor 2^s), which must stay under 1 / divisor.
-    let multiplier = |shift: i64| ((1 << shift) + divisor - 1) / divisor;
+    let multiplier = |shift: i64| div_ceil(1 << shift, divisor);
     let shift = (0..32).find(|&shift| greatest * (multiplier(shift) * divisor - (1 << shift)) < 1 << shift)?;
     (greatest * multiplier(shift) < 1 << 32).then_some((multiplier(shift) as i64, shift))
 }

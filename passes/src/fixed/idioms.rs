@@ -8,7 +8,7 @@ use ropt_dialects::fixed::{
 };
 use ropt_ir::{Builder, Scalar, Value};
 
-use super::lift::{Lifter, applied, element};
+use super::lift::{Lifter, applied};
 use super::sums::Sum;
 
 /// `(x, c)` for `op(x, c)` or `op(c, x)` with a constant `c`, read as `of`.
@@ -45,7 +45,7 @@ impl<'m> Lifter<'m> {
 
     pub(super) fn shift_right(&mut self, b: Builder<'m>, x: &[Value<'m>], is_signed: bool, ty: Scalar) -> Expr<'m> {
         let amount = arith::constant_number(x[1]).expect("only constant shifts are rebuilt").signed();
-        let (own, shape) = (Integer { ty: element(x[0]), signed: is_signed }, x[0].ty());
+        let (own, shape) = (Integer { ty: x[0].element(), signed: is_signed }, x[0].ty());
         for constant in (0..2).filter(|_| amount == 1) {
             if let Some((pair, of)) = self.narrow_pair(x[0], own, 1, constant) {
                 let ([lhs, rhs], result) = (self.pair(pair, of.ty), shape.with_element(of.ty));
@@ -98,7 +98,7 @@ impl<'m> Lifter<'m> {
     }
 
     pub(super) fn magnitude(&mut self, b: Builder<'m>, x: Value<'m>, ty: Scalar) -> Expr<'m> {
-        let (own, whole) = (Integer::signed(element(x)), self.common(&[x], true));
+        let (own, whole) = (Integer::signed(x.element()), self.common(&[x], true));
         let size = match self.narrow_pair(x, own, -1, 0) {
             Some((pair, of)) => {
                 let [lhs, rhs] = self.pair(pair, of.ty);
@@ -119,7 +119,7 @@ impl<'m> Lifter<'m> {
         ty: Scalar,
     ) -> Expr<'m> {
         use ScalarOp::*;
-        let own = Integer { ty: element(value), signed: matches!(kind, MinSI | MaxSI) };
+        let own = Integer { ty: value.element(), signed: matches!(kind, MinSI | MaxSI) };
         if let Some((input, to)) = self.saturation(value, own) {
             return to.extend(self.saturated(b, input, own, to), ty);
         }

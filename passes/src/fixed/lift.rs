@@ -95,10 +95,6 @@ pub(super) fn applied(value: Value) -> Option<(ScalarOp, Vec<Value>)> {
     if let Kind::Apply(kind) = kind(op)? { Some((kind, op.operands())) } else { None }
 }
 
-pub(super) fn element(value: Value) -> Scalar {
-    value.ty().element().expect("the value is a vector")
-}
-
 pub(super) struct Lifter<'m> {
     pub ranges: Ranges<'m>,
     /// The narrowest lanes that the function has. The vectors' lengths are chosen to fill registers with these.
@@ -115,7 +111,7 @@ impl<'m> Lifter<'m> {
 
     /// The narrowest type that holds all of `values`, when they are read with or without sign.
     pub fn common(&self, values: &[Value<'m>], is_signed: bool) -> Integer {
-        let own = Integer { ty: element(values[0]), signed: is_signed };
+        let own = Integer { ty: values[0].element(), signed: is_signed };
         let holds = |integer: &Integer| values.iter().all(|&value| integer.holds(own.read(self.ranges.of(value))));
         Integer::ALL
             .into_iter()
@@ -146,8 +142,8 @@ impl<'m> Lifter<'m> {
 
     fn rebuilt(&mut self, op: Op<'m>, kind: Kind, ty: Scalar) -> Expr<'m> {
         let (b, value, lanes) = (Builder::before(op), op.result(), op.result().ty().element_count());
-        let fit = self.fit(value).map(|(integer, _)| integer).filter(|integer| integer.ty <= element(value));
-        let full = fit.map_or(element(value), |integer| integer.ty);
+        let fit = self.fit(value).map(|(integer, _)| integer).filter(|integer| integer.ty <= value.element());
+        let full = fit.map_or(value.element(), |integer| integer.ty);
         let is_cast = matches!(kind, Kind::Apply(ScalarOp::ExtSI | ScalarOp::ExtUI | ScalarOp::TruncI));
         let built = match (kind, fit) {
             (Kind::Constant, _) => {
@@ -181,8 +177,10 @@ impl<'m> Lifter<'m> {
             AndI | OrI | XOrI => self.operand(b, x[0], ty).binary(kind, self.low(x[1], ty)),
             Select => self.operand(b, x[0], Scalar::I1).select(self.low(x[1], ty), self.low(x[2], ty)),
             CmpI(test) => self.compare(b, test, x),
-            _ if ty.bits() < element(x[0]).bits() || ty == element(x[0]) => self.operand(b, x[0], ty),
-            _ => Integer { ty: element(x[0]), signed: kind != ExtUI }.extend(self.operand(b, x[0], element(x[0])), ty),
+            _ if ty.bits() < x[0].element().bits() || ty == x[0].element() => self.operand(b, x[0], ty),
+            _ => {
+                Integer { ty: x[0].element(), signed: kind != ExtUI }.extend(self.operand(b, x[0], x[0].element()), ty)
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use ropt_dialects::arith::ScalarOp;
 use ropt_dialects::fixed::Integer;
-use ropt_ir::{AffineExpr, Configurable, Location, Op, Pass, Result, Scalar};
+use ropt_ir::{AffineExpr, Configurable, Location, Op, Pass, Result};
 
 use super::ranges::narrowest;
 use super::tensor_ranges::tensor_ranges;
@@ -26,7 +26,7 @@ impl Pass for NarrowTensors {
                 (integer.ty < node.elements[0] && is_stored_for_reads(&old, id)).then_some(())?;
                 has_narrowed = true;
                 let stored = truncated(new, node, integer, old.location(id));
-                Some(vec![cast(new, stored, integer.extension(), node.elements[0], old.location(id))])
+                Some(vec![new.add_cast(stored, integer.extension(), node.elements[0], old.location(id))])
             });
             // The extensions go into their consumers.
             Ok(if has_narrowed { fuse_elementwise(&new.pruned()) } else { new })
@@ -46,14 +46,6 @@ fn is_stored_for_reads(graph: &Graph, id: NodeIndex) -> bool {
     graph.needs_code(id) && graph[id].as_fill().is_none() && !graph.is_output(id) && graph.consumers(id).all(reads)
 }
 
-fn cast(graph: &mut Graph, tensor: Tensor, op: ScalarOp, to: Scalar, location: &Location) -> Tensor {
-    let shape = graph.shape(tensor).to_vec();
-    let mut builder = BodyBuilder::new(&shape);
-    let element = builder.read(tensor, &AffineExpr::dims(shape.len()), graph.element(tensor));
-    let result = builder.apply(op, &[element], to);
-    graph.add(Node::map(&shape, &builder, &[result]), location).into()
-}
-
 /// Adds `node` with its results cut to a type that holds them.
 fn truncated(graph: &mut Graph, node: &Node<Tensor>, to: Integer, location: &Location) -> Tensor {
     let Some(body) = node.body() else {
@@ -62,7 +54,7 @@ fn truncated(graph: &mut Graph, node: &Node<Tensor>, to: Integer, location: &Loc
             source if source.elementwise_body().is_some_and(|body| body.terms().len() <= 2) => {
                 truncated(graph, &source, to, location)
             }
-            _ => cast(graph, *operand, ScalarOp::TruncI, to.ty, location),
+            _ => graph.add_cast(*operand, ScalarOp::TruncI, to.ty, location),
         };
         let pad = Node { elements: vec![to.ty], ..node.map_operands(narrow) };
         return graph.add(pad, location).into();

@@ -8,7 +8,7 @@ use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::fixed::{Dot, Integer};
 use ropt_ir::{Builder, Number, Scalar, Type, Value};
 
-use super::lift::{Lifter, applied, element, slide_start};
+use super::lift::{Lifter, applied, slide_start};
 
 type Ends = (i128, i128);
 
@@ -24,7 +24,7 @@ impl<'m> Sum<'m> {
     pub fn of(value: Value<'m>) -> Self {
         let mut sum = Self::default();
         sum.add(value, 1, true);
-        sum.wrapped(element(value))
+        sum.wrapped(value.element())
     }
 
     fn wrapped(mut self, ty: Scalar) -> Self {

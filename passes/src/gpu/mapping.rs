@@ -9,7 +9,7 @@ use super::groups::{self, Group, Kind, is_repeatable};
 use super::product::Product;
 use super::reads::{count, length, narrow_columns, positions, reduces_rows, vector_width};
 use super::stencil::Tiling;
-use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_div, ceil_power_of_two};
+use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_power_of_two, div_ceil};
 use crate::Choice;
 use crate::graph::{Graph, Node, NodeIndex, Tensor, rewrite_graphs};
 use crate::schedule::GROUP;
@@ -160,7 +160,7 @@ fn teams(graph: &Graph, group: &Group, reductions: &[NodeIndex], device: &Device
         // Several loads in flight in each thread, whole sectors for each team, and a row that is used again in registers.
         true => {
             let is_reused = reductions.len() > 1 || count(&graph[group.root()]) > rows;
-            let to_keep = Some(ceil_power_of_two(ceil_div(length(node), MAX_KEPT))).filter(|_| is_reused);
+            let to_keep = Some(ceil_power_of_two(div_ceil(length(node), MAX_KEPT))).filter(|_| is_reused);
             (ceil_power_of_two(steps / 4 + 1) / 2)
                 .min(THREADS)
                 .max(to_fill)
@@ -214,8 +214,8 @@ fn tiles(node: &Node<Tensor>, product: &Product, device: &Device) -> Vec<Tiles> 
     let time = |tiles: &Tiles| {
         let [height, width] = tiles.lines;
         let [left, right] = product.factors.each_ref().map(|factor| factor.lines);
-        let blocks = count(node) / (left * right) * ceil_div(left, height) * ceil_div(right, width);
-        ceil_div(blocks, device.units).max(2) * (height * width + 32 * (height + width))
+        let blocks = count(node) / (left * right) * div_ceil(left, height) * div_ceil(right, width);
+        div_ceil(blocks, device.units).max(2) * (height * width + 32 * (height + width))
     };
     tiles.sorted_by_key(time).collect()
 }

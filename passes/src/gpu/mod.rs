@@ -14,6 +14,7 @@ mod reads;
 mod stencil;
 mod tree;
 
+use num_integer::div_ceil;
 use ropt_ir::Registry;
 
 pub use self::device::Device;
@@ -32,10 +33,6 @@ pub(crate) fn register(registry: &mut Registry) {
 const THREADS: i64 = 256;
 /// The widest load or store of one thread.
 const VECTOR_BYTES: i64 = 16;
-
-fn ceil_div(dividend: i64, divisor: i64) -> i64 {
-    (dividend + divisor - 1) / divisor
-}
 
 fn ceil_power_of_two(number: i64) -> i64 {
     (number.max(1) as u64).next_power_of_two() as i64

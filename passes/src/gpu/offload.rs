@@ -9,7 +9,7 @@ use ropt_dialects::tensor::DYNAMIC;
 use ropt_dialects::{gpu, memref, scf};
 use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
 
-use super::{THREADS, ceil_div};
+use super::{THREADS, div_ceil};
 use crate::prepare::entry_function;
 
 #[derive(Default)]
@@ -24,12 +24,19 @@ impl Pass for Offload {
     fn run(&self, root: Op) -> Result<()> {
         let function = entry_function(root)?;
         function.find("memref.copy").into_iter().for_each(copy_in_parallel);
-        for alloca in function.find("memref.alloca") {
-            let Type::MemRef(shape, element) = alloca.result().ty() else { continue };
-            alloca.replace(&[memref::alloc(Builder::at_start(function.body()), &shape, element)]);
-        }
+        // Each thread of a parallel loop needs its own, so those stay until it is known which loops become kernels.
+        let is_shared = |alloca: &Op| alloca.ancestors().all(|outer| grid(outer).is_none());
+        function.find("memref.alloca").into_iter().filter(is_shared).for_each(|op| move_to_workspace(function, op));
         function.find("memref.get_global").into_iter().for_each(|op| Builder::at_start(function.body()).adopt(op));
-        function.blocks().into_iter().try_for_each(offload)
+        function.blocks().into_iter().try_for_each(offload)?;
+        function.find("memref.alloca").into_iter().for_each(|op| move_to_workspace(function, op));
+        Ok(())
+    }
+}
+
+fn move_to_workspace<'m>(function: Op<'m>, alloca: Op<'m>) {
+    if let Type::MemRef(shape, element) = alloca.result().ty() {
+        alloca.replace(&[memref::alloc(Builder::at_start(function.body()), &shape, element)]);
     }
 }
 
@@ -47,13 +54,9 @@ fn copy_in_parallel(copy: Op) {
     }
 }
 
-fn is_buffer(value: Value) -> bool {
-    !matches!(value.ty(), Type::Scalar(_) | Type::Vector(..))
-}
-
 fn touches_memory(op: Op) -> bool {
     let accesses = ["load", "store", "atomic", "transfer_", "gather", "scatter", "copy", "call"];
-    op.operands().into_iter().any(is_buffer) && accesses.iter().any(|access| op.name().contains(access))
+    op.operands().into_iter().any(Value::is_buffer) && accesses.iter().any(|access| op.name().contains(access))
 }
 
 /// The sizes of a parallel loop that counts up from zero to constants.
@@ -76,7 +79,7 @@ fn offload(block: Block) -> Result<()> {
         };
         if op.name() == "memref.load" || !inside.iter().copied().any(touches_memory) {
             continue;
-        } else if inside.iter().any(needs_host) || op.results().into_iter().any(is_buffer) {
+        } else if inside.iter().any(needs_host) || op.results().into_iter().any(Value::is_buffer) {
             op.blocks().into_iter().try_for_each(offload)?;
         } else if threads(op) == 0 {
             op.erase();
@@ -89,9 +92,9 @@ fn offload(block: Block) -> Result<()> {
 
 /// Replaces `op` by a launch. Its results come back through memory.
 fn outline<'m>(op: Op<'m>) -> Result<()> {
-    let (host, inside, sizes) = (Builder::before(op), op.walk(), grid(op));
-    let is_outside = |value: &Value<'m>| value.block().parent().ancestors().all(|outer| outer != op);
-    let captured: IndexSet<Value> = inside.iter().flat_map(|op| op.operands()).filter(is_outside).collect();
+    let (host, sizes) = (Builder::before(op), grid(op));
+    let captured: IndexSet<Value> =
+        op.operands().into_iter().chain(op.blocks().into_iter().flat_map(Block::captured)).collect();
     let parts: Vec<_> = captured.iter().map(|&value| take_apart(host, value)).try_collect()?;
     let mut mailboxes = Vec::new();
     for result in op.results() {
@@ -105,18 +108,15 @@ fn outline<'m>(op: Op<'m>) -> Result<()> {
     let count: i64 = sizes.iter().flatten().product();
     let module = Builder::at_end(gpu::kernel_module(op).body()).located(&op.location());
     let kernel = gpu::kernel(module, &arguments.iter().map(|value| value.ty()).collect_vec(), count.min(THREADS));
-    gpu::launch(host, kernel, ceil_div(count, THREADS), &arguments);
+    gpu::launch(host, kernel, div_ceil(count, THREADS), &arguments);
     izip!(op.results(), mailboxes).for_each(|(result, mailbox)| result.replace_uses(memref::load(host, mailbox, &[])));
 
     let (b, mut parameters) = (Builder::at_end(kernel.body()), kernel.body().arguments().into_iter());
     let rebuilt = izip!(&captured, &parts)
         .map(|(&like, parts)| put_together(b, like, &parameters.by_ref().take(parts.len()).collect_vec()));
-    let rebuilt = rebuilt.collect_vec();
-    for op in inside {
-        let renamed =
-            op.operands().into_iter().map(|value| captured.get_index_of(&value).map_or(value, |at| rebuilt[at]));
-        op.set_operands(&renamed.collect_vec());
-    }
+    op.rename(&captured, &rebuilt.collect_vec());
+    let is_static = |alloca: &Op| alloca.operands().is_empty();
+    op.find("memref.alloca").into_iter().filter(is_static).for_each(|alloca| b.adopt(alloca));
     match sizes {
         Some(sizes) => spread(b, op, &sizes),
         None => {

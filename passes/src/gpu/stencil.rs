@@ -6,7 +6,7 @@ use ropt_ir::{AffineExpr, Interval};
 
 use super::groups::is_repeatable;
 use super::reads::{readers, vector_width};
-use super::{Device, THREADS, aligned_width, ceil_div, ceil_power_of_two};
+use super::{Device, THREADS, aligned_width, ceil_power_of_two, div_ceil};
 use crate::graph::{Graph, NodeIndex, Operation};
 
 /// The threads side by side in a tile. The others of the block take further rows.
@@ -54,12 +54,12 @@ impl Tiling {
         while left > 1 && dim > 0 {
             dim -= 1;
             tile[dim] = shape[dim].min(left);
-            left = ceil_power_of_two(ceil_div(left, tile[dim]));
+            left = ceil_power_of_two(div_ceil(left, tile[dim]));
         }
         let run = match dim.checked_sub(1) {
             Some(dim) => {
-                let run = run.min(ceil_div(shape[dim], THREADS / ACROSS));
-                tile[dim] = ceil_div(shape[dim], run).min(THREADS / ACROSS) * run;
+                let run = run.min(div_ceil(shape[dim], THREADS / ACROSS));
+                tile[dim] = div_ceil(shape[dim], run).min(THREADS / ACROSS) * run;
                 (dim, run)
             }
             None => {
@@ -88,7 +88,7 @@ impl Tiling {
         let (mut window, is_spread) = self.window(graph, members, id)?;
         if is_spread && has_work(graph, members, id) {
             let last = window.last_mut()?;
-            last.max = last.min + ceil_div(last.size() - 1, self.width) * self.width;
+            last.max = last.min + div_ceil(last.size() - 1, self.width) * self.width;
             self.stages.push(id);
         }
         self.windows.insert(id, window);

@@ -5,9 +5,9 @@ use ropt_ir::{AffineExpr, Configurable, Interval, Location, Number, Op, Pass, Re
 
 use super::product::Product;
 use super::reads::{count, length, narrow_columns, reduces_rows};
-use super::{Device, THREADS, ceil_div};
+use super::{Device, THREADS, div_ceil};
 use crate::fusion::{combine_parts, identities};
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, Term, TermKind, rewrite_graphs};
 use ropt_dialects::arith::{IntTest, ScalarOp};
 
 /// The least that a part holds: of a row, which a block reduces; of a column, which a few threads do; of a product.
@@ -46,7 +46,7 @@ fn cut(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<Cut> {
         _ if is_product => (device.units * 64 * 64 / count(node), MIN_PRODUCT_PART),
         Some(columns) => (2 * blocks * columns / count(node), MIN_ROW_PART / columns),
         None if reduces_rows(graph, node) => (2 * blocks / count(node), MIN_ROW_PART),
-        None => (blocks / ceil_div(count(node), COLUMNS_IN_A_BLOCK), MIN_COLUMN_PART),
+        None => (blocks / div_ceil(count(node), COLUMNS_IN_A_BLOCK), MIN_COLUMN_PART),
     };
     let mut parts = Some(wanted.min(length(node) / least)).filter(|&parts| parts > 2)?;
     let (mut dim, sizes) = (0, node.reduction());
@@ -54,11 +54,15 @@ fn cut(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<Cut> {
         (parts, dim) = (parts / sizes[dim], dim + 1);
     }
     let grain = if dim + 1 == sizes.len() && sizes[dim] >= parts * GRAIN { GRAIN } else { 1 };
-    let ideal = ceil_div(sizes[dim], parts);
+    let ideal = div_ceil(sizes[dim], parts);
     let is_exact = |size: &i64| sizes[dim] % size == 0 && size % grain.min(sizes[dim] & -sizes[dim]).min(8) == 0;
-    // Padding would hide a product's factors, and give a lookup an index that the program never had.
-    let may_pad = !is_product && (0..node.operands.len()).all(|at| node.body().is_some_and(|body| !body.looks_up(at)));
-    let padded = may_pad.then(|| ceil_div(ideal, grain) * grain);
+    // Padding would hide a product's factors, and give a lookup or a division operands that the program never had.
+    let is_partial = |term: &Term| match term.kind {
+        TermKind::Apply(op) => op.divides(),
+        _ => matches!(term.kind, TermKind::Lookup(_)),
+    };
+    let may_pad = !is_product && !node.body()?.terms().iter().any(is_partial);
+    let padded = may_pad.then(|| div_ceil(ideal, grain) * grain);
     Some(Cut { dim, size: (ideal..2 * ideal).take(1 << 16).find(is_exact).or(padded)? })
 }
 
@@ -66,7 +70,7 @@ fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location, device: &D
     let (body, rank, sizes) = (node.body()?, node.shape.len(), node.reduction());
     let combiners = body.combiners().filter(|_| !sizes.is_empty())?;
     let Cut { dim, size } = cut(graph, node, device)?;
-    let parts = [&sizes[..dim], &[ceil_div(sizes[dim], size)]].concat();
+    let parts = [&sizes[..dim], &[div_ceil(sizes[dim], size)]].concat();
     // The parts go where the second stage reads them as the first did: along rows, or down columns.
     let at_end = Product::of(graph, node).is_none() && reduces_rows(graph, node);
     let first_part = if at_end { rank } else { 0 };

@@ -26,6 +26,7 @@ pub enum TermKind {
 
 /// One scalar value in a [`Body`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub struct Term {
     /// What it is.
     pub kind: TermKind,
@@ -67,7 +68,7 @@ impl Body {
     }
 
     /// The one term, if the body has no other.
-    pub fn only_term(&self) -> Option<&TermKind> {
+    pub(crate) fn only_term(&self) -> Option<&TermKind> {
         (self.terms.len() == 1 && self.results.len() == 1).then(|| &self.terms[0].kind)
     }
 

@@ -6,6 +6,7 @@
 
 mod body;
 mod caller;
+mod cut;
 mod node;
 mod read;
 mod write;
@@ -18,11 +19,13 @@ use petgraph::Direction;
 use petgraph::graph::DiGraph;
 pub use petgraph::graph::NodeIndex;
 use petgraph::visit::{Dfs, Reversed};
-use ropt_ir::{Attr, Location, Op, Result, Scalar};
+use ropt_dialects::arith::ScalarOp;
+use ropt_ir::{AffineExpr, Attr, Location, Op, Result, Scalar};
 
 pub(crate) use self::body::compose;
 pub use self::body::{Body, BodyBuilder, Term, TermKind};
 pub(crate) use self::caller::Caller;
+pub(crate) use self::cut::cut_out;
 pub use self::node::{Node, Operation};
 pub(crate) use self::read::Segment;
 pub(crate) use self::write::write;
@@ -155,12 +158,12 @@ impl Graph {
     }
 
     /// Removes a node's `ropt.` attributes.
-    pub fn forget_decisions(&mut self, node: NodeIndex) {
+    pub(crate) fn forget_decisions(&mut self, node: NodeIndex) {
         self.dag[node].decisions.clear();
     }
 
     /// Whether a node is its operand's memory under another shape.
-    pub fn is_reshape(&self, node: NodeIndex) -> bool {
+    pub(crate) fn is_reshape(&self, node: NodeIndex) -> bool {
         matches!(self[node].operands[..], [source] if self[node].is_reshape_of(self.shape(source)))
     }
 
@@ -173,13 +176,13 @@ impl Graph {
     }
 
     /// Whether `consumer` reads `producer` at indices that are data.
-    pub fn looks_up(&self, consumer: NodeIndex, producer: NodeIndex) -> bool {
+    pub(crate) fn looks_up(&self, consumer: NodeIndex, producer: NodeIndex) -> bool {
         let mut operands = self[consumer].operands.iter().positions(|operand| operand.node == producer);
         self[consumer].body().is_some_and(|body| operands.any(|operand| body.looks_up(operand)))
     }
 
     /// Whether code must run to produce a node. A fill needs none where each use can take its one number.
-    pub fn needs_code(&self, node: NodeIndex) -> bool {
+    pub(crate) fn needs_code(&self, node: NodeIndex) -> bool {
         let wants_memory = |consumer: NodeIndex| self.is_reshape(consumer) || self.looks_up(consumer, node);
         match self[node].operation {
             Operation::Input(_) | Operation::Constant(_) => false,
@@ -210,8 +213,17 @@ impl Graph {
         self.results(added)
     }
 
+    /// Adds a node that applies a conversion to each element of `tensor`.
+    pub(crate) fn add_cast(&mut self, tensor: Tensor, op: ScalarOp, to: Scalar, location: &Location) -> Tensor {
+        let shape = self.shape(tensor).to_vec();
+        let mut builder = BodyBuilder::new(&shape);
+        let element = builder.read(tensor, &AffineExpr::dims(shape.len()), self.element(tensor));
+        let result = builder.apply(op, &[element], to);
+        self.add(Node::map(&shape, &builder, &[result]), location).into()
+    }
+
     /// The graph without the nodes that no output needs.
-    pub fn pruned(&self) -> Self {
+    pub(crate) fn pruned(&self) -> Self {
         let mut search = Dfs::empty(Reversed(&self.dag));
         search.stack.extend(self.outputs.iter().map(|output| output.node));
         while search.next(Reversed(&self.dag)).is_some() {}

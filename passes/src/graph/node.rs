@@ -31,6 +31,7 @@ pub enum Operation {
 
 /// An operation with its operands, which `T` names. All its results have one shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub struct Node<T> {
     /// What it does.
     pub operation: Operation,
@@ -143,7 +144,7 @@ impl<T> Node<T> {
     }
 
     /// Whether the node has the same bytes as its one operand, given that operand's shape.
-    pub fn is_reshape_of(&self, from: &[i64]) -> bool {
+    pub(crate) fn is_reshape_of(&self, from: &[i64]) -> bool {
         self.as_view().is_some_and(|index| {
             let own = AffineExpr::linearize(&AffineExpr::dims(self.shape.len()), &self.shape);
             from.iter().product::<i64>() == self.shape.iter().product::<i64>()

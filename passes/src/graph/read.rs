@@ -137,7 +137,7 @@ impl<'m> Segment<'m> {
     }
 
     fn structured(&mut self, op: Op<'m>) -> Option<Node<Tensor>> {
-        let Structured { loops, inputs, inits, body } = Structured::of(op)?;
+        let Structured { loops, inputs, inits, body, .. } = Structured::of(op)?;
         // The loops that index the results come first, in that order. All others accumulate.
         let parallel: Vec<usize> = inits[0].index.iter().map(AffineExpr::as_dim).collect::<Option<_>>()?;
         let regular = parallel.iter().all_unique() && inits.iter().all(|init| init.index == inits[0].index);

@@ -8,7 +8,7 @@ use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::{memref, scf, vector};
 use ropt_ir::{Builder, Dense, Number, Op, Result, Scalar, Type, Value};
 
-use super::chunk::{Chunk, Mask, element, is_vector};
+use super::chunk::{Chunk, Mask, is_vector};
 use super::group::store;
 
 /// With more elements between two lanes, reading them all is no quicker than a gather.
@@ -29,19 +29,18 @@ pub(super) fn as_index(value: Expr) -> Expr {
 
 /// Vectors of one length, end to end and then repeated up to a power of two.
 fn concat<'m>(b: Builder<'m>, vectors: &[Value<'m>]) -> Value<'m> {
-    let join = |low: Value<'m>, high| vector::shuffle(b, low, high, &(0..2 * low.ty().element_count()).collect_vec());
-    vectors.iter().copied().cycle().take(vectors.len().next_power_of_two()).tree_reduce(join).expect("there is one")
+    vector::concat(b, vectors.iter().copied().cycle().take(vectors.len().next_power_of_two()))
 }
 
 impl<'m> Chunk<'_, 'm> {
     pub fn load_lanes(&self, b: Builder<'m>, buffer: Value<'m>, at: Value<'m>, lanes: i64) -> Expr<'m> {
-        Expr::new(b, b.op("vector.load").operands(&[buffer, at]).value(Type::Vector(vec![lanes], element(buffer))))
+        Expr::new(b, b.op("vector.load").operands(&[buffer, at]).value(Type::Vector(vec![lanes], buffer.element())))
     }
 
     /// The 32-bit integer that an index is made from, which takes half the registers.
     fn narrow(&self, index: Value<'m>) -> Value<'m> {
         let source = index.produced_by("arith.index_cast").map(|cast| cast.operand(0));
-        source.filter(|source| element(*source) == Scalar::I32 && self.parts.contains_key(source)).unwrap_or(index)
+        source.filter(|source| source.element() == Scalar::I32 && self.parts.contains_key(source)).unwrap_or(index)
     }
 
     fn linear(&self, b: Builder<'m>, value: Value<'m>, depth: u32) -> Linear<'m> {
@@ -66,13 +65,13 @@ impl<'m> Chunk<'_, 'm> {
                 assumed: Vec::new(),
             });
         }
-        let (kind, to) = (ScalarOp::of(op)?, element(op.result()));
+        let (kind, to) = (ScalarOp::of(op)?, op.result().element());
         let (operand, constant) =
             (|at| self.linear(b, op.operand(at), depth + 1), || arith::constant_number(op.operand(1)));
         let power = || Some(constant()?.bits()).filter(|&shift| shift < 16).map(|shift| 1 << shift);
         let scale = |x: Linear<'m>, stride| Some(Linear { first: x.first.binary(kind, constant()?), stride, ..x });
         // Narrower integers may wrap between two lanes.
-        (to.bits() >= 32 && element(op.operand(0)).bits() >= to.bits()).then_some(())?;
+        (to.bits() >= 32 && op.operand(0).element().bits() >= to.bits()).then_some(())?;
         match kind {
             ScalarOp::AddI | ScalarOp::SubI => {
                 let (x, y) = (operand(0), operand(1));
@@ -110,7 +109,7 @@ impl<'m> Chunk<'_, 'm> {
             return Ok(scattered(b));
         }
         let counts_up =
-            |part| (self.widen(b, vector::extract(b, part, 0)) + self.iota(b, element(part))).eq(Expr::new(b, part));
+            |part| (self.widen(b, vector::extract(b, part, 0)) + self.iota(b, part.element())).eq(Expr::new(b, part));
         let first = as_index(linear.first);
         match linear
             .assumed
@@ -145,7 +144,7 @@ impl<'m> Chunk<'_, 'm> {
     }
 
     fn gather(&self, b: Builder<'m>, buffer: Value<'m>, indices: Expr<'m>, mask: Mask<'m>) -> Value<'m> {
-        let zeros = self.splat(b, element(buffer), 0).value();
+        let zeros = self.splat(b, buffer.element(), 0).value();
         b.op("vector.gather")
             .operands(&[buffer, arith::index(b, 0), indices.value(), self.all_or(b, mask), zeros])
             .value(zeros.ty())
@@ -173,7 +172,7 @@ impl<'m> Chunk<'_, 'm> {
             };
             return Ok(places.into_iter().map(load).collect());
         }
-        let (index, ty) = (self.narrow(index), Type::Vector(vec![lanes], element(buffer)));
+        let (index, ty) = (self.narrow(index), Type::Vector(vec![lanes], buffer.element()));
         let (indices, linear) = (self.parts[&index][0], self.linear(b, index, 0));
         if !is_vector(indices) {
             return Ok((0..count)
@@ -188,7 +187,7 @@ impl<'m> Chunk<'_, 'm> {
         };
         let dense = |first: Expr<'m>, stride: i64| {
             if let Some(mask) = mask.filter(|_| stride == 1) {
-                let zeros = self.splat(first.builder(), element(buffer), 0).value();
+                let zeros = self.splat(first.builder(), buffer.element(), 0).value();
                 let load =
                     first.builder().op("vector.maskedload").operands(&[buffer, first.value(), mask.value(), zeros]);
                 return vec![load.value(zeros.ty())];
@@ -274,7 +273,8 @@ impl<'m> Chunk<'_, 'm> {
 
     /// One lane after the other.
     pub fn atomic(&self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
-        let (values, buffer, ty) = (self.vector(b, op.operand(0)), self.parts[&op.operand(1)][0], element(op.result()));
+        let (values, buffer, ty) =
+            (self.vector(b, op.operand(0)), self.parts[&op.operand(1)][0], op.result().element());
         let indices =
             self.private(b, op.operand(1), op.operand(2), 1).map_or(self.vector(b, op.operand(2)), |places| {
                 if is_vector(places[0].value()) {
@@ -283,23 +283,20 @@ impl<'m> Chunk<'_, 'm> {
                     self.widen(b, places[0].value()) + as_index(self.iota(b, Scalar::I32))
                 }
             });
-        let (bits, dynamic) = (self.bits(b, mask, None), &[ropt_dialects::tensor::DYNAMIC][..]);
+        let bits = self.bits(b, mask, None);
         scf::for_loop(b, arith::index(b, 0)..arith::index(b, self.lanes), &[values.value()], |lane, old| {
             let is_on = ((lane.with(bits.value()) >> lane.resize(bits.element())) & 1).ne(0);
             scf::if_else(is_on, &[values.ty()], |b, is_on| {
                 if !is_on {
                     return Ok(old.to_vec());
                 }
-                let at_lane = |name, operands: &[Value<'m>]| {
-                    b.op(name).operands(operands).operands(&[lane.value()]).attr("static_position", dynamic)
-                };
-                let [value, index] = [values, indices]
-                    .map(|vector| at_lane("vector.extract", &[vector.value()]).value(vector.element()));
+                let lane = Expr::new(b, lane.value());
+                let [value, index] = [values, indices].map(|vector| vector::extract_at(lane, vector.value()));
                 let update = b
                     .op(op.name())
                     .operands(&[value, buffer, index])
                     .attr("kind", op.attr("kind").expect("it is required"));
-                Ok(vec![at_lane("vector.insert", &[update.value(ty), old[0]]).value(values.ty())])
+                Ok(vec![vector::insert_at(lane, update.value(ty), old[0])])
             })
         })
     }

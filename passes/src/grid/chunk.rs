@@ -8,10 +8,9 @@ use std::collections::HashMap;
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::{memref, scf, vector};
-use ropt_ir::{Block, Builder, Dense, Number, Op, Result, Scalar, Type, Value};
+use ropt_ir::{Block, Builder, Number, Op, Result, Scalar, Type, Value};
 
 use super::group::{Group, store, unflatten};
-use super::plan::{dimension, passed};
 
 /// The work-items that run; all of them if there is none.
 pub(super) type Mask<'m> = Option<Expr<'m>>;
@@ -23,10 +22,6 @@ pub(super) struct Chunk<'g, 'm> {
     /// The ids of its first work-item.
     pub first: [Value<'m>; 3],
     pub parts: HashMap<Value<'m>, Vec<Value<'m>>>,
-}
-
-pub(super) fn element(value: Value) -> Scalar {
-    value.ty().element().expect("the plan has checked it")
 }
 
 pub(super) fn is_vector(part: Value) -> bool {
@@ -51,8 +46,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
 
     /// 0, 1, 2 and so on.
     pub fn iota(&self, b: Builder<'m>, ty: Scalar) -> Expr<'m> {
-        let numbers = Dense::new(ty, (0..self.lanes).map(|lane| Number::int(ty, lane)));
-        Expr::new(b, arith::dense(b, &Type::Vector(vec![self.lanes], ty), numbers))
+        vector::steps(b, ty, self.lanes, 1)
     }
 
     pub fn splat(&self, b: Builder<'m>, ty: Scalar, value: i64) -> Expr<'m> {
@@ -89,9 +83,9 @@ impl<'g, 'm> Chunk<'g, 'm> {
     /// The types of the parts of a value that is carried, chosen or kept in a slot.
     fn types(&self, value: Value<'m>) -> Vec<Type> {
         let ty = if self.group.plan.is_varying(value) {
-            Type::Vector(vec![self.lanes], element(value))
+            Type::Vector(vec![self.lanes], value.element())
         } else {
-            element(value).into()
+            value.element().into()
         };
         vec![ty; value.ty().element_count() as usize]
     }
@@ -135,7 +129,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
                     true => self.load_lanes(b, slot, self.place(b, value), self.lanes),
                     false => Expr::new(b, memref::load(b, slot, &[self.number])),
                 };
-                self.group.slot(value).into_iter().map(|slot| load(slot).resize(element(value)).value()).collect()
+                self.group.slot(value).into_iter().map(|slot| load(slot).resize(value.element()).value()).collect()
             }
         };
         self.parts.insert(value, parts);
@@ -144,7 +138,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
     /// Writes a value to the slot of `target`.
     pub fn spill(&self, b: Builder<'m>, value: Value<'m>, target: Value<'m>, mask: Mask<'m>) {
         for (part, slot) in izip!(self.hand_over(b, &[value], &[target]), self.group.slot(target)) {
-            let (part, at) = (Expr::new(b, part).resize(element(slot)), self.place(b, target));
+            let (part, at) = (Expr::new(b, part).resize(slot.element()), self.place(b, target));
             self.overwrite(b, part, slot, at, mask.filter(|_| is_vector(part.value())));
         }
     }
@@ -159,7 +153,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
         let (b, plan, operands) = (b.located(&op.location()), self.group.plan, op.operands());
         let (of, fixed) = (|position: usize| &self.parts[&operands[position]], |name| op.attr(name)?.as_ints());
         let lane = fixed("static_position").and_then(|position| usize::try_from(*position.first()?).ok());
-        let parts = match (op.name(), dimension(op)) {
+        let parts = match (op.name(), ropt_dialects::gpu::axis(op)) {
             ("gpu.thread_id", Some(dim)) if dim == plan.axis => {
                 vec![self.thread_ids(b).cast(arith::ScalarOp::IndexCast, Scalar::Index).value()]
             }
@@ -199,7 +193,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
                 let all = [&of(0)[..], of(1)].concat();
                 fixed("mask").unwrap_or_default().into_iter().map(|lane| all[lane.max(0) as usize]).collect()
             }
-            ("vector.bitcast", _) => self.bitcast(b, of(0), element(op.result())),
+            ("vector.bitcast", _) => self.bitcast(b, of(0), op.result().element()),
             _ if matches!(op.dialect(), "arith" | "math") && op.results().len() == 1 => self.elementwise(b, op),
             (name, _) => return Err(op.error(format!("'{name}' cannot be in a kernel for a processor"))),
         };
@@ -222,13 +216,13 @@ impl<'g, 'm> Chunk<'g, 'm> {
                 .attrs()
                 .into_iter()
                 .fold(b.op(op.name()).operands(&operands), |new, (name, attr)| new.attr(&name, attr));
-            new.value(operands[0].ty().with_element(element(op.result())))
+            new.value(operands[0].ty().with_element(op.result().element()))
         };
         (0..op.result().ty().element_count() as usize).map(part).collect()
     }
 
     fn bitcast(&self, b: Builder<'m>, parts: &[Value<'m>], to: Scalar) -> Vec<Value<'m>> {
-        let (from, into) = (i64::from(element(parts[0]).bits()), i64::from(to.bits()));
+        let (from, into) = (i64::from(parts[0].element().bits()), i64::from(to.bits()));
         let parts = self.alike(b, parts).into_iter().map(Expr::to_bits).collect_vec();
         let piece = |start: i64| {
             let moved =
@@ -255,7 +249,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
         let types = results.iter().flat_map(|&result| self.types(result)).collect_vec();
         let side = |this: &mut Self, b: Builder<'m>, position: usize, mask: Mask<'m>| {
             let Some(&block) = blocks.get(position) else { return Ok(Vec::new()) };
-            this.block(b, block, mask).map(|()| this.hand_over(b, &passed(block), &results))
+            this.block(b, block, mask).map(|()| this.hand_over(b, &block.passed(), &results))
         };
         if !is_vector(condition.value()) {
             return scf::if_else(condition, &types, |b, holds| side(self, b, usize::from(!holds), mask));
@@ -278,7 +272,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
 
     /// If lanes may leave at different times, the loop also carries its mask and the results of those that have left.
     fn repeat(&mut self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
-        let (parameters, results, passed) = (op.body().arguments(), op.results(), passed(op.body()));
+        let (parameters, results, passed) = (op.body().arguments(), op.results(), op.body().passed());
         let diverges = self.group.plan.is_varying(passed[0]);
         let mut initial = self.hand_over(b, &op.operands(), &parameters);
         let carried = initial.len();
@@ -286,11 +280,8 @@ impl<'g, 'm> Chunk<'g, 'm> {
         let end = initial.len();
         initial.extend(diverges.then(|| mask.unwrap_or_else(|| self.splat(b, Scalar::I1, 1)).value()));
 
-        let types = initial.iter().map(|value| value.ty()).collect_vec();
-        let new = b.op("scf.while").operands(&initial).results(types.clone()).regions(2).build();
-        let [body, after] = [0, 1].map(|region| new.add_block(region, &types));
-        Builder::at_end(after).op("scf.yield").operands(&after.arguments()).build();
-        let (b, arguments) = (Builder::at_end(body), body.arguments());
+        let new = scf::do_while(b, &initial, &initial);
+        let (b, arguments) = (Builder::at_end(new.body()), new.body().arguments());
         let own = arguments.get(end).map(|&mask| Expr::new(b, mask));
         self.bind(&parameters, &arguments);
         self.block(b, op.body(), own.or(mask))?;

@@ -12,8 +12,8 @@ use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::{memref, scf};
 use ropt_ir::{Block, Builder, Number, Op, Result, Scalar, Value};
 
-use super::chunk::{Chunk, element};
-use super::plan::{Plan, has_barrier, passed};
+use super::chunk::Chunk;
+use super::plan::{Plan, has_barrier};
 
 pub(super) struct Group<'p, 'm> {
     pub plan: &'p Plan<'m>,
@@ -67,7 +67,7 @@ impl<'m> Group<'_, 'm> {
     /// A buffer for each part of a value.
     pub fn slot(&self, value: Value<'m>) -> Vec<Value<'m>> {
         let length = self.plan.chunks() * if self.plan.is_varying(value) { self.plan.lanes } else { 1 };
-        let stored = if element(value) == Scalar::I1 { Scalar::I8 } else { element(value) };
+        let stored = if value.element() == Scalar::I1 { Scalar::I8 } else { value.element() };
         let allocate =
             || (0..value.ty().element_count()).map(|_| memref::alloc(self.allocator, &[length], stored)).collect();
         self.slots.borrow_mut().entry(value).or_insert_with(allocate).clone()
@@ -161,13 +161,13 @@ impl<'m> Group<'_, 'm> {
         })?;
         izip!(op.blocks(), sides).try_for_each(|(block, side)| {
             self.block(b, block, Some(side), &|chunk, b, mask| {
-                izip!(passed(block), op.results()).for_each(|(value, result)| chunk.spill(b, value, result, mask));
+                izip!(block.passed(), op.results()).for_each(|(value, result)| chunk.spill(b, value, result, mask));
             })
         })
     }
 
     fn repeat(&self, b: Builder<'m>, run: &[Op<'m>], op: Op<'m>, masks: Masks<'m>) -> Result<()> {
-        let (active, parameters, passed) = (self.empty_masks(b)?, op.body().arguments(), passed(op.body()));
+        let (active, parameters, passed) = (self.empty_masks(b)?, op.body().arguments(), op.body().passed());
         self.sweep(b, run, op, masks, &|chunk, b, mask| {
             izip!(op.operands(), &parameters).for_each(|(value, &parameter)| chunk.spill(b, value, parameter, None));
             store(b, chunk.bits(b, mask, None).value(), active, chunk.number);

@@ -9,10 +9,7 @@ mod group;
 mod plan;
 mod planes;
 
-use ropt_dialects::arith::{self, Expr};
-use ropt_dialects::ropt::Workers;
-use ropt_dialects::scf;
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result};
 
 use self::plan::Plan;
 use crate::Target;
@@ -47,17 +44,8 @@ impl Pass for VectorizeGrid {
 
 fn replace<'m>(launch: Op<'m>, plan: &Plan<'m>, target: &Target) -> Result<()> {
     let (b, groups) = (Builder::before(launch), plan.groups.iter().product::<i64>());
-    let max_workers = groups.min(if target.threads_are_fixed { target.threads } else { MAX_WORKERS });
-    if max_workers == 1 {
-        group::run(b, plan, arith::index(b, 0)..arith::index(b, groups))?;
-    } else {
-        let (workers, mut outcome) = (Workers::build(b, max_workers, Scalar::Index), Ok(()));
-        scf::parallel(b, workers, |worker| {
-            let first = |worker: Expr<'m>| (worker * groups / worker.with(workers)).value();
-            outcome = group::run(worker.builder(), plan, first(worker)..first(worker + 1));
-        });
-        outcome?;
-    }
+    let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
+    ropt_dialects::ropt::share(b, groups, most, |b, groups| group::run(b, plan, groups))?;
     launch.erase();
     Ok(())
 }

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use itertools::izip;
+use num_integer::div_ceil;
 use ropt_dialects::gpu::Launch;
 use ropt_dialects::{arith, memref};
-use ropt_ir::{Attr, Op, Result, Scalar, Value};
+use ropt_ir::{Op, Result, Scalar, Value};
 
 use crate::Target;
 
@@ -28,19 +29,8 @@ pub(super) struct Plan<'m> {
     recomputable: HashSet<Value<'m>>,
 }
 
-/// The dimension that an op such as `gpu.thread_id` asks about.
-pub(super) fn dimension(op: Op) -> Option<usize> {
-    let attr = op.attr("dimension").filter(|_| op.dialect() == "gpu")?;
-    ["x", "y", "z"].iter().position(|axis| attr == Attr::text(format!("#gpu<dim {axis}>")))
-}
-
 pub(super) fn has_barrier(op: Op) -> bool {
     !op.find("gpu.barrier").is_empty()
-}
-
-/// What a block hands on: the operands of its terminator.
-pub(super) fn passed(block: ropt_ir::Block<'_>) -> Vec<Value<'_>> {
-    block.terminator().map(Op::operands).unwrap_or_default()
 }
 
 impl<'m> Plan<'m> {
@@ -71,7 +61,7 @@ impl<'m> Plan<'m> {
     /// The number of chunks along each dimension.
     pub fn chunk_grid(&self) -> [i64; 3] {
         let mut grid = self.local;
-        grid[self.axis] = (grid[self.axis] + self.lanes - 1) / self.lanes;
+        grid[self.axis] = div_ceil(grid[self.axis], self.lanes);
         grid
     }
 
@@ -90,7 +80,8 @@ impl<'m> Plan<'m> {
     fn analyze(&mut self) {
         let ops = self.kernel.walk();
         for &op in &ops {
-            let is_pure = matches!(op.dialect(), "arith" | "math") && !arith::is_partial(op) || dimension(op).is_some();
+            let is_pure = matches!(op.dialect(), "arith" | "math") && !arith::is_partial(op)
+                || ropt_dialects::gpu::axis(op).is_some();
             if op.name() == "memref.alloca"
                 || is_pure && op.operands().iter().all(|value| self.recomputable.contains(value))
             {
@@ -114,18 +105,18 @@ impl<'m> Plan<'m> {
         };
         match op.name() {
             "scf.if" => {
-                let sides = op.blocks().into_iter().flat_map(|block| izip!(passed(block), op.results()));
+                let sides = op.blocks().into_iter().flat_map(|block| izip!(block.passed(), op.results()));
                 sides.for_each(|(value, result)| flow(&[op.operand(0), value], result));
             }
             // The lanes that have left a loop no longer matter inside it, but they left with values of their own.
             "scf.while" => {
-                let passed = passed(op.body());
+                let passed = op.body().passed();
                 izip!(op.operands(), &passed[1..], op.body().arguments())
                     .for_each(|(first, &next, to)| flow(&[first, next], to));
                 izip!(&passed[1..], op.results()).for_each(|(&value, result)| flow(&[passed[0], value], result));
             }
             "memref.alloca" | "memref.atomic_rmw" => self.varying.extend(op.results()),
-            "gpu.thread_id" if dimension(op) == Some(self.axis) => self.varying.extend(op.results()),
+            "gpu.thread_id" if ropt_dialects::gpu::axis(op) == Some(self.axis) => self.varying.extend(op.results()),
             _ => op.results().into_iter().for_each(|result| flow(&op.operands(), result)),
         }
     }
@@ -133,7 +124,7 @@ impl<'m> Plan<'m> {
 
 /// Loops must test at their end, as those imported from LLVM IR do, and buffers must be flat.
 fn check(op: Op) -> Result<()> {
-    let forwards = |after: ropt_ir::Block| after.ops().len() == 1 && after.arguments().starts_with(&passed(after));
+    let forwards = |after: ropt_ir::Block| after.ops().len() == 1 && after.arguments().starts_with(&after.passed());
     let arguments = op.blocks().into_iter().flat_map(|block| block.arguments());
     let is_plain = |value: Value| match memref::static_layout(value) {
         Some((shape, _)) if value.ty().to_string().starts_with("memref") => {

@@ -3,6 +3,7 @@
 use crate::Target;
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
+use num_integer::div_ceil;
 use ropt_dialects::arith::Expr;
 use ropt_dialects::func;
 use ropt_ir::{AffineExpr, Attr, Block, Builder, Scalar, Type, Value};
@@ -147,7 +148,7 @@ impl<'a, 'm> Generator<'a, 'm> {
             && *row > 8 * line
             && footprints.all(|footprint| footprint.tensor != tensor || footprint.is_linear())
         {
-            *row = (((*row + line - 1) / line) | 1) * line;
+            *row = (div_ceil(*row, line) | 1) * line;
         }
         let strides = row_major_strides(&shape);
         let base = izip!(spans, &strides)

@@ -16,10 +16,8 @@ mod tile;
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
-use ropt_dialects::arith::{self, Expr};
-use ropt_dialects::ropt::Workers;
-use ropt_dialects::{func, memref, scf};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value};
+use ropt_dialects::{func, memref, ropt};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Value};
 
 use self::kernel::Kernel;
 use crate::Target;
@@ -59,7 +57,7 @@ impl Pass for GenerateLoops {
                 let tensors = kernel::global_tensors(&graph, group);
                 let buffers = tensors.into_iter().map(|tensor| caller.buffer(tensor)).collect_vec();
                 let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
-                call(b, kernel, &buffers, if schedule.tiling.parallel { most.min(kernel.tiles) } else { 1 });
+                call(b, kernel, &buffers, if schedule.tiling.parallel { most } else { 1 });
             }
             Ok(caller.outputs())
         })?;
@@ -71,17 +69,8 @@ impl Pass for GenerateLoops {
 }
 
 fn call<'m>(b: Builder<'m>, kernel: &Kernel, buffers: &[Value<'m>], max_workers: i64) {
-    let call = |b: Builder<'m>, tiles: [Value<'m>; 2]| {
+    ropt::share(b, kernel.tiles, max_workers, |b, tiles| {
         let scratch = kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
-        func::call(b, &kernel.name, &[&tiles[..], buffers, &scratch].concat(), &[]);
-    };
-    if max_workers == 1 {
-        return call(b, [0, kernel.tiles].map(|bound| arith::index(b, bound)));
-    }
-    // Each worker takes a run of tiles, so that it finds their data in its cache on the next call.
-    let workers = Workers::build(b, max_workers, Scalar::Index);
-    scf::parallel(b, workers, |worker| {
-        let first_tile = |worker: Expr<'m>| (worker * kernel.tiles / worker.with(workers)).value();
-        call(worker.builder(), [worker, worker + 1].map(first_tile));
+        func::call(b, &kernel.name, &[&[tiles.start, tiles.end], buffers, &scratch].concat(), &[]);
     });
 }

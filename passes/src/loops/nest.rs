@@ -10,6 +10,7 @@
 //! ```
 
 use itertools::{Itertools, izip};
+use num_integer::div_ceil;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::vector;
 use ropt_ir::{AffineExpr, Builder, Scalar, Value};
@@ -63,7 +64,7 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         let Some(size) = self.schedule.block.filter(|&size| size < length) else {
             return self.block(b, reduction, &Block { is_first: 0.into(), is_last: 0.into() });
         };
-        let count = (length + size - 1) / size;
+        let count = div_ceil(length, size);
         self.emitter.for_loop(b, [&[0.into()], &[count.into()]], 1, &[], |b, index, _| {
             let mut nest = self.clone();
             nest.spans[rank] =
@@ -155,7 +156,7 @@ impl<'a, 'm> LoopNest<'a, 'm> {
     fn prefetch(&self, packed: &Packed<'m>, rank: usize) -> Option<Prefetch<'m>> {
         let Source::Memory(access) = &self.formula.reads[packed.read] else { return None };
         let (span, stride) = (self.spans[rank], access.offset.stride(rank)?);
-        let (start, blocks) = (self.emitter.origin(span), (self.sizes[rank] + span.extent - 1) / span.extent);
+        let (start, blocks) = (self.emitter.origin(span), div_ceil(self.sizes[rank], span.extent));
         let all = blocks * span.extent;
         let wraps = (start + span.extent).floor_div(all);
         let shift = wraps * (packed.tile_stride - all * stride) + span.extent * stride;

@@ -4,6 +4,7 @@
 //! run over rows that are exactly one register tile wide, so the innermost loop reads straight through it.
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 use ropt_dialects::arith::Expr;
 use ropt_dialects::scf;
 use ropt_ir::{AffineExpr, Builder, Value};
@@ -50,7 +51,7 @@ impl Layout {
         }
         // A span that is clamped at its start shifts the panels, by less than one.
         let is_shifted = !spans[vector].is_aligned(width);
-        layout.size *= (spans[vector].extent + width - 1) / width + i64::from(is_shifted);
+        layout.size *= div_ceil(spans[vector].extent, width) + i64::from(is_shifted);
         for dim in (0..rank).rev().filter(|&dim| dim != vector && position.uses(dim)) {
             layout.strides[dim] = layout.size;
             layout.size *= spans[dim].extent;

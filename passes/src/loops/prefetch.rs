@@ -4,6 +4,7 @@
 //! hundred times, as a model's weights are, that wait would be a tenth of the time.
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::memref;
 use ropt_ir::{AffineExpr, Builder, Value};
@@ -39,9 +40,9 @@ impl<'m> Prefetch<'m> {
             if stride <= run.max(line) { run += (count - 1) * stride } else { outer.push((count, stride)) }
         }
         // A run that starts within a line reaches into one more.
-        let levels = [vec![((run + line - 1) / line + 1, line)], outer].concat();
+        let levels = [vec![(div_ceil(run, line) + 1, line)], outer].concat();
 
-        let trips = |each: &Loop| ((each.span.longest() + each.step - 1) / each.step) as f64;
+        let trips = |each: &Loop| div_ceil(each.span.longest(), each.step) as f64;
         let mut lines: f64 = levels.iter().map(|&(count, _)| count as f64).product();
         let progress = loops.iter().map(|each| {
             lines /= trips(each);

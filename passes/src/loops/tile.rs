@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::{memref, vector};
-use ropt_ir::{AffineExpr, Builder, Dense, Number, Scalar, Value};
+use ropt_ir::{AffineExpr, Builder, Scalar, Value};
 
 use super::access::{Access, Place, Source, type_of};
 use super::emitter::{Emitter, Position};
@@ -158,9 +158,7 @@ impl<'a, 'm> Tile<'a, 'm> {
         match self.stride(expr, point) {
             Some(0) => value(0),
             Some(stride) => {
-                let steps =
-                    Dense::new(Scalar::Index, (0..point.lanes).map(|lane| Number::int(Scalar::Index, lane * stride)));
-                let steps = Expr::new(self.b, arith::dense(self.b, &type_of(Scalar::Index, point.lanes), steps));
+                let steps = vector::steps(self.b, Scalar::Index, point.lanes, stride);
                 (steps + steps.with(vector::broadcast(self.b, value(0), point.lanes))).value()
             }
             None => vector::from_elements(self.b, &(0..point.lanes).map(value).collect_vec()),

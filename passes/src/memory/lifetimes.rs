@@ -74,7 +74,7 @@ fn settle_while(op: Op) -> Result<()> {
     }
     // A buffer that moves to another position would be overwritten when the next value comes home to its old one.
     let yielded = after.terminator().map(Op::operands).unwrap_or_default();
-    for (from, carried) in after.arguments().into_iter().enumerate().filter(|(_, value)| is_buffer(*value)) {
+    for (from, carried) in after.arguments().into_iter().enumerate().filter(|(_, value)| value.is_buffer()) {
         let same = aliases_of(carried);
         changing.extend(yielded.iter().positions(|value| same.contains(value)).filter(|&to| to != from));
     }
@@ -148,10 +148,6 @@ pub(super) fn aliases(alloc: Op) -> IndexSet<Value> {
     aliases_of(alloc.result())
 }
 
-fn is_buffer(value: Value) -> bool {
-    !matches!(value.ty(), Type::Scalar(_) | Type::Vector(..))
-}
-
 fn aliases_of(buffer: Value) -> IndexSet<Value> {
     let (mut found, mut visited) = (IndexSet::from([buffer]), 0);
     while let Some(&alias) = found.get_index(visited) {
@@ -160,7 +156,7 @@ fn aliases_of(buffer: Value) -> IndexSet<Value> {
         for user in alias.users().into_iter().filter(|user| !is_own_exit(user)) {
             let positions = user.operands().into_iter().positions(|operand| operand == alias);
             let receivers = positions.flat_map(|position| receivers(user, position));
-            found.extend(receivers.filter(|&value| is_buffer(value)));
+            found.extend(receivers.filter(|&value| value.is_buffer()));
         }
         visited += 1;
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::ropt::Workers;
 use ropt_dialects::{func, memref};
@@ -102,7 +103,7 @@ fn lifetime<'m>(alloc: Op<'m>, numbers: &HashMap<Op<'m>, usize>) -> Option<Lifet
         last = last.max(numbers[&outer.next()?] - 1);
     }
     let line = crate::Target::alignment(alloc);
-    let lines = (shape.iter().product::<i64>() * element.bytes() + line - 1) / line;
+    let lines = div_ceil(shape.iter().product::<i64>() * element.bytes(), line);
     Some(Lifetime { alloc, bytes: lines * line, first: numbers[&alloc], last })
 }
 

@@ -16,6 +16,12 @@ impl Configurable for DefineArithmetic {
 impl Pass for DefineArithmetic {
     fn run(&self, root: Op) -> Result<()> {
         expand_composites(root);
+        let may_trap = |op: &Op| {
+            ScalarOp::of(*op).is_some_and(ScalarOp::divides) && op.result().element_type().element().is_none()
+        };
+        if let Some(op) = root.walk().into_iter().find(may_trap) {
+            return Err(op.error(format!("{} cannot be divided; use 8, 16, 32 or 64 bits", op.result().element_type())));
+        }
         replace_each(root, |b, op| {
             // Integers wrap, whatever the program claims.
             if op.dialect() == "arith" && op.attr("overflowFlags").is_some() {

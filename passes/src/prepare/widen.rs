@@ -50,19 +50,11 @@ fn widened(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Optio
         };
         let accumulator = builder.accumulator(result, Scalar::F32);
         results[result] = builder.apply(ScalarOp::AddF, &[accumulator, summand], Scalar::F32);
-        inits[result] = converted(graph, inits[result], ScalarOp::ExtF, Scalar::F32, location);
+        inits[result] = graph.add_cast(inits[result], ScalarOp::ExtF, Scalar::F32, location);
     }
     let mut sums = graph.add_results(Node::reduce(&node.shape, node.reduction(), &builder, &results, &inits), location);
     for result in wanted {
-        sums[result] = converted(graph, sums[result], ScalarOp::TruncF, node.elements[result], location);
+        sums[result] = graph.add_cast(sums[result], ScalarOp::TruncF, node.elements[result], location);
     }
     Some(sums)
-}
-
-fn converted(graph: &mut Graph, tensor: Tensor, op: ScalarOp, to: Scalar, location: &Location) -> Tensor {
-    let shape = graph.shape(tensor).to_vec();
-    let mut builder = BodyBuilder::new(&shape);
-    let element = builder.read(tensor, &AffineExpr::dims(shape.len()), graph.element(tensor));
-    let result = builder.apply(op, &[element], to);
-    graph.add(Node::map(&shape, &builder, &[result]), location).into()
 }

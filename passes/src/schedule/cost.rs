@@ -3,6 +3,7 @@
 //! Blocking and packing follow from the tile sizes, so they are decided here too. The rates are those of recent
 //! server cores to within a factor of two, which is enough to rank schedules.
 
+use num_integer::div_ceil;
 use std::rc::Rc;
 
 use itertools::Itertools;
@@ -131,8 +132,7 @@ impl Model<'_> {
         schedule.pack.sort_unstable();
         if block < length {
             let (step, blocks) = (schedule.step(rank), (length + block.max(1) - 1) / block.max(1));
-            schedule.block =
-                Some(((length + blocks - 1) / blocks + step - 1) / step * step).filter(|&block| block < length);
+            schedule.block = Some(div_ceil(div_ceil(length, blocks), step) * step).filter(|&block| block < length);
         }
         schedule
     }
@@ -298,7 +298,7 @@ impl Candidate<'_> {
 }
 
 fn trips(span: Span, step: i64) -> i64 {
-    (span.longest() + step - 1) / step
+    div_ceil(span.longest(), step)
 }
 
 fn elements(spans: &[Span]) -> f64 {

@@ -17,6 +17,7 @@ mod span;
 
 use std::num::NonZeroU32;
 
+use num_integer::div_ceil;
 use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
@@ -24,7 +25,8 @@ pub(crate) use self::attrs::{GROUP, read_groups};
 pub(crate) use self::fixed_point::{is_lane_type, suits_fixed_point};
 pub(crate) use self::group::{Group, Home, Nest};
 pub(crate) use self::pattern::Pattern;
-pub(crate) use self::reasons::reasons;
+pub use self::reasons::Choice;
+pub(crate) use self::reasons::{Reasons, reasons};
 pub(crate) use self::search::Scheduler;
 pub(crate) use self::span::Span;
 use crate::Target;
@@ -45,7 +47,7 @@ pub(crate) struct Tiling {
 impl Tiling {
     /// The number of tiles along each dimension.
     pub fn counts(&self, shape: &[i64]) -> Vec<i64> {
-        shape.iter().zip(&self.sizes).map(|(size, tile)| (size + tile - 1) / tile).collect()
+        shape.iter().zip(&self.sizes).map(|(&size, &tile)| div_ceil(size, tile)).collect()
     }
 }
 

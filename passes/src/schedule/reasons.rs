@@ -5,8 +5,23 @@ use itertools::Itertools;
 use super::search::Given;
 use super::{Group, Home, NestSchedule, Scheduler, attrs};
 use crate::Target;
-use crate::dataflow::{Choice, Reasons};
 use crate::graph::{Graph, NodeIndex};
+
+/// One decision of the scheduler.
+#[non_exhaustive]
+pub struct Choice {
+    /// What was decided.
+    pub what: String,
+    /// The reason, in sentences.
+    pub why: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Reasons {
+    pub cycles: f64,
+    pub choices: Vec<Choice>,
+    pub nests: Vec<(NodeIndex, Vec<Choice>)>,
+}
 
 /// The reasons for the schedule that the IR gives the group of `members`, if it gives one that can be read.
 pub(crate) fn reasons(graph: &Graph, members: &[NodeIndex], target: &Target) -> Option<Reasons> {

@@ -5,6 +5,7 @@
 //! whole reason why a 6 × 16 tile suits a matmul and a tile of several rows suits a vertical stencil.
 
 use itertools::{Itertools, iproduct};
+use num_integer::div_ceil;
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::AffineExpr;
 
@@ -177,7 +178,7 @@ impl<'a> Model<'a> {
         for vector in (0..vector_loops).filter(is_useful).filter(is_promising) {
             let (heights, widest) = (self.row_choices(&rows, vector), self.lane_choices(vector)[0]);
             // A whole row of accumulators lets a reduction of columns read its input in order.
-            let whole = (self.loops[vector] + widest - 1) / widest;
+            let whole = div_ceil(self.loops[vector], widest);
             let widths = [1, 2, 3, 4, 6, 8].into_iter().chain((rank < count && whole <= 24).then_some(whole)).unique();
             for (lanes, vectors, heights) in iproduct!(self.lane_choices(vector), widths, &heights) {
                 if (vectors - 1) * lanes >= self.loops[vector] {
@@ -323,7 +324,7 @@ impl<'a> Model<'a> {
         let mut joins = 0.0;
         if let Some(vector) = schedule.vector {
             let pieces = (counts[vector] % schedule.lanes).count_ones().saturating_sub(1);
-            counts[vector] = (counts[vector] + schedule.lanes - 1) / schedule.lanes;
+            counts[vector] = div_ceil(counts[vector], schedule.lanes);
             joins = if self.target.fixed_point { 0.0 } else { f64::from(pieces) / counts[vector] as f64 };
         }
         let counts = &counts[..];
@@ -444,7 +445,7 @@ impl<'a> Model<'a> {
     /// The cycles outside the innermost body: starting loops, and starting and storing accumulators.
     fn overhead(&self, schedule: &NestSchedule) -> f64 {
         let (rank, count) = (self.node.shape.len(), self.loops.len());
-        let trips = |dim: usize| ((self.loops[dim] + schedule.step(dim) - 1) / schedule.step(dim)) as f64;
+        let trips = |dim: usize| div_ceil(self.loops[dim], schedule.step(dim)) as f64;
         let innermost = schedule.vector.filter(|&vector| vector >= rank || rank == count).or(count.checked_sub(1));
         let entries = innermost
             .filter(|&dim| trips(dim) > 1.0)

@@ -1,5 +1,6 @@
 //! The search for tile sizes.
 
+use num_integer::div_ceil;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -124,8 +125,7 @@ fn size_choices(model: &Model, dim: usize) -> Vec<i64> {
             dearest.into_iter().chain(nests.last()).map(|(_, step)| *step).chain((size < 32).then_some(1)).collect();
     }
     let counts = (0..40).flat_map(|power| [2 << power, 3 << power]).take_while(|&count| count < 2 * size);
-    let sizes = counts
-        .cartesian_product(granules)
-        .map(|(count, granule)| ((size + count - 1) / count + granule - 1) / granule * granule);
+    let sizes =
+        counts.cartesian_product(granules).map(|(count, granule)| div_ceil(div_ceil(size, count), granule) * granule);
     sizes.filter(|&tile| tile < size).chain([size]).sorted().rev().dedup().collect()
 }

@@ -50,12 +50,12 @@ function rooflineView() {
     if (!seconds) return row([link, figures?.map(([name, value]) => `${value} ${name}`).join(", ") ?? note]);
     return row([link, amount(seconds, "s"), amount(operations(kernel) / seconds, "op/s"), amount(bytes / seconds, "B/s")]);
   });
-  if (!data.roofs) return html("section", {}, faint("Nothing was timed by a clock, so there is no plot."), table([], rows));
+  if (!data.roofs) return html("section", {}, faint("Only this machine's processor has measured roofs, so there is no plot."), table([], rows));
   const plotted = data.kernels.filter((kernel) => kernel.seconds && operations(kernel) > 0);
   return [
     html("section", {}, rooflinePlot(plotted, data.roofs),
-      faint(`The roofs are ropt's own code on this machine: ${amount(data.roofs[0], "FLOP/s")} on a large f32 matmul, `,
-        `${amount(data.roofs[1], "B/s")} on a stream from memory, and ${amount(data.roofs[2], "B/s")} on one in cache `,
+      faint(`The roofs are this machine's: ${amount(data.roofs[0], "FLOP/s")} of f32 multiply-adds, `,
+        `${amount(data.roofs[1], "B/s")} from memory, and ${amount(data.roofs[2], "B/s")} from L2 `,
         "(dashed). A larger dot is a longer time. A kernel that only moves data has no dot.")),
     html("section", { class: "narrow" }, table(["", "Time", "Arithmetic", "Data"], rows)),
   ];

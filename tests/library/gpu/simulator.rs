@@ -2,7 +2,7 @@
 
 use ropt::Array;
 
-use crate::support::{load, options};
+use crate::support::{TIME_LIMIT, load, options};
 
 /// Runs `body` in one block of 64 threads, on buffers `%in`, `%out` and `%shared` of 64 floats each.
 fn run(body: &str) -> Result<Vec<f64>, String> {
@@ -33,8 +33,10 @@ fn run(body: &str) -> Result<Vec<f64>, String> {
          }}"
     );
     let input = Array::from_slice(&[64], &(0..64).map(|n| n as f32).collect::<Vec<_>>()).unwrap();
-    let outputs =
-        load(&source, &options("nvptx simulate")).unwrap().run(&[input]).map_err(|error| error.to_string())?;
+    let outputs = load(&source, &options("nvptx simulate"))
+        .unwrap()
+        .run_guarded(&[input], TIME_LIMIT)
+        .map_err(|error| error.to_string())?;
     Ok(outputs[0].values().collect())
 }
 

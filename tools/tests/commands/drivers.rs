@@ -73,7 +73,7 @@ fn a_benchmark_copies_its_arrays_once() {
     let calls =
         folder.run("env", &format!("LD_LIBRARY_PATH=. '{ROPT}' bench kernel.hlo --target=nvptx")).succeeds().stdout;
     assert_eq!(calls.matches("cuMemcpyHtoDAsync_v2 64").count(), 1);
-    assert!(calls.matches("cuLaunchKernel").count() > 4 && calls.contains("\nmicroseconds "));
+    assert!(calls.matches("cuLaunchKernel").count() > 4 && calls.contains(" microseconds\n"));
 }
 
 #[test]

@@ -128,3 +128,71 @@ fn damaged_bitcode_is_an_error() {
     folder.write("k.bc", &folder.read("k.bc")[..200]);
     folder.run(ROPT, &format!("import k.bc {ARGUMENTS}")).fails(1, "k.bc: error: ");
 }
+
+#[test]
+fn stack_memory_that_outlives_its_iteration_is_refused() {
+    let text = "define void @f(ptr %p) {
+entry:
+  br label %loop
+loop:
+  %i = phi i32 [ 0, %entry ], [ %next, %loop ]
+  %previous = phi ptr [ %p, %entry ], [ %own, %loop ]
+  %own = alloca i32
+  store i32 %i, ptr %own
+  %old = load i32, ptr %previous
+  %at = getelementptr i32, ptr %p, i32 %i
+  store i32 %old, ptr %at
+  %next = add i32 %i, 1
+  %done = icmp eq i32 %next, 100
+  br i1 %done, label %exit, label %loop
+exit:
+  ret void
+}";
+    Folder::with(&[("k.ll", text)]).run(ROPT, "import k.ll --shape s32[100]").fails(1, "may outlive its iteration");
+}
+
+#[test]
+fn a_halide_pipeline_that_reports_an_error_is_not_taken_for_one_that_frees() {
+    let text = "%buffer = type { i64, ptr, [4 x i32], [4 x i32], [4 x i32], i32, i8, i8 }
+@message = constant [3 x i8] c\"no\\00\"
+declare void @halide_error(ptr, ptr)
+define i32 @f(%buffer* %b) {
+  call void @halide_error(ptr null, ptr @message)
+  ret i32 -1
+}";
+    let text = text.replace("ptr", "i8*").replace("@message)", "bitcast ([3 x i8]* @message to i8*))");
+    Folder::with(&[("k.ll", &text)]).run(ROPT, "import k.ll --arg out:u8[4]").fails(1, "@halide_error is called");
+}
+
+#[test]
+fn r600_work_items_stay_in_lockstep_around_a_loop() {
+    // Each of 64 work-items takes its left neighbour's number, five times over.
+    let text = "target triple = \"r600--\"
+declare i32 @llvm.r600.read.tidig.x()
+define amdgpu_kernel void @rotate(ptr addrspace(1) %out, ptr addrspace(3) %ring) {
+entry:
+  %own = call i32 @llvm.r600.read.tidig.x()
+  %before = add i32 %own, 63
+  %left = and i32 %before, 63
+  %to = getelementptr i32, ptr addrspace(3) %ring, i32 %own
+  %from = getelementptr i32, ptr addrspace(3) %ring, i32 %left
+  store i32 %own, ptr addrspace(3) %to
+  br label %loop
+loop:
+  %i = phi i32 [ 0, %entry ], [ %next, %loop ]
+  %value = load volatile i32, ptr addrspace(3) %from
+  store volatile i32 %value, ptr addrspace(3) %to
+  %next = add i32 %i, 1
+  %done = icmp eq i32 %next, 5
+  br i1 %done, label %exit, label %loop
+exit:
+  %at = getelementptr i32, ptr addrspace(1) %out, i32 %own
+  store i32 %value, ptr addrspace(1) %at
+  ret void
+}";
+    let folder = Folder::with(&[("k.ll", text)]);
+    folder
+        .run(ROPT, "run k.ll --arg s32[64] --arg local:256 --global-size 64 --local-size 64 -o a.npy --check")
+        .succeeds();
+    assert_eq!(folder.load::<i32>("a.npy"), (0..64).map(|own| (own + 59) % 64).collect::<Vec<_>>());
+}

@@ -6,7 +6,11 @@ const SQUARE: &str = "ENTRY main {\n  x = f32[5,9] parameter(0)\n  ROOT y = f32[
 
 fn examples() -> Vec<String> {
     let files = std::fs::read_dir(repository("examples/kernels")).unwrap();
-    let paths: Vec<String> = files.map(|entry| format!("'{}'", entry.unwrap().path().display())).collect();
+    // The sources in C and OpenCL C are for clang.
+    let files = files
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| !matches!(path.extension(), Some(it) if it == "c" || it == "cl"));
+    let paths: Vec<String> = files.map(|path| format!("'{}'", path.display())).collect();
     assert!(paths.len() >= 4);
     paths
 }

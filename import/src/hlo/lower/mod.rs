@@ -16,7 +16,7 @@ use std::cell::Cell;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::{func, tensor};
-use ropt_ir::{Attr, Builder, Error, Op, Result, Value};
+use ropt_ir::{Builder, Error, Op, Result, Value};
 
 use super::ast::{ArrayShape, Computation, Element, Instruction, Program, Shape};
 use super::literal;
@@ -83,17 +83,8 @@ pub fn entry_function(module: Op, program: &Program) -> Result<()> {
     let types = |shapes: &[&ArrayShape]| shapes.iter().map(|shape| shape.tensor_type()).collect_vec();
     let b = Builder::at_end(module.body()).located(&entry.location);
     let function = func::function(b, "main", &types(&parameters), &types(&results));
-    for (name, shapes) in [("arg_attrs", &parameters), ("res_attrs", &results)] {
-        let is_implied = |element: Element| element.scalar.is_float() || element.kind == super::ast::Kind::Signed;
-        let entries = shapes.iter().map(|shape| {
-            Attr::dict(
-                (!is_implied(shape.element)).then(|| (func::OUTSIDE_TYPE, Attr::String(shape.element.to_string()))),
-            )
-        });
-        if !shapes.iter().all(|shape| is_implied(shape.element)) {
-            function.set_attr(name, Attr::from_iter(entries));
-        }
-    }
+    let names = |shapes: &Vec<&ArrayShape>| shapes.iter().map(|shape| shape.element.to_string()).collect();
+    func::set_outside_types(function, [&parameters, &results].map(names));
 
     let arguments = function.body().arguments().into_iter().zip(&parameters);
     let arguments = arguments.map(|(value, shape)| Array { value, element: shape.element }).collect_vec();

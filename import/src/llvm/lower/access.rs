@@ -9,7 +9,6 @@ use ropt_dialects::scf;
 use ropt_ir::{Builder, Error, NewOp, Number, Result, Scalar, Type, Value};
 
 use super::Lowering;
-use super::control::do_while;
 use super::instruction::reinterpret;
 use crate::llvm::memory::NULL;
 use crate::llvm::program::{Definition, Id, Kind};
@@ -235,7 +234,7 @@ fn each_element<'m>(
     scf::if_else(count.gt(0), &[], |b, is_any| {
         if is_any {
             let zero = [arith::constant(b, Number::int(Scalar::I32, 0))];
-            let block = do_while(b, &zero, &zero).body();
+            let block = scf::do_while(b, &zero, &zero).body();
             let step = Expr::new(Builder::at_end(block), block.arguments()[0]);
             body(step, step.with(count.value()))?;
             let next = step + 1;

@@ -2,12 +2,14 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp, total};
+use ropt_dialects::gpu;
 use ropt_dialects::hvx::Instruction;
-use ropt_ir::{Attr, Builder, Number, Result, Scalar, Value};
+use ropt_ir::{Builder, Number, Result, Scalar, Value};
 
 use super::{Lowering, built_ins};
 use crate::llvm::convention::{BLOCK_ID, THREAD_ID};
-use crate::llvm::program::Definition;
+use crate::llvm::memory::allocation;
+use crate::llvm::program::{Definition, Ty};
 
 /// These only tell an optimiser something.
 const HINTS: [&str; 5] =
@@ -16,7 +18,7 @@ const BARRIERS: [&str; 3] = ["llvm.r600.group.barrier", "_Z7barrierj", "_Z18work
 
 impl<'m> Lowering<'_, 'm> {
     pub(super) fn call(&self, b: Builder<'m>, name: &str, call: &Definition) -> Result<Option<Value<'m>>> {
-        if HINTS.iter().any(|hint| name.starts_with(hint)) || self.frees(name, call) {
+        if HINTS.iter().any(|hint| name.starts_with(hint)) || call.ty == Ty::Void && self.frees(name, call) {
             return Ok(None);
         }
         let is_kernel = self.input.driver.grid.is_some();
@@ -52,11 +54,13 @@ impl<'m> Lowering<'_, 'm> {
 
     fn frees(&self, name: &str, call: &Definition) -> bool {
         let Some(&pointer) = call.operands.last() else { return false };
-        let (targets, given) = (&self.input.memory.targets[pointer], self.input.driver.arrays.len());
-        let is_allocated = targets.first().is_some_and(|&first| first >= given);
+        let is_allocation = |id: usize| allocation(&self.function.values[id], self.input.driver).is_some();
+        let targets = &self.input.memory.targets;
+        let is_allocated =
+            || (0..targets.len()).any(|id| is_allocation(id) && !targets[id].is_disjoint(&targets[pointer]));
         // Halide's functions may have any name, but no other takes just a context and memory that was allocated.
-        let is_halides = self.input.driver.is_halide && call.operands.len() == 2 && call.ty.number().is_none();
-        is_allocated && (name == "free" || is_halides && !name.starts_with("llvm."))
+        let is_halides = self.input.driver.is_halide && call.operands.len() == 2;
+        (name == "free" || is_halides && !name.starts_with("llvm.")) && is_allocated()
     }
 }
 
@@ -75,10 +79,9 @@ fn hexagon<'m>(name: &str, operands: &[Expr<'m>]) -> Option<Expr<'m>> {
 }
 
 fn id<'m>(name: &str, dim: Expr<'m>) -> Option<Expr<'m>> {
-    let axis = ["x", "y", "z"].get(arith::constant_number(dim.value())?.bits() as usize)?;
-    let op = dim.builder().op(if name == THREAD_ID { "gpu.thread_id" } else { "gpu.block_id" });
+    let axis = Some(arith::constant_number(dim.value())?.bits() as usize).filter(|&axis| axis < 3)?;
     Some(
-        dim.with(op.attr("dimension", Attr::text(format!("#gpu<dim {axis}>"))).value(Scalar::Index))
+        gpu::id(dim.builder(), if name == THREAD_ID { "gpu.thread_id" } else { "gpu.block_id" }, axis)
             .resize(Scalar::I32),
     )
 }

@@ -6,6 +6,7 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::scf;
 use ropt_ir::{Block, Builder, Error, Number, Op, Result, Scalar, Value};
 
 use super::Lowering;
@@ -190,7 +191,7 @@ impl<'m> Lowering<'_, 'm> {
         passed
             .extend(leaving.iter().map(|value| **value).unique().filter(|value| !passed.contains(value)).collect_vec());
 
-        let op = do_while(b, &initial, &passed);
+        let op = scf::do_while(b, &initial, &passed);
         leaving
             .iter_mut()
             .for_each(|value| **value = op.results()[passed.iter().position(|v| v == *value).expect("passed")]);
@@ -199,17 +200,6 @@ impl<'m> Lowering<'_, 'm> {
         draft.erase();
         Ok(jumps)
     }
-}
-
-/// An `scf.while` whose first region is to hold the whole body, and to pass on values of the types of `passed`. The
-/// first of those are carried into the next iteration.
-pub(super) fn do_while<'m>(b: Builder<'m>, initial: &[Value<'m>], passed: &[Value<'m>]) -> Op<'m> {
-    let types = passed.iter().map(|value| value.ty()).collect_vec();
-    let op = b.op("scf.while").operands(initial).results(types.clone()).regions(2).build();
-    op.add_block(0, &types[..initial.len()]);
-    let after = op.add_block(1, &types);
-    Builder::at_end(after).op("scf.yield").operands(&after.arguments()[..initial.len()]).build();
-    op
 }
 
 fn move_ops<'m>(from: Block<'m>, to: Block<'m>) -> Builder<'m> {

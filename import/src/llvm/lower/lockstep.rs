@@ -6,68 +6,82 @@
 use std::collections::HashSet;
 
 use itertools::izip;
+use ropt_dialects::gpu;
 use ropt_ir::{Block, Builder, Op, Value};
 
 struct Kernel<'a, 'm> {
     locals: &'a [Value<'m>],
     /// The values that may differ between the work-items of a group.
     varying: HashSet<Value<'m>>,
-    /// The local arrays that may have been written since the last barrier.
-    written: HashSet<Value<'m>>,
+    pending: Pending<'m>,
     added: usize,
 }
 
-/// Puts a barrier between a store and a later load of one of `locals` wherever the whole group passes, and counts them.
+/// The local arrays that may have been accessed since the last barrier.
+#[derive(Clone, Default)]
+struct Pending<'m> {
+    read: HashSet<Value<'m>>,
+    written: HashSet<Value<'m>>,
+}
+
+/// Puts a barrier between a store and a load of one of `locals`, in either order, wherever the whole group passes.
+/// Gives their number.
 pub(super) fn add_barriers<'m>(kernel: Op<'m>, locals: &[Value<'m>]) -> usize {
-    let mut state = Kernel { locals, varying: varying(kernel), written: HashSet::new(), added: 0 };
-    state.block(kernel.body());
+    let mut state = Kernel { locals, varying: varying(kernel), pending: Pending::default(), added: 0 };
+    state.block(kernel.body(), true);
     state.added
 }
 
 impl<'m> Kernel<'_, 'm> {
-    fn block(&mut self, block: Block<'m>) {
+    fn block(&mut self, block: Block<'m>, is_first_visit: bool) {
         for op in block.ops() {
-            if self.accessed(op, ".load").iter().any(|array| self.written.contains(array)) {
-                Builder::before(op).op("gpu.barrier").build();
-                self.added += 1;
-                self.written.clear();
-            }
             match op.name() {
-                "gpu.barrier" => self.written.clear(),
-                "scf.while" if !self.varying.contains(&passed(op.body())[0]) => self.block(op.body()),
-                "scf.if" if !self.varying.contains(&op.operand(0)) => {
-                    let (before, blocks) = (self.written.clone(), op.blocks());
-                    self.block(blocks[0]);
-                    let first = std::mem::replace(&mut self.written, before);
-                    self.block(blocks[1]);
-                    self.written.extend(first);
+                "gpu.barrier" => self.pending = Pending::default(),
+                "scf.while" if !self.varying.contains(&op.body().passed()[0]) => {
+                    self.block(op.body(), is_first_visit);
+                    // The end of one iteration comes before the start of the next.
+                    if is_first_visit {
+                        self.block(op.body(), false);
+                    }
                 }
-                _ => self.written.extend(self.accessed(op, ".store")),
+                "scf.if" if !self.varying.contains(&op.operand(0)) => {
+                    let (before, blocks) = (self.pending.clone(), op.blocks());
+                    self.block(blocks[0], is_first_visit);
+                    let first = std::mem::replace(&mut self.pending, before);
+                    self.block(blocks[1], is_first_visit);
+                    self.pending.read.extend(first.read);
+                    self.pending.written.extend(first.written);
+                }
+                _ => self.access(op),
             }
         }
     }
 
-    fn accessed(&self, op: Op<'m>, suffix: &str) -> Vec<Value<'m>> {
-        let accesses = op.walk().into_iter().filter(|inner| inner.name().ends_with(suffix));
-        accesses.flat_map(Op::operands).filter(|operand| self.locals.contains(operand)).collect()
+    fn access(&mut self, op: Op<'m>) {
+        let [read, written] = [".load", ".store"].map(|suffix| {
+            let accesses = op.walk().into_iter().filter(|inner| inner.name().ends_with(suffix));
+            accesses.flat_map(Op::operands).filter(|operand| self.locals.contains(operand)).collect::<HashSet<_>>()
+        });
+        if !read.is_disjoint(&self.pending.written) || !written.is_disjoint(&self.pending.read) {
+            gpu::barrier(Builder::before(op));
+            (self.pending, self.added) = (Pending::default(), self.added + 1);
+        }
+        self.pending.read.extend(read);
+        self.pending.written.extend(written);
     }
-}
-
-fn passed(block: Block<'_>) -> Vec<Value<'_>> {
-    block.terminator().map(Op::operands).unwrap_or_default()
 }
 
 fn varying(kernel: Op<'_>) -> HashSet<Value<'_>> {
     let (ops, mut varying, mut known) = (kernel.walk(), HashSet::new(), None);
     while known.replace(varying.len()) != Some(varying.len()) {
         for &op in &ops {
-            let mut sources = op.operands().into_iter().chain(op.blocks().into_iter().flat_map(passed));
+            let mut sources = op.operands().into_iter().chain(op.blocks().into_iter().flat_map(Block::passed));
             let is_source = op.name() == "gpu.thread_id" || op.dialect() == "memref" || op.name() == "vector.load";
             if is_source || sources.any(|value| varying.contains(&value)) {
                 varying.extend(op.results());
             }
             if op.name() == "scf.while" {
-                for (first, next, parameter) in izip!(op.operands(), &passed(op.body())[1..], op.body().arguments()) {
+                for (first, next, parameter) in izip!(op.operands(), &op.body().passed()[1..], op.body().arguments()) {
                     if varying.contains(&first) || varying.contains(next) {
                         varying.insert(parameter);
                     }

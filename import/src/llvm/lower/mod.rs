@@ -15,12 +15,12 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use ropt_dialects::{arith, func, linalg, memref, tensor};
-use ropt_ir::{Attr, Block, Builder, Dense, Error, Location, Number, Op, Result, Type, Value, erase_dead_ops};
+use ropt_ir::{Block, Builder, Dense, Error, Location, Number, Op, Result, Type, Value, erase_dead_ops};
 
 use super::arguments::Flow;
 use super::convention::Driver;
 use super::memory::{Buffer, Home, Memory, allocation};
-use super::program::Function;
+use super::program::{Function, Kind};
 
 /// All that is known of the function that is imported.
 #[derive(Clone, Copy)]
@@ -74,14 +74,10 @@ pub(super) fn interface<'m>(module: Builder<'m>, name: &str, buffers: &[Buffer])
         [Buffer::is_input, Buffer::is_output].map(|is| buffers.iter().filter(|buffer| is(buffer)).collect_vec());
     let [inputs, outputs] = sides.each_ref().map(|side| side.iter().copied().map(ty).collect_vec());
     let function = func::function(module, name, &inputs, &outputs);
-    for (attribute, side) in ["arg_attrs", "res_attrs"].into_iter().zip(sides) {
-        let name = |buffer: &Buffer| buffer.outside.clone().filter(|name| name.starts_with(['u', 'p']));
-        let attrs =
-            side.iter().map(|buffer| Attr::dict(name(buffer).map(|name| (func::OUTSIDE_TYPE, Attr::String(name)))));
-        if side.iter().any(|buffer| name(buffer).is_some()) {
-            function.set_attr(attribute, Attr::from_iter(attrs));
-        }
-    }
+    func::set_outside_types(
+        function,
+        sides.map(|side| side.iter().map(|it| it.outside.clone().unwrap_or_default()).collect()),
+    );
     let (b, mut arguments) = (Builder::at_end(function.body()), function.body().arguments().into_iter());
     let contents = |buffer: &Buffer| match &buffer.home {
         Home::Shared(Flow::In | Flow::InOut) => arguments.next(),
@@ -107,12 +103,13 @@ fn materialize<'m>(b: Builder<'m>, buffer: &Buffer, contents: Option<Value<'m>>)
 /// Builds the function's instructions.
 fn statements<'m>(b: Builder<'m>, input: Input, buffers: Vec<Value<'m>>) -> Result<()> {
     let (function, nodes) = (input.function, flow::arrange(input.function));
-    // Each call that allocates has one buffer, so two of its allocations must not be alive together.
+    // Each instruction that allocates has one buffer, so two of its allocations must not be alive together.
     let repeated = || function.blocks.iter().zip(&nodes).filter(|(_, node)| node.is_repeated).map(|(block, _)| block);
     let carried = repeated().flat_map(|block| &block.phis).flat_map(|&phi| &input.memory.targets[phi]).collect_vec();
-    let mut allocations = repeated()
-        .flat_map(|block| &block.body)
-        .filter(|&&id| allocation(&function.values[id], input.driver).is_some());
+    let mut allocations = repeated().flat_map(|block| &block.body).filter(|&&id| {
+        let value = &function.values[id];
+        matches!(value.kind, Kind::Object(_)) || allocation(value, input.driver).is_some()
+    });
     if allocations.any(|&id| input.memory.targets[id].iter().any(|buffer| carried.contains(&buffer))) {
         return Err(Error::new("memory that is allocated in a loop may outlive its iteration"));
     }

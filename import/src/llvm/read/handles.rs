@@ -11,8 +11,8 @@ use llvm_sys::prelude::*;
 use llvm_sys::target::*;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMOpcode, LLVMTypeKind, LLVMValueKind};
 use ropt_ir::{Scalar, Type};
+use ropt_llvm::{list, take_message};
 
-use super::take_message;
 use crate::llvm::program::Ty;
 
 /// The attributes that keep a call from being inlined or simplified.
@@ -37,18 +37,12 @@ pub(super) struct Layout<'u> {
     unit: PhantomData<&'u ()>,
 }
 
-fn list<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> Vec<*mut T> {
-    let present = |item: *mut T| (!item.is_null()).then_some(item);
-    // SAFETY: the walk stops at null.
-    std::iter::successors(present(first), |&item| present(unsafe { next(item) })).collect()
-}
-
 /// # Safety
 /// The module must be alive for `'u`.
 pub(super) unsafe fn functions<'u>(module: LLVMModuleRef) -> Vec<Value<'u>> {
     // SAFETY: by the caller.
-    let first = unsafe { LLVMGetFirstFunction(module) };
-    list(first, LLVMGetNextFunction).into_iter().map(|raw| Value { raw, unit: PhantomData }).collect()
+    let functions = unsafe { list(LLVMGetFirstFunction(module), LLVMGetNextFunction) };
+    functions.into_iter().map(|raw| Value { raw, unit: PhantomData }).collect()
 }
 
 pub(super) fn attribute_kind(name: &str) -> u32 {
@@ -203,10 +197,8 @@ impl<'u> Value<'u> {
     pub fn parameters(self) -> Vec<Self> {
         assert!(self.is_function());
         // SAFETY: the value is a function.
-        list(unsafe { LLVMGetFirstParam(self.raw) }, LLVMGetNextParam)
-            .into_iter()
-            .map(|raw| Self { raw, ..self })
-            .collect()
+        let parameters = unsafe { list(LLVMGetFirstParam(self.raw), LLVMGetNextParam) };
+        parameters.into_iter().map(|raw| Self { raw, ..self }).collect()
     }
 
     /// The number in an attribute of a function's result (0) or parameter (from 1), if it has that attribute.

@@ -9,19 +9,17 @@ mod handles;
 mod outline;
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
-use std::sync::Once;
 
 use itertools::Itertools;
 use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use llvm_sys::core::*;
-use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::prelude::*;
 use llvm_sys::target::{LLVMGetModuleDataLayout, LLVMPointerSizeForAS};
-use llvm_sys::transforms::pass_builder::*;
 use llvm_sys::{LLVMDiagnosticSeverity, LLVMLinkage};
-use ropt_ir::{Error, Location, Result};
+use ropt_ir::{Location, Result};
+use ropt_llvm::{configure, run_passes, take_message};
 
 use self::handles::Value;
 use super::program::{Function, Outline};
@@ -54,7 +52,7 @@ pub(super) struct Unit {
 impl Unit {
     /// Parses and links the sources, and describes their functions. Only the first is linked whole.
     pub fn new(source: &Source, libraries: &[Source]) -> Result<(Self, Vec<Outline>)> {
-        keep_invalid_modules();
+        configure();
         // SAFETY: the box outlives the context, which is freed first.
         let mut unit = unsafe {
             let unit =
@@ -167,19 +165,8 @@ impl Unit {
 
     fn run(&self, passes: &str) -> Result<()> {
         let passes = CString::new(passes).expect("no pass has a NUL");
-        // SAFETY: the module is alive and valid, and the options and any message are freed after their last use.
-        unsafe {
-            let options = LLVMCreatePassBuilderOptions();
-            let error = LLVMRunPasses(self.module, passes.as_ptr(), null_mut(), options);
-            LLVMDisposePassBuilderOptions(options);
-            if error.is_null() {
-                return Ok(());
-            }
-            let message = LLVMGetErrorMessage(error);
-            let error = Error::new(CStr::from_ptr(message).to_string_lossy());
-            LLVMDisposeErrorMessage(message);
-            Err(error)
-        }
+        // SAFETY: the module is alive and valid.
+        unsafe { run_passes(self.module, &passes, null_mut()) }.map_err(ropt_ir::Error::new)
     }
 }
 
@@ -201,14 +188,6 @@ impl Drop for Unit {
     }
 }
 
-/// LLVM's parser verifies a module that has debug information, and ends the process if it is invalid.
-fn keep_invalid_modules() {
-    static ONCE: Once = Once::new();
-    let words = [c"ropt".as_ptr(), c"-disable-auto-upgrade-debug-info".as_ptr()];
-    // SAFETY: the strings are terminated and static.
-    ONCE.call_once(|| unsafe { llvm_sys::support::LLVMParseCommandLineOptions(2, words.as_ptr(), c"".as_ptr()) });
-}
-
 extern "C" fn record(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_void) {
     // SAFETY: `errors` is the list of the unit whose context is reporting.
     unsafe {
@@ -216,16 +195,5 @@ extern "C" fn record(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_void) {
             let errors = &*errors.cast::<RefCell<Vec<String>>>();
             errors.borrow_mut().push(take_message(LLVMGetDiagInfoDescription(diagnostic)));
         }
-    }
-}
-
-/// # Safety
-/// `message` must be a string that LLVM has handed over.
-unsafe fn take_message(message: *mut c_char) -> String {
-    // SAFETY: the string is copied before it is freed.
-    unsafe {
-        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
-        LLVMDisposeMessage(message);
-        text
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ropt_dialects::hvx::{Instruction, Kind, Mode};
 use ropt_dialects::{arith, vector};
-use ropt_ir::{Builder, Number, Scalar, Type, Value};
+use ropt_ir::{Builder, Number, Scalar, Value};
 
 /// Adds instructions to one block, each only once. The place may move on, but never back.
 pub(super) struct Registers<'m> {
@@ -104,32 +104,20 @@ impl<'m> Registers<'m> {
 
     /// The registers end to end, as a vector of words.
     pub fn join(&self, registers: &[Value<'m>]) -> Value<'m> {
-        let join =
-            |low: Value<'m>, high| vector::shuffle(self.b, low, high, &(0..2 * low.ty().element_count()).collect_vec());
-        registers.iter().copied().tree_reduce(join).expect("there are registers")
+        vector::concat(self.b, registers.iter().copied())
     }
 
     /// The first `lanes` lanes of some words, as a vector of any length.
     pub fn to_lanes(&self, words: Value<'m>, element: Scalar, lanes: i64) -> Value<'m> {
         let all = if element == Scalar::I32 { words } else { vector::bitcast(self.b, words, element) };
-        self.resized(all, 0, lanes)
+        vector::window(self.b, all, 0, lanes)
     }
 
     /// `count` registers that start with a vector of any length.
     pub fn split(&self, value: Value<'m>, count: i64) -> Vec<Value<'m>> {
         let (element, words) = (value.ty().element().expect("it is a vector"), self.mode.bytes() / 4);
-        let padded = self.resized(value, 0, count * self.mode.bytes() / element.bytes());
+        let padded = vector::window(self.b, value, 0, count * self.mode.bytes() / element.bytes());
         let all = if element == Scalar::I32 { padded } else { vector::bitcast(self.b, padded, Scalar::I32) };
-        (0..count).map(|register| self.resized(all, register * words, words)).collect()
-    }
-
-    fn resized(&self, value: Value<'m>, start: i64, lanes: i64) -> Value<'m> {
-        match value.ty() {
-            Type::Vector(shape, _) if start == 0 && shape == [lanes] => value,
-            ty => {
-                let mask = (start..start + lanes).map(|lane| lane.min(ty.element_count() - 1)).collect_vec();
-                vector::shuffle(self.b, value, value, &mask)
-            }
-        }
+        (0..count).map(|register| vector::window(self.b, all, register * words, words)).collect()
     }
 }

@@ -120,6 +120,11 @@ impl<'m> Thread<'_, 'm> {
             TermKind::Lookup(operand) => self.lookup(node.operands[*operand], &arguments, point.guard),
             TermKind::Index(expr) => self.index(&self.simplified(expr.compose(point.at))).value(),
             TermKind::Accumulator(result) => point.accumulators[*result],
+            // A divisor may be known not to be 0 only inside the loops.
+            TermKind::Apply(op) if op.divides() && arith::constant_number(arguments[1]).is_none() => {
+                let divisor = self.guarded(point.guard, arguments[1], Number::int(term.ty, 1));
+                op.build(self.b, &[arguments[0], divisor], term.ty.into())
+            }
             TermKind::Apply(op) => op.build(self.b, &arguments, term.ty.into()),
         };
         values.insert(position, value);

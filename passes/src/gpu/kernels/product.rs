@@ -17,7 +17,7 @@ use super::thread::{Guard, Thread};
 use crate::gpu::mapping::Tiles;
 use crate::gpu::product::Product;
 use crate::gpu::reads::length;
-use crate::gpu::{VECTOR_BYTES, aligned_width, ceil_div};
+use crate::gpu::{VECTOR_BYTES, aligned_width, div_ceil};
 use crate::graph::{Node, NodeIndex, Tensor};
 
 /// Blocks that run at the same time cover this many tiles of the first factor, so that both stay in the L2 cache.
@@ -47,7 +47,7 @@ struct Block<'a, 'm> {
 
 pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, product: &'a Product, tiles: Tiles) -> i64 {
     let node = &thread.kernel.graph[id];
-    let [rows, columns] = [0, 1].map(|side| ceil_div(product.factors[side].lines, tiles.lines[side]));
+    let [rows, columns] = [0, 1].map(|side| div_ceil(product.factors[side].lines, tiles.lines[side]));
     let band = aligned_width(rows, BAND);
     let grid = product.batch.iter().map(|&dim| node.shape[dim]).chain([rows / band, columns, band]).collect_vec();
     let mut batch = thread.block(&grid);
@@ -57,7 +57,7 @@ pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, product: 
     let [number] = thread.position([tiles.threads]);
     let block = Block { id, node, product, tiles, panels, batch, first_lines, thread: number };
 
-    let steps = ceil_div(length(node), tiles.depth);
+    let steps = div_ceil(length(node), tiles.depth);
     let first = block.fetch(thread, 0.into());
     block.deliver(thread, first);
     let zeros = block.zeros(thread);

@@ -8,13 +8,13 @@ use ropt_ir::{AffineExpr, Interval};
 use super::evaluate::{Element, Stage};
 use super::thread::{Guard, Thread};
 use crate::gpu::stencil::Tiling;
-use crate::gpu::{THREADS, ceil_div};
+use crate::gpu::{THREADS, div_ceil};
 use crate::graph::{Graph, NodeIndex};
 
 pub(super) fn generate(thread: &mut Thread, tiling: &Tiling) -> i64 {
     let graph = thread.kernel.graph;
     let shape = &graph[thread.kernel.group.root()].shape;
-    let grid = izip!(shape, &tiling.tile).map(|(&size, &tile)| ceil_div(size, tile)).collect_vec();
+    let grid = izip!(shape, &tiling.tile).map(|(&size, &tile)| div_ceil(size, tile)).collect_vec();
     let (block, [number]) = (thread.block(&grid), thread.position([THREADS]));
     let buffers = |&id: &NodeIndex| {
         let length = tiling.shape(id).iter().product();
@@ -87,7 +87,7 @@ fn for_each_patch<'a, 'm>(
     patch[last] = width;
     let patches = izip!(shape, &patch).map(|(size, patch)| size / patch).collect_vec();
     let count = patches.iter().product();
-    for round in 0..ceil_div(count, THREADS) {
+    for round in 0..div_ceil(count, THREADS) {
         // Where the rounds are whole lines, each is a constant distance from the first.
         let own = number.clone() + round * THREADS;
         let (own, is_own) =

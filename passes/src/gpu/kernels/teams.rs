@@ -11,7 +11,7 @@ use ropt_ir::{AffineExpr, Value};
 use super::evaluate::Point;
 use super::memory::Store;
 use super::thread::{Guard, Thread};
-use crate::gpu::ceil_div;
+use crate::gpu::div_ceil;
 use crate::gpu::groups::Kind;
 use crate::gpu::mapping::Teams;
 use crate::gpu::reads::{count, length};
@@ -35,7 +35,7 @@ pub(super) fn generate(thread: &mut Thread, mapping: Teams) -> i64 {
     let elements = count(&graph[group.root()]);
     let rows = group.rows(graph).unwrap_or(elements);
     let (in_all, in_block) = (rows / mapping.width, mapping.threads() / mapping.size);
-    let blocks = ceil_div(in_all, in_block);
+    let blocks = div_ceil(in_all, in_block);
     let [number, member] = if mapping.along_rows {
         thread.position([in_block, mapping.size])
     } else {
@@ -97,7 +97,7 @@ impl Team {
         };
         let bodies = thread.kernel.group.members.iter().filter_map(|&member| graph[member].body());
         let cost = vector * width * (1 + bodies.map(|body| i64::from(body.cost())).sum::<i64>());
-        let rounds = ceil_div(length, size * vector);
+        let rounds = div_ceil(length, size * vector);
         if rounds * vector * width <= self.mapping.most_kept() && rounds * cost <= MAX_UNROLLED_COST {
             return run(thread, 0.into(), rounds, carried);
         }

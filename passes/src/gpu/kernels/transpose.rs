@@ -6,7 +6,7 @@ use ropt_ir::AffineExpr;
 use super::memory::Store;
 use super::thread::{Guard, Thread};
 use crate::gpu::mapping::transposed_reads;
-use crate::gpu::{THREADS, ceil_div};
+use crate::gpu::{THREADS, div_ceil};
 
 const SIDE: i64 = 32;
 /// With an odd pitch, the four lines of a warp touch 32 different banks, both along a tile and across it.
@@ -18,7 +18,7 @@ pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
     let (shape, last) = (&graph[group.root()].shape, graph[group.root()].shape.len() - 1);
     let mut extents = vec![1; shape.len()];
     (extents[dim], extents[last]) = (SIDE * tiles, SIDE);
-    let grid = shape.iter().zip(&extents).map(|(&size, &extent)| ceil_div(size, extent)).collect_vec();
+    let grid = shape.iter().zip(&extents).map(|(&size, &extent)| div_ceil(size, extent)).collect_vec();
     let origin = thread.block(&grid).into_iter().zip(extents).map(|(block, extent)| block * extent).collect_vec();
     // Without aligned vectors, a warp takes one line at a time.
     let width = if shape[dim] % WIDTH == 0 && shape[last] % WIDTH == 0 { WIDTH } else { 1 };

@@ -1,9 +1,11 @@
 //! `ropt bench`.
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use ropt::{Compiler, Kernel, Measurement, Result, Roofline, Timing};
+use ropt::{Compiler, Floor, Measurement, Result, Roofline, Timing};
+use serde_json::{Map, Value, json};
 
 use crate::Source;
 use crate::run::Inputs;
@@ -24,32 +26,55 @@ pub struct Bench {
     no_roofline: bool,
 }
 
-impl Bench {
-    fn print_measurement(
-        &self,
-        kernel: &Kernel,
-        compile: Duration,
-        Measurement { figures, meaning }: &Measurement,
-    ) -> Result<()> {
-        let signature = kernel.signature();
-        if self.json {
-            let mut report = serde_json::json!({
-                "signature": signature.to_string(),
-                "compile_seconds": compile.as_secs_f64(),
-                "checked": self.inputs.check,
-                "note": meaning,
-            });
-            figures.iter().for_each(|&(name, value)| report[name] = value.into());
-            return crate::print(&format!("{report}\n"));
-        }
-        let checked = if self.inputs.check { "check    matches the reference\n" } else { "" };
+/// The same findings as lines of text and as JSON.
+#[derive(Default)]
+struct Report {
+    text: String,
+    fields: Map<String, Value>,
+}
+
+impl Report {
+    fn line(&mut self, label: &str, text: impl Display) {
+        self.text += &format!("{label:8} {text}\n");
+    }
+
+    fn field(&mut self, name: &str, value: impl Into<Value>) {
+        self.fields.insert(name.into(), value.into());
+    }
+
+    fn measurement(&mut self, Measurement { figures, meaning, .. }: Measurement) {
+        figures.iter().for_each(|&(name, value)| self.field(name, value));
         let figures: Vec<_> =
             figures.iter().map(|(name, value)| format!("{value} {}", name.replace('_', " "))).collect();
-        crate::print(&format!(
-            "kernel   {signature}\ncompile  {compile:.0?}\n{checked}run      {}\n{meaning}\n",
-            figures.join(", ")
-        ))
+        self.line("run", format!("{}\n{meaning}", figures.join(", ")));
+        self.field("note", meaning);
     }
+
+    fn timing(&mut self, Timing { median, fastest, calls, .. }: &Timing) {
+        self.line("run", format!("{median:.1?} (median of {calls} calls; fastest {fastest:.1?})"));
+        self.field("median_seconds", median.as_secs_f64());
+        self.field("min_seconds", fastest.as_secs_f64());
+        self.field("calls", *calls);
+    }
+
+    fn roofline(&mut self, roofline: &Roofline, floor: &Floor, seconds: f64) {
+        let [flops, bytes, share] = [floor.flops / 1e9, floor.bytes / 1e9, floor.seconds * 100.0].map(|x| x / seconds);
+        let reach = format!("{flops:.1} GFLOP/s and {bytes:.1} GB/s: {share:.0}% of the roofline");
+        self.line("machine", roofline);
+        self.line("reaches", format!("{reach}, bound by {}", floor.bound));
+        let figures = json!({
+            "peak_flops_per_second": roofline.flops_per_second,
+            "bytes_per_second": roofline.bytes_per_second,
+            "flops": floor.flops,
+            "bytes": floor.bytes,
+            "bound": floor.bound,
+            "share": floor.seconds / seconds,
+        });
+        self.field("roofline", figures);
+    }
+}
+
+impl Bench {
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
         if self.source.simulate {
             return Err(self.source.error("a simulation's time says nothing of the target; use `ropt run --simulate`"));
@@ -58,63 +83,33 @@ impl Bench {
         let start = Instant::now();
         let module = self.source.read(compiler)?;
         self.source.take_shapes(&given);
-        let source = &self.source;
-        let original = self.inputs.check.then(|| module.clone());
+        let (source, options, tasks) = (&self.source, self.source.options(), compiler.context().tasks());
+        let for_check = self.inputs.check.then(|| module.clone());
         let for_roofline = (!self.no_roofline).then(|| module.clone());
-        let kernel = source.compile(compiler, module, &source.options())?.load()?;
-        let compile = start.elapsed();
+        let kernel = source.compile(compiler, module, &options)?.load()?;
+        let (compile, signature, mut report) = (start.elapsed(), kernel.signature(), Report::default());
+        report.line("kernel", signature);
+        report.line("compile", format!("{compile:.0?}"));
+        report.field("signature", signature.to_string());
+        report.field("compile_seconds", compile.as_secs_f64());
+        report.field("checked", self.inputs.check);
 
-        let inputs = self.inputs.arrays(given, source, kernel.signature())?;
-        if let Some(measurement) = kernel.measure(&inputs).map_err(|error| source.error(error))? {
-            if let Some(module) = original {
-                source.check(compiler, module, &inputs, &kernel.run(&inputs).map_err(|error| source.error(error))?)?;
-            }
-            return self.print_measurement(&kernel, compile, &measurement);
+        let (inputs, failed) = (self.inputs.arrays(given, source, signature)?, |error| source.error(error));
+        if let Some(module) = for_check {
+            source.check(compiler, module, &inputs, &kernel.run(&inputs).map_err(failed)?)?;
+            report.line("check", "matches the reference");
         }
-        let timing = compiler.context().tasks().during("timing", || kernel.time(&inputs, BUDGET));
-        let Timing { median, fastest, calls, outputs, .. } = timing.map_err(|error| source.error(error))?;
-        original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
-
-        let (signature, options) = (kernel.signature(), source.options());
-        let roofline = for_roofline.map(|module| {
-            let roofline = compiler
-                .context()
-                .tasks()
-                .during("measuring the roofline", || Roofline::measure(compiler, &options))?;
-            roofline.floor(compiler, module, &options, signature).map(|floor| (roofline, floor))
-        });
-        let roofline = roofline.transpose()?;
-        if self.json {
-            let mut report = serde_json::json!({
-                "signature": signature.to_string(),
-                "compile_seconds": compile.as_secs_f64(),
-                "median_seconds": median.as_secs_f64(),
-                "min_seconds": fastest.as_secs_f64(),
-                "calls": calls,
-                "checked": self.inputs.check,
-            });
-            if let Some((roofline, floor)) = &roofline {
-                report["roofline"] = serde_json::json!({
-                    "peak_flops_per_second": roofline.flops_per_second,
-                    "bytes_per_second": roofline.bytes_per_second,
-                    "flops": floor.flops,
-                    "bytes": floor.bytes,
-                    "bound": floor.bound,
-                    "share": floor.seconds / median.as_secs_f64(),
-                });
+        if let Some(measurement) = kernel.measure(&inputs).map_err(failed)? {
+            report.measurement(measurement);
+        } else {
+            let timing = tasks.during("timing", || kernel.time(&inputs, BUDGET)).map_err(failed)?;
+            report.timing(&timing);
+            if let Some(module) = for_roofline {
+                let roofline = tasks.during("measuring the roofline", || Roofline::measure(compiler, &options))?;
+                let floor = roofline.floor(compiler, module, &options, signature)?;
+                report.roofline(&roofline, &floor, timing.median.as_secs_f64());
             }
-            return crate::print(&format!("{report}\n"));
         }
-        let checked = if self.inputs.check { "check    matches the reference\n" } else { "" };
-        let share = roofline.map_or(String::new(), |(roofline, floor)| {
-            let [flops, bytes, share] = [floor.flops / 1e9, floor.bytes / 1e9, floor.seconds * 100.0].map(|x| x / median.as_secs_f64());
-            format!(
-                "machine  {roofline}\nreaches  {flops:.1} GFLOP/s and {bytes:.1} GB/s: {share:.0}% of the roofline, bound by {}\n",
-                floor.bound
-            )
-        });
-        crate::print(&format!(
-            "kernel   {signature}\ncompile  {compile:.0?}\n{checked}run      {median:.1?} (median of {calls} calls; fastest {fastest:.1?})\n{share}"
-        ))
+        crate::print(&if self.json { format!("{}\n", Value::Object(report.fields)) } else { report.text })
     }
 }

@@ -1,0 +1,14 @@
+//! Calls in the `llvm` dialect.
+
+use ropt_ir::{Attr, Builder, Op, Type, Value};
+
+/// Calls a function by name.
+pub fn call<'m>(b: Builder<'m>, callee: &str, arguments: &[Value<'m>], result: Option<Type>) -> Op<'m> {
+    let op = b.op("llvm.call").operand_groups(&[arguments, &[]]).attr("callee", Attr::Symbol(callee.into()));
+    op.attr("op_bundle_sizes", Attr::I32Array(Vec::new())).results(result).build()
+}
+
+/// The name that a call has for its function. It is empty if the call is indirect.
+pub fn callee(call: Op) -> String {
+    call.attr("callee").as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned()
+}
