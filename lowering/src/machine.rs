@@ -43,10 +43,21 @@ impl Machine {
         machine
     }
 
-    /// Records this machine on the module that holds `op`.
+    /// Records this machine on the module that holds `op`. Schedules that were made for another architecture go.
     pub fn store(&self, op: Op) {
+        let before = op.root().attr(ATTRIBUTE).and_then(|_| Self::of(op).ok());
+        if let Some(before) = before.filter(|before| before.architecture() != self.architecture()) {
+            ropt_passes::graph::forget_decisions(
+                op.root(),
+                &format!("this was scheduled for {}", before.architecture()),
+            );
+        }
         let entries = [("triple", &self.triple), ("tune", &self.tune), ("features", &self.features.join(","))];
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries.map(|(name, text)| (name, Attr::String(text.clone())))));
+    }
+
+    fn architecture(&self) -> &str {
+        self.triple.split('-').next().unwrap_or_default()
     }
 
     pub(crate) fn is_x86(&self) -> bool {
@@ -97,7 +108,7 @@ impl Machine {
             // Its host code is for this machine, and looks for the device itself.
             return Ok(());
         }
-        let (features, architecture) = (host::features(), self.triple.split('-').next().unwrap_or_default());
+        let (features, architecture) = (host::features(), self.architecture());
         let missing = match host::triple().starts_with(architecture) {
             true => self.features.iter().find(|feature| !features.contains(feature)).map(String::as_str),
             false => Some(architecture),

@@ -9,7 +9,7 @@ use ropt_dialects::fixed::PACKED_DOTS;
 use ropt_dialects::func;
 use ropt_ir::{Attr, Builder, Location, Module, Result, Scalar, Type, Value};
 
-use crate::graph::{Graph, Node, NodeIndex, Operation, Segment, Tensor, Term, TermKind, cut_out, write};
+use crate::graph::{GROUP, Graph, Node, NodeIndex, Operation, Segment, Tensor, Term, TermKind, cut_out, write};
 use crate::schedule::{Choice, Reasons};
 use crate::{Interface, Target, gpu, schedule};
 
@@ -100,7 +100,7 @@ impl Dataflow {
                 choices: Vec::new(),
             });
             if graph.needs_code(id) {
-                groups.entry(graph.decision(id, schedule::GROUP).ok_or(id)).or_default().push(id);
+                groups.entry(graph.decision(id, GROUP).ok_or(id)).or_default().push(id);
             }
         }
         for members in groups.into_values().sorted_by_key(|members| members.last().copied()) {

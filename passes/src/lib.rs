@@ -25,6 +25,11 @@ pub use prepare::{Dims, ENTRY, Interface};
 pub use schedule::Choice;
 pub use target::Target;
 
+/// Runs egg on a clock that stands still. Its own takes longer to calibrate than a small kernel takes to optimise.
+pub fn without_clock<T>(work: impl FnOnce() -> T) -> T {
+    quanta::with_clock(&quanta::Clock::mock().0, work)
+}
+
 /// Adds this crate's passes, in the order in which a pipeline runs them.
 pub fn register(registry: &mut Registry) {
     registry

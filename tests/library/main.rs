@@ -1,5 +1,6 @@
 //! Tests of the library's public interface. They share one binary, since each binary links all of MLIR.
 
+mod channels;
 mod docs;
 mod framework;
 mod fuzz;

@@ -12,11 +12,12 @@ use crate::llvm::host;
 
 /// The instruction sets that ropt uses, in levels that each need all before them. The first three are those of
 /// `x86-64-v2` to `-v4`.
-const LEVELS: [&[&str]; 4] = [
+const LEVELS: [&[&str]; 5] = [
     &["sse4.2", "popcnt"],
     &["avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"],
     &["avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"],
     &["avx512vnni"],
+    &["avx512vbmi"],
 ];
 
 /// A guest sees the L3 of all sockets or dies, but one core can count on no more than this.
@@ -38,15 +39,15 @@ const PROCESSORS: [(&str, usize, i64, i64); 22] = [
     ("alderlake", 2, 48, 1280),
     ("skylake-avx512", 3, 32, 1024),
     ("cascadelake", 4, 32, 1024),
-    ("icelake-server", 4, 48, 1280),
-    ("sapphirerapids", 4, 48, 2048),
-    ("emeraldrapids", 4, 48, 2048),
-    ("graniterapids", 4, 48, 2048),
+    ("icelake-server", 5, 48, 1280),
+    ("sapphirerapids", 5, 48, 2048),
+    ("emeraldrapids", 5, 48, 2048),
+    ("graniterapids", 5, 48, 2048),
     ("znver1", 2, 32, 512),
     ("znver2", 2, 32, 512),
     ("znver3", 2, 32, 512),
-    ("znver4", 4, 32, 1024),
-    ("znver5", 4, 48, 1024),
+    ("znver4", 5, 32, 1024),
+    ("znver5", 5, 48, 1024),
 ];
 
 fn features_of(levels: usize) -> Vec<String> {

@@ -137,8 +137,8 @@ fn saturate<L: Language, A: Analysis<L> + Default>(
         .with_iter_limit(MAX_ITERATIONS)
         .with_node_limit(max_nodes)
         .with_time_limit(Duration::MAX)
-        .with_egraph(egraph)
-        .run(rules);
+        .with_egraph(egraph);
+    let runner = crate::without_clock(|| runner.run(rules));
     for (name, &count) in runner.iterations.iter().flat_map(|iteration| &iteration.applied) {
         context.count(name.as_str(), count as u64);
     }

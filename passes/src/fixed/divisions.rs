@@ -6,7 +6,7 @@ use ropt_dialects::arith::{Range, ScalarOp};
 use ropt_ir::{AffineExpr, Configurable, Number, Op, Pass, Result, Scalar};
 
 use super::tensor_ranges::{tensor_ranges, term_ranges};
-use crate::graph::{BodyBuilder, Node, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Node, Tensor, TermKind, rewrite_ungrouped};
 
 #[derive(Default)]
 pub(crate) struct ReduceDivisions;
@@ -18,7 +18,7 @@ impl Configurable for ReduceDivisions {
 
 impl Pass for ReduceDivisions {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |old| {
+        rewrite_ungrouped(root, |old| {
             let ranges = tensor_ranges(&old);
             Ok(old.rebuilt(|new, id, node| {
                 let terms = term_ranges(&old, id, old[id].body()?, &ranges);

@@ -7,7 +7,7 @@ use ropt_ir::{AffineExpr, Configurable, Location, Op, Pass, Result};
 use super::ranges::narrowest;
 use super::tensor_ranges::tensor_ranges;
 use crate::fusion::fuse_elementwise;
-use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_ungrouped};
 
 #[derive(Default)]
 pub(crate) struct NarrowTensors;
@@ -19,7 +19,7 @@ impl Configurable for NarrowTensors {
 
 impl Pass for NarrowTensors {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |old| {
+        rewrite_ungrouped(root, |old| {
             let (ranges, mut has_narrowed) = (tensor_ranges(&old), false);
             let new = old.rebuilt(|new, id, node| {
                 let (integer, _) = narrowest(*ranges.get(&id)?)?;

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};
 
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_ungrouped};
 
 /// A loop of this length fills the widest vectors well enough.
 const LONG_ENOUGH: i64 = 48;
@@ -22,7 +22,7 @@ impl Configurable for CollapseLoops {
 
 impl Pass for CollapseLoops {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |old| {
+        rewrite_ungrouped(root, |old| {
             // Each new tensor stands for its old one under a reshape, which the next consumer looks through.
             Ok(old.rebuilt(|new, id, node| {
                 old.needs_code(id).then_some(())?;

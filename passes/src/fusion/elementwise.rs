@@ -7,7 +7,7 @@ use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Configurable, Interval, Op, Pass, Result};
 
-use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_ungrouped};
 
 /// A longer body no longer fits in registers, and takes LLVM more than its share of time.
 const MAX_TERMS: usize = 300;
@@ -22,7 +22,7 @@ impl Configurable for FuseElementwise {
 
 impl Pass for FuseElementwise {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |graph| Ok(fuse(&graph)))
+        rewrite_ungrouped(root, |graph| Ok(fuse(&graph)))
     }
 }
 

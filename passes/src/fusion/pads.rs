@@ -6,7 +6,7 @@
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};
 
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_ungrouped};
 
 #[derive(Default)]
 pub(crate) struct PreferPads;
@@ -18,7 +18,7 @@ impl Configurable for PreferPads {
 
 impl Pass for PreferPads {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |old| {
+        rewrite_ungrouped(root, |old| {
             Ok(old.rebuilt(|new, id, node| Some(new.add_results(from_pads(new, node)?, old.location(id)))))
         })
     }

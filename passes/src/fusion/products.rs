@@ -13,7 +13,7 @@ use ropt_ir::Scalar::{I8, I32};
 use ropt_ir::{AffineExpr, Configurable, Location, Number, Op, Pass, Result};
 
 use crate::Target;
-use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, TermKind, rewrite_ungrouped};
 
 /// Packing an operand pays only if each of its elements is then used about this often.
 const MIN_REUSE: f64 = 8.0;
@@ -31,7 +31,7 @@ impl Configurable for PackProducts {
 impl Pass for PackProducts {
     fn run(&self, root: Op) -> Result<()> {
         let target = Target::of(root)?;
-        rewrite_graphs(root, |old| {
+        rewrite_ungrouped(root, |old| {
             let mut has_corrections = false;
             let new = old.rebuilt(|new, id, node| {
                 let contraction = Contraction::of(new, node, &target)?;

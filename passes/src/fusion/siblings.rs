@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};
 
-use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind, rewrite_ungrouped};
 
 /// More results would leave too few registers for each to hide its latency.
 const MAX_RESULTS: usize = 4;
@@ -22,7 +22,7 @@ impl Configurable for FuseSiblings {
 
 impl Pass for FuseSiblings {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |graph| {
+        rewrite_ungrouped(root, |graph| {
             let families = families(&graph);
             families.values().for_each(|family| root.context().count("merge-siblings", family.len() as u64 - 1));
             Ok(fuse(&graph, &families))

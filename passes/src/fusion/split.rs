@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Configurable, Location, Op, Pass, Result};
 
-use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, rewrite_graphs};
+use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, rewrite_ungrouped};
 
 /// The number of parts depends on the shape alone, so that results do not depend on the number of threads.
 const MAX_PARTS: i64 = 32;
@@ -25,7 +25,7 @@ impl Configurable for SplitReductions {
 
 impl Pass for SplitReductions {
     fn run(&self, root: Op) -> Result<()> {
-        rewrite_graphs(root, |old| Ok(old.rebuilt(|new, id, node| split(new, node, old.location(id)))))
+        rewrite_ungrouped(root, |old| Ok(old.rebuilt(|new, id, node| split(new, node, old.location(id)))))
     }
 }
 

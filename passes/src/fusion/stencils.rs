@@ -9,7 +9,7 @@ use ropt_ir::{AffineExpr, Configurable, Number, Op, Pass, Result};
 
 use super::elementwise::{Instance, fuse_where, is_needed_whole, pays};
 use crate::Target;
-use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_graphs};
+use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_ungrouped};
 use crate::schedule::suits_fixed_point;
 
 const MAX_TAPS: i64 = 81;
@@ -29,7 +29,7 @@ impl Pass for InlineStencils {
         if !Target::of(root)?.fixed_point {
             return Ok(());
         }
-        rewrite_graphs(root, |old| {
+        rewrite_ungrouped(root, |old| {
             let new =
                 old.rebuilt(|new, id, node| Some(new.add_results(unrolled(new, node)?, old.location(id)))).pruned();
             Ok(fuse_where(&new, MAX_TERMS, |graph, id, sites| slides(graph, id, sites) || pays(graph, id, sites)))

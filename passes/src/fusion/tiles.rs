@@ -9,26 +9,29 @@ use std::collections::HashMap;
 use ropt_ir::{Configurable, Op, Pass, Result};
 
 use crate::Target;
-use crate::graph::{Graph, NodeIndex, rewrite_graphs};
-use crate::schedule::{GROUP, Group, Scheduler};
+use crate::graph::{GROUP, Graph, NodeIndex, rewrite_graphs};
+use crate::schedule::{Group, Scheduler};
 
 /// The search takes time for each member at each step, and larger groups seldom pay.
 const MAX_MEMBERS: usize = 12;
+/// A node may slow its group down this much, if it would otherwise stand between the group and its own producers.
+const SLACK_OF_A_LINK: f64 = 1.02;
 
 #[derive(Default)]
 pub(crate) struct FuseTiles;
 
 impl Configurable for FuseTiles {
     const NAME: &'static str = "ropt-fuse-tiles";
-    const SUMMARY: &'static str =
-        "Groups the ops that should run together tile by tile, and numbers each group as `ropt.group`.";
+    const SUMMARY: &'static str = "Groups the ops that should run together tile by tile, and numbers each group as `ropt.group`. If each op has one already, it keeps them.";
 }
 
 impl Pass for FuseTiles {
     fn run(&self, root: Op) -> Result<()> {
         let target = Target::of(root)?;
         rewrite_graphs(root, |mut graph| {
-            fuse_tiles(&mut graph, &target);
+            if !graph.is_grouped() {
+                fuse_tiles(&mut graph, &target);
+            }
             Ok(graph)
         })
     }
@@ -48,6 +51,7 @@ fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
     let mut scheduler = Scheduler::new(graph, target);
     let mut groups: Vec<(Vec<NodeIndex>, f64)> = Vec::new();
     let mut group_of: HashMap<NodeIndex, usize> = HashMap::new();
+    let is_work = |node: NodeIndex| graph.needs_code(node) && graph[node].as_fill().is_none();
     for node in graph.nodes().rev().filter(|&node| graph.needs_code(node)) {
         let alone = scheduler.cycles(&Group::new(graph, &[node], target));
         // A group runs where its last member stands, so only the first group to run can take the node in.
@@ -58,11 +62,13 @@ fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
         let joined = host.and_then(|host| {
             let (members, cycles) = &groups[host];
             let may_join = members.len() < MAX_MEMBERS
-                && graph[node].as_fill().is_none()
+                && is_work(node)
                 && !members.iter().any(|&member| graph.looks_up(member, node));
             let members = may_join.then(|| [&[node], &members[..]].concat())?;
             let together = scheduler.cycles(&Group::new(graph, &members, target));
-            (together < cycles + alone).then_some((host, (members, together)))
+            let is_link = graph[node].operands.iter().any(|operand| is_work(operand.node));
+            (together < (cycles + alone) * if is_link { SLACK_OF_A_LINK } else { 1.0 })
+                .then_some((host, (members, together)))
         });
         group_of.insert(node, joined.as_ref().map_or(groups.len(), |(host, _)| *host));
         match joined {

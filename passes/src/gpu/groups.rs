@@ -11,8 +11,7 @@ use super::Device;
 use super::product::Product;
 use super::reads::{count, is_unrolled, length, own_position, positions, readers, reduces_rows};
 use super::stencil::Tiling;
-use crate::graph::{Graph, NodeIndex, Operation};
-use crate::schedule::GROUP;
+use crate::graph::{GROUP, Graph, NodeIndex, Operation};
 
 const MAX_MEMBERS: usize = 16;
 /// The cost of a body that is repeated for padded copies, and of one that each thread of a row repeats.

@@ -11,10 +11,8 @@ use super::reads::{count, length, narrow_columns, positions, reduces_rows, vecto
 use super::stencil::Tiling;
 use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_power_of_two, div_ceil};
 use crate::Choice;
-use crate::graph::{Graph, Node, NodeIndex, Tensor, rewrite_graphs};
-use crate::schedule::GROUP;
+use crate::graph::{GROUP, Graph, MAPPING, Node, NodeIndex, Tensor, rewrite_graphs};
 
-const MAPPING: &str = "ropt.mapping";
 const MAX_THREADS: i64 = 1024;
 /// The elements of a row that one thread of the largest team can keep in registers.
 const MAX_KEPT: i64 = 32;

@@ -7,7 +7,7 @@ use super::product::Product;
 use super::reads::{count, length, narrow_columns, reduces_rows};
 use super::{Device, THREADS, div_ceil};
 use crate::fusion::{combine_parts, identities};
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, Term, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, Term, TermKind, rewrite_ungrouped};
 use ropt_dialects::arith::{IntTest, ScalarOp};
 
 /// The least that a part holds: of a row, which a block reduces; of a column, which a few threads do; of a product.
@@ -29,7 +29,7 @@ impl Configurable for TreeReductions {
 impl Pass for TreeReductions {
     fn run(&self, root: Op) -> Result<()> {
         let device = Device::of(root)?;
-        rewrite_graphs(root, |old| Ok(old.rebuilt(|new, id, node| split(new, node, old.location(id), &device))))
+        rewrite_ungrouped(root, |old| Ok(old.rebuilt(|new, id, node| split(new, node, old.location(id), &device))))
     }
 }
 

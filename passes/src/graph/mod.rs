@@ -7,6 +7,7 @@
 mod body;
 mod caller;
 mod cut;
+mod decisions;
 mod node;
 mod read;
 mod write;
@@ -26,6 +27,8 @@ pub(crate) use self::body::compose;
 pub use self::body::{Body, BodyBuilder, Term, TermKind};
 pub(crate) use self::caller::Caller;
 pub(crate) use self::cut::cut_out;
+pub use self::decisions::forget_decisions;
+pub(crate) use self::decisions::{GROUP, MAPPING, SCHEDULE, TILING, rewrite_ungrouped};
 pub use self::node::{Node, Operation};
 pub(crate) use self::read::Segment;
 pub(crate) use self::write::write;
@@ -173,6 +176,11 @@ impl Graph {
             tensor = self[tensor.node].operands[0];
         }
         tensor
+    }
+
+    /// Whether each node that needs code is in a group.
+    pub(crate) fn is_grouped(&self) -> bool {
+        self.nodes().all(|node| !self.needs_code(node) || self.decision(node, GROUP).is_some())
     }
 
     /// Whether `consumer` reads `producer` at indices that are data.

@@ -72,9 +72,24 @@ pub(super) struct Access<'m> {
     pub panel: Option<(usize, i64)>,
 }
 
-impl Access<'_> {
+impl<'m> Access<'m> {
     pub fn element(&self) -> Scalar {
         self.buffer.ty().element().expect("a buffer has elements")
+    }
+
+    /// The distances to those of `reads` that are other channels of the same pixels, so that all can use the same loads.
+    pub fn channels(&self, reads: &[Source<'m>], stride: i64) -> Interval {
+        let distance = |other: &Source<'m>| {
+            let Source::Memory(other) = other else { return None };
+            let apart = other.offset.clone() - self.offset.clone();
+            let is_alike = other.buffer == self.buffer && other.base == self.base && other.panel == self.panel;
+            (is_alike && apart == apart.offset().into()).then(|| apart.offset())
+        };
+        let distances = reads.iter().filter_map(distance).chain([0]).collect_vec();
+        let first = distances.iter().fold(0, |first, &distance| distance.min(first));
+        let pixel = |distance: i64| (distance - first) / stride.abs();
+        let same = distances.into_iter().filter(|&distance| pixel(distance) == pixel(0));
+        same.fold(Interval { min: 0, max: 0 }, |all, at| Interval { min: all.min.min(at), max: all.max.max(at) })
     }
 
     /// The address at a point of a register tile.
@@ -90,16 +105,18 @@ pub(super) fn type_of(element: Scalar, lanes: i64) -> Type {
 }
 
 impl<'m> Emitter<'m> {
-    /// Loads `lanes` elements that are `stride` apart, and touches nothing before the lowest or after the highest.
+    /// Loads `lanes` elements that are `stride` apart. It may touch what the `shared` distances from them do, and nothing
+    /// before or after that.
     pub fn load_strided(
         &self,
         b: Builder<'m>,
         access: &Access<'m>,
         first: &AffineExpr,
-        stride: i64,
+        (stride, shared): (i64, Interval),
         lanes: i64,
     ) -> Value<'m> {
-        let (lowest, length) = ((stride * (lanes - 1)).min(0), stride.abs() * (lanes - 1) + 1);
+        let lowest = (stride * (lanes - 1)).min(0) + shared.min;
+        let length = stride.abs() * (lanes - 1) + 1 + shared.max - shared.min;
         let starts = (0..length).step_by(lanes as usize).map(|start| start.min(length - lanes)).collect_vec();
         let load = |&start: &i64| {
             self.load(b, access.buffer, &(first.clone() + lowest + start), type_of(access.element(), lanes))

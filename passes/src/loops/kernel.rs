@@ -1,6 +1,5 @@
 //! A group's function: `kernel(first_tile, end_tile, buffers...)`.
 
-use crate::Target;
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
 use num_integer::div_ceil;
@@ -13,9 +12,11 @@ use super::emitter::{Counter, Emitter};
 use super::nest::{LoopNest, Reduction};
 use super::pack::{Layout, Packed};
 use super::pad::Pad;
+use super::prefetch::Region;
 use super::tile::Formula;
+use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
-use crate::schedule::{Group, Home, Nest, NestSchedule, Schedule, Span};
+use crate::schedule::{Group, Home, Nest, NestSchedule, Schedule, Span, Stream};
 
 /// What the caller of a generated function must pass.
 pub(super) struct Kernel {
@@ -206,8 +207,30 @@ impl<'a, 'm> Generator<'a, 'm> {
                 prefetches: Vec::new(),
             }
         });
-        LoopNest { emitter, schedule, formula: self.formula(id, &sizes, None), sizes, spans, targets, reduction }
-            .generate(b);
+        let (formula, upcoming) =
+            (self.formula(id, &sizes, None), if schedule.overlap { self.upcoming(id) } else { Vec::new() });
+        LoopNest { emitter, schedule, formula, sizes, spans, targets, reduction, upcoming }.generate(b);
+    }
+
+    /// The dimension whose tile changes most often.
+    fn fastest(&self) -> Option<usize> {
+        self.order.iter().rfind(|(_, count)| *count > 1).map(|(dim, _)| *dim)
+    }
+
+    /// The memory that the other nests will wait for after the one of `head`.
+    fn upcoming(&self, head: NodeIndex) -> Vec<Region<'m>> {
+        let (graph, host) = (self.graph, self.group.nests.iter().take_while(|nest| nest.head != head).count());
+        let streams = self.fastest().map(|fastest| self.group.streams(graph, &self.regions, host, fastest));
+        let region = |Stream { tensor, spans }| {
+            let strides = row_major_strides(graph.shape(tensor));
+            let offsets = izip!(&spans, &strides).map(|(&span, &stride)| self.emitter.origin(span) * stride);
+            Some(Region {
+                buffer: *self.globals.get(&graph.underlying(tensor))?,
+                start: offsets.fold(AffineExpr::default(), |sum, offset| sum + offset),
+                levels: izip!(spans.iter().map(|span| span.longest()), strides).collect(),
+            })
+        };
+        streams.into_iter().flatten().filter_map(region).collect()
     }
 
     fn packed(&mut self, b: Builder<'m>, id: NodeIndex, read: usize, schedule: &NestSchedule) -> Packed<'m> {
@@ -216,7 +239,7 @@ impl<'a, 'm> Generator<'a, 'm> {
         let tensor = node.operands[operand];
         let position = node.position(index, self.graph.shape(tensor));
         let layout = Layout::new(&position, spans, node.shape.len(), schedule);
-        let fastest = self.order.iter().rfind(|(_, count)| *count > 1).map(|(dim, _)| *dim);
+        let fastest = self.fastest();
         let moving = spans.iter().enumerate().filter(|(_, span)| fastest.is_some() && span.counter == fastest);
         let tile_stride = moving.map(|(dim, span)| span.stride * position.stride(dim).unwrap_or(0)).sum();
 

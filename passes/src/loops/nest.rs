@@ -18,7 +18,7 @@ use ropt_ir::{AffineExpr, Builder, Scalar, Value};
 use super::access::{Source, type_of};
 use super::emitter::{Counter, Emitter, Loop, Position};
 use super::pack::Packed;
-use super::prefetch::Prefetch;
+use super::prefetch::{Prefetch, Region};
 use super::tile::{Formula, Point, Tile, Vectors};
 use crate::schedule::{NestSchedule, Span};
 
@@ -33,6 +33,8 @@ pub(super) struct LoopNest<'a, 'm> {
     pub formula: Formula<'a, 'm>,
     pub targets: Vec<Source<'m>>,
     pub reduction: Option<Reduction<'a, 'm>>,
+    /// What to fetch for other nests meanwhile.
+    pub upcoming: Vec<Region<'m>>,
 }
 
 #[derive(Clone)]
@@ -94,7 +96,9 @@ impl<'a, 'm> LoopNest<'a, 'm> {
 
     fn elementwise(&self, b: Builder<'m>) {
         let ((dims, loops), vectors) = (self.ordered(0..self.spans.len()), self.vectors());
+        let prefetches = self.fetch_upcoming(&loops).collect_vec();
         self.emitter.nest(b, &loops, &Position::new(loops.len()), Vec::new(), &|b, at, nothing| {
+            prefetches.iter().for_each(|prefetch| prefetch.generate(self.emitter, b, at));
             let mut tile = Tile::new(self.emitter, b, &vectors, at);
             for point in tile.points(&dims) {
                 let values = tile.evaluate(&self.formula, self.formula.body.results(), &point, &[]);
@@ -106,10 +110,11 @@ impl<'a, 'm> LoopNest<'a, 'm> {
 
     fn block(&self, b: Builder<'m>, reduction: &Reduction<'a, 'm>, block: &Block) {
         let mut nest = self.clone();
-        if self.schedule.prefetch {
-            let prefetches = reduction.packed.iter().filter_map(|packed| self.prefetch(packed, reduction.rank));
-            nest.reduction = Some(Reduction { prefetches: prefetches.collect(), ..reduction.clone() });
-        }
+        let all = [self.ordered(0..reduction.rank).1, self.ordered(reduction.rank..self.spans.len()).1].concat();
+        let packed = reduction.packed.iter().filter(|_| self.schedule.prefetch);
+        let prefetches =
+            packed.filter_map(|packed| self.prefetch(packed, reduction.rank, &all)).chain(self.fetch_upcoming(&all));
+        nest.reduction = Some(Reduction { prefetches: prefetches.collect(), ..reduction.clone() });
         for packed in &reduction.packed {
             nest.formula.reads[packed.read] = packed.generate(b, self);
         }
@@ -152,16 +157,19 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         });
     }
 
+    fn fetch_upcoming(&self, loops: &[Loop]) -> impl Iterator<Item = Prefetch<'m>> {
+        self.upcoming.iter().filter_map(|region| Prefetch::new(self.emitter, region, loops))
+    }
+
     /// Of the next block, or after the last one, of the next tile's first.
-    fn prefetch(&self, packed: &Packed<'m>, rank: usize) -> Option<Prefetch<'m>> {
+    fn prefetch(&self, packed: &Packed<'m>, rank: usize, loops: &[Loop]) -> Option<Prefetch<'m>> {
         let Source::Memory(access) = &self.formula.reads[packed.read] else { return None };
         let (span, stride) = (self.spans[rank], access.offset.stride(rank)?);
         let (start, blocks) = (self.emitter.origin(span), div_ceil(self.sizes[rank], span.extent));
         let all = blocks * span.extent;
         let wraps = (start + span.extent).floor_div(all);
         let shift = wraps * (packed.tile_stride - all * stride) + span.extent * stride;
-        let loops = [self.ordered(0..rank).1, self.ordered(rank..self.spans.len()).1].concat();
-        (shift != 0.into()).then(|| Prefetch::new(self.emitter, access, shift, &loops))?
+        (shift != 0.into()).then(|| Prefetch::of_access(self.emitter, access, shift, loops))?
     }
 
     fn result_elements(&self) -> Vec<Scalar> {

@@ -94,6 +94,7 @@ impl<'m> Packed<'m> {
             },
             targets: vec![packed.clone()],
             reduction: None,
+            upcoming: Vec::new(),
         };
         match self.is_stale {
             Some(is_stale) => scf::when(Expr::new(b, is_stale), |b| copy.generate(b)),

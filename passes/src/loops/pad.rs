@@ -38,6 +38,7 @@ impl<'m> Pad<'_, 'm> {
                 formula,
                 targets,
                 reduction: None,
+                upcoming: Vec::new(),
             }
             .generate(b);
         };

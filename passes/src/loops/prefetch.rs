@@ -1,4 +1,4 @@
-//! Fetching what the next copy will pack, a line at a time while the arithmetic runs.
+//! Fetching what a later loop would wait for, a line at a time while the arithmetic runs.
 //!
 //! A copy alone waits for memory, and the arithmetic after it leaves memory idle. Where an operand is used only a
 //! hundred times, as a model's weights are, that wait would be a tenth of the time.
@@ -15,7 +15,16 @@ use super::emitter::{Emitter, Loop, Position};
 /// Progress through the lines is counted in fixed point, so that it is linear in the loops.
 const FRACTION_BITS: i64 = 20;
 /// With more to fetch than this, the arithmetic is too short to hide it.
-const MAX_LINES_IN_A_STEP: i64 = 4;
+const MAX_LINES_IN_A_STEP: i64 = 8;
+
+/// A box of a buffer's elements.
+#[derive(Clone)]
+pub(super) struct Region<'m> {
+    pub buffer: Value<'m>,
+    pub start: AffineExpr,
+    /// The count and the stride of each dimension.
+    pub levels: Vec<(i64, i64)>,
+}
 
 #[derive(Clone)]
 pub(super) struct Prefetch<'m> {
@@ -31,12 +40,20 @@ pub(super) struct Prefetch<'m> {
 
 impl<'m> Prefetch<'m> {
     /// Spreads over `loops`, outermost first, the lines that `access` covers in them if it is moved by `shift`.
-    pub fn new(emitter: &Emitter<'m>, access: &Access<'m>, shift: AffineExpr, loops: &[Loop]) -> Option<Self> {
+    pub fn of_access(emitter: &Emitter<'m>, access: &Access<'m>, shift: AffineExpr, loops: &[Loop]) -> Option<Self> {
         let used = loops.iter().filter(|each| access.offset.uses(each.dim) && each.span.longest() > 1);
         let levels = used.map(|each| Some((each.span.longest(), access.offset.stride(each.dim).filter(|&s| s > 0)?)));
-        let levels = levels.collect::<Option<Vec<_>>>()?.into_iter().sorted_by_key(|&(_, stride)| stride);
-        let (line, mut run, mut outer) = (memref::ALIGNMENT / access.element().bytes(), 1, Vec::new());
-        for (count, stride) in levels {
+        let origin =
+            |dim: usize| loops.iter().find(|each| each.dim == dim).map_or(0.into(), |each| emitter.origin(each.span));
+        let start = access.base.clone() + access.offset.substitute(&origin) + shift;
+        Self::new(emitter, &Region { buffer: access.buffer, start, levels: levels.collect::<Option<_>>()? }, loops)
+    }
+
+    /// Spreads the lines of a region over `loops`, outermost first.
+    pub fn new(emitter: &Emitter<'m>, region: &Region<'m>, loops: &[Loop]) -> Option<Self> {
+        let (line, mut run, mut outer) = (memref::ALIGNMENT / region.buffer.element().bytes(), 1, Vec::new());
+        for &(count, stride) in region.levels.iter().filter(|(count, _)| *count > 1).sorted_by_key(|(_, stride)| stride)
+        {
             if stride <= run.max(line) { run += (count - 1) * stride } else { outer.push((count, stride)) }
         }
         // A run that starts within a line reaches into one more.
@@ -49,16 +66,11 @@ impl<'m> Prefetch<'m> {
             (each.dim, emitter.origin(each.span), (lines / each.step as f64 * (1 << FRACTION_BITS) as f64) as i64)
         });
         let progress = progress.collect_vec();
-        let origin = |dim: usize| progress.iter().find(|each| each.0 == dim).map_or(0.into(), |each| each.1.clone());
-        let start = access.base.clone() + access.offset.substitute(&origin) + shift;
-        let lines_in_a_step = lines.ceil() as i64;
-        (lines_in_a_step <= MAX_LINES_IN_A_STEP).then_some(Self {
-            buffer: access.buffer,
-            start,
-            levels,
-            progress,
-            lines_in_a_step,
-        })
+        let (buffer, start) = (region.buffer, region.start.clone());
+        // A step that is due a little more than whole lines leaves the rest to the hardware.
+        let lines_in_a_step = (lines - 0.1).ceil().max(1.0) as i64;
+        let fits = lines_in_a_step <= MAX_LINES_IN_A_STEP && lines_in_a_step * line <= buffer.ty().element_count();
+        fits.then_some(Self { buffer, start, levels, progress, lines_in_a_step })
     }
 
     /// Fetches the lines that are due at one step of the innermost loop.
@@ -73,11 +85,9 @@ impl<'m> Prefetch<'m> {
             number = number.binary(ScalarOp::DivUI, count);
         }
         address = address + number * self.levels[self.levels.len() - 1].1;
-        for line in 0..self.lines_in_a_step {
-            // After the last tile, there is no next one in the buffer.
-            let within =
-                (address + line * self.levels[0].1).binary(ScalarOp::MinUI, self.buffer.ty().element_count() - 1);
-            memref::prefetch(b, self.buffer, within.value());
-        }
+        // After the last tile, there is no next one in the buffer.
+        let line = self.levels[0].1;
+        let first = address.binary(ScalarOp::MinUI, self.buffer.ty().element_count() - self.lines_in_a_step * line);
+        (0..self.lines_in_a_step).for_each(|step| memref::prefetch(b, self.buffer, (first + step * line).value()));
     }
 }

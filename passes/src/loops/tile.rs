@@ -97,7 +97,7 @@ impl<'a, 'm> Tile<'a, 'm> {
             let arguments = term.arguments.iter().filter_map(|&argument| values[argument]).collect_vec();
             values.push(is_needed.then(|| match (&term.kind, source) {
                 (_, Some(&Source::Reduced(result))) | (&TermKind::Accumulator(result), _) => running[result],
-                (_, Some(source)) => self.read(source, point),
+                (_, Some(source)) => self.read_among(&formula.reads, source, point),
                 (TermKind::Index(expr), _) => self.index(expr, point),
                 (TermKind::Lookup(operand), _) => self.lookup(formula, *operand, term, &arguments, point.lanes),
                 _ => self.compute(term, arguments, point.lanes),
@@ -200,6 +200,11 @@ impl<'a, 'm> Tile<'a, 'm> {
     }
 
     pub fn read(&mut self, source: &Source<'m>, point: &Point) -> Value<'m> {
+        self.read_among(&[], source, point)
+    }
+
+    /// `reads` are all in bounds at this point.
+    fn read_among(&mut self, reads: &[Source<'m>], source: &Source<'m>, point: &Point) -> Value<'m> {
         if let Source::Fill(number) = source {
             return self.compute(
                 &Term { kind: TermKind::Constant(*number), ty: number.ty(), arguments: Vec::new() },
@@ -226,7 +231,9 @@ impl<'a, 'm> Tile<'a, 'm> {
             // A vector of `i1` is packed into bits in memory, unlike an array of them.
             _ if element == Scalar::I1 => self.gather(access, point),
             LaneAccess::Contiguous => self.emitter.load(b, access.buffer, &address, type_of(element, lanes)),
-            LaneAccess::Strided(stride) => self.emitter.load_strided(b, access, &address, stride, lanes),
+            LaneAccess::Strided(stride) => {
+                self.emitter.load_strided(b, access, &address, (stride, access.channels(reads, stride)), lanes)
+            }
             LaneAccess::Transposed(across) if stride.is_some() => self.transpose(access, point, across, stride),
             _ => self.gather(access, point),
         };

@@ -8,11 +8,7 @@ use super::registers::is_packable;
 use super::search::Given;
 use super::{Group, NestSchedule, Schedule};
 use crate::Target;
-use crate::graph::{Graph, NodeIndex};
-
-pub(crate) const GROUP: &str = "ropt.group";
-pub(super) const TILING: &str = "ropt.tiling";
-const SCHEDULE: &str = "ropt.schedule";
+use crate::graph::{GROUP, Graph, NodeIndex, SCHEDULE, TILING};
 
 const MAX_LANES: i64 = 256;
 const MAX_REGISTER_TILE: i64 = 1024;
@@ -62,6 +58,7 @@ pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }
             schedule.block.map(|block| ("block", block.into())),
             (!schedule.pack.is_empty()).then(|| ("pack", list(&schedule.pack))),
             schedule.prefetch.then(|| ("prefetch", true.into())),
+            schedule.overlap.then(|| ("overlap", true.into())),
         ];
         graph.decide(nest.head, SCHEDULE, Attr::dict(entries.into_iter().flatten()));
     }
@@ -120,7 +117,7 @@ fn tiling(attr: &Attr, rank: usize) -> Result<Given, String> {
 }
 
 fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedule, String> {
-    check_keys(attr, &["vector", "lanes", "unroll", "block", "pack", "prefetch"])?;
+    check_keys(attr, &["vector", "lanes", "unroll", "block", "pack", "prefetch", "overlap"])?;
     let node = &graph[id];
     let (rank, loops) = (node.shape.len(), node.loops().len());
     let (vector, lanes, block) = (integer(attr, "vector")?, integer(attr, "lanes")?, integer(attr, "block")?);
@@ -172,5 +169,7 @@ fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedu
     )?;
     let prefetch = integer(attr, "prefetch")?.is_some_and(|flag| flag != 0);
     require(!prefetch || !pack.is_empty(), "'prefetch' needs an input to 'pack'")?;
-    Ok(NestSchedule { vector, lanes, unroll, block: block.map(|block| block.min(node.loops()[rank])), pack, prefetch })
+    let overlap = integer(attr, "overlap")?.is_some_and(|flag| flag != 0);
+    let block = block.map(|block| block.min(node.loops()[rank]));
+    Ok(NestSchedule { vector, lanes, unroll, block, pack, prefetch, overlap })
 }

@@ -3,15 +3,16 @@
 //! Blocking and packing follow from the tile sizes, so they are decided here too. The rates are those of recent
 //! server cores to within a factor of two, which is enough to rank schedules.
 
-use num_integer::div_ceil;
+use std::ops::Range;
 use std::rc::Rc;
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 
 use super::group::Regions;
 use super::registers::{Read, RegisterTile, is_packable};
 use super::search::Given;
-use super::{Group, Home, Nest, NestSchedule, Schedule, Span, Tiling};
+use super::{Group, Home, Nest, NestSchedule, Schedule, Span, Stream, Tiling};
 use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
 
@@ -26,6 +27,11 @@ const STREAMS: i64 = 8;
 const PAGE: i64 = 4096;
 /// For an operand that is used more often than this, the wait for memory does not matter.
 const MAX_USES_TO_PREFETCH: i64 = 256;
+
+/// The share of a wait that prefetching hides.
+const HIDDEN_SHARE: f64 = 0.5;
+/// Less than this share of the arithmetic does not pay for the instructions. With more, memory is busy as it is.
+const HIDDEN_BY_ARITHMETIC: Range<f64> = 0.03..0.7;
 
 pub(super) struct Model<'a> {
     pub graph: &'a Graph,
@@ -43,6 +49,8 @@ struct Candidate<'a> {
     counts: Vec<i64>,
     order: Vec<usize>,
     nests: Vec<NestSchedule>,
+    /// The cycles of each tile's waits for memory that arithmetic hides.
+    hidden: f64,
 }
 
 impl Model<'_> {
@@ -68,7 +76,11 @@ impl Model<'_> {
             .order
             .clone()
             .unwrap_or_else(|| (0..sizes.len()).sorted_by_key(|&dim| !moves_pack[dim]).collect());
-        let candidate = Candidate { model: self, regions, counts, order, nests };
+        let mut candidate = Candidate { model: self, regions, counts, order, nests, hidden: 0.0 };
+        if let Some((host, hidden)) = candidate.overlap() {
+            candidate.nests[host].overlap |= self.given.nests[host].is_none();
+            candidate.hidden = if candidate.nests[host].overlap { hidden } else { 0.0 };
+        }
 
         let serial = candidate.cycles(1);
         let shared = match self.target.threads {
@@ -131,10 +143,17 @@ impl Model<'_> {
         }
         schedule.pack.sort_unstable();
         if block < length {
-            let (step, blocks) = (schedule.step(rank), (length + block.max(1) - 1) / block.max(1));
+            let (step, blocks) = (schedule.step(rank), div_ceil(length, block.max(1)));
             schedule.block = Some(div_ceil(div_ceil(length, blocks), step) * step).filter(|&block| block < length);
         }
         schedule
+    }
+
+    /// Cycles for each byte of a tensor that is not a tile's own.
+    fn whole_rate(&self, tensor: Tensor) -> f64 {
+        let elements: f64 = self.graph.shape(tensor).iter().map(|&size| size as f64).product();
+        // Other tensors share the caches, and another core may have written this one.
+        self.rate(2.0 * elements * self.graph.element(tensor).bytes() as f64).max(CYCLES_PER_BYTE[1])
     }
 
     /// Cycles for each byte of data that is reused after `bytes` of other data.
@@ -168,7 +187,11 @@ impl Candidate<'_> {
                     * match group.members.get(&footprint.tensor.node) {
                         Some(producer) if matches!(producer.home, Home::Registers | Home::Inside(_)) => 0.0,
                         Some(_) => self.model.rate(working_set),
-                        None if seen.contains(&(footprint.tensor, read.clone())) => {
+                        None if seen.iter().any(|(tensor, spans): &(Tensor, Vec<Span>)| {
+                            *tensor == footprint.tensor
+                                && spans.iter().zip(&read).all(|(wide, span)| wide.covers(*span))
+                        }) =>
+                        {
                             self.model.rate(working_set + bytes)
                         }
                         None => {
@@ -182,15 +205,33 @@ impl Candidate<'_> {
                         }
                     };
             }
-            cycles += self.result_bytes(node)
+            // A line is read before it is written.
+            cycles += 1.5
+                * self.result_bytes(node)
                 * match member.home {
-                    // A line is read before it is written.
-                    Home::Global => 1.5 * self.global_rate(node.into(), &spans[..graph[node].shape.len()]),
+                    Home::Global => self.global_rate(node.into(), &spans[..graph[node].shape.len()]),
                     Home::Scratch => self.model.rate(working_set),
                     Home::Inside(_) | Home::Registers => 0.0,
                 };
         }
-        tiles * cycles
+        tiles * (cycles - self.hidden)
+    }
+
+    /// The nest that should fetch for the others, and the cycles that this saves in each tile.
+    fn overlap(&self) -> Option<(usize, f64)> {
+        let Model { graph, target, group, registers, .. } = self.model;
+        let fastest = *self.order.iter().rfind(|&&dim| self.counts[dim] > 1)?;
+        (group.nests.len() > 1 && !target.fixed_point).then_some(())?;
+        let cycles = itertools::izip!(&group.nests, registers, &self.nests)
+            .map(|(nest, tile, schedule)| self.arithmetic(nest, tile, schedule));
+        let (host, arithmetic) = cycles.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let streams = group.streams(graph, &self.regions, host, fastest);
+        let bytes: f64 = streams.iter().map(|stream| stream.bytes(graph)).sum();
+        let wait = |stream: &Stream| stream.bytes(graph) * (self.model.whole_rate(stream.tensor) - CYCLES_PER_BYTE[1]);
+        let hidden = HIDDEN_SHARE * streams.iter().map(wait).sum::<f64>();
+        let fits = 2.0 * bytes + self.working_set() <= target.cache_bytes[1] as f64 / 2.0;
+        (fits && self.nests[host].block.is_none() && HIDDEN_BY_ARITHMETIC.contains(&(hidden / arithmetic)))
+            .then_some((host, hidden))
     }
 
     fn result_bytes(&self, node: NodeIndex) -> f64 {
@@ -217,9 +258,7 @@ impl Candidate<'_> {
         let jumps = partial
             .filter(|&dim| elements(&spans[..dim]) > 1.0)
             .map_or(0.0, |dim| BYTES_PER_JUMP / (elements(&spans[dim..]) * bytes));
-        // Other tensors share the caches, and another core may have written this one.
-        let size = 2.0 * bytes * shape.iter().map(|&size| size as f64).product::<f64>();
-        self.model.rate(size).max(CYCLES_PER_BYTE[1]) * (1.0 + jumps)
+        self.model.whole_rate(tensor) * (1.0 + jumps)
     }
 
     fn arithmetic(&self, nest: &Nest, tile: &RegisterTile, schedule: &NestSchedule) -> f64 {

@@ -14,6 +14,7 @@ mod reasons;
 mod registers;
 mod search;
 mod span;
+mod streams;
 
 use std::num::NonZeroU32;
 
@@ -21,7 +22,7 @@ use num_integer::div_ceil;
 use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
-pub(crate) use self::attrs::{GROUP, read_groups};
+pub(crate) use self::attrs::read_groups;
 pub(crate) use self::fixed_point::{is_lane_type, suits_fixed_point};
 pub(crate) use self::group::{Group, Home, Nest};
 pub(crate) use self::pattern::Pattern;
@@ -29,9 +30,10 @@ pub use self::reasons::Choice;
 pub(crate) use self::reasons::{Reasons, reasons};
 pub(crate) use self::search::Scheduler;
 pub(crate) use self::span::Span;
+pub(crate) use self::streams::Stream;
 use crate::Target;
 use crate::fusion::fuse_tiles;
-use crate::graph::{Graph, rewrite_graphs};
+use crate::graph::{GROUP, Graph, TILING, rewrite_graphs};
 
 /// How a group's last node is cut into tiles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,12 +67,14 @@ pub(crate) struct NestSchedule {
     pub pack: Vec<usize>,
     /// Whether the arithmetic is interleaved with fetching what will be packed next.
     pub prefetch: bool,
+    /// Whether it is interleaved with fetching the [`Stream`]s of the group's other nests.
+    pub overlap: bool,
 }
 
 impl NestSchedule {
     /// A register tile and nothing more.
     pub fn plain(vector: Option<usize>, lanes: i64, unroll: Vec<i64>) -> Self {
-        Self { vector, lanes, unroll, block: None, pack: Vec::new(), prefetch: false }
+        Self { vector, lanes, unroll, block: None, pack: Vec::new(), prefetch: false, overlap: false }
     }
 
     /// How far a loop advances with each register tile.
@@ -120,7 +124,7 @@ impl Pass for Tile {
 /// The graph's groups in the order in which they run, with their schedules. Decisions in the IR are checked and kept,
 /// and missing ones are made.
 pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: Op) -> Result<Vec<(Group, Schedule)>> {
-    if graph.nodes().any(|node| graph.needs_code(node) && graph.decision(node, GROUP).is_none()) {
+    if !graph.is_grouped() {
         root.remark(format!("some ops have no '{GROUP}', so fusion groups and schedules are chosen anew"));
         fuse_tiles(graph, target);
     }
@@ -140,5 +144,5 @@ pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: 
 /// Whether the IR says how each group runs.
 pub(crate) fn is_scheduled(graph: &Graph, target: &Target) -> bool {
     read_groups(graph, target)
-        .is_ok_and(|groups| groups.iter().all(|group| graph.decision(group.root(), attrs::TILING).is_some()))
+        .is_ok_and(|groups| groups.iter().all(|group| graph.decision(group.root(), TILING).is_some()))
 }

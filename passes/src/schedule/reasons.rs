@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::search::Given;
 use super::{Group, Home, NestSchedule, Scheduler, attrs};
 use crate::Target;
-use crate::graph::{Graph, NodeIndex};
+use crate::graph::{Graph, NodeIndex, TILING};
 
 /// One decision of the scheduler.
 #[non_exhaustive]
@@ -25,7 +25,7 @@ pub(crate) struct Reasons {
 
 /// The reasons for the schedule that the IR gives the group of `members`, if it gives one that can be read.
 pub(crate) fn reasons(graph: &Graph, members: &[NodeIndex], target: &Target) -> Option<Reasons> {
-    graph.decision(*members.last()?, attrs::TILING)?;
+    graph.decision(*members.last()?, TILING)?;
     let (group, mut scheduler) = (Group::new(graph, members, target), Scheduler::new(graph, target));
     let given = || attrs::read(graph, &group, &[]).ok();
     let (schedule, cycles) = scheduler.schedule(&group, &given()?)?;
@@ -96,6 +96,10 @@ fn nest_choices(graph: &Graph, head: NodeIndex, schedule: &NestSchedule, target:
     choices.extend(schedule.prefetch.then(|| Choice {
         what: "What is packed next is prefetched".into(),
         why: "It comes from beyond L2, and the arithmetic hides that wait.".into(),
+    }));
+    choices.extend(schedule.overlap.then(|| Choice {
+        what: "It prefetches for the group's other loops".into(),
+        why: "It has the most arithmetic, and they would wait for memory.".into(),
     }));
     choices
 }

@@ -21,9 +21,10 @@ const SIZE_PENALTY: f64 = 3e-4;
 const MAX_UNROLLED_TERMS: i64 = 1200;
 /// What L2 delivers. More accumulators than keep up with that gain nothing on data that is read once.
 const STREAMED_BYTES_PER_CYCLE: f64 = 32.0;
-/// One stream in the order of memory is fastest. Several take this much longer if each has pages of its own, and if
-/// they share pages, where the prefetcher cannot tell them apart.
-const SLOWDOWN_OF_STREAMS: [f64; 2] = [1.25, 2.0];
+/// Beside the time of one stream: that of a few from beyond L3, which have more lines on their way at once; that of
+/// others with pages of their own; and that of streams that share pages, which the prefetcher cannot tell apart.
+const TIME_OF_STREAMS: [f64; 3] = [0.9, 1.25, 2.0];
+const FEW_STREAMS: i64 = 4;
 /// L1 holds this many lines whose addresses are equal within a page.
 const WAYS: i64 = 8;
 const PAGE: i64 = 4096;
@@ -312,9 +313,14 @@ impl<'a> Model<'a> {
         };
         let ops = self.op_costs.iter().filter(|&&cost| cost > 0.0).count() as i64;
         let parts = if self.target.fixed_point { schedule.lanes * self.widest / self.target.vector_bytes } else { 1 };
+        // LLVM starts one step of an unrolled reduction before the last has ended, if it believes it has room.
+        let is_unrolled =
+            (self.node.shape.len()..self.loops.len()).any(|dim| dim != vector && schedule.unroll[dim] > 1);
+        let overlap = i64::from(is_unrolled && !self.target.fixed_point && self.target.registers >= 32);
         parts * self.accumulators(schedule, &schedule.unroll)
             + self.reads.iter().filter(is_shared).map(vectors).sum::<i64>()
             + ops.clamp(1, 4)
+            + overlap
     }
 
     /// The cycles and the instructions of one pass through a register tile with `counts` iterations of each loop.
@@ -379,7 +385,9 @@ impl<'a> Model<'a> {
                 * if self.node.elements.iter().any(|element| element.is_float()) { FLOAT_LATENCY + 1.0 } else { 1.0 };
         }
         let instructions = ops + loads + stores;
-        ((ops / 2.0).max(loads / 2.0).max(stores).max(latency).max(waiting) + 0.04 * instructions + 0.5, instructions)
+        let bound = (ops / 2.0).max(loads / 2.0).max(stores).max(latency).max(waiting);
+        // The others never hide wholly behind the longest.
+        (bound + 0.04 * instructions + 0.1 * waiting + 0.5, instructions)
     }
 
     /// The cycles that each load of a read takes if it cannot come from L1.
@@ -408,15 +416,23 @@ impl<'a> Model<'a> {
             }
             LaneAccess::Contiguous | LaneAccess::Strided(_) if self.reuse(read) == 1 => {
                 let run = counts[vector] * bytes;
-                // Loading another operand again for each row would slow a single stream down more.
+                // Loading another operand again for each row would slow a single stream down more than a few more streams.
                 let is_shared =
                     |other: &Read| rank < counts.len() && other.position.uses(vector) && self.reuse(other) > 1;
-                let streams =
-                    rows.filter(|&(_, pitch)| pitch > run && (pitch < PAGE || !self.reads.iter().any(is_shared)));
+                let streams = match rows.filter(|&(_, pitch)| pitch > run) {
+                    None => 1.0,
+                    Some((_, ..PAGE)) => TIME_OF_STREAMS[2],
+                    Some((..=FEW_STREAMS, _))
+                        if access == LaneAccess::Contiguous
+                            && 3 * read.tensor_bytes > 2 * self.target.cache_bytes[2] =>
+                    {
+                        TIME_OF_STREAMS[0]
+                    }
+                    Some(_) if self.reads.iter().any(is_shared) => 1.0,
+                    Some(_) => TIME_OF_STREAMS[1],
+                };
                 let skips = vector < rank && rank < counts.len() && pitch(counts.len() - 1) > run;
-                cycles
-                    * streams.map_or(1.0, |(_, pitch)| SLOWDOWN_OF_STREAMS[usize::from(pitch < PAGE)])
-                    * if skips { 1.2 + 64.0 / run as f64 } else { 1.0 }
+                cycles * streams * if skips { 1.2 + 64.0 / run as f64 } else { 1.0 }
             }
             LaneAccess::Contiguous if vector >= rank => cycles / 2.0,
             _ => 0.0,

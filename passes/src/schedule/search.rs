@@ -1,10 +1,10 @@
 //! The search for tile sizes.
 
-use num_integer::div_ceil;
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 
 use super::cost::Model;
 use super::registers::{self, RegisterTile};

@@ -51,6 +51,13 @@ impl Span {
         self.extent.min(self.end - self.min).max(0)
     }
 
+    /// Whether each range holds the other span's range of the same tile, away from the ends.
+    pub fn covers(self, other: Self) -> bool {
+        (self.counter, self.stride) == (other.counter, other.stride)
+            && self.offset <= other.offset
+            && self.offset + self.extent >= other.offset + other.extent
+    }
+
     /// Whether every range starts at a multiple of `lanes`.
     pub fn is_aligned(self, lanes: i64) -> bool {
         [self.stride, self.offset, self.min].iter().all(|value| value % lanes == 0)

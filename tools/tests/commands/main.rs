@@ -9,6 +9,7 @@ mod llvm;
 mod manual;
 mod opt;
 mod run;
+mod schedules;
 mod shell;
 mod support;
 mod terminal;

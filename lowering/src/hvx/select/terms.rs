@@ -74,8 +74,8 @@ pub(super) fn saturate(egraph: EGraph, context: &Context) -> EGraph {
         .with_iter_limit(MAX_ITERATIONS)
         .with_node_limit(usize::MAX)
         .with_time_limit(Duration::MAX)
-        .with_egraph(egraph)
-        .run(RULES.iter());
+        .with_egraph(egraph);
+    let runner = ropt_passes::without_clock(|| runner.run(RULES.iter()));
     for (name, &count) in runner.iterations.iter().flat_map(|iteration| &iteration.applied) {
         context.count(name.as_str().split(' ').next().unwrap_or_default(), count as u64);
     }

@@ -16,7 +16,7 @@ use ropt_ir::{Configurable, Context, Interval, Number, Op, Options, Pass, Result
 pub(super) use self::fast_math::reciprocal;
 use super::extract::extract;
 use super::{Choice, saturate};
-use crate::graph::{BodyBuilder, Graph, Node, Tensor, Term, TermKind, rewrite_graphs};
+use crate::graph::{BodyBuilder, Graph, Node, Tensor, Term, TermKind, rewrite_ungrouped};
 
 type EGraph = egg::EGraph<Expression, Constants>;
 type Rule = super::Rule<Expression, Constants>;
@@ -42,7 +42,7 @@ impl Configurable for RewriteScalars {
 impl Pass for RewriteScalars {
     fn run(&self, root: Op) -> Result<()> {
         let rules = self.0.of(rules(self.0.fast_math))?;
-        rewrite_graphs(root, |old| {
+        rewrite_ungrouped(root, |old| {
             Ok(old.rebuilt(|new, id, node| {
                 Some(new.add_results(rewrite(new, node, &rules, root.context())?, old.location(id)))
             }))

@@ -16,7 +16,7 @@ use ropt_ir::{Configurable, Context, Dense, Location, Op, Options, Pass, Result}
 
 use super::extract::extract;
 use super::{Choice, saturate};
-use crate::graph::{Graph, Node, Operation, Tensor, rewrite_graphs};
+use crate::graph::{Graph, Node, Operation, Tensor, rewrite_ungrouped};
 
 type EGraph = egg::EGraph<Expression, Shapes>;
 type Rule = super::Rule<Expression, Shapes>;
@@ -40,7 +40,7 @@ impl Configurable for RewriteTensors {
 impl Pass for RewriteTensors {
     fn run(&self, root: Op) -> Result<()> {
         let (rules, fast_math) = (self.0.of(rules())?, self.0.fast_math);
-        rewrite_graphs(root, |graph| Ok(rewrite(&graph, Shapes { fast_math }, &rules, root.context())))
+        rewrite_ungrouped(root, |graph| Ok(rewrite(&graph, Shapes { fast_math }, &rules, root.context())))
     }
 }
 

@@ -1,0 +1,56 @@
+//! The memory traffic that a group's dearest nest can hide.
+//!
+//! A tile's nests take turns: one waits for its input, the next computes on a buffer in cache, and the last waits to
+//! write. If the middle one fetches for the others, the tile takes the longer of the two times and not their sum.
+
+use itertools::Itertools;
+
+use super::group::Regions;
+use super::{Group, Home, Span};
+use crate::graph::{Graph, Tensor};
+
+/// The part of a tensor in memory that a tile reads or writes.
+pub(crate) struct Stream {
+    pub tensor: Tensor,
+    pub spans: Vec<Span>,
+}
+
+impl Stream {
+    pub fn bytes(&self, graph: &Graph) -> f64 {
+        self.spans.iter().map(|span| span.longest() as f64).product::<f64>() * graph.element(self.tensor).bytes() as f64
+    }
+}
+
+impl Group {
+    /// What the other nests will wait for after nest `host`: later ones in this tile, and earlier ones in the next.
+    /// `fastest` is the counter that changes from each tile to the next.
+    pub fn streams(&self, graph: &Graph, regions: &Regions, host: usize, fastest: usize) -> Vec<Stream> {
+        let mut all = Vec::new();
+        for (position, nest) in self.nests.iter().enumerate() {
+            for node in [nest.head].into_iter().chain(nest.epilogue) {
+                let (member, spans) = (&self.members[&node], &regions[&node]);
+                let reads = member.footprints.iter().filter(|footprint| {
+                    let source = footprint.tensor.node;
+                    footprint.is_linear() && !self.members.contains_key(&source) && graph[source].as_fill().is_none()
+                });
+                all.extend(
+                    reads.map(|read| (position, Stream { tensor: read.tensor, spans: read.spans(graph, spans) })),
+                );
+                let written = graph.results(node).into_iter().filter(|_| member.home == Home::Global);
+                let stream = |tensor| Stream { tensor, spans: spans[..graph[node].shape.len()].to_vec() };
+                all.extend(written.map(|tensor| (position, stream(tensor))));
+            }
+        }
+        // Only the first nest that touches a tensor waits for it.
+        let first_uses = all.into_iter().unique_by(|(_, stream)| stream.tensor);
+        let waits = |(position, stream): &(usize, Stream)| {
+            *position != host && stream.spans.iter().any(|span| span.counter == Some(fastest))
+        };
+        let ahead = |(position, mut stream): (usize, Stream)| {
+            let moving = stream.spans.iter_mut().filter(|span| position < host && span.counter == Some(fastest));
+            moving.for_each(|span| span.offset += span.stride);
+            stream
+        };
+        first_uses.filter(waits).map(ahead).collect()
+    }
+}
