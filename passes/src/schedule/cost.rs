@@ -3,6 +3,7 @@
 //! Blocking and packing follow from the tile sizes, so they are decided here too. The rates are those of recent
 //! server cores to within a factor of two, which is enough to rank schedules.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -26,7 +27,9 @@ const CYCLES_TO_FORK: f64 = 8000.0;
 const STREAMS: i64 = 8;
 const PAGE: i64 = 4096;
 /// For an operand that is used more often than this, the wait for memory does not matter.
-const MAX_USES_TO_PREFETCH: i64 = 256;
+const MAX_USES_TO_PREFETCH: i64 = 1024;
+/// The rows of a product's other operand arrive in the background, in up to this share of its arithmetic's time.
+const STREAMING_SHARE: f64 = 0.2;
 
 /// The share of a wait that prefetching hides.
 const HIDDEN_SHARE: f64 = 0.5;
@@ -168,9 +171,18 @@ impl Candidate<'_> {
         let Model { group, registers, .. } = self.model;
         let tiles = (self.counts.iter().map(|&count| count as f64).product::<f64>() / threads as f64).ceil();
         let working_set = self.working_set();
-        let mut cycles = 0.0;
+        let (mut cycles, mut background) = (0.0, HashMap::new());
         for (nest, tile, schedule) in itertools::izip!(&group.nests, registers, &self.nests) {
-            cycles += self.arithmetic(nest, tile, schedule) + self.reuse(nest, tile, schedule, tiles);
+            let arithmetic = self.arithmetic(nest, tile, schedule);
+            cycles += arithmetic + self.reuse(nest, tile, schedule, tiles);
+            for (_, read) in
+                tile.reads.iter().enumerate().filter(|(read, _)| schedule.prefetch && !schedule.pack.contains(read))
+            {
+                background.insert(
+                    (nest.head, self.model.graph[nest.head].operands[read.operand]),
+                    STREAMING_SHARE * arithmetic,
+                );
+            }
         }
 
         let (graph, mut seen) = (self.model.graph, Vec::new());
@@ -183,7 +195,7 @@ impl Candidate<'_> {
                 // Through a division the spans are too wide to be of use, but no more is read than there are points.
                 let most = if footprint.is_linear() { f64::INFINITY } else { elements(spans) / elements(&read) };
                 let bytes = elements(&read) * most.min(1.0) * graph.element(footprint.tensor).bytes() as f64;
-                cycles += bytes
+                let wait = bytes
                     * match group.members.get(&footprint.tensor.node) {
                         Some(producer) if matches!(producer.home, Home::Registers | Home::Inside(_)) => 0.0,
                         Some(_) => self.model.rate(working_set),
@@ -201,15 +213,16 @@ impl Candidate<'_> {
                                 1.0
                             };
                             seen.push((footprint.tensor, read.clone()));
-                            self.global_rate(footprint.tensor, &read) / sharing
+                            self.global_rate(node, footprint.tensor, &read) / sharing
                         }
                     };
+                cycles += wait - 0.9 * background.get(&(node, footprint.tensor)).map_or(0.0, |&time| wait.min(time));
             }
             // A line is read before it is written.
             cycles += 1.5
                 * self.result_bytes(node)
                 * match member.home {
-                    Home::Global => self.global_rate(node.into(), &spans[..graph[node].shape.len()]),
+                    Home::Global => self.global_rate(node, node.into(), &spans[..graph[node].shape.len()]),
                     Home::Scratch => self.model.rate(working_set),
                     Home::Inside(_) | Home::Registers => 0.0,
                 };
@@ -220,7 +233,7 @@ impl Candidate<'_> {
     /// The nest that should fetch for the others, and the cycles that this saves in each tile.
     fn overlap(&self) -> Option<(usize, f64)> {
         let Model { graph, target, group, registers, .. } = self.model;
-        let fastest = *self.order.iter().rfind(|&&dim| self.counts[dim] > 1)?;
+        let fastest = self.order.iter().copied().rfind(|&dim| self.counts[dim] > 1)?;
         (group.nests.len() > 1 && !target.fixed_point).then_some(())?;
         let cycles = itertools::izip!(&group.nests, registers, &self.nests)
             .map(|(nest, tile, schedule)| self.arithmetic(nest, tile, schedule));
@@ -252,11 +265,22 @@ impl Candidate<'_> {
         inner.map(|&dim| self.counts[dim] as f64).product::<f64>().min(tiles)
     }
 
-    fn global_rate(&self, tensor: Tensor, spans: &[Span]) -> f64 {
+    /// Whether `node` is in a nest that prefetches `tensor`, or whose stores to it drain behind that much arithmetic.
+    fn hides_jumps(&self, node: NodeIndex, tensor: Tensor) -> bool {
+        let Model { graph, group, registers, .. } = self.model;
+        itertools::izip!(&group.nests, registers, &self.nests).any(|(nest, tile, schedule)| {
+            let is_packed = |&read: &usize| graph[nest.head].operands[tile.reads[read].operand] == tensor;
+            let is_own = nest.head == node || nest.epilogue == Some(node);
+            is_own && schedule.prefetch && (tensor.node == node || schedule.pack.iter().any(is_packed))
+        })
+    }
+
+    /// Cycles for each byte that `node` reads or writes in these spans of a whole tensor.
+    fn global_rate(&self, node: NodeIndex, tensor: Tensor, spans: &[Span]) -> f64 {
         let (shape, bytes) = (self.model.graph.shape(tensor), self.model.graph.element(tensor).bytes() as f64);
         let partial = spans.iter().zip(shape).rposition(|(span, &size)| span.longest() < size);
         let jumps = partial
-            .filter(|&dim| elements(&spans[..dim]) > 1.0)
+            .filter(|&dim| elements(&spans[..dim]) > 1.0 && !self.hides_jumps(node, tensor))
             .map_or(0.0, |dim| BYTES_PER_JUMP / (elements(&spans[dim..]) * bytes));
         self.model.whole_rate(tensor) * (1.0 + jumps)
     }
