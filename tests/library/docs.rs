@@ -27,17 +27,22 @@ fn the_references_are_generated_from_the_code() {
     assert_generated("docs/dialects.md", &format!("# Dialects\n\n{note}\n{}", registry.dialect_reference()));
 }
 
-#[test]
-fn the_tutorials_code_is_the_examples() {
+/// Asserts that each Rust or MLIR block of a page is taken from the example in `folder`.
+fn assert_quoted(page: &str, folder: &str) {
     let squeeze = |text: &str| text.split_whitespace().collect::<String>();
-    let files =
-        walkdir::WalkDir::new(repository("examples/signal")).into_iter().map(|entry| entry.unwrap().into_path());
+    let files = walkdir::WalkDir::new(repository(folder)).into_iter().map(|entry| entry.unwrap().into_path());
     let example: String =
         files.filter_map(|path| std::fs::read_to_string(path).ok()).map(|text| squeeze(&text)).collect();
-    let tutorial = std::fs::read_to_string(repository("docs/tutorial.md")).unwrap();
-    let blocks = tutorial.split("```").skip(1).step_by(2);
+    let page = std::fs::read_to_string(repository(page)).unwrap();
+    let blocks = page.split("```").skip(1).step_by(2);
     let code: Vec<&str> =
         blocks.filter_map(|block| block.strip_prefix("rust").or(block.strip_prefix("mlir"))).collect();
-    assert!(code.len() >= 6);
-    code.iter().for_each(|block| assert!(example.contains(&squeeze(block)), "examples/signal does not have:{block}"));
+    assert!(code.len() >= 4);
+    code.iter().for_each(|block| assert!(example.contains(&squeeze(block)), "{folder} does not have:{block}"));
+}
+
+#[test]
+fn the_tutorials_code_is_the_examples() {
+    assert_quoted("docs/tutorial.md", "examples/signal");
+    assert_quoted("docs/targets.md", "examples/neon");
 }

@@ -79,8 +79,8 @@ fn every_view_opens_in_a_browser_and_shows_markup_as_text() {
         ("assembly", "ropt_main:"),
     ] {
         let dom = shell.run(&format!(
-            "chromium --headless --no-sandbox --disable-gpu --disable-background-networking --disable-component-update \
-             --no-first-run --user-data-dir=profile --enable-logging=stderr --virtual-time-budget=20000 \
+            "chromium --headless $([ $UID != 0 ] || echo --no-sandbox) --disable-gpu --disable-background-networking \
+             --disable-component-update --no-first-run --user-data-dir=profile --enable-logging=stderr --virtual-time-budget=20000 \
              --dump-dom file://$PWD/page.html#{view} 2>log"
         ));
         assert_eq!(shell.run("grep CONSOLE log || true"), "", "in {view}");
