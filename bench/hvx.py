@@ -20,7 +20,7 @@ def main() -> None:
         command = [str(ROPT), "bench", "-", "--target=hvx", "--check", "--json"]
         packets = json.loads(subprocess.check_output(command, input=case.hlo(), text=True))["packets"]
         vectors = sum(map(prod, case.shapes)) / VECTOR_BYTES
-        print(f"| {name} | {packets:,} | {packets / vectors:.1f} |", flush=True)
+        print(f"| {name} | {packets:,.0f} | {packets / vectors:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

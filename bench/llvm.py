@@ -136,7 +136,7 @@ class Bench:
         program = cl.Program(context, (KERNELS / "filters.cl").read_text() + fixed).build()
         arrays = (image, results[1], inputs[1])
         buffers = [cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=array) for array in arrays]
-        local = [cl.LocalMemory(local_bytes)] * (local_bytes > 0)
+        local: list = [cl.LocalMemory(local_bytes)] * (local_bytes > 0)
 
         def theirs(kernel: cl.Kernel, group: tuple[int, int], values: list[np.int32]) -> float:
             # The first launch wakes its threads. Only the time on the device counts.

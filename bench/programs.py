@@ -1,4 +1,4 @@
-"""Pieces of models and of image pipelines. The cost model was not tuned on any of them."""
+"""Pieces of models and of image pipelines."""
 
 import jax
 import jax.numpy as jnp

@@ -231,6 +231,7 @@ fixed_pipeline!(
     "From tensors to buffers that each die in the block that allocates them.",
     [
         "ropt-bufferize-entry",
+        "ropt-cut-chains",
         "one-shot-bufferize{allow-return-allocs-from-loops unknown-type-conversion=identity-layout-map}",
         "ropt-bound-lifetimes",
         "ropt-remove-copies",

@@ -60,6 +60,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<grid::VectorizeGrid>()
         .pass::<fixed::LiftFixedPoint>()
         .pass::<memory::BufferizeEntry>()
+        .pass::<memory::CutChains>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()
         .pass::<memory::PlanMemory>()

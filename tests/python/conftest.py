@@ -1,12 +1,13 @@
 """Runs the built `ropt` on NumPy arrays."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-ROPT = Path(__file__).resolve().parents[2] / "target/release/ropt"
+ROPT = Path(os.environ.get("ROPT", Path(__file__).resolve().parents[2] / "target/release/ropt"))
 
 
 @pytest.fixture

@@ -432,3 +432,12 @@ def metropolis_chains(seed):
         return (jnp.where(jnp.log(random.uniform(accept)) < (x * x - proposal * proposal) / 2, proposal, x),) * 2
 
     return jax.vmap(lambda key: lax.scan(step, 0.0, random.split(key, 12))[1])(random.split(key(seed), 4))
+
+
+@program("f32[7]")
+def unrolled_updates(x):
+    rows = jnp.zeros((80, 7))
+    for row in range(1, 40):
+        rows = lax.dynamic_update_slice(rows, x[None] * row, (2 * row, 0))
+        rows = rows.at[2 * row + 1].set(rows[2 * row - 1] + x)
+    return rows

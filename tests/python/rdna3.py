@@ -73,6 +73,7 @@ SCALAR = {
     "sub_i32": (lambda a, b: a - b, "unused"),
     "add_u32": (lambda a, b: a + b, "carry"),
     "addc_u32": (lambda a, b, carry: a + b + carry, "carry"),
+    "cselect_b32": (lambda a, b, condition: a if condition else b, None),
     "and_b32": (lambda a, b: a & b, "nonzero"),
     "or_b32": (lambda a, b: a | b, "nonzero"),
     "lshl_b32": (lambda a, b: a << (b & 31), "nonzero"),
@@ -178,7 +179,7 @@ class Wave:
             }
             return self.scalar(whole[name][0], [operands[0], *whole[name][1:], constant])
         (operation, effect), sources = SCALAR[name], [self.read(operand) for operand in operands[1:]]
-        result = operation(*sources, *[np.uint64(self.condition)] if name == "addc_u32" else [])
+        result = operation(*sources, *[np.uint64(self.condition)] if name in ("addc_u32", "cselect_b32") else [])
         self.write(operands[0], result)
         effects = {"carry": result[0] > WORD, "nonzero": self.read(operands[0])[0] != 0, "unused": None}
         self.condition = effects.get(effect, self.condition)

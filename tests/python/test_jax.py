@@ -1,5 +1,6 @@
 """Whole JAX programs give JAX's own results."""
 
+import itertools
 import re
 
 import jax
@@ -15,26 +16,27 @@ def draw(signature):
         yield rng.integers(int(end), size=shape, dtype=np.int32) if end else rng.standard_normal(shape, np.float32)
 
 
-def assert_close(got, want):
-    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+def assert_close(got, want, message=""):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), message
     if want.dtype.kind == "f":
-        np.testing.assert_allclose(got, want, rtol=1e-4, atol=2e-5 * np.abs(want[np.isfinite(want)]).max(initial=0))
+        largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=2e-5 * largest, err_msg=message)
     else:
-        np.testing.assert_array_equal(got, want)
+        np.testing.assert_array_equal(got, want, err_msg=message)
 
 
 GPUS = ["amdgpu:gfx1100", "amdgpu:gfx942", "nvptx:sm_90"]
-ON_GPUS = [(name, [f"--target={GPUS[at % len(GPUS)]}", "--simulate"]) for at, name in enumerate(PROGRAMS)]
 
 
-@pytest.mark.parametrize("name, flags", [(name, []) for name in PROGRAMS] + ON_GPUS)
-def test_program_matches_jax(ropt, name, flags):
+@pytest.mark.parametrize("name, gpu", list(zip(PROGRAMS, itertools.cycle(GPUS))))
+def test_program_matches_jax(ropt, name, gpu):
     function, signature = PROGRAMS[name]
     inputs, compiled = list(draw(signature)), jax.jit(function, keep_unused=True)
     expected = jax.tree.leaves(compiled(*inputs))
     text = compiled.lower(*inputs).as_text("hlo")
-    for got, want in zip(ropt(text, inputs, len(expected), *flags), expected, strict=True):
-        assert_close(got, np.asarray(want))
+    for flags in (["--target=x86"], [f"--target={gpu}", "--simulate"]):
+        for got, want in zip(ropt(text, inputs, len(expected), *flags), expected, strict=True):
+            assert_close(got, np.asarray(want), flags[0])
 
 
 @pytest.mark.parametrize("name", ["attention_gradient", "lstm_gradient", "argsort", "rotary_embedding", "k_means"])

@@ -3,12 +3,14 @@
 //! Upstream's `one-shot-bufferize` runs between [`BufferizeEntry`] and [`BoundLifetimes`], for the ops that
 //! `ropt-generate-loops` left.
 
+mod chains;
 mod copies;
 mod entry;
 mod lifetimes;
 mod plan;
 mod rows;
 
+pub(crate) use chains::CutChains;
 pub(crate) use copies::RemoveCopies;
 pub(crate) use entry::BufferizeEntry;
 pub(crate) use lifetimes::BoundLifetimes;
