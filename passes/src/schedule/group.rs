@@ -1,7 +1,7 @@
 //! The structure of a fusion group: its loop nests, where each result lives, and what part of each a tile needs.
 
 use indexmap::IndexMap;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Interval};
 
 use super::Span;
@@ -118,7 +118,16 @@ impl Group {
             regions[&node].extend(graph[node].reduction().iter().map(|&size| Span::whole(size)));
             for footprint in &member.footprints {
                 let Some(producer) = self.members.get_index_of(&footprint.tensor.node) else { continue };
-                let mut spans = footprint.spans(graph, &regions[&node]);
+                // A footprint may be too wide, but what is written into the consumer's buffer must stay in its tile.
+                let mut spans = match (self.members[producer].home, &graph[node].operation) {
+                    (Home::Registers, _) => regions[&node].clone(),
+                    (Home::Inside(_), Operation::Pad { low }) => {
+                        izip!(&regions[&node], low, graph.shape(footprint.tensor))
+                            .map(|(span, &low, &size)| span.shifted(-low).clamped(0, size))
+                            .collect()
+                    }
+                    _ => footprint.spans(graph, &regions[&node]),
+                };
                 if std::mem::replace(&mut is_needed[producer], true) {
                     let others = regions[producer].iter().zip(graph.shape(footprint.tensor));
                     spans.iter_mut().zip(others).for_each(|(span, (other, &size))| *span = span.union(*other, size));

@@ -40,6 +40,10 @@ impl Span {
         }
     }
 
+    pub fn shifted(self, by: i64) -> Self {
+        Self { offset: self.offset + by, min: self.min + by, end: self.end + by, ..self }
+    }
+
     /// The first index and the one after the last, for one value of the counter.
     pub fn at(self, counter: i64) -> (i64, i64) {
         let origin = self.stride * counter + self.offset;
