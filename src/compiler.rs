@@ -107,12 +107,17 @@ impl Compiler {
         }
         let (text, ..) = encoding_rs::UTF_8.decode(source);
         let first_line = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
-        if name.ends_with(".hlo")
-            || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY"))
-        {
-            return ropt_import::import_hlo(&self.context, name, &text);
-        }
-        Module::parse(&self.context, name, text.as_bytes())
+        let is_hlo = name.ends_with(".hlo")
+            || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY"));
+        let parsed = match is_hlo {
+            true => ropt_import::import_hlo(&self.context, name, &text),
+            false => Module::parse(&self.context, name, text.as_bytes()),
+        };
+        // It is what JAX prints by default.
+        parsed.map_err(|error| match text.contains("= stablehlo.") {
+            true => error.with_note("this is StableHLO, and ropt reads HLO: in JAX, use `lowered.as_text(\"hlo\")`"),
+            false => error,
+        })
     }
 
     /// Parses a pass pipeline.

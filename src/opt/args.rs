@@ -1,7 +1,7 @@
 //! The command line of an `-opt` tool, with `mlir-opt`'s names.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -9,7 +9,8 @@ use ropt_ir::{PrintOptions, Registry};
 
 /// Runs passes on MLIR or HLO, and prints the result.
 #[derive(Parser)]
-#[command(version, after_help = "Each pass is also a flag: --PASS or --PASS=OPTIONS. --list-passes names them.")]
+#[command(name = "ropt-opt", version)]
+#[command(after_help = "Each pass is also a flag: --PASS or --PASS=OPTIONS. --list-passes names them.")]
 pub(crate) struct Args {
     /// MLIR text, MLIR bytecode or HLO text; - for standard input
     #[arg(default_value = "-")]
@@ -107,10 +108,12 @@ pub(crate) struct Args {
 impl Args {
     /// Parses a command line. As in LLVM's tools, one dash is as good as two.
     pub fn from_words(words: impl IntoIterator<Item = OsString>, registry: &Registry) -> Result<Self, clap::Error> {
-        let mut command = Self::command();
+        let mut words = words.into_iter().peekable();
+        let program = words.peek().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
+        let mut command = Self::command().bin_name(program.to_string_lossy());
         command.build();
         let passes = || registry.passes().map(|(name, _)| name).chain(Registry::upstream_passes());
-        let (mut plain, mut pass_flags, mut words) = (Vec::new(), Vec::new(), words.into_iter());
+        let (mut plain, mut pass_flags) = (Vec::new(), Vec::new());
         for word in words.by_ref().take_while(|word| word != "--") {
             let flag =
                 word.to_str().and_then(|word| word.strip_prefix('-')).unwrap_or_default().trim_start_matches('-');

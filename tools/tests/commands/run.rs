@@ -22,6 +22,14 @@ fn tuned_reference_and_imported_code_agree() {
 }
 
 #[test]
+fn stablehlo_is_refused_with_the_way_to_get_hlo() {
+    let text = "func.func @main(%x: tensor<f32>) -> tensor<f32> {\n  %y = stablehlo.negate %x : tensor<f32>\n  return %y : tensor<f32>\n}";
+    for name in ["f.hlo", "f.mlir"] {
+        Folder::with(&[(name, text)]).run(ROPT, &format!("run {name}")).fails(1, "lowered.as_text(\"hlo\")");
+    }
+}
+
+#[test]
 fn arrays_load_in_fortran_order_and_either_byte_order() {
     let folder = folder();
     let header = format!("{:<117}\n", "{'descr': '>f4', 'fortran_order': True, 'shape': (2, 3), }");
