@@ -1,9 +1,9 @@
 //! LLVM IR into MLIR, as high as it can be proven to go.
 //!
-//! 1. [`read`] parses the file, and [`convention`] writes a driver that binds the function's arguments.
-//! 2. LLVM inlines and simplifies the driver, which is read into the plain data of [`program`].
-//! 3. [`memory`] finds the array behind each pointer, and [`lower`] builds loops on buffers or a `gpu` kernel.
-//! 4. [`raise`] replaces the loops by linalg ops, if it can.
+//! 1. `read` parses the file, and `convention` writes a driver that binds the function's arguments.
+//! 2. LLVM inlines and simplifies the driver, which is read into the plain data of `program`.
+//! 3. `memory` finds the array behind each pointer, and `lower` builds loops on buffers or a `gpu` kernel.
+//! 4. `raise` replaces the loops by linalg ops, if it can.
 
 mod arguments;
 mod convention;

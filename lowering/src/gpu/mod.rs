@@ -1,7 +1,7 @@
 //! Levels 3 and 4 for GPUs.
 //!
-//! The vendors differ in a description ([`target`]) and in how they reach their matrix units ([`nvptx`], [`amdgpu`]).
-//! A launch becomes a call ([`launch`]), either of the driver ([`host`]) or of the simulator ([`simulate`]). Both are C
+//! The vendors differ in a description (`target`) and in how they reach their matrix units (`nvptx`, `amdgpu`).
+//! A launch becomes a call (`launch`), either of the driver (`host`) or of the simulator (`simulate`). Both are C
 //! files in `runtime/`, which [`emit`] links in.
 
 mod amdgpu;

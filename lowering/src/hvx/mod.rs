@@ -1,8 +1,8 @@
 //! Hexagon with HVX: from the shared loops to instructions, and an object that needs no library.
 //!
-//! The loops arrive with vectors of as many lanes as a register has of their narrowest type. [`slide`] makes a
-//! stencil's neighbours from whole vectors, [`select`] splits vectors into registers and chooses instructions, and
-//! [`carry`] keeps what the next iteration would compute again. All of that can still be executed on the host.
+//! The loops arrive with vectors of as many lanes as a register has of their narrowest type. `slide` makes a
+//! stencil's neighbours from whole vectors, `select` splits vectors into registers and chooses instructions, and
+//! `carry` keeps what the next iteration would compute again. All of that can still be executed on the host.
 
 mod abi;
 mod address;

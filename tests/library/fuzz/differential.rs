@@ -10,7 +10,7 @@ use ropt::{Array, Compiled, Compiler, ElementType, Error, Options, Result, Shape
 
 use super::choices::{Choices, shrink};
 use super::generator::{INPUT_BOUND, Profile, program};
-use super::{fixed_point, ops, seeds};
+use super::{bounds, fixed_point, ops, seeds};
 use crate::support::{TIME_LIMIT, first_difference, options, set_float};
 
 const EVERY_TYPE: &[&str] =
@@ -100,6 +100,7 @@ struct Case {
     options: Options,
     /// Makes small shapes take the tiles, blocks and packing of large ones.
     small_caches: bool,
+    checks_bounds: bool,
     special_floats: bool,
     seed: u64,
 }
@@ -108,7 +109,8 @@ impl Case {
     fn new(choices: &mut Choices, profile: Profile, flags: &str, seed: u64) -> Self {
         let (options, small_caches) = (options(flags), choices.one_in(2));
         let special_floats = choices.one_in(4) && !options.fast_math;
-        Self { source: program(choices, profile), options, small_caches, special_floats, seed }
+        let checks_bounds = flags.starts_with("x86") && seed % 5 < 2;
+        Self { source: program(choices, profile), options, small_caches, checks_bounds, special_floats, seed }
     }
 
     fn check(&self) -> Result<()> {
@@ -131,6 +133,13 @@ impl Case {
     fn compile(&self, compiler: &Compiler, mut module: Module) -> Result<Compiled> {
         for step in compiler.pipeline_for(&self.options)?.steps() {
             step.run(&mut module)?;
+            // Only some cases, since the checks keep later passes from their usual work.
+            if step.name() == "ropt-generate-loops" && self.checks_bounds {
+                module.edit(|root| {
+                    bounds::add_checks(root);
+                    Ok(())
+                })?;
+            }
             if self.small_caches && step.name().ends_with("-target") {
                 module.edit(|root| {
                     if let Some(Attr::Dict(mut entries)) = root.attr("ropt.target") {

@@ -1,5 +1,6 @@
 //! Fuzzers. Each is seeded and short here. For a long run, set `ROPT_FUZZ_SECONDS`, and `ROPT_FUZZ_SEED` for new cases.
 
+mod bounds;
 mod choices;
 mod differential;
 mod fixed_point;
