@@ -71,7 +71,6 @@ impl<'a> Tool<'a> {
     pub fn new(args: &'a Args, registry: Registry) -> Result<Self> {
         let compiler = Compiler::with_registry(registry)?;
         compiler.context().allow_unregistered_dialects(args.allow_unregistered_dialect);
-        compiler.context().enable_threads(!args.mlir_disable_threading);
         if let Some(path) = &args.irdl_file {
             compiler
                 .context()

@@ -24,7 +24,10 @@ impl<'a> Runner<'a> {
     /// From source text to the bytes to write.
     pub fn run(mut self, pipeline: &Pipeline, name: &str, source: &[u8]) -> Result<Vec<u8>> {
         let (args, compiler) = (self.args, &self.tool.compiler);
+        // With threads on, the parser would take a lock for each location and type.
+        compiler.context().enable_threads(false);
         let mut module = self.timed("(parse)", || compiler.parse(name, source))?;
+        compiler.context().enable_threads(!args.mlir_disable_threading);
         if self.watches_passes() {
             let mut check = args.check_each.then(|| CheckEach::new(self.tool, &module, self.log)).transpose()?;
             for step in pipeline.steps() {
