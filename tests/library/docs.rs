@@ -27,8 +27,8 @@ fn the_references_are_generated_from_the_code() {
     assert_generated("docs/dialects.md", &format!("# Dialects\n\n{note}\n{}", registry.dialect_reference()));
 }
 
-/// Asserts that each Rust or MLIR block of a page is taken from the example in `folder`.
-fn assert_quoted(page: &str, folder: &str) {
+/// Asserts that a page has at least `least` Rust or MLIR blocks, each taken from the example in `folder`.
+fn assert_quoted(page: &str, folder: &str, least: usize) {
     let squeeze = |text: &str| text.split_whitespace().collect::<String>();
     let files = walkdir::WalkDir::new(repository(folder)).into_iter().map(|entry| entry.unwrap().into_path());
     let example: String =
@@ -37,12 +37,12 @@ fn assert_quoted(page: &str, folder: &str) {
     let blocks = page.split("```").skip(1).step_by(2);
     let code: Vec<&str> =
         blocks.filter_map(|block| block.strip_prefix("rust").or(block.strip_prefix("mlir"))).collect();
-    assert!(code.len() >= 4);
+    assert!(code.len() >= least);
     code.iter().for_each(|block| assert!(example.contains(&squeeze(block)), "{folder} does not have:{block}"));
 }
 
 #[test]
 fn the_tutorials_code_is_the_examples() {
-    assert_quoted("docs/tutorial.md", "examples/signal");
-    assert_quoted("docs/targets.md", "examples/neon");
+    assert_quoted("docs/tutorial.md", "examples/signal", 6);
+    assert_quoted("docs/targets.md", "examples/neon", 4);
 }
