@@ -1,18 +1,28 @@
-//! Compiles the C code that is linked into a GPU kernel's library.
+//! Compiles the C code that is linked into kernels: the thread pool, and the GPUs' drivers and simulator.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-const SOURCES: &str = "src/gpu/runtime";
+const GPU: &str = "src/gpu/runtime";
+const CPU: &str = "src/cpu/runtime";
+
+/// What to make, from which folder and file, and with which flags.
+const PRODUCTS: [(&str, &str, &str, &[&str]); 5] = [
+    ("cuda.o", GPU, "driver.c", &[]),
+    ("hip.o", GPU, "driver.c", &["-DHIP"]),
+    ("simulator.o", GPU, "simulator.c", &[]),
+    ("pool.o", CPU, "pool.c", &[]),
+    ("pool.s", CPU, "pool.c", &["-DLOCAL", "-S", "-fno-ident"]),
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed={SOURCES}");
+    println!("cargo::rerun-if-changed={GPU}\ncargo::rerun-if-changed={CPU}");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    for (name, source) in [("cuda", "driver.c"), ("hip", "driver.c"), ("simulator", "simulator.c")] {
+    for (product, folder, source, flags) in PRODUCTS {
         let mut build = cc::Build::new();
-        build.file(Path::new(SOURCES).join(source)).define(&name.to_uppercase(), None).out_dir(out.join(name));
-        let objects =
-            build.pic(true).opt_level(2).debug(false).flag("-fvisibility=hidden").try_compile_intermediates()?;
-        std::fs::copy(&objects[0], out.join(format!("{name}.o")))?;
+        build.file(format!("{folder}/{source}")).out_dir(out.join(product.replace('.', "_")));
+        // The code goes into users' kernels, so flags that are meant for ropt itself must not reach it.
+        build.pic(true).opt_level(2).debug(false).inherit_rustflags(false).flags(["-fvisibility=hidden", "-fno-lto"]);
+        std::fs::copy(&build.flags(flags).try_compile_intermediates()?[0], out.join(product))?;
     }
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! A kernel on which a whole pipeline has run.
 
+use ropt_dialects::func;
 use ropt_ir::{Error, Location, Module, Result};
-use ropt_lowering::{Machine, Output};
+use ropt_lowering::{Machine, Output, uninterrupted};
 use ropt_passes::Interface;
 use ropt_runtime::{Kernel, Signature};
 
-use crate::Backend;
+use crate::{Backend, RunError};
 
 /// A kernel in the `llvm` dialect, with its C interface.
 pub struct Compiled {
@@ -13,6 +14,9 @@ pub struct Compiled {
     signature: Signature,
     symbol: String,
     machine: Machine,
+    has_threads: bool,
+    /// The place and the message of each check that the kernel makes at run time.
+    checks: Vec<(Location, String)>,
     backend: &'static dyn Backend,
 }
 
@@ -32,7 +36,10 @@ impl Compiled {
                 Machine::of(root)?,
             ))
         })?;
-        Ok(Self { module, signature, symbol, machine, backend })
+        let setter = format!("{symbol}_set_parallel_for");
+        let (checks, has_threads) =
+            module.edit(|root| Ok((ropt_passes::checks(root), func::lookup(root, &setter).is_some())))?;
+        Ok(Self { module, signature, symbol, machine, has_threads, checks, backend })
     }
 
     /// What the kernel takes and gives.
@@ -58,9 +65,31 @@ impl Compiled {
         code.map_err(|error| error.or_at(&Location::file(file)))
     }
 
+    /// Fails if the [header](Compiled::c_header) would not compile as both C and C++, because of the function's name.
+    pub fn check_header(&self) -> Result<()> {
+        crate::header::check_name(&self.symbol)
+    }
+
     /// A C header with the kernel's function, and the type and shape of each array.
     pub fn c_header(&self) -> String {
-        crate::header::c_header(&self.symbol, &self.signature, &self.backend.declarations(&self.symbol))
+        let setter = crate::header::parallel_for_setter(&self.symbol, self.has_threads);
+        crate::header::c_header(&self.symbol, &self.signature, &(self.backend.declarations(&self.symbol) + &setter))
+    }
+
+    /// The error of a call as a diagnostic. If a check failed, it points to the checks that the kernel makes.
+    pub fn diagnose(&self, error: RunError) -> Error {
+        const MAX_LISTED: usize = 8;
+        let listed = |(at, message): &(Location, String)| format!("{}:{}:{}: {message}", at.file, at.line, at.column);
+        match &self.checks[..] {
+            [(location, message)] if matches!(error, RunError::FailedCheck) => {
+                location.error(format!("a check failed: {message}"))
+            }
+            checks @ [(first, _), ..] if matches!(error, RunError::FailedCheck) => {
+                let error = first.error(format!("one of {} checks failed: {error}", checks.len()));
+                checks.iter().take(MAX_LISTED).map(listed).fold(error, Error::with_note)
+            }
+            _ => Error::new(error),
+        }
     }
 
     /// Makes the kernel callable, in whatever way its target runs here.
@@ -74,6 +103,6 @@ impl Compiled {
         self.machine.check_runs_here()?;
         let library = self.emit(Output::SharedLibrary)?;
         // SAFETY: the library was just generated for this signature and symbol, and this machine can run it.
-        unsafe { Kernel::load(&library, &self.symbol, self.signature.clone()) }.map_err(Error::new)
+        uninterrupted(|| unsafe { Kernel::load(&library, &self.symbol, self.signature.clone()) }).map_err(Error::new)
     }
 }

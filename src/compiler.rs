@@ -18,6 +18,8 @@ pub struct Options {
     pub threads: Option<NonZeroU32>,
     /// Whether rewrites may change a float result.
     pub fast_math: bool,
+    /// Whether float results must equal the reference's bit for bit, apart from those of math functions.
+    pub strict_math: bool,
     /// Whether to use plain loops and no optimisation, as a check on the tuned code.
     pub reference: bool,
     /// Whether a GPU target's kernels are to run on this machine's processor, with checks of each access.
@@ -28,13 +30,22 @@ pub struct Options {
     pub entry: Option<String>,
     /// The name of the C function. Without it, `ropt_main`.
     pub symbol: Option<String>,
+    /// Whether the reference blocks long sums, as the code that it is to check does.
+    pub(crate) blocks_sums: bool,
 }
 
 impl Options {
-    /// The same options for the reference, which runs on this machine.
+    /// The options for a reference to check this code against. It runs on this machine.
     pub fn for_reference(&self) -> Self {
-        Self { reference: true, simulate: false, target: Target::default(), ..self.clone() }
+        let blocks_sums = if self.reference { self.blocks_sums } else { !self.strict_math };
+        Self { reference: true, simulate: false, target: Target::default(), blocks_sums, ..self.clone() }
     }
+}
+
+pub(crate) fn is_hlo(name: &str, source: &[u8]) -> bool {
+    let (text, ..) = encoding_rs::UTF_8.decode(source);
+    let first_line = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
+    name.ends_with(".hlo") || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY"))
 }
 
 /// Parses programs and runs passes on them. It stays on the thread that made it.
@@ -106,10 +117,7 @@ impl Compiler {
             return ropt_import::llvm::import_llvm(&self.context, name, source, &Default::default());
         }
         let (text, ..) = encoding_rs::UTF_8.decode(source);
-        let first_line = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
-        let is_hlo = name.ends_with(".hlo")
-            || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY"));
-        let parsed = match is_hlo {
+        let parsed = match is_hlo(name, source) {
             true => ropt_import::import_hlo(&self.context, name, &text),
             false => Module::parse(&self.context, name, text.as_bytes()),
         };
@@ -134,10 +142,13 @@ impl Compiler {
         {
             return Err(Error::new(format!("'{name}' is not a usable name")));
         }
-        let backend = self.backend(options)?;
+        if options.fast_math && options.strict_math {
+            return Err(Error::new("fast math and strict math exclude each other"));
+        }
+        let (backend, blocks) = (self.backend(options)?, [("block-sums", options.blocks_sums.to_string())]);
         self.pipeline(&match options.reference {
-            true if options.target.family == backend.name() => Whole::invocation("ropt-reference", options, &[]),
-            true => Whole::invocation("ropt-reference", &options.for_reference(), &[]),
+            true if options.target.family == backend.name() => Whole::invocation("ropt-reference", options, &blocks),
+            true => Whole::invocation("ropt-reference", &options.for_reference(), &blocks),
             false => backend.pipeline(options)?,
         })
     }

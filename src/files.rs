@@ -1,11 +1,13 @@
 //! Reading and writing the user's files, with errors that name them.
 
+use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ropt_ir::{Location, Result};
+use ropt_lowering::uninterrupted;
 use tempfile::NamedTempFile;
 
 const MAX_SOURCE_BYTES: u64 = 2 << 30;
@@ -24,21 +26,50 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     if bytes.len() as u64 > MAX_SOURCE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }
 
+/// Fails if writing `outputs` would replace one of `inputs`, or one output another, under whatever names.
+pub fn check_outputs<'p>(
+    inputs: impl IntoIterator<Item = &'p Path>,
+    outputs: impl IntoIterator<Item = &'p Path>,
+) -> Result<()> {
+    let stdin = |input: &'p Path| if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
+    let mut taken: HashMap<PathBuf, &str> =
+        inputs.into_iter().filter_map(|input| Some((fs::canonicalize(stdin(input)).ok()?, "an input"))).collect();
+    for output in outputs.into_iter().filter(|output| !is_stream(output)) {
+        if let Some(role) = real_path(output).ok().and_then(|path| taken.insert(path, "another output")) {
+            return Err(Location::file(output.display()).error(format!("this output would overwrite {role}")));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a path is standard output, a pipe or a device, which is written to and not replaced.
+fn is_stream(path: &Path) -> bool {
+    path == Path::new("-") || fs::metadata(path).is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
+}
+
+/// The path without links, of a file that need not exist yet.
+fn real_path(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| {
+        let path = std::path::absolute(path)?;
+        let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
+        Ok(fs::canonicalize(directory)?.join(name))
+    })
+}
+
 /// Writes files, or standard output for `-`. No file changes until all have been written in full beside their place.
 pub fn write_files(files: &[(&Path, &[u8])]) -> Result<()> {
     let failed =
         |path: &Path, error: io::Error| Location::file(path.display()).error(format!("cannot write it: {error}"));
-    let mut staged = Vec::new();
-    for &(path, bytes) in files {
-        staged.push(stage(path, bytes).map_err(|error| failed(path, error))?);
-    }
-    for (&(path, bytes), staged) in files.iter().zip(staged) {
-        let outcome = match staged {
-            Some(file) => {
-                file.persist(fs::canonicalize(path).unwrap_or(path.into())).map(drop).map_err(io::Error::from)
-            }
-            None if path == Path::new("-") => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            None => fs::write(path, bytes),
+    let (streams, files): (Vec<_>, Vec<_>) = files.iter().copied().partition(|(path, _)| is_stream(path));
+    uninterrupted(|| {
+        let staged = files.iter().map(|&(path, bytes)| stage(path, bytes).map_err(|error| failed(path, error)));
+        let mut staged = staged.collect::<Result<Vec<_>>>()?.into_iter();
+        staged.try_for_each(|(file, path)| file.persist(&path).map(drop).map_err(|error| failed(&path, error.into())))
+    })?;
+    for (path, bytes) in streams {
+        let outcome = match path == Path::new("-") {
+            true => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            false => fs::write(path, bytes),
         };
         outcome.or_else(
             |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(failed(path, error)) },
@@ -47,19 +78,15 @@ pub fn write_files(files: &[(&Path, &[u8])]) -> Result<()> {
     Ok(())
 }
 
-/// `None` for a stream or a device, which cannot be replaced.
-fn stage(path: &Path, bytes: &[u8]) -> io::Result<Option<NamedTempFile>> {
+/// A file with the bytes, and the path beside it that it is to replace.
+fn stage(path: &Path, bytes: &[u8]) -> io::Result<(NamedTempFile, PathBuf)> {
     let permissions = match fs::metadata(path) {
-        _ if path == Path::new("-") => return Ok(None),
         Ok(existing) if existing.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
-        Ok(existing) if !existing.is_file() => return Ok(None),
         Ok(existing) => existing.permissions(),
         Err(_) => Permissions::from_mode(0o666),
     };
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let directory = target.parent().unwrap_or(&target);
-    fs::metadata(directory)?;
-    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(directory)?;
+    let target = real_path(path)?;
+    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(target.parent().unwrap_or(&target))?;
     file.write_all(bytes)?;
-    Ok(Some(file))
+    Ok((file, target))
 }

@@ -1,7 +1,46 @@
 //! The C header of a kernel.
 
 use itertools::Itertools;
+use regex::Regex;
+use ropt_dialects::status::{FAILED_CHECK, MISALIGNED, NO_RESOURCES, WRONG_PROCESSOR};
+use ropt_ir::{Error, Result};
 use ropt_runtime::{ElementType, Shape, Signature};
+
+/// The keywords that C++ has beside those of C, and other words that mean something to compilers of either.
+const TAKEN: &str = "and and_eq bitand bitor catch class co_await co_return co_yield compl concept const_cast consteval \
+    constinit decltype delete dynamic_cast explicit export friend linux main mutable namespace new noexcept not not_eq NULL \
+    operator or or_eq private protected public reinterpret_cast requires static_cast std template this throw try typeid \
+    typename unix using virtual xor xor_eq";
+/// The types and macros of `<stdint.h>`, and the character types of C++.
+const STANDARD: &str = r"^((u?int\w*|w?char\d*)_t|(U?INT\w*|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)_(MIN|MAX|WIDTH|C))$";
+
+pub(crate) fn check_name(symbol: &str) -> Result<()> {
+    match TAKEN.split(' ').contains(symbol) || Regex::new(STANDARD).expect("the pattern is valid").is_match(symbol) {
+        true => Err(Error::new(format!("a header cannot declare '{symbol}', since C or C++ uses that name"))),
+        false => Ok(()),
+    }
+}
+
+/// The function that hands a kernel a thread pool. One that has no threads gets a stand-in, so that a host need not know.
+pub(crate) fn parallel_for_setter(symbol: &str, has_threads: bool) -> String {
+    let (linkage, end) = match has_threads {
+        true => ("", ";"),
+        false => (
+            "static inline ",
+            " {\n    (void)parallel_for, (void)pool, (void)threads; /* This kernel uses no threads. */\n}",
+        ),
+    };
+    format!(
+        "
+/* Makes later calls run on a pool of yours that has this many threads; NULL brings back the kernel's own. `parallel_for`
+   must call `task` for each index below `count`, on any threads and in any order, and return when all calls have.
+   Do not call this function during a call of the kernel. */
+{linkage}void {symbol}_set_parallel_for(
+    void (*parallel_for)(void *pool, int count, void (*task)(void *argument, int index), void *argument),
+    void *pool, int threads){end}
+"
+    )
+}
 
 /// `symbol` is a C identifier. `extra` is what the target declares beside the kernel's function.
 pub(crate) fn c_header(symbol: &str, signature: &Signature, extra: &str) -> String {
@@ -24,8 +63,12 @@ pub(crate) fn c_header(symbol: &str, signature: &Signature, extra: &str) -> Stri
 extern \"C\" {{
 #endif
 
-/* Returns 0 on success. Arrays are dense and row-major, and no output may overlap another array.
-   Inputs are never written, and any number of threads may call at once. */
+/* Arrays are dense and row-major, and no output may overlap another array. Inputs are never written, and any number of
+   threads may call at once. Returns 0 on success, and otherwise leaves the outputs undefined:
+     {NO_RESOURCES}  memory or a driver failed
+     {MISALIGNED}  an array is misaligned
+     {FAILED_CHECK}  an index is outside its array, or an assertion does not hold
+     {WRONG_PROCESSOR}  the processor lacks an instruction set that the code uses */
 int {symbol}(const void *const *inputs, void *const *outputs);
 {extra}
 #ifdef __cplusplus

@@ -53,7 +53,7 @@ pub use self::compiled::Compiled;
 pub use self::compiler::{Compiler, Options};
 pub use self::doctor::Ability;
 pub use self::explain::{Explanation, Floor, Roofline, dataflow_dot};
-pub use self::files::{read_file, write_files};
+pub use self::files::{check_outputs, read_file, write_files};
 pub use self::opt::opt_main;
 pub use self::pipelines::{Whole, registry, with_options};
 pub use self::tool::{print_message, run_tool};

@@ -37,6 +37,7 @@ pub struct Whole {
     symbol: Option<String>,
     shapes: Vec<Dims>,
     fast_math: bool,
+    strict_math: bool,
 }
 
 impl Whole {
@@ -56,11 +57,12 @@ impl Whole {
                     .print(),
             ),
             ("fast-math", options.fast_math.print()),
+            ("strict-math", options.strict_math.then_some(true).print()),
         ];
         with_options(name, &[&common, more].concat())
     }
 
-    /// Declares `cpu`, `entry`, `symbol`, `shapes` and `fast-math`.
+    /// Declares `cpu`, `entry`, `symbol`, `shapes`, `fast-math` and `strict-math`.
     pub fn declare(&mut self, options: &mut Options, cpu_help: &'static str) {
         options.add("cpu", &mut self.cpu, cpu_help);
         options.add("entry", &mut self.entry, "The function to compile; without it, `main` or the only public one.");
@@ -71,10 +73,16 @@ impl Whole {
             "For dynamic dimensions: those of each argument, such as `2x3,scalar,3`.",
         );
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
+        options.add("strict-math", &mut self.strict_math, "Reorders no float sum, and fuses no multiply with an add.");
     }
 
     /// The passes that choose the kernel and give it the meaning that ropt promises.
     pub fn prepare(&self) -> String {
+        self.prepare_unmarked() + if self.strict_math { ",ropt-strict-math" } else { "" }
+    }
+
+    /// [`Whole::prepare`] for the reference, which takes no freedoms and so needs no op marked as strict.
+    fn prepare_unmarked(&self) -> String {
         let options = [("name", self.entry.print()), ("shapes", self.shapes.print())];
         let (specialize, select) =
             (with_options("ropt-specialize", &options), with_options("ropt-select-entry", &options[..1]));
@@ -98,14 +106,18 @@ impl Whole {
 }
 
 #[derive(Default)]
-struct Reference(Whole);
+struct Reference {
+    whole: Whole,
+    block_sums: bool,
+}
 
 impl Configurable for Reference {
     const NAME: &'static str = "ropt-reference";
     const SUMMARY: &'static str = "From IR at any level to the `llvm` dialect with no optimisation: upstream's plain loops, reference expansions and libm.";
 
     fn options(&mut self, options: &mut Options) {
-        self.0.declare(options, "An x86 processor; without it, this machine's.");
+        self.whole.declare(options, "An x86 processor; without it, this machine's.");
+        options.add("block-sums", &mut self.block_sums, "Adds long sums in blocks, to be as accurate as tuned code.");
     }
 }
 
@@ -114,13 +126,13 @@ impl NamedPipeline for Reference {
         [
             // First, since matrix ops mean something only for the GPU that they were made for.
             "ropt-simulate-kernels",
-            &with_options("ropt-x86-target", &[("cpu", self.0.cpu.print())]),
+            &with_options("ropt-x86-target", &[("cpu", self.whole.cpu.print())]),
             "ropt-expand-ops",
-            &self.0.prepare(),
+            &(self.whole.prepare_unmarked() + if self.block_sums { ",ropt-block-sums{scalar}" } else { "" }),
             "ropt-bufferize",
             "ropt-expand-halves",
             "ropt-to-llvm",
-            &self.0.export("ropt-c-interface"),
+            &self.whole.export("ropt-c-interface"),
         ]
         .join(",")
     }
@@ -157,6 +169,8 @@ fixed_pipeline!(
         "ropt-raise-buffers",
         "ropt-decompose",
         "ropt-define-arithmetic",
+        // After inlining and raising, so that it sees where each index comes from.
+        "ropt-guard-indices",
         // Before any fusion, after which a product in a sum would look like a contraction's.
         "ropt-widen-sums",
     ]
@@ -218,6 +232,7 @@ impl NamedPipeline for Optimize {
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",
             "ropt-split-reductions",
+            "ropt-block-sums",
             "ropt-fuse-tiles",
             "ropt-tile",
         ]
@@ -242,7 +257,7 @@ fixed_pipeline!(
     Bufferize,
     "ropt-bufferize",
     "From tensors to buffers in one workspace. The linalg ops that remain become plain loops.",
-    ["ropt-bufferize-tensors", "convert-linalg-to-loops", "ropt-plan-memory",]
+    ["ropt-bufferize-tensors", "convert-linalg-to-loops", "ropt-lower-asserts", "ropt-plan-memory",]
 );
 
 fixed_pipeline!(

@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
+use nix::sys::resource::{Resource, getrlimit};
 use ropt_ir::{Error, Result};
+use ropt_lowering::uninterrupted;
 
 /// MLIR parses, prints and walks by recursion. Only the pages that are touched take memory.
 const STACK_BYTES: usize = 1 << 30;
@@ -22,8 +24,12 @@ pub fn print_message(message: impl Display) {
 }
 
 pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| match std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work) {
-        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+    // Under `ulimit -v`, most of the address space must be left for the heap.
+    let address_space = getrlimit(Resource::RLIMIT_AS).map_or(usize::MAX, |(limit, _)| limit as usize);
+    let builder = std::thread::Builder::new().stack_size(STACK_BYTES.min(address_space / 8));
+    std::thread::scope(|scope| match builder.spawn_scoped(scope, work) {
+        // Signals then go to the working thread, which knows when it has temporary files.
+        Ok(thread) => uninterrupted(|| thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         Err(error) => Err(Error::new(format!("cannot start a thread: {error}"))),
     })
 }

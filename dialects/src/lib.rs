@@ -12,6 +12,8 @@ pub mod llvm;
 pub mod memref;
 pub mod ropt;
 pub mod scf;
+#[doc(hidden)]
+pub mod status;
 pub mod tensor;
 pub mod vector;
 pub mod x86;

@@ -1,6 +1,11 @@
-//! Calls in the `llvm` dialect.
+//! Constants and calls in the `llvm` dialect.
 
-use ropt_ir::{Attr, Builder, Op, Type, Value};
+use ropt_ir::{Attr, Builder, Number, Op, Type, Value};
+
+/// A scalar constant.
+pub fn constant(b: Builder<'_>, number: Number) -> Value<'_> {
+    b.op("llvm.mlir.constant").attr("value", number).value(number.ty())
+}
 
 /// Calls a function by name.
 pub fn call<'m>(b: Builder<'m>, callee: &str, arguments: &[Value<'m>], result: Option<Type>) -> Op<'m> {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use ropt_ir::{Builder, Number, Op, Scalar, Type, Value};
 
-use crate::{arith, dialect, scf};
+use crate::arith::{self, Expr};
+use crate::{dialect, scf};
 
 dialect! {
     /// What loop-level code needs from any target, and upstream has no op for.
@@ -19,11 +20,34 @@ dialect! {
         _ => Err("needs a positive limit and an index result".into()),
     },
     expand: |b, op| arith::index(b, op.limit().min(3));
+
+    /// The first of a worker's tiles, when a parallel loop shares `count` tiles among its `workers`. The loop's body
+    /// may run any number of times for one worker, on any ranges, as long as each tile is in exactly one.
+    op FirstTile = "first_tile"(worker, workers) { count: i64 }
+    pure: true,
+    verify: |op| verify_indices(op.op()),
+    expand: |b, op| (Expr::new(b, op.worker()) * op.count() / Expr::new(b, op.workers())).value();
+
+    /// The tile after the last of the range that `ropt.first_tile` starts.
+    op EndTile = "end_tile"(worker, workers) { count: i64 }
+    pure: true,
+    verify: |op| verify_indices(op.op()),
+    expand: |b, op| ((Expr::new(b, op.worker()) + 1) * op.count() / Expr::new(b, op.workers())).value();
+
+    /// Where the worker's unbroken run of tiles up to `first` started. It is `first`, unless the worker's last range
+    /// ended there, in which case its scratch buffers still hold what the tile before `first` left in them.
+    op RunStart = "run_start"(first)
+    pure: true,
+    verify: |op| verify_indices(op.op()),
+    expand: |_, op| op.first();
 }
 
-/// Deals `0..count` among at most `limit` workers, and builds `body` for one worker's run of it.
-///
-/// A worker gets the same run on every call, so that it finds that data in its cache.
+fn verify_indices(op: Op) -> Result<(), String> {
+    let are_indices = op.operands().iter().chain(&op.results()).all(|value| value.ty() == Scalar::Index.into());
+    if are_indices { Ok(()) } else { Err("takes and gives only indices".into()) }
+}
+
+/// Deals `0..count` among at most `limit` workers, and builds `body` for one range of it.
 pub fn share<'m, T>(
     b: Builder<'m>,
     count: i64,
@@ -35,8 +59,9 @@ pub fn share<'m, T>(
     }
     let (workers, mut built) = (Workers::build(b, limit.min(count), Scalar::Index), None);
     scf::parallel(b, workers, |worker| {
-        let [start, end] = [worker, worker + 1].map(|worker| (worker * count / worker.with(workers)).value());
-        built = Some(body(worker.builder(), start..end));
+        let b = worker.builder();
+        let first = FirstTile::build(b, worker.value(), workers, count, Scalar::Index);
+        built = Some(body(b, first..EndTile::build(b, worker.value(), workers, count, Scalar::Index)));
     });
     built.expect("the loop builds its body")
 }

@@ -1,24 +1,32 @@
 //! Reference expansions.
 
-use ropt_ir::{Configurable, Op, Pass, Pattern, Result, rewrite_greedily};
+use ropt_ir::{Configurable, Op, Options, Pass, Pattern, Result, rewrite_greedily};
 
 #[derive(Default)]
-pub(crate) struct ExpandOps;
+pub(crate) struct ExpandOps {
+    keep: Vec<String>,
+}
 
 impl Configurable for ExpandOps {
     const NAME: &'static str = "ropt-expand-ops";
     const SUMMARY: &'static str =
         "Replaces each op of a dialect declared in Rust by its reference expansion into upstream ops.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("keep", &mut self.keep, "The dialects whose ops stay.");
+    }
 }
 
 impl Pass for ExpandOps {
     fn run(&self, root: Op) -> Result<()> {
-        let is_declared = |op: &Op| op.context().definition(op.name()).is_some();
+        let is_declared = |op: &Op| {
+            op.context().definition(op.name()).is_some() && !self.keep.iter().any(|kept| kept == op.dialect())
+        };
         if root.walk().iter().any(is_declared) {
-            rewrite_greedily(
-                root,
-                &[Pattern::new("reference-expansion", |_, op| op.context().definition(op.name())?.expansion(op))],
-            )?;
+            let expand = Pattern::new("reference-expansion", |_, op| {
+                op.context().definition(op.name()).filter(|_| is_declared(&op))?.expansion(op)
+            });
+            rewrite_greedily(root, &[expand])?;
         }
         if root
             .walk()

@@ -5,16 +5,20 @@ mod expand;
 pub mod gpu;
 pub mod hvx;
 mod interface;
+mod interrupt;
 mod link;
 mod llvm;
 mod machine;
 mod math;
+mod reserved;
 mod selection;
 pub mod x86;
 
 use ropt_ir::Registry;
 
 pub use interface::{DEFAULT_SYMBOL, exported_symbol};
+#[doc(hidden)]
+pub use interrupt::uninterrupted;
 pub use llvm::{Output, emit};
 pub use machine::Machine;
 pub use selection::{allow_fma, by_register, call_intrinsic};

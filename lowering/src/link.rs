@@ -8,11 +8,11 @@ use ropt_ir::{Error, Result};
 /// Debian's name, and everyone else's.
 const LLD: [&str; 2] = ["ld.lld-22", "ld.lld"];
 
-/// `uses_threads` says whether an object calls libgomp.
-pub(crate) fn shared_library(objects: &[&[u8]], uses_threads: bool) -> Result<Vec<u8>> {
+/// `uses_libgomp` is only for IR of format version 1.
+pub(crate) fn shared_library(objects: &[&[u8]], uses_libgomp: bool) -> Result<Vec<u8>> {
     // Reading a library takes the linker milliseconds, and by default it would read some twice.
-    let mut arguments = vec!["-shared", "-nostdlib", "-Wl,-z,defs,--as-needed", "-lm", "-ldl", "-lpthread", "-lc"];
-    if uses_threads {
+    let mut arguments = vec!["-shared", "-nodefaultlibs", "-Wl,-z,defs,--as-needed", "-lm", "-ldl", "-lpthread", "-lc"];
+    if uses_libgomp {
         // libgomp's threads outlive a call, and would crash if closing the library unloaded their code.
         arguments.extend(["-l:libgomp.so.1", "-Wl,-z,nodelete"]);
     }
@@ -30,6 +30,10 @@ pub(crate) fn executable(object: &[u8], entry: &str) -> Result<Vec<u8>> {
 }
 
 fn link(names: &[&str], objects: &[&[u8]], arguments: &[&str]) -> Result<Vec<u8>> {
+    crate::uninterrupted(|| run_linker(names, objects, arguments))
+}
+
+fn run_linker(names: &[&str], objects: &[&[u8]], arguments: &[&str]) -> Result<Vec<u8>> {
     let failed = |error: std::io::Error| Error::new(format!("cannot link with '{}': {error}", names.join("' or '")));
     let directory = tempfile::tempdir().map_err(failed)?;
     let files = (0..objects.len()).map(|number| format!("kernel{number}.o")).collect_vec();

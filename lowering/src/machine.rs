@@ -60,6 +60,10 @@ impl Machine {
         self.triple.split('-').next().unwrap_or_default()
     }
 
+    pub(crate) fn has_host_architecture(&self) -> bool {
+        host::triple().starts_with(self.architecture())
+    }
+
     pub(crate) fn is_x86(&self) -> bool {
         self.triple.starts_with("x86_64")
     }
@@ -109,7 +113,7 @@ impl Machine {
             return Ok(());
         }
         let (features, architecture) = (host::features(), self.architecture());
-        let missing = match host::triple().starts_with(architecture) {
+        let missing = match self.has_host_architecture() {
             true => self.features.iter().find(|feature| !features.contains(feature)).map(String::as_str),
             false => Some(architecture),
         };

@@ -5,15 +5,39 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::vector;
-use ropt_ir::{Attr, Builder, Op, Type, Value};
+use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value, replace_each};
+use ropt_passes::Target;
 
-/// Lets LLVM fuse each float multiply under `root` with an add.
+/// If the module's target has fused multiply-adds, makes one of each float multiply under `root` that may fuse.
 pub fn allow_fma(root: Op) {
-    for op in root.walk() {
-        if matches!(ScalarOp::of(op), Some(ScalarOp::AddF | ScalarOp::SubF | ScalarOp::MulF)) {
-            op.set_attr("fastmath", Attr::text("#arith.fastmath<contract>"));
-        }
+    if Target::of(root).is_ok_and(|target| target.fma) {
+        fuse_multiply_adds(root);
     }
+}
+
+/// Fuses each multiply that is not strict into the add or subtraction beside it that is its only user.
+///
+/// LLVM is not asked to do this, since it would decide differently for two copies of one computation.
+pub(crate) fn fuse_multiply_adds(root: Op) {
+    replace_each(root, |b, op| {
+        let kind = ScalarOp::exactly(op).filter(|kind| matches!(kind, ScalarOp::AddF | ScalarOp::SubF))?;
+        let ty = op.result().ty();
+        (matches!(ty.element()?, Scalar::F32 | Scalar::F64) && !ty.is_tensor()).then_some(())?;
+        let fusible = |side: usize| {
+            let multiply = op.operand(side).producer().filter(|multiply| multiply.block() == op.block())?;
+            let is_fusible = ScalarOp::exactly(multiply)? == ScalarOp::MulF && multiply.result().users().len() == 1;
+            is_fusible.then_some((side, multiply))
+        };
+        let (side, multiply) = fusible(0).or_else(|| fusible(1))?;
+        let mut operands = [multiply.operand(0), multiply.operand(1), op.operand(1 - side)];
+        if kind == ScalarOp::SubF {
+            // a b - c = a b + (-c), and c - a b = (-a) b + c
+            let negated = &mut operands[if side == 0 { 2 } else { 0 }];
+            *negated = (-Expr::new(b, *negated)).value();
+        }
+        multiply.erase();
+        Some(ScalarOp::Fma.build(b, &operands, ty))
+    });
 }
 
 /// Calls `select` on each register of vectors that have one type, and joins the results, which have that type too.

@@ -151,8 +151,10 @@ fn applied(term: &Term) -> Option<ScalarOp> {
 }
 
 fn kind(node: &Node<Tensor>, inputs: &[Value]) -> String {
-    let multiplies =
-        |op| matches!(op, ScalarOp::MulF | ScalarOp::MulI) || PACKED_DOTS.iter().any(|(dot, _)| *dot == op);
+    let multiplies = |op| {
+        matches!(op, ScalarOp::MulF | ScalarOp::StrictMulF | ScalarOp::MulI)
+            || PACKED_DOTS.iter().any(|(dot, _)| *dot == op)
+    };
     let name = match &node.operation {
         Operation::Input(position) => return origin(inputs[*position]),
         Operation::Constant(_) => "constant",

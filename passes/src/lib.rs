@@ -2,6 +2,7 @@
 //!
 //! These passes know no instruction set. All that they see of the machine is a [`Target`].
 
+mod checks;
 mod dataflow;
 pub mod egraph;
 mod fixed;
@@ -17,6 +18,8 @@ mod target;
 
 use ropt_ir::Registry;
 
+#[doc(hidden)]
+pub use checks::checks;
 pub use dataflow::{Dataflow, FlowKernel, FlowOp};
 pub use fixed::Ranges;
 pub use gpu::Device;
@@ -43,6 +46,8 @@ pub fn register(registry: &mut Registry) {
         .pass::<prepare::DefineArithmetic>()
         .pass::<prepare::WidenSums>()
         .pass::<prepare::RaiseBuffers>()
+        .pass::<checks::GuardIndices>()
+        .pass::<prepare::StrictMath>()
         .pass::<egraph::RewriteTensors>()
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
@@ -53,6 +58,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()
+        .pass::<fusion::BlockSums>()
         .pass::<fusion::PackProducts>()
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
@@ -63,6 +69,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<memory::CutChains>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()
+        .pass::<checks::LowerAsserts>()
         .pass::<memory::PlanMemory>()
         .pass::<memory::VectorizeCopies>();
     gpu::register(registry);

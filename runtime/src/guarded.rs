@@ -68,9 +68,7 @@ impl Kernel {
             return self.run(inputs);
         }
         self.signature().check_inputs(inputs)?;
-        // A child cannot use the libgomp team of the thread that forked it, and a new thread has none.
-        let run = || self.run_in_child(inputs, limit, false).and_then(|_| self.run_in_child(inputs, limit, true));
-        std::thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        self.run_in_child(inputs, limit, false).and_then(|_| self.run_in_child(inputs, limit, true))
     }
 
     fn run_in_child(&self, inputs: &[Array], limit: Duration, touches_end: bool) -> Result<Vec<Array>> {

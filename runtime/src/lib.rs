@@ -54,6 +54,22 @@ pub enum Error {
     Device(String),
     #[error("the kernel could not allocate its workspace")]
     Workspace,
+    #[error("an index is outside its array, or an assertion does not hold")]
+    FailedCheck,
+    #[error("this processor lacks an instruction set that the kernel was compiled for")]
+    Processor,
+}
+
+impl Error {
+    /// What a status other than 0 from a kernel's C function means.
+    fn from_status(status: i32) -> Self {
+        match status {
+            1 => Self::Workspace,
+            3 => Self::FailedCheck,
+            4 => Self::Processor,
+            _ => Self::Fault(format!("returned {status}")),
+        }
+    }
 }
 
 /// The result of anything in this crate that can fail.

@@ -54,14 +54,16 @@ impl Native {
         let inputs: Vec<*const c_void> = buffers.inputs.iter().map(|bytes| bytes.as_ptr().cast()).collect();
         let outputs: Vec<*mut c_void> = buffers.outputs.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
         let status = function(inputs.as_ptr(), outputs.as_ptr());
-        match self.last_error {
-            _ if status == 0 => Ok(()),
-            // SAFETY: the function gives null or this thread's message, which is copied at once.
-            Some(last_error) => Err(unsafe {
-                let message = last_error().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned());
-                message.map_or(Error::Workspace, Error::Device)
-            }),
-            None => Err(Error::Workspace),
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: the function gives null or this thread's message, which is copied at once.
+        let message = |last_error: LastError| unsafe {
+            last_error().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
+        };
+        match Error::from_status(status) {
+            Error::FailedCheck => Err(Error::FailedCheck),
+            general => Err(self.last_error.and_then(message).map_or(general, Error::Device)),
         }
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! The program is the kernel and a driver without a C library. The driver reads each buffer from standard input, calls
 //! the kernel, and writes its status, QEMU's counters and the outputs. Each buffer ends within a register's length of a
-//! page that cannot be touched, and the inputs cannot be written.
+//! page that cannot be touched, and the inputs cannot be written. The stack is as small as a DSP thread's, and
+//! ends at such a page too.
 
 use std::fmt::Write as _;
+use std::fs::File;
 use std::io::{Seek, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
-
-use tempfile::TempPath;
 
 use crate::{Buffers, Error, Executor, Kernel, Measurement, Result, Signature};
 
@@ -18,11 +19,14 @@ const ALIGNMENT: usize = 128;
 const FENCE: usize = 64 << 10;
 /// Fills the outputs and the rest of their last registers.
 const GUARD: u8 = 0x5A;
+const STACK_BYTES: usize = 16 << 10;
 const COUNTERS: [&str; 3] = ["packets", "instructions", "hvx_instructions"];
 const REPORT_BYTES: usize = 16;
 
 /// A Hexagon program that holds a kernel and its [driver](Qemu::driver).
-pub struct Qemu(TempPath);
+///
+/// Its file has no name, so that nothing is left behind if this process is killed.
+pub struct Qemu(File);
 
 fn padded(bytes: usize) -> usize {
     bytes.next_multiple_of(ALIGNMENT)
@@ -38,7 +42,8 @@ impl Qemu {
         let call = |routine: &str, start: usize, length: usize| {
             format!("r0 = add(r16, ##{start})\nr1 = ##{length}\ncall .Lropt.{routine}\n")
         };
-        let mut end = FENCE;
+        // The stack comes first, just above a fence.
+        let mut end = 3 * FENCE;
         for (position, shape) in signature.inputs.iter().chain(&signature.outputs).enumerate() {
             let bytes = shape.bytes().filter(|&bytes| bytes + end < 1 << 31);
             let length = padded(bytes.ok_or_else(|| Error::TooLarge(shape.clone()))?);
@@ -53,7 +58,8 @@ impl Qemu {
             end += room + FENCE;
         }
         let words = [
-            ("BEFORE", call("forbid", 0, FENCE) + &before),
+            ("BEFORE", call("forbid", 0, FENCE) + &call("forbid", 2 * FENCE, FENCE) + &before),
+            ("STACK", (FENCE + STACK_BYTES).to_string()),
             ("AFTER", after),
             ("POINTERS", pointers),
             ("OUTPUTS", (4 * signature.inputs.len()).to_string()),
@@ -67,10 +73,10 @@ impl Qemu {
 
     /// A kernel from the bytes of its program. The emulator is `qemu-hexagon`, or what `QEMU_HEXAGON` names.
     pub fn load(program: &[u8], signature: Signature) -> Result<Kernel> {
-        let mut file =
-            tempfile::Builder::new().prefix("ropt-").permissions(PermissionsExt::from_mode(0o700)).tempfile()?;
+        let mut file = tempfile::tempfile()?;
+        file.set_permissions(PermissionsExt::from_mode(0o700))?;
         file.write_all(program)?;
-        Ok(Kernel::new(Self(file.into_temp_path()), signature))
+        Ok(Kernel::new(Self(file), signature))
     }
 
     /// Runs the kernel, and returns the [`COUNTERS`].
@@ -84,10 +90,11 @@ impl Qemu {
         input.write_all(&vec![GUARD; output_bytes])?;
         input.rewind()?;
         let emulator = std::env::var_os("QEMU_HEXAGON").unwrap_or("qemu-hexagon".into());
-        // QEMU leaves a core file of a program that crashes, in its working directory.
-        let directory = tempfile::tempdir()?;
+        // QEMU would leave a core file of a program that crashes in its working directory, but nothing can be made here.
+        let descriptors = std::fs::canonicalize("/proc/self/fd")?;
+        let program = descriptors.join(self.0.as_raw_fd().to_string());
         let outcome =
-            Command::new(&emulator).arg(&self.0).current_dir(&directory).stdin(input).output().map_err(|error| {
+            Command::new(&emulator).arg(program).current_dir(descriptors).stdin(input).output().map_err(|error| {
                 Error::Load(format!("cannot start '{}', which Debian's qemu-user has: {error}", emulator.display()))
             })?;
         if !outcome.status.success() || outcome.stdout.len() != REPORT_BYTES + output_bytes {
@@ -97,7 +104,7 @@ impl Qemu {
         let (report, mut rest) = outcome.stdout.split_at(REPORT_BYTES);
         let mut report: Vec<u32> = report.chunks(4).map(bytemuck::pod_read_unaligned).collect();
         if let status @ 1.. = report.remove(0) {
-            return Err(Error::Fault(format!("returned {status}")));
+            return Err(Error::from_status(status as i32));
         }
         for (position, bytes) in buffers.outputs.iter_mut().enumerate() {
             let own;

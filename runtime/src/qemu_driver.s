@@ -5,6 +5,7 @@
 .globl ropt.start
 ropt.start:
 r16 = ##.Lropt.buffers
+r29 = add(r16, ##$STACK)
 $BEFORE
 // QEMU counts packets, instructions and HVX instructions in c20 to c22, which LLVM has no names for.
 // These words copy them to r0 to r2.

@@ -81,6 +81,7 @@ impl Pipeline {
             &self.whole.prepare(),
             &self.whole.simplify(),
             "ropt-tree-reductions",
+            "ropt-block-sums",
             "ropt-map-kernels",
             "ropt-generate-kernels",
             "ropt-bufferize-tensors",

@@ -52,9 +52,16 @@ impl Backend for Hvx {
         Output::Object
     }
 
-    fn declarations(&self, _symbol: &str) -> String {
-        "/* Each array must start at a multiple of the vector length, or the call returns 2 and does nothing. */\n"
-            .into()
+    fn declarations(&self, symbol: &str) -> String {
+        format!(
+            "/* Each array must start at a multiple of the vector length, or the call returns 2 and does nothing. */
+
+/* The most that a call takes of its thread's stack, spills included. */
+#define {}_STACK_BYTES {}
+",
+            symbol.to_uppercase(),
+            ropt_lowering::hvx::STACK_BYTES
+        )
     }
 
     fn needs(&self, ability: Ability) -> Option<&'static str> {

@@ -24,7 +24,7 @@ impl Backend for X86 {
     }
 
     fn needs(&self, ability: Ability) -> Option<&'static str> {
-        (ability != Ability::Compile).then_some("`cc` and libgomp: apt install gcc")
+        (ability != Ability::Compile).then_some("`cc`: apt install gcc")
     }
 }
 
@@ -49,8 +49,8 @@ impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
         [
             &with_options("ropt-x86-target", &[("cpu", self.whole.cpu.print()), ("threads", self.threads.print())]),
-            // Another target's instructions, as in imported code.
-            "ropt-expand-ops",
+            // Another target's instructions, as in imported code. Loops that are already shared among workers stay so.
+            "ropt-expand-ops{keep=ropt}",
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",

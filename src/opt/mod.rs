@@ -15,7 +15,7 @@ use ropt_ir::{Error, Pipeline, Registry, Result};
 pub(crate) use self::args::Args;
 pub(crate) use self::reproducer::run_lines;
 use self::steps::Runner;
-use crate::{Compiler, read_file, run_tool, write_files};
+use crate::{Compiler, check_outputs, read_file, run_tool, write_files};
 
 const SPLIT_MARKER: &str = "// -----";
 
@@ -33,9 +33,14 @@ pub fn opt_main(registry: Registry) -> ExitCode {
             return write_files(&[("-".as_ref(), listing.as_bytes())]);
         }
         let name = if args.file == Path::new("-") { "<stdin>".into() } else { args.file.display().to_string() };
+        let source = read_file(&args.file)?;
+        // As with `mlir-opt`, MLIR may be rewritten in place. Any other input would be lost.
+        let is_imported = crate::compiler::is_hlo(&name, &source) || crate::llvm::is_llvm(&name, &source);
+        let kept = args.irdl_file.as_deref().into_iter().chain(is_imported.then_some(&*args.file));
+        check_outputs(kept, args.reproducer.as_deref().into_iter().chain([&*args.output]))?;
         let mut output = Vec::new();
-        let outcome = Tool::new(&args, registry)?
-            .run(&name, &read_file(&args.file)?, &mut output, &mut |text| crate::print_message(text));
+        let outcome =
+            Tool::new(&args, registry)?.run(&name, &source, &mut output, &mut |text| crate::print_message(text));
         // The pieces that succeeded are worth seeing, but must not replace a file.
         if outcome.is_ok() || args.output == Path::new("-") {
             write_files(&[(&args.output, &output)])?;

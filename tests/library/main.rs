@@ -1,14 +1,17 @@
 //! Tests of the library's public interface. They share one binary, since each binary links all of MLIR.
 
 mod channels;
+mod checks;
 mod docs;
 mod framework;
 mod fuzz;
 mod gpu;
+mod hlo;
 mod hvx;
 mod layering;
 mod linalg;
 mod math;
 mod neon;
+mod rounding;
 mod rules;
 mod support;

@@ -9,7 +9,10 @@ use ropt::{Array, Compiler, ElementType, Kernel, Options, Shape};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-/// Options from flags as `ropt` takes them: a target, then any of `simulate`, `fast-math` and `threads=N`.
+/// One of each kind of target, as [`options`] takes them.
+pub const TARGETS: [&str; 5] = ["x86", "x86:x86-64", "hvx", "amdgpu simulate", "nvptx simulate"];
+
+/// Options from flags as `ropt` takes them: a target, then any of `simulate`, `fast-math`, `strict-math` and `threads=N`.
 pub fn options(flags: &str) -> Options {
     let (mut options, mut words) = (Options::default(), flags.split(' '));
     options.target = words.next().unwrap().parse().unwrap();
@@ -17,6 +20,7 @@ pub fn options(flags: &str) -> Options {
         match word {
             "simulate" => options.simulate = true,
             "fast-math" => options.fast_math = true,
+            "strict-math" => options.strict_math = true,
             "reference" => options.reference = true,
             _ => options.threads = Some(word.strip_prefix("threads=").unwrap().parse().unwrap()),
         }

@@ -68,3 +68,19 @@ pub fn integer_power<'m>(base: Expr<'m>, exponent: Expr<'m>, is_signed: bool) ->
     }
     if is_signed { power.unless(exponent.lt(0) & base.abs().ne(1), 0) } else { power }
 }
+
+/// The upper half of the product of two integers, which has twice their width.
+pub fn high_product<'m>(x: Expr<'m>, y: Expr<'m>, is_signed: bool) -> Expr<'m> {
+    let bits = x.element().bits();
+    if let Some(wide) = Scalar::integer(2 * bits) {
+        let [wide_x, wide_y] = [x, y].map(|x| if is_signed { x.resize(wide) } else { x.resize_unsigned(wide) });
+        return ((wide_x * wide_y) >> i64::from(bits)).resize(x.element());
+    }
+    let halves = |word: Expr<'m>| (word >> 32, word & 0xFFFF_FFFF);
+    let ((x_high, x_low), (y_high, y_low)) = (halves(x), halves(y));
+    let (first_carry, middle) = halves(x_high * y_low + ((x_low * y_low) >> 32));
+    let unsigned = x_high * y_high + first_carry + ((x_low * y_high + middle) >> 32);
+    // Read without sign, a negative factor is 2^64 too large.
+    let excess = |factor: Expr<'m>, other: Expr<'m>| factor.binary(ScalarOp::ShRSI, 63) & other;
+    if is_signed { unsigned - excess(x, y) - excess(y, x) } else { unsigned }
+}

@@ -52,9 +52,9 @@ impl ScalarOp {
         Some(Number::float(
             ty,
             match self {
-                Self::AddF => a + b,
+                Self::AddF | Self::StrictAddF => a + b,
                 Self::SubF => a - b,
-                Self::MulF => a * b,
+                Self::MulF | Self::StrictMulF => a * b,
                 Self::DivF => a / b,
                 Self::RemF => a % b,
                 Self::CopySign => a.copysign(b),

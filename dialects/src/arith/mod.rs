@@ -9,7 +9,7 @@ mod total;
 
 use ropt_ir::{Attr, Builder, Dense, Number, Scalar, Type, Value};
 
-pub use self::composite::{expand_composites, integer_power};
+pub use self::composite::{expand_composites, high_product, integer_power};
 pub use self::expr::{Expr, IntoExpr};
 pub use self::ops::{FloatTest, IntTest, ScalarOp};
 pub use self::range::Range;

@@ -48,6 +48,9 @@ const FLOAT_TESTS: [FloatTest; 16] = {
     [False, Oeq, Ogt, Oge, Olt, Ole, One, Ord, Ueq, Ugt, Uge, Ult, Ule, Une, Uno, True]
 };
 
+/// Marks an `arith.addf` or `arith.mulf` that must be rounded exactly where it stands.
+const STRICT: &str = "ropt.strict";
+
 macro_rules! scalar_ops {
     ($($variant:ident $name:literal $cost:literal,)*) => {
         /// An op that works on each element by itself.
@@ -59,6 +62,10 @@ macro_rules! scalar_ops {
             /// `arith.cmpf`
             CmpF(FloatTest),
             $(#[doc = concat!("`", $name, "`")] $variant,)*
+            /// `arith.addf {ropt.strict}`. A reduction over it keeps its order.
+            StrictAddF,
+            /// `arith.mulf {ropt.strict}`. It never fuses with an add.
+            StrictMulF,
         }
 
         impl ScalarOp {
@@ -68,18 +75,20 @@ macro_rules! scalar_ops {
                     Self::CmpI(_) => "arith.cmpi",
                     Self::CmpF(_) => "arith.cmpf",
                     $(Self::$variant => $name,)*
+                    Self::StrictAddF => Self::AddF.name(),
+                    Self::StrictMulF => Self::MulF.name(),
                 }
             }
 
             /// Roughly how many simple vector instructions the op takes on any target.
             pub fn cost(self) -> u32 {
                 match self {
-                    Self::CmpI(_) | Self::CmpF(_) => 1,
+                    Self::CmpI(_) | Self::CmpF(_) | Self::StrictAddF | Self::StrictMulF => 1,
                     $(Self::$variant => $cost,)*
                 }
             }
 
-            /// What `op` computes, if it is one of these.
+            /// What `op` computes, if it is one of these. A strict op counts as its plain form.
             pub fn of(op: Op) -> Option<Self> {
                 let predicate = || usize::try_from(op.attr("predicate")?.as_int()?).ok();
                 match op.name() {
@@ -184,12 +193,33 @@ scalar_ops! {
 }
 
 impl ScalarOp {
+    /// As [`ScalarOp::of`], but tells a strict op from its plain form.
+    pub fn exactly(op: Op) -> Option<Self> {
+        Self::of(op).map(|kind| kind.strict().filter(|_| op.attr(STRICT).is_some()).unwrap_or(kind))
+    }
+
+    /// Makes `op` strict, if it has a strict form.
+    pub fn make_strict(op: Op) {
+        if Self::of(op).and_then(Self::strict).is_some() {
+            op.set_attr(STRICT, Attr::Unit);
+        }
+    }
+
+    fn strict(self) -> Option<Self> {
+        match self {
+            Self::AddF => Some(Self::StrictAddF),
+            Self::MulF => Some(Self::StrictMulF),
+            _ => None,
+        }
+    }
+
     /// Adds the op.
     pub fn build<'m>(self, b: Builder<'m>, operands: &[Value<'m>], result: Type) -> Value<'m> {
         let op = b.op(self.name()).operands(operands);
         match self {
             Self::CmpI(test) => op.attr("predicate", Attr::from(test as i64)),
             Self::CmpF(test) => op.attr("predicate", Attr::from(test as i64)),
+            Self::StrictAddF | Self::StrictMulF => op.attr(STRICT, Attr::Unit),
             _ => op,
         }
         .value(result)

@@ -27,6 +27,7 @@ pub struct Element {
 impl Element {
     pub const PRED: Self = Self { kind: Kind::Pred, scalar: Scalar::I8 };
     pub const S32: Self = Self { kind: Kind::Signed, scalar: Scalar::I32 };
+    pub const F32: Self = Self { kind: Kind::Float, scalar: Scalar::F32 };
 
     pub fn from_name(name: &str) -> Option<Self> {
         let integers = [Scalar::I8, Scalar::I16, Scalar::I32, Scalar::I64]
@@ -73,8 +74,8 @@ impl fmt::Display for ArrayShape {
 
 #[derive(Clone, Debug)]
 pub enum Shape {
-    /// With its dimensions from major to minor in memory, which only `bitcast` can observe.
-    Array(ArrayShape, Vec<usize>),
+    /// With its dimensions from major to minor in memory, which only `bitcast` can observe. A tiled layout has none.
+    Array(ArrayShape, Option<Vec<usize>>),
     /// A token is an empty tuple.
     Tuple(Vec<Shape>),
 }

@@ -55,6 +55,18 @@ impl<'s> Instruction<'s> {
         self.attribute(name).map(|mut value| value.rest())
     }
 
+    /// The meaning of an attribute that is one of some words; `None` if it is absent.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(mut text) = self.attribute(name) else { return Ok(None) };
+        let chosen = choices.iter().find(|(word, _)| *word == text.rest()).map(|(_, meaning)| Some(*meaning));
+        chosen.ok_or_else(|| text.expected(choices.iter().map(|(word, _)| word).join(" or ")))
+    }
+
+    pub fn float(&self, name: &str) -> Result<f64> {
+        let mut text = self.required(name)?;
+        text.rest().parse().map_err(|_| text.expected("a number"))
+    }
+
     pub fn integer(&self, name: &str) -> Result<i64> {
         let mut text = self.required(name)?;
         let value = text.integer()?;

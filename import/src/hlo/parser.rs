@@ -7,6 +7,7 @@ use itertools::Itertools;
 use ropt_ir::Result;
 
 use super::ast::{ArrayShape, Computation, Element, Instruction, Program, Shape};
+use super::opcodes::{ON_A_COMPUTATION, ON_A_MODULE, check_attributes};
 use super::source::{Cursor, Source};
 
 const MAX_RANK: usize = 32;
@@ -17,7 +18,7 @@ pub fn parse(source: &Source) -> Result<Program<'_>> {
     let text = &mut source.cursor();
     if text.eat_keyword("HloModule") {
         text.value()?;
-        attributes(text)?;
+        check_attributes("a module", &attributes(text)?, &[ON_A_MODULE])?;
     }
     let (mut computations, mut entry) = (IndexMap::new(), None);
     while !text.rest().is_empty() {
@@ -64,7 +65,7 @@ fn computation<'s>(text: &mut Cursor<'s>, start: Cursor) -> Result<Computation<'
         }
         instructions.push(instruction);
     }
-    attributes(text)?;
+    check_attributes("a computation", &attributes(text)?, &[ON_A_COMPUTATION])?;
 
     numbered.sort_unstable();
     if let Some((&(number, at), expected)) = numbered.iter().zip(0..).find(|((number, _), expected)| number != expected)
@@ -141,8 +142,9 @@ fn shape(text: &mut Cursor, depth: usize) -> Result<Shape> {
     Ok(Shape::Array(ArrayShape { element, dims }, layout))
 }
 
-/// Reads `{1,0}` or `{1,0:T(8,128)}` right after a shape, and gives the dimensions from major to minor.
-fn layout(text: &mut Cursor, rank: usize) -> Result<Vec<usize>> {
+/// Reads `{1,0}` or `{1,0:T(8,128)}` right after a shape, and gives the dimensions from major to minor. `None` if
+/// tiles or the like make that less than the whole order in memory.
+fn layout(text: &mut Cursor, rank: usize) -> Result<Option<Vec<usize>>> {
     let (mut inner, mut minor_to_major) = (*text, Vec::new());
     if inner.touches("{") && inner.eat("{") {
         while let Ok(dim) = inner.take_while(|c| c.is_ascii_digit()).parse::<usize>() {
@@ -152,13 +154,15 @@ fn layout(text: &mut Cursor, rank: usize) -> Result<Vec<usize>> {
     }
     // Otherwise there is no brace, or it opens a computation's body.
     if !text.touches("{") || !(inner.sees("}") || inner.sees(":")) {
-        return Ok((0..rank).collect());
+        return Ok(Some((0..rank).collect()));
     }
     if !minor_to_major.iter().copied().sorted().eq(0..rank) {
         return Err(text.error(format!("a layout must list each of the {rank} dimensions once")));
     }
-    inner.balanced(|_| false)?;
+    // Only a memory space, as in `:S(1)`, leaves the elements where they are.
+    let notes = inner.balanced(|_| false)?.rest();
+    let is_plain = notes.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || ":S()".contains(c));
     inner.expect("}")?;
     *text = inner;
-    Ok(minor_to_major.into_iter().rev().collect())
+    Ok(is_plain.then(|| minor_to_major.into_iter().rev().collect()))
 }

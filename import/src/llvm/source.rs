@@ -71,7 +71,7 @@ impl<'s> Source<'s> {
         Location::in_text(self.name, &self.bytes, offset)
     }
 
-    /// The first line from an offset that passes a test; the file as a whole if none does.
+    /// The first line from an offset that passes a test.
     fn find(&self, from: usize, test: impl Fn(&str) -> bool) -> Option<usize> {
         let mut offset = from;
         for line in self.text()[from..].split(|&byte| byte == b'\n') {
@@ -83,8 +83,9 @@ impl<'s> Source<'s> {
         None
     }
 
+    /// Without an offset, the start of the text. Bitcode has no lines.
     fn place(&self, offset: Option<usize>) -> Location {
-        offset.map_or_else(|| Location::file(self.name), |offset| self.at(offset))
+        if is_bitcode(&self.bytes) { Location::file(self.name) } else { self.at(offset.unwrap_or(0)) }
     }
 
     fn find_definition(&self, function: &str) -> Option<usize> {
@@ -112,14 +113,19 @@ impl<'s> Source<'s> {
         Location { line, column, ..Location::file(self.name) }.error(problem)
     }
 
-    /// The verifier's message: a problem, and then the instructions that have it.
+    /// The verifier's message: a problem, and then the instructions, globals or metadata that have it.
     pub fn invalid(&self, message: &str) -> Error {
         let mut lines = message.lines().map(str::trim);
         let (problem, culprit) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
         let start = culprit.split_inclusive('=').next().filter(|start| start.starts_with('%')).unwrap_or(culprit);
-        let found = [culprit, start]
-            .into_iter()
-            .find_map(|text| self.find(0, |line| !text.is_empty() && line.starts_with(text)));
+        let starting = |text: &str| self.find(0, |line| !text.is_empty() && line.starts_with(text));
+        let global = || {
+            let name = &culprit[culprit.rfind('@')?..];
+            self.find_definition(&name[1..]).or_else(|| starting(&format!("{name} ")))
+        };
+        let flags = || starting("!llvm.module.flags").filter(|_| problem.contains("module flag"));
+        let mention = || self.find(0, |line| !culprit.is_empty() && line.contains(culprit));
+        let found = starting(culprit).or_else(|| starting(start)).or_else(global).or_else(flags).or_else(mention);
         self.place(found).error(format!("invalid LLVM IR: {problem} {culprit}"))
     }
 }

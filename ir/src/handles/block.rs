@@ -21,9 +21,18 @@ impl<'m> Block<'m> {
 
     /// Appends an argument.
     pub fn add_argument(self, ty: Type) -> Value<'m> {
+        // SAFETY: the block is alive.
+        self.insert_argument(unsafe { mlirBlockGetNumArguments(self.raw) } as usize, ty)
+    }
+
+    /// Adds an argument before the one at `position`. Panics if there are fewer than that many.
+    pub fn insert_argument(self, position: usize, ty: Type) -> Value<'m> {
         let ty = self.module.write_types(&[ty], || self.parent().location())[0];
-        // SAFETY: the block is alive, and the type and location are of its context.
-        let raw = unsafe { mlirBlockAddArgument(self.raw, ty, mlirOperationGetLocation(self.parent().raw)) };
+        // SAFETY: the block is alive, the position is checked, and the type and location are of its context.
+        let raw = unsafe {
+            assert!(position <= mlirBlockGetNumArguments(self.raw) as usize, "the block has too few arguments");
+            mlirBlockInsertArgument(self.raw, position as isize, ty, mlirOperationGetLocation(self.parent().raw))
+        };
         Value::new(self.module, raw)
     }
 

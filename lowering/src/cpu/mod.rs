@@ -4,4 +4,4 @@ mod abi;
 mod threads;
 
 pub(crate) use self::abi::AddCInterface;
-pub(crate) use self::threads::{FORK, ForkWorkers, OutlineWorkers, THREAD_COUNT};
+pub(crate) use self::threads::{ForkWorkers, OutlineWorkers, POOL_ASSEMBLY, POOL_OBJECT, uses_libgomp, uses_pool};

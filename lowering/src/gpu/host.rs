@@ -77,7 +77,7 @@ fn redirect(op: Op) -> Result<()> {
 }
 
 fn call<'m>(b: Builder<'m>, function: &str, pointer: Value<'m>, bytes: i64) -> Value<'m> {
-    let bytes = b.op("llvm.mlir.constant").attr("value", Number::int(Scalar::I64, bytes)).value(Scalar::I64);
+    let bytes = ropt_dialects::llvm::constant(b, Number::int(Scalar::I64, bytes));
     ropt_dialects::llvm::call(b, function, &[pointer, bytes], Some(pointer.ty())).result()
 }
 
@@ -105,10 +105,12 @@ fn functions(symbol: &str, interface: &Interface, workspace: Workspace) -> Strin
          llvm.func @ropt_gpu_constant(!llvm.ptr, i64) -> !llvm.ptr
          llvm.func @ropt_gpu_malloc(i64) -> !llvm.ptr
          llvm.func @ropt_gpu_free(!llvm.ptr)
+         llvm.func @ropt_gpu_check(i32)
          llvm.mlir.global private constant @ropt.signature(dense<[{numbers}]> : tensor<{count}xi64>) : !llvm.array<{count} x i64>
          llvm.func @ropt.enqueue(%inputs: !llvm.ptr, %outputs: !llvm.ptr, %workspace: !llvm.ptr) {{
            {loads}
            {call}
+           llvm.call @ropt_gpu_check(%status) : (i32) -> ()
            llvm.return
          }}
          llvm.func @ropt_gpu_run(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32

@@ -71,6 +71,11 @@ impl Processor {
         if self.unit == MatrixUnit::Mma { Vendor::Nvidia } else { Vendor::Amd }
     }
 
+    /// The most shared memory that a kernel may declare. NVIDIA gives more only to a launch that asks for it.
+    pub(super) fn max_shared_bytes(self) -> i64 {
+        if self.vendor() == Vendor::Amd { 64 << 10 } else { 48 << 10 }
+    }
+
     fn machine(self) -> Machine {
         match self.vendor() {
             Vendor::Amd => Machine::new("amdgcn-amd-amdhsa", self.name, &[]),

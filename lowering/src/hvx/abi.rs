@@ -1,15 +1,19 @@
 //! The C interface with no C library, and linking a program that QEMU can run.
 
 use itertools::Itertools;
+use ropt_dialects::func;
+use ropt_dialects::status::MISALIGNED;
 use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result};
-use ropt_passes::{Interface, Workspace};
+use ropt_passes::{ENTRY, Interface, Workspace};
 
 use crate::interface::{add_symbols, entry_call, export};
 use crate::{DEFAULT_SYMBOL, Output};
 
 /// A workspace up to this size goes on the stack.
 const MAX_STACK_BYTES: i64 = 8 << 10;
-const MISALIGNED: i32 = 2;
+/// An offset into a buffer is a signed 32-bit number.
+const MAX_BUFFER_BYTES: i64 = i32::MAX as i64;
+const ADDRESS_SPACE_BYTES: i64 = 1 << 32;
 
 pub(crate) struct AddCInterface {
     symbol: String,
@@ -34,6 +38,7 @@ impl Configurable for AddCInterface {
 impl Pass for AddCInterface {
     fn run(&self, root: Op) -> Result<()> {
         let (alignment, copies) = (super::mode(root)?.bytes(), root.find("llvm.intr.memcpy"));
+        check_addresses(root.root())?;
         if !copies.is_empty() {
             add_symbols(root.root(), include_str!("copy.mlir"))?;
         }
@@ -42,6 +47,24 @@ impl Pass for AddCInterface {
             copy.erase();
         }
         export(root, &self.symbol, |interface, workspace| wrapper(&self.symbol, interface, workspace, alignment))
+    }
+}
+
+fn check_addresses(module: Op) -> Result<()> {
+    let (Some(interface), Some(workspace)) = (Interface::of(module), Workspace::of(module)) else { return Ok(()) };
+    let refuse = |what: String| {
+        Err(func::lookup(module, ENTRY)
+            .unwrap_or(module)
+            .error(format!("{what}, but Hexagon's addresses have 32 bits")))
+    };
+    let names = interface.inputs.iter().chain(&interface.outputs).map(String::as_str).chain(["the workspace"]);
+    let buffers = names.zip(interface.bytes().chain([workspace.shared])).collect_vec();
+    if let Some((name, bytes)) = buffers.iter().find(|(_, bytes)| *bytes > MAX_BUFFER_BYTES) {
+        return refuse(format!("{name} takes {bytes} bytes, which is more than a signed offset reaches"));
+    }
+    match buffers.iter().map(|(_, bytes)| bytes).sum::<i64>() {
+        total @ ADDRESS_SPACE_BYTES.. => refuse(format!("the arrays and the workspace take {total} bytes together")),
+        _ => Ok(()),
     }
 }
 
@@ -97,7 +120,7 @@ fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, alignment:
             %low_bits = llvm.and %bits{count}, %mask : i32
             %is_aligned = llvm.icmp \"eq\" %low_bits, %bits0 : i32
             {run}
-            llvm.return %bits0 : i32
+            llvm.return %status : i32
             ^refuse:
             %misaligned = llvm.mlir.constant({MISALIGNED} : i32) : i32
             llvm.return %misaligned : i32

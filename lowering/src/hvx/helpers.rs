@@ -21,9 +21,6 @@ impl Configurable for AddHelpers {
 
 impl Pass for AddHelpers {
     fn run(&self, root: Op) -> Result<()> {
-        if let Some(op) = root.find("math.fma").into_iter().find(|op| op.result().ty().element() == Some(Scalar::F64)) {
-            return Err(op.error("'math.fma' on f64 is not supported on Hexagon"));
-        }
         let mut called = IndexSet::new();
         replace_each(root, |b, op| {
             let (kind, ty) = (ScalarOp::of(op)?, op.result().ty());
@@ -51,7 +48,7 @@ fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[
     };
     Some(match op {
         DivF | Sqrt => call(op, x),
-        MulF if x[0].element() == Scalar::F64 => call(op, x),
+        MulF | Fma if x[0].element() == Scalar::F64 => call(op, x),
         // LLVM multiplies by a constant's reciprocal.
         DivSI | DivUI | RemSI | RemUI if arith::constant_number(x[1].value()).is_none() => {
             let (ty, is_signed) = (x[0].element(), matches!(op, DivSI | RemSI));
@@ -73,7 +70,12 @@ fn call_by_lane<'m>(op: ScalarOp, arguments: &[Expr<'m>]) -> Expr<'m> {
 }
 
 fn define(module: Builder, op: ScalarOp, ty: Scalar) -> Result<()> {
-    let arguments = vec![Type::from(ty); if op == ScalarOp::Sqrt { 1 } else { 2 }];
+    let count = match op {
+        ScalarOp::Sqrt => 1,
+        ScalarOp::Fma => 3,
+        _ => 2,
+    };
+    let arguments = vec![Type::from(ty); count];
     let function = func::function(module, &name(op, ty), &arguments, &[ty.into()]);
     func::make_private(function);
     let b = Builder::at_end(function.body());
@@ -82,6 +84,7 @@ fn define(module: Builder, op: ScalarOp, ty: Scalar) -> Result<()> {
         ScalarOp::DivUI => divide(x[0], x[1])?,
         ScalarOp::DivF => soft_float::divide(x[0], x[1])?,
         ScalarOp::Sqrt => soft_float::square_root(x[0])?,
+        ScalarOp::Fma => soft_float::multiply_add(x[0], x[1], x[2]),
         _ => soft_float::multiply(x[0], x[1]),
     };
     func::return_values(b, &[result.value()]);

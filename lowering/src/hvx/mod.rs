@@ -17,10 +17,13 @@ mod retarget;
 mod select;
 mod slide;
 mod soft_float;
+mod stack;
 mod target;
 mod totals;
 
 pub use abi::executable;
+pub use stack::STACK_BYTES;
+pub(crate) use stack::on_static_stack;
 pub use target::mode;
 
 /// Adds the `hvx` dialect and the Hexagon passes.

@@ -1,6 +1,6 @@
 //! IEEE 754 operations on `f32` and `f64` from integer arithmetic, correctly rounded, subnormals included.
 
-use ropt_dialects::arith::{self, Expr, ScalarOp};
+use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp, high_product, total};
 use ropt_dialects::scf;
 use ropt_ir::{Result, Scalar};
 
@@ -59,6 +59,68 @@ pub(super) fn multiply<'m>(x: Expr<'m>, y: Expr<'m>) -> Expr<'m> {
     let size = pack(x_exponent + y_exponent - format(x).1 + excess, significand, x);
     let (is_zero, is_infinite) = (x.eq(0.0) | y.eq(0.0), is_infinite(x) | is_infinite(y));
     signed(size.unless(is_zero, 0.0).unless(is_infinite, f64::INFINITY), [x, y], is_zero & is_infinite)
+}
+
+/// A 128-bit integer.
+#[derive(Clone, Copy)]
+struct Wide<'m> {
+    high: Expr<'m>,
+    low: Expr<'m>,
+}
+
+/// A shift by any amount. One of 64 or more, or below 0, gives 0.
+fn shifted<'m>(op: ScalarOp, word: Expr<'m>, by: Expr<'m>) -> Expr<'m> {
+    total(op, &[word, by], Scalar::I64)
+}
+
+impl<'m> Wide<'m> {
+    /// Shifts right, and sets the lowest bit if any bit that is lost was set.
+    fn shrunk(self, by: Expr<'m>) -> Self {
+        use ScalarOp::{ShLI, ShRUI};
+        let (Self { high, low }, by) = (self, by.max(0).min(127));
+        let kept = Self {
+            high: shifted(ShRUI, high, by),
+            low: shifted(ShRUI, low, by) | shifted(ShLI, high, -by + 64) | shifted(ShRUI, high, by - 64),
+        };
+        let back = kept.grown(by);
+        Self { low: kept.low | lowest_bit_if(back.high.ne(high) | back.low.ne(low)), ..kept }
+    }
+
+    fn grown(self, by: Expr<'m>) -> Self {
+        use ScalarOp::{ShLI, ShRUI};
+        let high = shifted(ShLI, self.high, by) | shifted(ShRUI, self.low, -by + 64) | shifted(ShLI, self.low, by - 64);
+        Self { high, low: shifted(ShLI, self.low, by) }
+    }
+
+    fn negated_if(self, condition: Expr<'m>) -> Self {
+        let high = !self.high + lowest_bit_if(self.low.eq(0));
+        Self { high: self.high.unless(condition, high), low: self.low.unless(condition, -self.low) }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        let low = self.low + other.low;
+        Self { high: self.high + other.high + lowest_bit_if(low.binary(ScalarOp::CmpI(IntTest::Ult), self.low)), low }
+    }
+}
+
+/// `x y + z` with one rounding, for `f64` only.
+pub(super) fn multiply_add<'m>(x: Expr<'m>, y: Expr<'m>, z: Expr<'m>) -> Expr<'m> {
+    let ([(x_exponent, a), (y_exponent, b), (z_exponent, c)], (_, bias)) = ([x, y, z].map(unpack), format(x));
+    // In both terms, bit 124 has the weight of the exponent. That leaves room for a carry and a sign.
+    let product = Wide { high: high_product(a << 10, b << 10, false), low: (a * b) << 20 };
+    let (addend, product_exponent) = (Wide { high: c << 8, low: c.constant(0) }, x_exponent + y_exponent - bias);
+    let exponent = product_exponent.max(z_exponent);
+    let product = product.shrunk(exponent - product_exponent).negated_if((x.to_bits() ^ y.to_bits()).lt(0));
+    let sum = product.plus(addend.shrunk(exponent - z_exponent).negated_if(z.to_bits().lt(0)));
+    let size = sum.negated_if(sum.high.lt(0));
+    let zeros = size.high.unary(ScalarOp::Ctlz).unless(size.high.eq(0), size.low.unary(ScalarOp::Ctlz) + 64);
+    let significand = size.grown(zeros).shrunk(zeros.constant(128 - 55)).low;
+    let rounded = pack(exponent + 3 - zeros, significand, x).binary(ScalarOp::CopySign, sum.high.bitcast(Scalar::F64));
+
+    let is_finite = |value: Expr<'m>| value.abs().lt(f64::INFINITY);
+    let (is_ordinary, plain) = (is_finite(x) & is_finite(y) & x.ne(0.0) & y.ne(0.0), multiply(x, y));
+    let ordinary = rounded.unless(zeros.eq(128), 0.0).unless(z.eq(0.0), plain).unless(!is_finite(z), z);
+    is_ordinary.select(ordinary, plain + z)
 }
 
 /// Finds a result's bits from the top. Each is set if what `trial` makes of the result so far, and of that bit, can be

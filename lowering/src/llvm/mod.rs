@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code, reason = "this module is the boundary to LLVM's C API")]
 
+mod frames;
 pub(crate) mod host;
 mod split;
 
@@ -18,7 +19,7 @@ use ropt_dialects::func;
 use ropt_ir::{Error, Module, Result};
 use ropt_llvm::{configure, run_passes, take_message};
 
-use crate::Machine;
+use crate::{Machine, cpu, gpu, hvx};
 
 /// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
 const CLEAN_UP: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
@@ -36,40 +37,56 @@ pub enum Output {
     Assembly,
     /// An object file.
     Object,
-    /// A shared library that needs only libc, libm and libgomp.
+    /// A shared library that needs only libc and libm.
     SharedLibrary,
 }
 
 /// Compiles a module that is wholly in the `llvm` dialect, for its [`Machine`].
 pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
-    let (machine, uses_threads, is_simulated) = module.edit(|root| {
+    let (machine, uses_pool, uses_libgomp, is_simulated) = module.edit(|root| {
         match root.walk().into_iter().skip(1).find(|op| !matches!(op.dialect(), "llvm" | "nvvm" | "rocdl")) {
             Some(op) => Err(op.error(format!("'{}' cannot be compiled for this target", op.name()))),
-            None => Ok((
-                Machine::of(root)?,
-                func::lookup(root, crate::cpu::THREAD_COUNT).or(func::lookup(root, crate::cpu::FORK)).is_some(),
-                func::lookup(root, crate::gpu::SIMULATOR).is_some(),
-            )),
+            None => {
+                let is_simulated = func::lookup(root, gpu::SIMULATOR).is_some();
+                Ok((Machine::of(root)?, cpu::uses_pool(root), cpu::uses_libgomp(root), is_simulated))
+            }
         }
     })?;
     let unit = Unit::new(module, &machine)?;
     if machine.triple.starts_with("amdgcn") {
+        unit.set_code_object_version();
         unit.run(AMDGPU_PASSES)?;
     }
     if output == Output::SharedLibrary {
         let objects = split::objects(unit, &machine)?;
-        let simulator = is_simulated.then_some(crate::gpu::SIMULATOR_OBJECT);
-        return crate::link::shared_library(
-            &objects.iter().map(Vec::as_slice).chain(simulator).collect_vec(),
-            uses_threads,
-        );
+        let runtimes = [uses_pool.then_some(cpu::POOL_OBJECT), is_simulated.then_some(gpu::SIMULATOR_OBJECT)];
+        let objects = objects.iter().map(Vec::as_slice).chain(runtimes.into_iter().flatten()).collect_vec();
+        return crate::link::shared_library(&objects, uses_libgomp);
     }
-    unit.run(CLEAN_UP)?;
+    if machine.is_hexagon() {
+        return within_stack_bound(unit, module, &machine, output);
+    }
     match output {
-        // SAFETY: the module is alive, and the text is ours to free.
-        Output::LlvmIr => Ok(unsafe { take_message(LLVMPrintModuleToString(unit.module)) }.into_bytes()),
-        Output::Assembly => unit.generate(LLVMCodeGenFileType::LLVMAssemblyFile),
-        _ => unit.generate(LLVMCodeGenFileType::LLVMObjectFile),
+        _ if !uses_pool => unit.finish(output),
+        // LLVM would print the pool first, and a reader is looking for the kernel.
+        Output::Assembly => Ok([unit.finish(output)?, cpu::POOL_ASSEMBLY.into()].concat()),
+        _ => {
+            // SAFETY: the module is alive, and LLVM copies the text, whose length comes with it.
+            unsafe {
+                LLVMAppendModuleInlineAsm(unit.module, cpu::POOL_ASSEMBLY.as_ptr().cast(), cpu::POOL_ASSEMBLY.len())
+            };
+            unit.finish(output)
+        }
+    }
+}
+
+/// Code for Hexagon that takes no more than [`hvx::STACK_BYTES`] of its thread's stack.
+fn within_stack_bound(unit: Unit, module: &Module, machine: &Machine, output: Output) -> Result<Vec<u8>> {
+    let measured = if output == Output::LlvmIr { Output::Object } else { output };
+    let (code, frames) = unit.with_frames(|| unit.finish(measured))?;
+    match hvx::on_static_stack(module, &frames)? {
+        None if measured == output => Ok(code),
+        moved => Unit::new(moved.as_ref().unwrap_or(module), machine)?.finish(output),
     }
 }
 
@@ -132,6 +149,28 @@ impl Unit {
                 function = LLVMGetNextFunction(function);
             }
             Ok(unit)
+        }
+    }
+
+    /// Version 6, LLVM's default, needs ROCm 6.3. Version 5 loads in every ROCm 6.
+    fn set_code_object_version(&self) {
+        const KEY: &str = "amdhsa_code_object_version";
+        // SAFETY: the module and its context are alive, and the key's length comes with it.
+        unsafe {
+            let version = LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(self.context), 500, 0));
+            let behavior = llvm_sys::LLVMModuleFlagBehavior::LLVMModuleFlagBehaviorError;
+            LLVMAddModuleFlag(self.module, behavior, KEY.as_ptr().cast(), KEY.len(), version);
+        }
+    }
+
+    /// Optimises the module, and makes LLVM IR, assembly or an object of it.
+    fn finish(&self, output: Output) -> Result<Vec<u8>> {
+        self.run(CLEAN_UP)?;
+        match output {
+            // SAFETY: the module is alive, and the text is ours to free.
+            Output::LlvmIr => Ok(unsafe { take_message(LLVMPrintModuleToString(self.module)) }.into_bytes()),
+            Output::Assembly => self.generate(LLVMCodeGenFileType::LLVMAssemblyFile),
+            _ => self.generate(LLVMCodeGenFileType::LLVMObjectFile),
         }
     }
 

@@ -9,23 +9,22 @@ use llvm_sys::bit_reader::LLVMParseBitcodeInContext2;
 use llvm_sys::bit_writer::LLVMWriteBitcodeToMemoryBuffer;
 use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMModuleRef, LLVMValueRef};
-use llvm_sys::target_machine::LLVMCodeGenFileType::LLVMObjectFile;
 use llvm_sys::{LLVMLinkage, LLVMVisibility};
 use ropt_ir::{Error, Result};
 use ropt_llvm::list;
 
-use super::{CLEAN_UP, Unit, take_buffer};
+use super::{Output, Unit, take_buffer};
 use crate::Machine;
 
 const MAX_PARTS: usize = 8;
 /// A part with fewer instructions takes longer to set up than to compile.
 const MIN_INSTRUCTIONS: usize = 1500;
 /// LLVM recurses over long expressions, and expects a main thread's stack.
-const STACK_BYTES: usize = 64 << 20;
+const STACK_BYTES: usize = 16 << 20;
 
 /// Optimised object files that together define all of the unit.
 pub(super) fn objects(unit: Unit, machine: &Machine) -> Result<Vec<Vec<u8>>> {
-    let compile = |unit: Unit| unit.run(CLEAN_UP).and_then(|()| unit.generate(LLVMObjectFile));
+    let compile = |unit: Unit| unit.finish(Output::Object);
     let owners = unit.owners();
     let parts = owners.iter().max().map_or(1, |last| last + 1);
     if parts == 1 {

@@ -8,6 +8,7 @@ use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::vector;
 use ropt_ir::{Configurable, Op, Pass, Result, Scalar, Value, replace_each};
 
+use super::rounding::odd_multiply_add;
 use super::storage::store_as_integers;
 use crate::Machine;
 
@@ -59,6 +60,7 @@ impl Halves {
             ScalarOp::NegF => (x.to_bits() ^ 0x8000).bitcast(to),
             ScalarOp::AbsF => (x.to_bits() & 0x7FFF).bitcast(to),
             ScalarOp::Select => x.select(operands[1].to_bits(), operands[2].to_bits()).bitcast(to),
+            ScalarOp::Fma => self.narrow(odd_multiply_add([0, 1, 2].map(|at| self.widen(operands[at]))), to),
             ScalarOp::ExtF => self.widen(x).resize(to),
             ScalarOp::TruncF => self.narrow(x, to),
             ScalarOp::SIToFP | ScalarOp::UIToFP => {

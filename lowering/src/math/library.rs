@@ -21,12 +21,12 @@ impl Configurable for ExpandMath {
 
 impl Pass for ExpandMath {
     fn run(&self, root: Op) -> Result<()> {
-        let has_rounding = Machine::of(root)?.rounds_floats();
+        let machine = Machine::of(root)?;
         expand_composites(root);
         replace_each(root, |b, op| {
-            let formula = formula(ScalarOp::of(op)?, has_rounding)?;
-            let ty = op.result().ty();
+            let (kind, ty) = (ScalarOp::of(op)?, op.result().ty());
             let element = ty.element().filter(|ty| matches!(ty, Scalar::F32 | Scalar::F64))?;
+            let formula = formula(kind, element, &machine)?;
             let flat = match ty {
                 Type::Scalar(_) => ty.clone(),
                 Type::Vector(..) => Type::Vector(vec![ty.element_count()], element),
@@ -40,7 +40,10 @@ impl Pass for ExpandMath {
             let result = match formula {
                 Formula::Unary(function) => function(operands[0]),
                 Formula::Binary(function) => function(operands[0], operands[1]),
+                Formula::MultiplyAdd => rounding::odd_multiply_add([0, 1, 2].map(|at| operands[at])).resize(element),
             };
+            // A formula's last multiply rounds the function's result, so it must not fuse with the program's adds.
+            result.value().produced_by("arith.mulf").into_iter().for_each(ScalarOp::make_strict);
             Some(reshaped(result.value(), &ty))
         });
         Ok(())
@@ -50,14 +53,17 @@ impl Pass for ExpandMath {
 enum Formula {
     Unary(for<'m> fn(Expr<'m>) -> Expr<'m>),
     Binary(for<'m> fn(Expr<'m>, Expr<'m>) -> Expr<'m>),
+    MultiplyAdd,
 }
 
-fn formula(op: ScalarOp, has_rounding: bool) -> Option<Formula> {
+fn formula(op: ScalarOp, element: Scalar, machine: &Machine) -> Option<Formula> {
     use ScalarOp::*;
+    let has_rounding = machine.rounds_floats();
     Some(Formula::Unary(match op {
         Pow => return Some(Formula::Binary(logarithm::pow)),
         Atan2 => return Some(Formula::Binary(circular::atan2)),
         RemF => return Some(Formula::Binary(rounding::remainder)),
+        Fma if element == Scalar::F32 && machine.is_x86() && !machine.has("fma") => return Some(Formula::MultiplyAdd),
         Exp => exponential::exp,
         Exp2 => exponential::exp2,
         ExpM1 => exponential::expm1,

@@ -1,6 +1,7 @@
-//! Rounding to whole numbers, and the remainder. All are exact.
+//! Rounding to whole numbers, the remainder, and the multiply-add. All are exact.
 
 use ropt_dialects::arith::Expr;
+use ropt_ir::Scalar;
 
 use super::float::Float;
 use super::lanes::while_any;
@@ -41,4 +42,16 @@ pub(super) fn remainder<'m>(x: Expr<'m>, y: Expr<'m>) -> Expr<'m> {
         |[step, rest]| [step * 0.5, rest.unless(step.ge(divisor) & rest.ge(step), rest - step)],
     );
     is_defined.select(has_work.select(rest.with_sign_of(x), x), f64::NAN)
+}
+
+/// `x y + z` of three `f32` in `f64`, rounded to odd: rounding that to any narrower type equals rounding only once.
+pub(super) fn odd_multiply_add(operands: [Expr; 3]) -> Expr {
+    let [x, y, z] = operands.map(|operand| operand.resize(Scalar::F64));
+    // The product is exact, and Knuth's two-sum gives the error of the sum.
+    let product = x * y;
+    let sum = product + z;
+    let from_z = sum - product;
+    let error = (product - (sum - from_z)) + (z - from_z);
+    let towards_zero = sum.to_bits() - ((sum.to_bits() ^ error.to_bits()) >> 63);
+    sum.unless(error.abs().gt(0.0), (towards_zero | 1).bitcast(Scalar::F64))
 }

@@ -1,11 +1,13 @@
 //! x86: the processors, and the instructions that LLVM does not choose well by itself.
 
+mod cpuid;
 mod fixed;
 mod intrinsics;
 mod select;
 mod shuffles;
 mod target;
 
+pub(crate) use cpuid::processor_check;
 pub(crate) use target::usable_features;
 
 /// Adds the `ropt_x86` dialect and the x86 passes.

@@ -25,7 +25,7 @@ pub(crate) struct Select;
 
 impl Configurable for Select {
     const NAME: &'static str = "ropt-x86-select";
-    const SUMMARY: &'static str = "Selects `ropt_x86` ops from a rule table, and lets multiplies fuse with adds.";
+    const SUMMARY: &'static str = "Selects `ropt_x86` ops from a rule table, and fuses float multiplies with adds.";
 }
 
 impl Pass for Select {

@@ -12,7 +12,7 @@ use crate::llvm::host;
 
 /// The instruction sets that ropt uses, in levels that each need all before them. The first three are those of
 /// `x86-64-v2` to `-v4`.
-const LEVELS: [&[&str]; 5] = [
+pub(super) const LEVELS: [&[&str]; 5] = [
     &["sse4.2", "popcnt"],
     &["avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"],
     &["avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"],

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Range, ScalarOp};
 use ropt_dialects::fixed::Integer;
+use ropt_dialects::linalg::Structured;
 use ropt_ir::{Scalar, Value};
 
 /// Ranges of scalars, and of all lanes of vectors, each worked out when it is first asked for.
@@ -32,6 +33,11 @@ impl<'m> Ranges<'m> {
         }
         let operands = || op.operands().into_iter().map(|operand| self.of(operand));
         match op.name() {
+            "linalg.index" => {
+                let size =
+                    *Structured::of(op.parent()?)?.loops.get(usize::try_from(op.attr("dim")?.as_int()?).ok()?)?;
+                Some(Range::new(ty, 0, (size - 1).into()))
+            }
             "vector.broadcast" | "vector.shuffle" => operands().reduce(Range::union),
             _ => Some(ScalarOp::of(op)?.range(&operands().collect_vec(), ty)),
         }

@@ -1,6 +1,6 @@
 //! Computing an elementwise producer where it is used, so that it never reaches memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -35,11 +35,12 @@ pub(crate) fn fuse(old: &Graph) -> Graph {
 
 /// Inlines each node for which `pays` holds, given where it is read, while bodies stay within `max_terms`.
 pub(super) fn fuse_where(old: &Graph, max_terms: usize, pays: fn(&Graph, NodeIndex, &[Instance]) -> bool) -> Graph {
-    let inlined = choose(old, max_terms, pays);
+    let Choice { inlined, recomputed } = choose(old, max_terms, pays);
     let mut renamed: Vec<Node<Tensor>> = Vec::new();
     old.rebuilt(|new, id, node| {
-        renamed.push(node.clone());
-        let producers = inlined.get(&id)?;
+        let is_recomputed = recomputed.contains(&id);
+        renamed.push(if is_recomputed { node.clone().with_strict_multiplies() } else { node.clone() });
+        let producers = inlined.get(&id).map(Vec::as_slice).or(is_recomputed.then_some(&[]))?;
         let (mut builder, mut terms) = (BodyBuilder::new(&node.loops()), HashMap::<Instance, usize>::new());
         let mut results = Vec::new();
         for (member, at) in producers.iter().rev().cloned().chain([(id, AffineExpr::dims(node.loops().len()))]) {
@@ -54,13 +55,15 @@ pub(super) fn fuse_where(old: &Graph, max_terms: usize, pays: fn(&Graph, NodeInd
     })
 }
 
-/// For each node that stays, the producers to compute inside it, consumers first.
-fn choose(
-    graph: &Graph,
-    max_terms: usize,
-    pays: fn(&Graph, NodeIndex, &[Instance]) -> bool,
-) -> HashMap<NodeIndex, Vec<Instance>> {
-    let mut inlined: HashMap<NodeIndex, Vec<Instance>> = HashMap::new();
+struct Choice {
+    /// For each node that stays, the producers to compute inside it, consumers first.
+    inlined: HashMap<NodeIndex, Vec<Instance>>,
+    /// The inlined nodes that may then compute an element more than once.
+    recomputed: HashSet<NodeIndex>,
+}
+
+fn choose(graph: &Graph, max_terms: usize, pays: fn(&Graph, NodeIndex, &[Instance]) -> bool) -> Choice {
+    let (mut inlined, mut recomputed) = (HashMap::<NodeIndex, Vec<Instance>>::new(), HashSet::new());
     let mut sizes: HashMap<NodeIndex, usize> = HashMap::new();
     // For each node, the surviving nodes that read it, and where.
     let mut uses: Vec<IndexSet<Instance>> = vec![IndexSet::new(); graph.nodes().len()];
@@ -82,11 +85,14 @@ fn choose(
             sites.push((id, AffineExpr::dims(graph[id].loops().len())));
             sizes.insert(id, body.terms().len());
         }
+        if !matches!(&sites[..], [(host, at)] if *host == id || graph[*host].reads_each_once(at, &graph[id].shape)) {
+            recomputed.insert(id);
+        }
         for ((host, at), (operand, index)) in sites.iter().cartesian_product(body.reads().collect_vec()) {
             uses[graph[id].operands[operand].node.index()].insert((*host, seen_from(graph, *host, index, at)));
         }
     }
-    inlined
+    Choice { inlined, recomputed }
 }
 
 fn seen_from(graph: &Graph, host: NodeIndex, index: &[AffineExpr], at: &[AffineExpr]) -> Vec<AffineExpr> {

@@ -4,6 +4,7 @@
 //! loop over tiles, with intermediates that stay in cache: [`tiles`]. The other passes put loops into a form that
 //! tiles and vectorises well.
 
+mod blocked_sums;
 mod collapse;
 mod elementwise;
 mod pads;
@@ -13,6 +14,7 @@ mod split;
 mod stencils;
 mod tiles;
 
+pub(crate) use blocked_sums::BlockSums;
 pub(crate) use collapse::CollapseLoops;
 pub(crate) use elementwise::{FuseElementwise, fuse as fuse_elementwise};
 pub(crate) use pads::PreferPads;

@@ -11,7 +11,8 @@ const MAX_PARTS: i64 = 32;
 const MIN_POINTS_IN_A_PART: f64 = 32768.0;
 /// With this many results or more, threads can share the results instead.
 const ENOUGH_RESULTS: i64 = 16;
-/// Results that lie side by side in the input are computed a vector at a time, and it takes more to go round.
+/// Results that lie side by side in the input are computed a vector at a time, so more are needed to keep every thread
+/// busy.
 const ENOUGH_NEIGHBOURS: i64 = 512;
 
 #[derive(Default)]
@@ -30,13 +31,9 @@ impl Pass for SplitReductions {
 }
 
 fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<Vec<Tensor>> {
-    let (body, rank, &length) = (node.body()?, node.shape.len(), node.reduction().first()?);
-    body.combiners()?;
-    let is_side_by_side = |(operand, index): (usize, &[AffineExpr])| {
-        let position = node.position(index, graph.shape(node.operands[operand]));
-        (0..rank).any(|dim| position.stride(dim) == Some(1))
-    };
-    let enough = if body.reads().any(is_side_by_side) { ENOUGH_NEIGHBOURS } else { ENOUGH_RESULTS };
+    let &length = node.reduction().first()?;
+    node.body()?.combiners()?;
+    let enough = if results_are_side_by_side(graph, node) { ENOUGH_NEIGHBOURS } else { ENOUGH_RESULTS };
     let parts = ((node.points() / MIN_POINTS_IN_A_PART) as i64).min(MAX_PARTS).min(length / 2);
     if node.shape.iter().product::<i64>() >= enough || parts < 2 {
         return None;
@@ -44,25 +41,61 @@ fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<
     let parts = 1 << parts.ilog2();
     // Whole cache lines in each part, where it is long enough.
     let size = Some(length / parts / 64 * 64).filter(|&size| size >= 1024).unwrap_or(length / parts);
+    let cut = Cut { dim: 0, size, count: parts };
+    Some(cut.apply(graph, node, location, &|graph, stage| graph.add_results(stage, location)))
+}
 
-    // The body with the first reduction loop at `start`, in loops that have `before` more in front.
-    let section = |shape: &[i64], first: i64, start: AffineExpr, inits: &[Tensor]| {
-        let reduction = [&[first], &node.reduction()[1..]].concat();
-        let loops = [shape, &reduction].concat();
-        let mut at = AffineExpr::dims(loops.len()).split_off(shape.len() - rank);
-        at[rank] = at[rank].clone() + start;
-        let mut builder = BodyBuilder::new(&loops);
-        let results = builder.inline(body, &node.operands, &at, |_, _| None);
-        Node::reduce(shape, &reduction, &builder, &results, inits)
-    };
-    let shape = [&[parts], &node.shape[..]].concat();
-    let identities = identities(graph, node, &shape, location);
-    let partial = graph.add_results(section(&shape, size, AffineExpr::dim(0) * size, &identities), location);
-    let total = graph.add_results(combine_parts(node, &partial, &[parts], 0), location);
-    Some(match length - parts * size {
-        0 => total,
-        rest => graph.add_results(section(&node.shape, rest, (parts * size).into(), &total), location),
+/// Whether neighbouring results of a reduction come from neighbours in memory, as the sums of columns do.
+pub(super) fn results_are_side_by_side(graph: &Graph, node: &Node<Tensor>) -> bool {
+    node.body().into_iter().flat_map(Body::reads).any(|(operand, index)| {
+        let position = node.position(index, graph.shape(node.operands[operand]));
+        (0..node.shape.len()).any(|dim| position.stride(dim) == Some(1))
     })
+}
+
+/// How to split a reduction that can be regrouped. Reduction loop `dim` gives `count` parts of `size` iterations, for
+/// each iteration of the reduction loops before it.
+pub(super) struct Cut {
+    pub dim: usize,
+    pub size: i64,
+    pub count: i64,
+}
+
+impl Cut {
+    /// The node's results, from reductions that `add` puts into the graph: one for the parts, one for the iterations
+    /// that no part has, and one that combines them.
+    pub fn apply(
+        &self,
+        graph: &mut Graph,
+        node: &Node<Tensor>,
+        location: &Location,
+        add: &dyn Fn(&mut Graph, Node<Tensor>) -> Vec<Tensor>,
+    ) -> Vec<Tensor> {
+        let (&Self { dim, size, count }, rank, sizes) = (self, node.shape.len(), node.reduction());
+        let section = |shape: &[i64], reduction: &[i64], at: &[AffineExpr], inits: &[Tensor]| {
+            let mut builder = BodyBuilder::new(&[shape, reduction].concat());
+            let results = builder.inline(node.body().expect("a reduction has a body"), &node.operands, at, |_, _| None);
+            Node::reduce(shape, reduction, &builder, &results, inits)
+        };
+        let parts = [&sizes[..dim], &[count]].concat();
+        let (shape, reduction) = ([&parts[..], &node.shape].concat(), [&[size], &sizes[dim + 1..]].concat());
+        let mut at = AffineExpr::dims(shape.len() + reduction.len());
+        let part = at.drain(..parts.len()).collect_vec();
+        at[rank] = part[dim].clone() * size + at[rank].clone();
+        at.splice(rank..rank, part[..dim].iter().cloned());
+        let identities = identities(graph, node, &shape, location);
+        let partial = add(graph, section(&shape, &reduction, &at, &identities));
+
+        let mut total = combine_parts(node, &partial, &parts, 0);
+        // The rest goes first, since a large total would swallow the low bits of each of its terms.
+        if let rest @ 1.. = sizes[dim] - count * size {
+            let (mut reduction, mut at) = (sizes.to_vec(), AffineExpr::dims(rank + sizes.len()));
+            (reduction[dim], at[rank + dim]) = (rest, at[rank + dim].clone() + count * size);
+            let starts = add(graph, section(&node.shape, &reduction, &at, node.inits()));
+            total.operands.splice(total.operands.len() - starts.len().., starts);
+        }
+        add(graph, total)
+    }
 }
 
 /// For each result of a reduction that can be regrouped, a tensor full of its combiner's identity.

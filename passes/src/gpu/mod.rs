@@ -19,6 +19,7 @@ use ropt_ir::Registry;
 
 pub use self::device::Device;
 pub(crate) use self::mapping::reasons;
+pub(crate) use self::reads::is_shared_by_a_team;
 
 pub(crate) fn register(registry: &mut Registry) {
     registry

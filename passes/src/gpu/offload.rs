@@ -10,6 +10,7 @@ use ropt_dialects::{gpu, memref, scf};
 use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
 
 use super::{THREADS, div_ceil};
+use crate::checks::lower_asserts;
 use crate::prepare::entry_function;
 
 #[derive(Default)]
@@ -29,6 +30,10 @@ impl Pass for Offload {
         function.find("memref.alloca").into_iter().filter(is_shared).for_each(|op| move_to_workspace(function, op));
         function.find("memref.get_global").into_iter().for_each(|op| Builder::at_start(function.body()).adopt(op));
         function.blocks().into_iter().try_for_each(offload)?;
+        // Only now is it known which asserts are in kernels. The store that clears their flag needs a kernel too.
+        if lower_asserts(root)? {
+            function.blocks().into_iter().try_for_each(offload)?;
+        }
         function.find("memref.alloca").into_iter().for_each(|op| move_to_workspace(function, op));
         Ok(())
     }

@@ -74,3 +74,8 @@ pub(super) fn is_unrolled(graph: &Graph, node: &Node<Tensor>) -> bool {
     let terms = node.body().map_or(1, |body| body.terms().len() as i64);
     node.reduction().is_empty() || (length(node) <= MAX_UNROLLED && length(node) * terms <= 512 && !wants_team)
 }
+
+/// Whether many threads will share each result of a long reduction.
+pub(crate) fn is_shared_by_a_team(graph: &Graph, node: &Node<Tensor>) -> bool {
+    reduces_rows(graph, node) || narrow_columns(graph, node).is_some()
+}

@@ -82,6 +82,12 @@ impl Body {
         self.terms.iter().map(cost).sum()
     }
 
+    pub(super) fn replace_op(&mut self, old: ScalarOp, new: ScalarOp) {
+        for term in self.terms.iter_mut().filter(|term| term.kind == TermKind::Apply(old)) {
+            term.kind = TermKind::Apply(new);
+        }
+    }
+
     /// The arguments of a term, if it applies `op`.
     pub fn applies(&self, term: usize, op: ScalarOp) -> Option<&[usize]> {
         (self.terms[term].kind == TermKind::Apply(op)).then_some(&self.terms[term].arguments)

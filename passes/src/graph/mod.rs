@@ -10,6 +10,7 @@ mod cut;
 mod decisions;
 mod node;
 mod read;
+mod rounding;
 mod write;
 
 use std::collections::{BTreeMap, HashSet};
@@ -31,6 +32,7 @@ pub use self::decisions::forget_decisions;
 pub(crate) use self::decisions::{GROUP, MAPPING, SCHEDULE, TILING, rewrite_ungrouped};
 pub use self::node::{Node, Operation};
 pub(crate) use self::read::Segment;
+pub(crate) use self::rounding::emitted_op;
 pub(crate) use self::write::write;
 
 /// One result of a node.

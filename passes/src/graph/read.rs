@@ -220,7 +220,7 @@ impl<'m> BodyReader<'_, 'm> {
             }
             "tensor.extract" if arguments.is_empty() => self.element(op.operand(0), &[])?,
             "tensor.extract" => self.builder.lookup(self.segment.tensor(op.operand(0), self.op)?, &arguments, ty),
-            _ => self.builder.apply(ScalarOp::of(op)?, &arguments, ty),
+            _ => self.builder.apply(ScalarOp::exactly(op)?, &arguments, ty),
         };
         self.terms.insert(result, term);
         Some(())

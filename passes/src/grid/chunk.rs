@@ -172,6 +172,12 @@ impl<'g, 'm> Chunk<'g, 'm> {
                 self.store(b, of(0), operands[1], operands[2], mask).map(|()| Vec::new())?
             }
             ("memref.atomic_rmw", _) => self.atomic(b, op, mask)?,
+            ("cf.assert", _) => {
+                let failing = self.bits(b, mask, Some(!self.vector(b, operands[0])));
+                let none_fails = failing.eq(0).value();
+                b.copy(op).set_operands(&[none_fails]);
+                Vec::new()
+            }
             ("scf.if", _) => self.choice(b, op, mask)?,
             ("scf.while", _) => self.repeat(b, op, mask)?,
             ("arith.constant", _) => {

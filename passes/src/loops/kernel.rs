@@ -1,4 +1,4 @@
-//! A group's function: `kernel(first_tile, end_tile, buffers...)`.
+//! A group's function: `kernel(first_tile, end_tile, run_start, buffers...)`.
 
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
@@ -35,14 +35,14 @@ struct Generator<'a, 'm> {
     globals: IndexMap<Tensor, Value<'m>>,
     scratch: Vec<(i64, Scalar)>,
     places: IndexMap<Tensor, Place<'m>>,
-    /// The tile's number, and that of the caller's first tile.
+    /// The tile's number, and that of the first tile in the worker's unbroken run up to it.
     tile: [Value<'m>; 2],
     /// Each dimension and its number of tiles, outermost first.
     order: Vec<(usize, i64)>,
 }
 
 pub(super) fn generate(b: Builder, name: String, graph: &Graph, group: &Group, schedule: &Schedule) -> Kernel {
-    let function = func::function(b, &name, &[Scalar::Index.into(), Scalar::Index.into()], &[]);
+    let function = func::function(b, &name, &vec![Scalar::Index.into(); 3], &[]);
     let (entry, emitter) = (function.body(), Emitter::default());
     let tensors = global_tensors(graph, group);
     let buffer = |&tensor: &Tensor| {
@@ -61,7 +61,7 @@ pub(super) fn generate(b: Builder, name: String, graph: &Graph, group: &Group, s
             emitter.add_counter(Counter { index, count });
         }
         let regions = group.regions(graph, &schedule.tiling.sizes).expect("the schedule is checked");
-        let tile = [emitter.value(b, &tile), entry.arguments()[0]];
+        let tile = [emitter.value(b, &tile), entry.arguments()[2]];
         let mut generator = Generator {
             graph,
             group,

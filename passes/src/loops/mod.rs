@@ -17,7 +17,7 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use ropt_dialects::{func, memref, ropt};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Value};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value};
 
 use self::kernel::Kernel;
 use crate::Target;
@@ -71,6 +71,8 @@ impl Pass for GenerateLoops {
 fn call<'m>(b: Builder<'m>, kernel: &Kernel, buffers: &[Value<'m>], max_workers: i64) {
     ropt::share(b, kernel.tiles, max_workers, |b, tiles| {
         let scratch = kernel.scratch.iter().map(|&(size, element)| memref::alloc(b, &[size], element)).collect_vec();
-        func::call(b, &kernel.name, &[&[tiles.start, tiles.end], buffers, &scratch].concat(), &[]);
+        let is_shared = tiles.start.produced_by(ropt::FirstTile::NAME).is_some();
+        let run_start = if is_shared { ropt::RunStart::build(b, tiles.start, Scalar::Index) } else { tiles.start };
+        func::call(b, &kernel.name, &[&[tiles.start, tiles.end, run_start], buffers, &scratch].concat(), &[]);
     });
 }

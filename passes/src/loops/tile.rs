@@ -5,14 +5,14 @@
 
 use std::collections::HashMap;
 
-use itertools::Itertools;
-use ropt_dialects::arith::{self, Expr};
+use itertools::{Itertools, izip};
+use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::{memref, vector};
 use ropt_ir::{AffineExpr, Builder, Scalar, Value};
 
 use super::access::{Access, Place, Source, type_of};
 use super::emitter::{Emitter, Position};
-use crate::graph::{Body, Term, TermKind};
+use crate::graph::{Body, Term, TermKind, emitted_op};
 use crate::schedule::{LaneAccess, lane_stride};
 
 /// A body with the memory that it reads.
@@ -51,7 +51,7 @@ pub(super) struct Tile<'a, 'm> {
     vectors: &'a Vectors,
     at: &'a Position,
     loaded: HashMap<(Value<'m>, AffineExpr, Option<i64>, i64), Value<'m>>,
-    computed: HashMap<(Term, Vec<Value<'m>>), Value<'m>>,
+    computed: HashMap<(TermKind, Scalar, Vec<Value<'m>>), Value<'m>>,
     broadcasts: HashMap<(Value<'m>, i64), Value<'m>>,
 }
 
@@ -92,7 +92,7 @@ impl<'a, 'm> Tile<'a, 'm> {
             term.arguments.iter().for_each(|&argument| is_needed[argument] |= is_needed[number]);
         }
         let (mut values, mut reads): (Vec<Option<Value<'m>>>, _) = (Vec::new(), formula.reads.iter());
-        for (term, is_needed) in terms.iter().zip(is_needed) {
+        for (term, is_needed, is_fusible) in izip!(terms, is_needed, formula.body.fusible_multiplies()) {
             let source = matches!(term.kind, TermKind::Read(..)).then(|| reads.next().expect("each read has a source"));
             let arguments = term.arguments.iter().filter_map(|&argument| values[argument]).collect_vec();
             values.push(is_needed.then(|| match (&term.kind, source) {
@@ -100,7 +100,11 @@ impl<'a, 'm> Tile<'a, 'm> {
                 (_, Some(source)) => self.read_among(&formula.reads, source, point),
                 (TermKind::Index(expr), _) => self.index(expr, point),
                 (TermKind::Lookup(operand), _) => self.lookup(formula, *operand, term, &arguments, point.lanes),
-                _ => self.compute(term, arguments, point.lanes),
+                (TermKind::Apply(op), _) if is_fusible => self.multiply_for_add(*op, &arguments, term.ty, point.lanes),
+                (TermKind::Apply(op), _) => {
+                    self.compute(TermKind::Apply(emitted_op(*op, false)), term.ty, arguments, point.lanes)
+                }
+                (kind, _) => self.compute(kind.clone(), term.ty, arguments, point.lanes),
             }));
         }
         wanted.iter().map(|&term| self.broadcast(values[term].expect("wanted terms are needed"), point.lanes)).collect()
@@ -116,15 +120,21 @@ impl<'a, 'm> Tile<'a, 'm> {
         })
     }
 
-    fn compute(&mut self, term: &Term, arguments: Vec<Value<'m>>, lanes: i64) -> Value<'m> {
-        let key = (Term { arguments: Vec::new(), ..term.clone() }, arguments);
+    /// Each add gets a multiply of its own and of its own width, so that it fuses at every point of every tile.
+    fn multiply_for_add(&mut self, op: ScalarOp, factors: &[Value<'m>], ty: Scalar, lanes: i64) -> Value<'m> {
+        let factors = factors.iter().map(|&factor| self.broadcast(factor, lanes)).collect_vec();
+        op.build(self.b, &factors, type_of(ty, lanes))
+    }
+
+    fn compute(&mut self, kind: TermKind, ty: Scalar, arguments: Vec<Value<'m>>, lanes: i64) -> Value<'m> {
+        let key = (kind, ty, arguments);
         if let Some(&known) = self.computed.get(&key) {
             return known;
         }
-        let lanes = if key.1.iter().any(is_vector) { lanes } else { 1 };
-        let arguments = key.1.iter().map(|&argument| self.broadcast(argument, lanes)).collect_vec();
-        let value = match term.kind {
-            TermKind::Apply(op) => op.build(self.b, &arguments, type_of(term.ty, lanes)),
+        let lanes = if key.2.iter().any(is_vector) { lanes } else { 1 };
+        let arguments = key.2.iter().map(|&argument| self.broadcast(argument, lanes)).collect_vec();
+        let value = match key.0 {
+            TermKind::Apply(op) => op.build(self.b, &arguments, type_of(ty, lanes)),
             TermKind::Constant(number) => arith::constant(self.b, number),
             _ => unreachable!("other terms depend on the point"),
         };
@@ -206,11 +216,7 @@ impl<'a, 'm> Tile<'a, 'm> {
     /// `reads` are all in bounds at this point.
     fn read_among(&mut self, reads: &[Source<'m>], source: &Source<'m>, point: &Point) -> Value<'m> {
         if let Source::Fill(number) = source {
-            return self.compute(
-                &Term { kind: TermKind::Constant(*number), ty: number.ty(), arguments: Vec::new() },
-                Vec::new(),
-                1,
-            );
+            return self.compute(TermKind::Constant(*number), number.ty(), Vec::new(), 1);
         }
         let (access, b) = (source.access(), self.b);
         let (element, stride) = (access.element(), self.stride(&access.offset, point));

@@ -23,9 +23,11 @@ impl Pass for DefineArithmetic {
             return Err(op.error(format!("{} cannot be divided; use 8, 16, 32 or 64 bits", op.result().element_type())));
         }
         replace_each(root, |b, op| {
-            // Integers wrap, whatever the program claims.
-            if op.dialect() == "arith" && op.attr("overflowFlags").is_some() {
-                op.set_attr("overflowFlags", Attr::text("#arith.overflow<none>"));
+            // Integers wrap and floats follow IEEE 754, whatever the program claims.
+            for (name, none) in [("overflowFlags", "#arith.overflow<none>"), ("fastmath", "#arith.fastmath<none>")] {
+                if matches!(op.dialect(), "arith" | "math" | "vector") && op.attr(name).is_some() {
+                    op.set_attr(name, Attr::text(none));
+                }
             }
             is_partial(op).then_some(())?;
             let operands = op.operands().into_iter().map(|operand| Expr::new(b, operand)).collect_vec();

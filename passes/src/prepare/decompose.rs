@@ -1,9 +1,10 @@
-//! linalg ops that are not one loop nest, as ops that are.
+//! Ops that are not one loop nest, as ops that are.
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
-use ropt_dialects::linalg::{self, Access, Generic};
-use ropt_dialects::tensor;
+use ropt_dialects::linalg::{self, Access, Generic, Structured};
+use ropt_dialects::{func, memref, tensor};
 use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Number, Op, Pass, Result, Type, Value, replace_each};
 
 #[derive(Default)]
@@ -11,13 +12,22 @@ pub(crate) struct Decompose;
 
 impl Configurable for Decompose {
     const NAME: &'static str = "ropt-decompose";
-    const SUMMARY: &'static str =
-        "Rewrites `linalg.softmax`, `linalg.pack` and `linalg.unpack` as generic ops and padding.";
+    const SUMMARY: &'static str = "Rewrites `linalg.softmax`, `linalg.pack` and `linalg.unpack` as generic ops and padding, and large splat constants as fills.";
 }
 
 impl Pass for Decompose {
     fn run(&self, root: Op) -> Result<()> {
+        root.walk().into_iter().for_each(|op| _ = fill_for_splat(op));
         replace_each(root, |b, op| {
+            // Between tensors, this only suggests where to put the result.
+            if op.name() == "bufferization.materialize_in_destination" && !op.results().is_empty() {
+                let (source, ty) = (op.operand(0), op.result().ty());
+                return Some(if source.ty() == ty {
+                    source
+                } else {
+                    b.op("tensor.cast").operands(&[source]).value(ty)
+                });
+            }
             let decompose = match op.name() {
                 "linalg.softmax" => softmax,
                 "linalg.pack" => pack,
@@ -29,6 +39,33 @@ impl Pass for Decompose {
         });
         Ok(())
     }
+}
+
+/// A constant is stored in the kernel's file element by element, so a large one with equal elements is computed instead.
+fn fill_for_splat(op: Op) -> Option<()> {
+    const MAX_STORED_ELEMENTS: i64 = 1024;
+    let large = op.results().pop().filter(|_| matches!(op.name(), "arith.constant" | "memref.get_global"))?;
+    let (Type::Tensor(shape, element) | Type::MemRef(shape, element)) = large.ty() else { return None };
+    (large.ty().element_count() > MAX_STORED_ELEMENTS).then_some(())?;
+    if op.name() == "memref.get_global" {
+        let global =
+            func::lookup(op.root(), op.attr("name")?.as_str()?).filter(|global| global.attr("constant").is_some())?;
+        let Attr::Dense(_, elements) = global.attr("initial_value")? else { return None };
+        let number = elements.as_splat()?;
+        let b = Builder::at_start(op.ancestors().find(|outer| outer.name() == "func.func")?.body());
+        let buffer = memref::alloc(b, &shape, element);
+        memref::store_tensor(b, linalg::fill(b, arith::constant(b, number), &shape), buffer);
+        op.replace(&[buffer]);
+        op.run_after("symbol-dce");
+        return Some(());
+    }
+    // A structured op takes the number into its body, and never reads the array.
+    let number = arith::constant_number(large)?;
+    let users = large.users().into_iter().filter(|&user| Structured::of(user).is_none()).collect_vec();
+    let b = users.first().map(|_| Builder::after(op))?;
+    let (old, fill) = (IndexSet::from([large]), linalg::fill(b, arith::constant(b, number), &shape));
+    users.into_iter().for_each(|user| user.rename(&old, &[fill]));
+    Some(())
 }
 
 fn softmax<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {

@@ -7,6 +7,7 @@ mod entry;
 mod raise;
 mod signature;
 mod specialize;
+mod strict;
 mod tosa;
 mod widen;
 
@@ -18,5 +19,6 @@ pub(crate) use entry::{SelectEntry, entry_function};
 pub(crate) use raise::RaiseBuffers;
 pub use specialize::Dims;
 pub(crate) use specialize::Specialize;
+pub(crate) use strict::StrictMath;
 pub(crate) use tosa::ConvertTosa;
 pub(crate) use widen::WidenSums;

@@ -76,6 +76,15 @@ fn random_shapes_match_the_reference_on_gpus() {
     fuzz(KERNELS, &GPUS, 45);
 }
 
+#[test]
+fn strict_math_keeps_every_bit_of_any_floats() {
+    let targets =
+        ["x86", "x86:haswell threads=3", "hvx", GPUS[0], GPUS[2]].map(|target| format!("{target} strict-math"));
+    let targets = targets.each_ref().map(String::as_str);
+    fuzz(Profile { types: &["f32", "f32", "f64", "f16", "bf16"], max_elements: 9000, ..KERNELS }, &targets, 40);
+    fuzz(Profile { types: &["f32", "f32", "f64", "bf16"], ..ALGEBRA }, &targets, 30);
+}
+
 /// Tries `count` programs, each for one of the [`options`] in `targets`. Panics with a shrunk one that fails.
 pub fn fuzz(profile: Profile, targets: &[&str], count: usize) {
     for seed in seeds(count) {
@@ -109,7 +118,7 @@ impl Case {
     fn new(choices: &mut Choices, profile: Profile, flags: &str, seed: u64) -> Self {
         let (options, small_caches) = (options(flags), choices.one_in(2));
         let special_floats = choices.one_in(4) && !options.fast_math;
-        let checks_bounds = flags.starts_with("x86") && seed % 5 < 2;
+        let checks_bounds = (flags.starts_with("x86") || flags.starts_with("hvx")) && seed % 5 < 2;
         Self { source: program(choices, profile), options, small_caches, checks_bounds, special_floats, seed }
     }
 
@@ -160,7 +169,8 @@ impl Case {
         let special_share = if self.special_floats { 3.0 / (array.bytes().len() / width + 3) as f64 } else { 0.0 };
         let small_share = if shape.dims.len() == 2 && shape.dims[1] == 1 || shape.dims.is_empty() { 0.9 } else { 0.3 };
         for bytes in array.bytes_mut().chunks_mut(width) {
-            let mut float = rng.random_range(-INPUT_BOUND..=INPUT_BOUND).round();
+            let any = rng.random_range(-INPUT_BOUND..=INPUT_BOUND);
+            let mut float = if self.options.strict_math { any } else { any.round() };
             if rng.random_bool(special_share) {
                 float = *[f64::NAN, f64::INFINITY, f64::NEG_INFINITY].choose(rng).unwrap();
             }

@@ -1,6 +1,6 @@
 // RUN: ropt-opt %s --ropt-x86-target='cpu=haswell threads=2' --ropt-prepare --ropt-bufferize --ropt-outline-workers --ropt-to-llvm --ropt-c-interface --canonicalize
 //
-// A loop over workers becomes a fork in libgomp, behind the C interface.
+// A loop over workers becomes a call of the thread pool, behind the C interface.
 
 func.func @main(%x: memref<2xf32>) {
   %c0 = arith.constant 0 : index

@@ -58,7 +58,7 @@ fn a_header_describes_each_array_in_c_and_cpp() {
 fn a_header_never_replaces_the_code() {
     let shell = Shell::with_files(&[("types.hlo", TYPES)]);
     let message = shell.run("ropt compile types.hlo --emit so -o k.h --header 2>&1 && exit 1; test ! -e k.h");
-    assert_eq!(message, "k.h: error: the code and the header need different files\n");
+    assert_eq!(message, "k.h: error: this output would overwrite another output\n");
 }
 
 /// Every element needs the sum of all, so the kernel has a workspace as large as its input.
@@ -77,7 +77,7 @@ fn stress(length: usize, threads: u32, calls: u32) {
     let shell = Shell::with_files(&[("kernel.hlo", &kernel), ("stress.c", include_str!("stress.c"))]);
     shell.run(&format!("ropt compile kernel.hlo --threads {threads} --emit so --header"));
     let imports = shell.run("nm --dynamic --undefined-only kernel.so");
-    assert!(imports.contains("aligned_alloc") && imports.contains("GOMP_parallel") == (threads > 1), "{imports}");
+    assert!(imports.contains("aligned_alloc") && imports.contains("pthread_create") == (threads > 1), "{imports}");
     let report = shell.run(&format!("cc -O1 -pthread stress.c ./kernel.so -o stress; ./stress {calls}"));
     assert_eq!(report, format!("{calls} calls, 0 wrong, no leak\n"));
 }

@@ -20,7 +20,7 @@ int main(void) {
   _Alignas(16) static float x[17], y[16];
   for (int call = 0; call < 3; call++) {
     puts("call");
-    int status = ropt_main_device((const void *[]){x + call / 2}, (void *[]){y}, (void *)7);
+    int status = ropt_main_device((const void *[]){x + call / 2}, (void *[]){y}, (void *)(7L + call));
     printf("%d: %s\n", status, status ? ropt_main_error() : "done");
   }
 }"#;
@@ -53,17 +53,79 @@ fn every_call_that_fails_is_named_and_frees_the_workspace() {
     let folder = with_mocks();
     for target in ["nvptx", "amdgpu"] {
         let calls = run(&folder, target, "nothing").succeeds().stdout;
+        assert!(calls.ends_with("\n0 leaks\n"), "{calls}");
+        // What follows the last copy only cleans up, and its failure is no reason to withhold the results.
+        let calls = calls.rsplit_once("StreamSynchronize").unwrap().0.rsplit_once('\n').unwrap().0;
         let mut names: Vec<&str> =
             calls.split_whitespace().filter(|word| word.starts_with("cu") || word.starts_with("hip")).collect();
         names.sort_unstable();
         names.dedup();
         assert!(names.len() >= 9, "{calls}");
-        for name in names.into_iter().filter(|name| !name.contains("Free")) {
-            let calls = run(&folder, target, name)
-                .fails(1, &format!("{name} failed with error 100: as the test wished"))
-                .stdout;
-            assert_eq!(calls.contains("FreeAsync"), calls.contains("HtoD"), "{calls}");
+        for name in names {
+            let failure = format!("{name} failed with error 100: as the test wished");
+            let calls = run(&folder, target, name).fails(1, &failure).stdout;
+            assert!(calls.ends_with("\n0 leaks\n"), "{calls}");
         }
+    }
+}
+
+#[test]
+fn null_from_the_allocator_is_a_failure_whatever_it_reports() {
+    run(&with_mocks(), "amdgpu", "null").fails(1, "hipMalloc gave no memory");
+}
+
+/// Loads and unloads the library, with calls of both kinds before and after a reset of the device.
+const LIFE_CYCLE: &str = r#"#include <assert.h>
+#include <dlfcn.h>
+void mock_reset(void);
+int mock_leaks(void);
+int main(void) {
+  _Alignas(16) static float x[16], y[16];
+  for (int round = 0; round < 4; round++) {
+    void *library = dlopen("./kernel.so", RTLD_NOW), *inputs[] = {x}, *outputs[] = {y};
+    int (*on_host)(void **, void **) = dlsym(library, "ropt_main");
+    int (*on_device)(void **, void **, void *) = dlsym(library, "ropt_main_device");
+    assert(!on_host(inputs, outputs) && !on_device(inputs, outputs, 0));
+    int held = mock_leaks();
+    if (round & 1) mock_reset();
+    assert(!on_host(inputs, outputs) && !on_device(inputs, outputs, 0) && mock_leaks() == held);
+    if (round & 2) mock_reset();
+    dlclose(library);
+    assert(mock_leaks() == 0);
+  }
+}"#;
+
+#[test]
+fn a_library_survives_a_reset_and_frees_all_when_it_is_closed() {
+    let folder = with_mocks();
+    folder.write("life.c", LIFE_CYCLE);
+    for (target, driver) in [("nvptx", "libcuda.so.1"), ("amdgpu", "libamdhip64.so")] {
+        folder.run(ROPT, &format!("compile kernel.hlo --target={target} --emit=so")).succeeds();
+        folder.run("cc", &format!("life.c -L. -l:{driver} -ldl -o life")).succeeds();
+        folder.run("env", "LD_LIBRARY_PATH=. ./life").succeeds();
+    }
+}
+
+#[test]
+fn a_failed_check_ends_the_call_and_frees_its_memory() {
+    let folder = with_mocks();
+    let lookup = "func.func @main(%x: tensor<4xf32>, %at: index) -> f32 {
+      %y = tensor.extract %x[%at] : tensor<4xf32>
+      return %y : f32
+    }";
+    folder.write("lookup.mlir", lookup);
+    let command = format!("LD_LIBRARY_PATH=. '{ROPT}' run lookup.mlir --target=nvptx");
+    let calls = folder.run("env", &command).fails(1, "lookup.mlir:2:12: error: a check failed").stdout;
+    assert!(!calls.contains("Launch") && calls.ends_with("\n0 leaks\n"), "{calls}");
+}
+
+#[test]
+fn amd_code_objects_are_of_a_version_that_every_rocm_6_loads() {
+    let folder = with_mocks();
+    for gpu in ["gfx1100", "gfx942"] {
+        folder.run(ROPT, &format!("compile kernel.hlo --target=amdgpu:{gpu} --emit=obj -o k.hsaco")).succeeds();
+        // The ELF header's ABI version is the code object's, less 2.
+        assert_eq!(folder.read("k.hsaco")[8], 5 - 2);
     }
 }
 

@@ -71,3 +71,79 @@ fn what_hexagon_lacks_is_refused() {
     folder.run(ROPT, "run sum.hlo --target hvx --threads 2").fails(1, "one thread");
     folder.run(ROPT, "run sum.hlo --target hvx:v5").fails(1, "choose from v66, v66-64b");
 }
+
+#[test]
+fn arrays_beyond_32_bit_addresses_are_refused() {
+    let slice =
+        |size: u64| format!("x = u8[{size}] parameter(0)\nr = u8[128] slice(x), slice={{[{}:{size}]}}", size - 128);
+    let three = "x = u8[1500000000] parameter(0)\ny = u8[1500000000] parameter(1)\nr = u8[1500000000] add(x, y)";
+    for body in [&slice((1 << 32) + 128), &slice(1 << 31), three] {
+        let folder = Folder::with(&[("k.hlo", &format!("ENTRY main {{\n{body}\n}}"))]);
+        let refusal = folder.run(ROPT, "compile k.hlo --target hvx --emit asm").fails(1, "addresses have 32 bits");
+        assert!(refusal.stderr.starts_with("k.hlo:1:1: error"), "{}", refusal.stderr);
+    }
+}
+
+/// Reverses an array through one of that many bytes on the stack.
+fn through_the_stack(bytes: usize) -> String {
+    format!(
+        "func.func @main(%x: memref<{bytes}xi8>) {{
+           %copy = memref.alloca() : memref<{bytes}xi8>
+           affine.for %at = 0 to {bytes} {{
+             %byte = affine.load %x[%at] : memref<{bytes}xi8>
+             affine.store %byte, %copy[{bytes} - 1 - %at] : memref<{bytes}xi8>
+           }}
+           affine.for %at = 0 to {bytes} {{
+             %byte = affine.load %copy[%at] : memref<{bytes}xi8>
+             affine.store %byte, %x[%at] : memref<{bytes}xi8>
+           }}
+           return
+         }}"
+    )
+}
+
+/// A sum of bytes times weights that are known only at run time, each of which LLVM keeps as a spilled vector.
+fn with_spills(weights: usize) -> String {
+    let term = |n: usize| {
+        format!(
+            "w{n} = s32[1] slice(w), slice={{[{n}:{}]}}\n s{n} = s32[] reshape(w{n})\n b{n} = s32[8,512] broadcast(s{n})
+             m{n} = s32[8,512] xor(t{n}, b{n})\n t{} = s32[8,512] add(m{n}, t0)\n",
+            n + 1,
+            n + 1
+        )
+    };
+    let terms: String = (0..weights).map(term).collect();
+    format!("ENTRY main {{\n t0 = s32[8,512] parameter(0)\n w = s32[{weights}] parameter(1)\n{terms}}}")
+}
+
+/// The driver under QEMU has a DSP thread's stack, above a page that cannot be touched.
+#[test]
+fn a_call_keeps_within_the_stack_that_its_header_states() {
+    let cases = [
+        ("k.mlir", through_the_stack(1000), false),
+        ("k.mlir", through_the_stack(40_000), true),
+        ("k.hlo", with_spills(200), false),
+    ];
+    for (name, source, is_deep) in cases {
+        let folder = Folder::with(&[(name, &source)]);
+        folder.run(ROPT, &format!("run {name} --target hvx --check")).succeeds();
+        let assembly =
+            folder.run(ROPT, &format!("compile {name} --target hvx --emit asm --header k.h")).succeeds().stdout;
+        assert!(String::from_utf8(folder.read("k.h")).unwrap().contains("#define ROPT_MAIN_STACK_BYTES 12288\n"));
+        assert_eq!(assembly.contains("framelimit"), is_deep, "{name}");
+    }
+}
+
+#[test]
+fn recursion_has_no_bound_on_its_stack_and_is_refused() {
+    let source = "func.func private @again(%n: i32) -> i32 {
+      %m = func.call @again(%n) : (i32) -> i32
+      %sum = arith.addi %m, %n : i32
+      return %sum : i32
+    }
+    func.func @main(%n: i32) -> i32 {
+      %m = func.call @again(%n) : (i32) -> i32
+      return %m : i32
+    }";
+    Folder::with(&[("k.mlir", source)]).run(ROPT, "compile k.mlir --target hvx --emit obj").fails(1, "with recursion");
+}

@@ -3,6 +3,7 @@
 mod calling;
 mod drivers;
 mod explain;
+mod files;
 mod hexagon;
 mod like_mlir_opt;
 mod llvm;
@@ -13,3 +14,4 @@ mod schedules;
 mod shell;
 mod support;
 mod terminal;
+mod threads;

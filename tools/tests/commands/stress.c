@@ -21,7 +21,7 @@ static void call(const float *input, float *output) {
 
 static void *work(void *argument) {
     struct job *job = argument;
-    /* What a thread keeps is no leak: its arena in malloc, and its team in libgomp. */
+    /* What a thread keeps is no leak: its arena in malloc, and the stacks of the pool's threads. */
     void *volatile first = malloc(1);
     free(first);
     call(job->input, job->output);

@@ -6,7 +6,22 @@ use ropt_dialects::tensor;
 use ropt_ir::{AffineExpr, Result};
 
 use super::{Array, Site, check_size, ensure, scalar};
+use crate::hlo::ast::{Element, Kind};
 use crate::hlo::attributes::Padding;
+
+/// The type to multiply and add in. It holds the operands, so that only the sum is rounded to the result's type.
+fn working_type(operands: [Element; 2], result: Element) -> Element {
+    let all = [operands[0], operands[1], result];
+    match all.into_iter().filter(|element| element.kind == Kind::Float).max_by_key(|element| element.scalar.bits()) {
+        Some(widest) if widest.scalar.is_half() && !all.iter().all_equal() => Element::F32,
+        Some(widest) => widest,
+        // Integers wrap, so narrowing them first changes nothing. A `pred` is no narrowed integer, though.
+        None if result.kind != Kind::Pred => result,
+        None => {
+            operands.into_iter().max_by_key(|element| (element.is_integer(), element.scalar.bits())).unwrap_or(result)
+        }
+    }
+}
 
 impl<'m> Site<'_, 'm> {
     fn sum_of_products(
@@ -16,16 +31,26 @@ impl<'m> Site<'_, 'm> {
         reduction: &[i64],
     ) -> Result<Array<'m>> {
         check_size(dims)?;
-        let element = self.result()?.element;
-        let zeros = self.filled(dims, element, 0);
-        if reduction.contains(&0) {
-            return Ok(zeros);
+        // Any precision is granted, but XLA once also said here that operands are packed.
+        if let Some(mut text) = self.instruction.attribute("operand_precision") {
+            text.expect("{")?;
+            text.list("}", |text| match text.clone().name("a precision")?.to_lowercase().as_str() {
+                "default" | "high" | "highest" => text.name("a precision"),
+                _ => Err(text.expected("default, high or highest")),
+            })?;
         }
+        let result = self.result()?.element;
+        if reduction.contains(&0) {
+            return Ok(self.filled(dims, result, 0));
+        }
+        let element = working_type(factors.each_ref().map(|(array, _)| array.element), result);
+        let zeros = self.filled(dims, element, 0);
         let inputs = factors.clone().map(|(array, index)| Access::new(array.value, index));
         let generic = Generic::new(self.b, &inputs, &[zeros.value], reduction);
         let [lhs, rhs] = [0, 1].map(|side| scalar::convert(generic.inputs[side], factors[side].0.element, element));
         let product = scalar::arithmetic("multiply", lhs, rhs, element)?;
-        Ok(zeros.with(generic.finish(&[scalar::arithmetic("add", generic.accumulators[0], product, element)?])[0]))
+        let sums = generic.finish(&[scalar::arithmetic("add", generic.accumulators[0], product, element)?])[0];
+        Ok(self.converted(zeros.with(sums), result))
     }
 
     /// The loops are the batch dimensions, the free ones of each side, and then the contracted ones.

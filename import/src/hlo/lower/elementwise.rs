@@ -36,6 +36,22 @@ impl<'m> Site<'_, 'm> {
         ))
     }
 
+    pub(super) fn dimension_size(&self) -> Result<Array<'m>> {
+        let [operand] = self.arrays()?;
+        let size = operand.dims()[self.instruction.single_dim(operand.rank())?];
+        ensure(size <= i32::MAX.into(), "the size does not fit in s32")?;
+        Ok(self.filled(&[], Element::S32, size))
+    }
+
+    /// The array with its elements converted.
+    pub(super) fn converted(&self, array: Array<'m>, element: Element) -> Array<'m> {
+        if array.element == element {
+            return array;
+        }
+        let generic = Generic::map(self.b, &[Access::identity(array.value)], &array.dims(), element.scalar);
+        Array { value: generic.finish(&[scalar::convert(generic.inputs[0], array.element, element)])[0], element }
+    }
+
     /// An array whose elements are their own index along `dim`.
     pub(super) fn count_along(&self, dims: &[i64], dim: usize, element: Element) -> Array<'m> {
         let generic = Generic::map(self.b, &[], dims, element.scalar);

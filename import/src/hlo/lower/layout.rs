@@ -41,6 +41,9 @@ impl<'m> Site<'_, 'm> {
         else {
             return Err(Error::new("bitcast works on arrays"));
         };
+        let (Some(from), Some(to)) = (from, to) else {
+            return Err(Error::new("a bitcast of a tiled or packed layout is not supported"));
+        };
         let stored = self.permuted(self.arrays::<1>()?[0], from);
         let stored = self.reshaped(stored, &to.iter().map(|&dim| result.dims[dim]).collect_vec())?;
         let array = self.permuted(stored, &inverse(to));

@@ -2,6 +2,7 @@
 //!
 //! Each op checks its operands, and works out its result's shape, which must then be the one declared.
 
+mod batch_norm;
 mod contraction;
 mod control;
 mod elementwise;
@@ -19,8 +20,8 @@ use ropt_dialects::{func, tensor};
 use ropt_ir::{Builder, Error, Op, Result, Value};
 
 use super::ast::{ArrayShape, Computation, Element, Instruction, Program, Shape};
-use super::literal;
 use super::source::Cursor;
+use super::{literal, opcodes};
 
 const MAX_CALL_DEPTH: usize = 128;
 const MAX_INLINED_INSTRUCTIONS: usize = 1_000_000;
@@ -154,6 +155,7 @@ impl<'p> Importer<'p> {
         }
         self.depth.update(|depth| depth + 1);
         for (position, instruction) in computation.instructions.iter().enumerate() {
+            opcodes::check(instruction)?;
             if instruction.opcode != "parameter" {
                 let operands = instruction.operands.iter().map(|&operand| results[operand].clone()).collect();
                 let site =
@@ -181,15 +183,11 @@ impl<'p, 'm> Site<'p, 'm> {
         let one = |array: Result<Array<'m>>| array.map(|array| vec![array]);
         let leaves = self.instruction.shape.leaves();
         match self.instruction.opcode {
-            "tuple" | "opt-barrier" | "copy" | "after-all" => Ok(self.operands.concat()),
+            "tuple" | "opt-barrier" | "copy" | "after-all" | "add-dependency" | "domain" => Ok(self.operands.concat()),
             "get-tuple-element" => self.tuple_element(),
             "call" | "fusion" => {
                 let callee = self.callee(if self.instruction.opcode == "call" { "to_apply" } else { "calls" })?;
                 self.importer.inline(self.b, callee, &self.operands.concat(), level)
-            }
-            "custom-call" => {
-                let target = self.instruction.word("custom_call_target").unwrap_or_default();
-                Err(Error::new(format!("custom-call {target} is not supported: its code is outside the program")))
             }
             opcode if level == Level::Scalars => {
                 ensure(leaves.iter().all(|leaf| leaf.dims.is_empty()), "only scalars may be used in this computation")?;
@@ -207,6 +205,10 @@ impl<'p, 'm> Site<'p, 'm> {
             }
             "constant" => self.constant(level),
             "iota" => one(self.iota()),
+            "get-dimension-size" => one(self.dimension_size()),
+            "batch-norm-inference" => one(self.batch_norm_inference()),
+            "batch-norm-training" => self.batch_norm_training(),
+            "batch-norm-grad" => self.batch_norm_grad(),
             "bitcast" => one(self.bitcast()),
             "bitcast-convert" => one(self.bitcast_convert()),
             "broadcast" => one(self.broadcast()),
@@ -229,8 +231,7 @@ impl<'p, 'm> Site<'p, 'm> {
             "topk" => self.top_k(),
             "while" => self.while_loop(),
             "conditional" => self.conditional(),
-            opcode if opcode == "map" || scalar::arity(opcode).is_some() => one(self.elementwise()),
-            opcode => Err(Error::new(format!("the op '{opcode}' is not supported"))),
+            _ => one(self.elementwise()),
         }
     }
 

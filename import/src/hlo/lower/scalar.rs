@@ -1,16 +1,17 @@
 //! What HLO's elementwise ops do to one element.
 
-use ropt_dialects::arith::{Expr, FloatTest, IntTest, ScalarOp, integer_power, total};
+use ropt_dialects::arith::{Expr, FloatTest, IntTest, ScalarOp, high_product, integer_power, total};
 use ropt_ir::{Builder, Error, Number, Result, Scalar};
 
-use super::{Array, ensure};
+use super::{Array, ensure, values};
 use crate::hlo::ast::{Element, Instruction, Kind};
 
-const FLOAT_FUNCTIONS: [(&str, ScalarOp); 24] = [
+const FLOAT_FUNCTIONS: [(&str, ScalarOp); 26] = [
     ("acos", ScalarOp::Acos),
     ("acosh", ScalarOp::Acosh),
     ("asin", ScalarOp::Asin),
     ("asinh", ScalarOp::Asinh),
+    ("atan", ScalarOp::Atan),
     ("atanh", ScalarOp::Atanh),
     ("cbrt", ScalarOp::Cbrt),
     ("ceil", ScalarOp::Ceil),
@@ -23,6 +24,7 @@ const FLOAT_FUNCTIONS: [(&str, ScalarOp); 24] = [
     ("floor", ScalarOp::Floor),
     ("log", ScalarOp::Log),
     ("log-plus-one", ScalarOp::Log1p),
+    ("log2", ScalarOp::Log2),
     ("round-nearest-afz", ScalarOp::Round),
     ("round-nearest-even", ScalarOp::RoundEven),
     ("rsqrt", ScalarOp::Rsqrt),
@@ -38,7 +40,7 @@ fn float_function(opcode: &str) -> Option<ScalarOp> {
 }
 
 /// The number of operands, if the op is elementwise.
-pub fn arity(opcode: &str) -> Option<usize> {
+fn arity(opcode: &str) -> Option<usize> {
     match opcode {
         "abs"
         | "convert"
@@ -60,6 +62,7 @@ pub fn arity(opcode: &str) -> Option<usize> {
         | "divide"
         | "maximum"
         | "minimum"
+        | "mulhi"
         | "multiply"
         | "or"
         | "power"
@@ -69,7 +72,7 @@ pub fn arity(opcode: &str) -> Option<usize> {
         | "shift-right-logical"
         | "subtract"
         | "xor" => Some(2),
-        "clamp" | "select" => Some(3),
+        "clamp" | "fma" | "select" => Some(3),
         _ => float_function(opcode).map(|_| 1),
     }
 }
@@ -106,6 +109,7 @@ pub(super) fn lower<'m>(
             let raised = arithmetic("maximum", data[1].expr(b), x, element)?;
             (arithmetic("minimum", raised, y, element)?, element)
         }
+        "fma" if element.kind == Kind::Float => (x.with(ScalarOp::Fma.build(b, &values(data), x.ty())), element),
         "reduce-precision" if element.kind == Kind::Float => {
             let (exponent, mantissa) = (instruction.integer("exponent_bits")?, instruction.integer("mantissa_bits")?);
             ensure(exponent >= 1 && mantissa >= 0, "exponent_bits must be at least 1, and mantissa_bits at least 0")?;
@@ -138,6 +142,7 @@ pub fn arithmetic<'m>(opcode: &str, x: Expr<'m>, y: Expr<'m>, element: Element) 
         ("add", _) => x + y,
         ("subtract", _) => x - y,
         ("multiply", _) => x * y,
+        ("mulhi", Signed | Unsigned) => high_product(x, y, element.kind == Signed),
         ("negate", _) => -x,
         ("real", _) | ("abs", Unsigned) => x,
         ("imag", _) => x.constant(0),
@@ -191,20 +196,40 @@ pub fn total_order_key(x: Expr) -> Expr {
     bits ^ (bits.binary(ScalarOp::ShRSI, i64::from(x.element().bits()) - 1) >> 1)
 }
 
+/// How a comparison treats zeros and NaNs.
+#[derive(Clone, Copy)]
+enum Order {
+    /// IEEE 754's: a NaN is unordered, and the zeros are equal.
+    Partial,
+    /// By sign and then by bits: -NaN < -∞ < -0 < +0 < +∞ < +NaN.
+    Total,
+    /// The zeros are equal, and all NaNs are equal and greater than +∞.
+    Weak,
+}
+
 fn compare<'m>(instruction: &Instruction, x: Expr<'m>, y: Expr<'m>, kind: Kind) -> Result<Expr<'m>> {
-    let mut direction = instruction.required("direction")?;
-    let (float, signed, unsigned) = match direction.rest() {
-        "EQ" => (FloatTest::Oeq, IntTest::Eq, IntTest::Eq),
-        "NE" => (FloatTest::Une, IntTest::Ne, IntTest::Ne),
-        "LT" => (FloatTest::Olt, IntTest::Slt, IntTest::Ult),
-        "LE" => (FloatTest::Ole, IntTest::Sle, IntTest::Ule),
-        "GT" => (FloatTest::Ogt, IntTest::Sgt, IntTest::Ugt),
-        "GE" => (FloatTest::Oge, IntTest::Sge, IntTest::Uge),
-        _ => return Err(direction.expected("EQ, NE, LT, LE, GT or GE")),
-    };
-    Ok(match (kind, instruction.word("type")) {
-        (Kind::Float, Some("TOTALORDER")) => total_order_key(x).binary(ScalarOp::CmpI(signed), total_order_key(y)),
-        (Kind::Float, _) => x.binary(ScalarOp::CmpF(float), y),
+    let directions = [
+        ("EQ", (FloatTest::Oeq, IntTest::Eq, IntTest::Eq)),
+        ("NE", (FloatTest::Une, IntTest::Ne, IntTest::Ne)),
+        ("LT", (FloatTest::Olt, IntTest::Slt, IntTest::Ult)),
+        ("LE", (FloatTest::Ole, IntTest::Sle, IntTest::Ule)),
+        ("GT", (FloatTest::Ogt, IntTest::Sgt, IntTest::Ugt)),
+        ("GE", (FloatTest::Oge, IntTest::Sge, IntTest::Uge)),
+    ];
+    instruction.required("direction")?;
+    let (float, signed, unsigned) = instruction.choice("direction", &directions)?.expect("it is present");
+    // `type` is the older spelling. As in XLA, the element type alone says whether integers are signed.
+    let types =
+        [("FLOAT", Order::Partial), ("TOTALORDER", Order::Total), ("SIGNED", Order::Total), ("UNSIGNED", Order::Total)];
+    let orders = [("PARTIAL", Order::Partial), ("TOTAL", Order::Total), ("WEAK", Order::Weak)];
+    let (older, newer) = (instruction.choice("type", &types)?, instruction.choice("order", &orders)?);
+    ensure(older.is_none() || newer.is_none(), "compare takes a type or an order, but not both")?;
+    let weak_key =
+        |x: Expr<'m>| total_order_key(x).unless(x.eq(0.0), 0).unless(x.is_nan(), !(-1i64 << (x.element().bits() - 1)));
+    Ok(match (kind, older.or(newer).unwrap_or(Order::Partial)) {
+        (Kind::Float, Order::Partial) => x.binary(ScalarOp::CmpF(float), y),
+        (Kind::Float, Order::Total) => total_order_key(x).binary(ScalarOp::CmpI(signed), total_order_key(y)),
+        (Kind::Float, Order::Weak) => weak_key(x).binary(ScalarOp::CmpI(signed), weak_key(y)),
         (Kind::Signed, _) => x.binary(ScalarOp::CmpI(signed), y),
         (Kind::Pred | Kind::Unsigned, _) => x.binary(ScalarOp::CmpI(unsigned), y),
     })

@@ -36,7 +36,7 @@ impl<'m> Site<'_, 'm> {
             "k must be at most the size of the last dimension",
         )?;
         dims.push(k);
-        let largest = self.instruction.word("largest") != Some("false");
+        let largest = self.instruction.choice("largest", &[("true", true), ("false", false)])?.unwrap_or(true);
         let sorted = self.sorted(&[operand], rank - 1, &|b, first, second| {
             let [low, high] = if largest { [second, first] } else { [first, second] }.map(|side| side[0].expr(b));
             Ok(match operand.element.kind {

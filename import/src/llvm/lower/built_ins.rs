@@ -95,13 +95,11 @@ fn relational<'m>(name: &str, operands: &[Expr<'m>]) -> Option<Expr<'m>> {
 fn on_floats<'m>(name: &str, operands: &[Expr<'m>]) -> Option<Expr<'m>> {
     let x = operands[0];
     operands.iter().all(|operand| operand.ty() == x.ty()).then_some(())?;
-    let dot = |x: Expr<'m>, y: Expr<'m>| lanes(x * y).into_iter().reduce(|sum, product| sum + product);
-    let length = |x| Some(dot(x, x)?.unary(ScalarOp::Sqrt));
     match (name, operands) {
         ("recip", [_]) => Some(x.constant(1.0) / x),
         ("sign", [_]) => Some(x.unless(x.is_nan(), 0.0).unless(x.gt(0.0), 1.0).unless(x.lt(0.0), -1.0)),
         ("length", [_]) => length(x),
-        ("normalize", [_]) => length(x).map(|length| x / spread(length.unless(length.eq(0.0), 1.0), &x.ty())),
+        ("normalize", [_]) => normalize(x),
         ("divide", &[_, y]) => Some(x / y),
         ("step", &[_, y]) => Some(x.constant(1.0).unless(y.lt(x), 0.0)),
         ("dot", &[_, y]) => dot(x, y),
@@ -110,6 +108,36 @@ fn on_floats<'m>(name: &str, operands: &[Expr<'m>]) -> Option<Expr<'m>> {
         ("clamp", &[_, low, high]) => Some(x.binary(ScalarOp::MaxNumF, low).binary(ScalarOp::MinNumF, high)),
         _ => None,
     }
+}
+
+fn dot<'m>(x: Expr<'m>, y: Expr<'m>) -> Option<Expr<'m>> {
+    lanes(x * y).into_iter().reduce(|sum, product| sum + product)
+}
+
+/// A vector times a power of two such that its squares neither overflow nor underflow, and that power's reciprocal.
+fn rescaled(x: Expr) -> Option<(Expr, Expr)> {
+    let (limit, shift) = if x.element() == Scalar::F32 { (50, 90) } else { (450, 700) };
+    let largest = lanes(x.abs()).into_iter().reduce(|a, b| a.binary(ScalarOp::MaxNumF, b))?;
+    let power = |shift: i32| {
+        let if_large = largest.constant(1.0).unless(largest.gt(2f64.powi(limit)), 2f64.powi(-shift));
+        if_large.unless(largest.lt(2f64.powi(-limit)), 2f64.powi(shift))
+    };
+    Some((x * spread(power(shift), &x.ty()), power(-shift)))
+}
+
+fn length(x: Expr) -> Option<Expr> {
+    let (x, scale) = rescaled(x)?;
+    Some(dot(x, x)?.unary(ScalarOp::Sqrt) * scale)
+}
+
+/// As OpenCL says, zeros stay as they are, and infinite elements count as ±1 beside which all others vanish.
+fn normalize(x: Expr) -> Option<Expr> {
+    let is_infinite = x.abs().eq(f64::INFINITY);
+    let limit = (x * 0.0).unless(is_infinite, x.constant(1.0).binary(ScalarOp::CopySign, x));
+    let any_is_infinite = lanes(is_infinite).into_iter().reduce(|a, b| a | b)?;
+    let (x, _) = rescaled(x.unless(spread(any_is_infinite, &is_infinite.ty()), limit))?;
+    let length = dot(x, x)?.unary(ScalarOp::Sqrt);
+    Some(x / spread(length.unless(length.eq(0.0), 1.0), &x.ty()))
 }
 
 /// A conversion like `uchar4_sat_rte`.

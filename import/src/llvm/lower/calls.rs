@@ -1,7 +1,7 @@
 //! Calls of functions that have no body: LLVM's intrinsics, C's math library and OpenCL's built-in functions.
 
 use itertools::Itertools;
-use ropt_dialects::arith::{self, Expr, ScalarOp, total};
+use ropt_dialects::arith::{self, Expr, ScalarOp, high_product, total};
 use ropt_dialects::gpu;
 use ropt_dialects::hvx::Instruction;
 use ropt_ir::{Builder, Number, Result, Scalar, Value};
@@ -98,7 +98,6 @@ pub(super) fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> O
     let bits = i64::from(x.element().bits());
     if !x.element().is_float() {
         let (min, max) = if signed { (MinSI, MaxSI) } else { (MinUI, MaxUI) };
-        let wide = |value: Expr<'m>, to| if signed { value.resize(to) } else { value.resize_unsigned(to) };
         let (least, greatest) =
             (Number::from_bits(x.element(), 1 << (bits - 1)), Number::from_bits(x.element(), (1 << (bits - 1)) - 1));
         let funnel = |high: Expr<'m>, low: Expr<'m>, by: Expr<'m>| {
@@ -127,9 +126,7 @@ pub(super) fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> O
             ("hadd", &[_, y]) => Some((x & y) + (x ^ y).binary(if signed { ShRSI } else { ShRUI }, 1)),
             ("rhadd", &[_, y]) => Some((x | y) - (x ^ y).binary(if signed { ShRSI } else { ShRUI }, 1)),
             ("mul24", &[_, y]) => Some(x * y),
-            ("mul_hi", &[_, y]) => {
-                Scalar::integer(2 * bits as u32).map(|to| ((wide(x, to) * wide(y, to)) >> bits).resize(x.element()))
-            }
+            ("mul_hi", &[_, y]) if bits > 1 => Some(high_product(x, y, signed)),
             ("rotate", &[_, by]) => Some(funnel(x, x, by & (bits - 1))),
             ("mad24", &[_, y, z]) => Some(x * y + z),
             ("clamp", &[_, low, high]) => Some(x.binary(max, low).binary(min, high)),
@@ -143,7 +140,13 @@ pub(super) fn function<'m>(name: &str, operands: &[Expr<'m>], signed: bool) -> O
         ("rint" | "nearbyint", [_]) => apply(RoundEven),
         ("absf" | "absi" | "ctpop" | "ctlz" | "fma" | "powf" | "atan2" | "copysign", [_]) => None,
         (_, [_]) => apply(ScalarOp::named(&format!("math.{name}"))?),
-        ("pow" | "powr", [_, _]) => apply(Pow),
+        ("pow", [_, _]) => apply(Pow),
+        // It is defined as exp(y log x), so it has none of the special cases in which `pow` avoids NaN.
+        ("powr", &[_, y]) => {
+            let is_infinite = |value: Expr<'m>| value.abs().eq(f64::INFINITY);
+            let is_undefined = (y.eq(0.0) & (x.eq(0.0) | is_infinite(x))) | (x.eq(1.0) & is_infinite(y));
+            Some(x.abs().binary(Pow, y).unless(!x.ge(0.0) | y.is_nan() | is_undefined, f64::NAN))
+        }
         ("atan2", [_, _]) => apply(Atan2),
         ("copysign", [_, _]) => apply(CopySign),
         ("hypot", &[_, y]) => {

@@ -1,6 +1,9 @@
 /* Runs a library's kernels through the CUDA driver or, with HIP defined, through the HIP runtime.
  *
- * Both are opened on first use, so the library links to neither. Their calls differ in little but name. */
+ * Both are opened on first use, so the library links to neither. Their calls differ in little but name.
+ *
+ * All device memory comes from the plain allocator. Stream-ordered pools are avoided: CUDA's outlive their context and run
+ * out, and HIP's die with a device reset and are unreliable on consumer GPUs. */
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -8,7 +11,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "launch.h"
 
@@ -18,30 +23,29 @@
 #define EITHER(cuda, hip) cuda
 #endif
 
-enum { FAILED = 1, MISALIGNED = 2, ALIGNMENT = 16, MAX_TIMED_CALLS = 4096 };
+enum { FAILED = 1, MISALIGNED = 2, FAILED_CHECK = 3, ALIGNMENT = 16, MAX_TIMED_CALLS = 4096 };
 static const double TIMED_SECONDS = 0.1;
 
-/* CUmemPoolProps and hipMemPoolProps. */
-struct pool_properties {
-  int allocation_type, handle_types, location_type, device;
-  char rest[72];
-};
-enum { PINNED = 1, ON_DEVICE = 1, RELEASE_THRESHOLD = 4 };
+/* The same in both drivers: a pointer's attribute, and an event's flag. */
+enum { BUFFER_ID = 7, WITHOUT_TIMING = 2 };
 
 /* Our name, CUDA's, HIP's, and the parameters. */
 #define COMMON_CALLS(X)                                                                                \
   X(init, cuInit, hipInit, unsigned)                                                                   \
   X(describe, cuGetErrorString, hipDrvGetErrorString, int, const char **)                              \
-  X(get_device, cuCtxGetDevice, hipGetDevice, int *)                                                   \
   X(load_module, cuModuleLoadData, hipModuleLoadData, void **, const void *)                           \
   X(get_function, cuModuleGetFunction, hipModuleGetFunction, void **, void *, const char *)            \
   X(launch, cuLaunchKernel, hipModuleLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned,     \
     unsigned, unsigned, unsigned, void *, void **, void **)                                            \
-  X(create_pool, cuMemPoolCreate, hipMemPoolCreate, void **, const struct pool_properties *)           \
-  X(set_pool, cuMemPoolSetAttribute, hipMemPoolSetAttribute, void *, int, void *)                      \
-  X(allocate, cuMemAllocFromPoolAsync, hipMallocFromPoolAsync, void **, size_t, void *, void *)        \
-  X(allocate_once, cuMemAllocAsync, hipMallocAsync, void **, size_t, void *)                           \
-  X(release, cuMemFreeAsync, hipFreeAsync, void *, void *)                                             \
+  X(unload_module, cuModuleUnload, hipModuleUnload, void *)                                            \
+  X(allocate, cuMemAlloc_v2, hipMalloc, void **, size_t)                                               \
+  X(release, cuMemFree_v2, hipFree, void *)                                                            \
+  X(inspect, cuPointerGetAttribute, hipPointerGetAttribute, void *, int, void *)                       \
+  X(create_event, cuEventCreate, hipEventCreateWithFlags, void **, unsigned)                           \
+  X(record_event, cuEventRecord, hipEventRecord, void *, void *)                                       \
+  X(follow_event, cuStreamWaitEvent, hipStreamWaitEvent, void *, void *, unsigned)                     \
+  X(destroy_event, cuEventDestroy_v2, hipEventDestroy, void *)                                         \
+  X(wait_for_device, cuCtxSynchronize, hipDeviceSynchronize, void)                                     \
   X(upload, cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, void *, const void *, size_t, void *)            \
   X(download, cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync, void *, const void *, size_t, void *)          \
   X(wait, cuStreamSynchronize, hipStreamSynchronize, void *)
@@ -50,7 +54,8 @@ enum { PINNED = 1, ON_DEVICE = 1, RELEASE_THRESHOLD = 4 };
   X(set_context, cuCtxSetCurrent, , void *)                         \
   X(identify_context, cuCtxGetId, , void *, unsigned long long *)   \
   X(retain_primary, cuDevicePrimaryCtxRetain, , void **, int)
-#define CALLS(X) COMMON_CALLS(X) EITHER(CONTEXT_CALLS(X), )
+#define DEVICE_CALLS(X) X(get_device, , hipGetDevice, int *) X(set_device, , hipSetDevice, int)
+#define CALLS(X) COMMON_CALLS(X) EITHER(CONTEXT_CALLS, DEVICE_CALLS)(X)
 
 #define QUOTED(name) #name
 #define NAME(name) QUOTED(name)
@@ -78,23 +83,37 @@ struct constant {
   size_t bytes;
 };
 
+/* Memory that one call has to itself. */
+struct block {
+  struct block *next;
+  void *memory;
+  void *last_use; /* For a workspace: an event after the last call that used it. */
+};
+
 /* What the library keeps for each CUDA context, or for each HIP device. */
 struct context {
   struct context *next;
   unsigned long long id;
-  void *module, *pool;
+  void *handle, *module;
+  /* A small allocation and its unique number. If it is gone, the context has ended or the device was reset. */
+  void *witness;
+  unsigned long long witness_id;
   void **functions; /* By the number of the launch. */
   size_t launches;
   struct constant *constants;
+  struct block *idle_workspaces;
 };
 static struct context *contexts;
+static int running_calls;
+static pid_t owner;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* The call that this thread is in. A failure anywhere jumps back to its start. */
 static _Thread_local struct {
   struct context *context;
   void *stream;
-  int is_locked;
+  struct block *workspace, *temporaries;
+  int is_locked, status;
   uint64_t scalar;
   jmp_buf start;
   char error[256];
@@ -113,7 +132,8 @@ static _Noreturn void fail(int status, const char *format, ...) {
   vsnprintf(this.error, sizeof this.error, format, arguments);
   va_end(arguments);
   set_locked(0);
-  longjmp(this.start, status);
+  this.status = status;
+  longjmp(this.start, 1);
 }
 
 static void check(const char *call, int status) {
@@ -128,9 +148,70 @@ static void *present(void *memory) {
   return memory;
 }
 
+static void *allocate(size_t bytes) {
+  void *memory = NULL;
+  if (bytes) TRY(allocate, &memory, bytes);
+  /* HIP has been seen to report success and give nothing. */
+  if (bytes && !memory) fail(FAILED, "%s gave no memory for %zu bytes", driver.allocate.name, bytes);
+  return memory;
+}
+
+static int is_alive(struct context *context) {
+  unsigned long long id = 0; /* HIP writes only 32 bits. */
+  return !driver.inspect.call(&id, BUFFER_ID, context->witness) && id == context->witness_id;
+}
+
+/* Frees the library's records of a context, and what they hold on the device if the context still has it. */
+static void drop(struct context *context, int has_memory) {
+  for (struct constant *constant; (constant = context->constants); free(constant)) {
+    context->constants = constant->next;
+    if (has_memory && constant->on_device) driver.release.call(constant->on_device);
+  }
+  for (struct block *block; (block = context->idle_workspaces); free(block)) {
+    context->idle_workspaces = block->next;
+    if (has_memory && block->last_use) driver.destroy_event.call(block->last_use);
+    if (has_memory && block->memory) driver.release.call(block->memory);
+  }
+  if (has_memory && context->witness) driver.release.call(context->witness);
+  if (has_memory && context->module) driver.unload_module.call(context->module);
+  free(context->functions);
+  free(context);
+}
+
+/* Makes a context current, and returns the one that was. */
+static void *switch_to(void *handle) {
+#ifdef HIP
+  int before = 0;
+  driver.get_device.call(&before);
+  driver.set_device.call((intptr_t)handle);
+  return (void *)(intptr_t)before;
+#else
+  void *before = NULL;
+  driver.get_context.call(&before);
+  driver.set_context.call(handle);
+  return before;
+#endif
+}
+
+/* Runs when the library is closed, or at exit while the driver still works. A forked child has no device. */
+static void unload(void) {
+  if (getpid() != owner || pthread_mutex_trylock(&lock)) return;
+  for (struct context *context; !running_calls && (context = contexts);) {
+    contexts = context->next;
+    if (is_alive(context)) {
+      void *before = switch_to(context->handle);
+      driver.wait_for_device.call();
+      drop(context, 1);
+      switch_to(before);
+    } else {
+      drop(context, 0);
+    }
+  }
+  pthread_mutex_unlock(&lock);
+}
+
 static void open_driver(void) {
-  static int is_open;
-  if (is_open) return;
+  if (owner) return;
   /* Only the development package has HIP's name without a version. */
   void *library = dlopen(EITHER("libcuda.so.1", "libamdhip64.so"), RTLD_NOW);
 #ifdef HIP
@@ -144,68 +225,109 @@ static void open_driver(void) {
   if (!driver.ours.call) fail(FAILED, "the driver is too old: it lacks %s", driver.ours.name);
   CALLS(FIND)
   TRY(init, 0);
-  is_open = 1;
+  owner = getpid();
+  atexit(unload);
 }
 
-/* Unlike the address of a context, this is never used again. */
-static unsigned long long current_id(void) {
+/* The current context's handle, and an id that unlike the handle is never used for another. */
+static struct context current_context(void) {
+  struct context current = {0};
 #ifdef HIP
-  int id;
-  TRY(get_device, &id);
+  int device;
+  TRY(get_device, &device);
+  current.handle = (void *)(intptr_t)(current.id = device);
 #else
   static void *primary;
-  void *context;
-  unsigned long long id;
-  TRY(get_context, &context);
-  if (!context) {
+  TRY(get_context, &current.handle);
+  if (!current.handle) {
     if (!primary) TRY(retain_primary, &primary, 0);
-    TRY(set_context, context = primary);
+    TRY(set_context, current.handle = primary);
   }
-  TRY(identify_context, context, &id);
+  TRY(identify_context, current.handle, &current.id);
 #endif
-  return id;
+  return current;
 }
 
 static void enter_context(void) {
   set_locked(1);
   open_driver();
-  struct context new = {.next = contexts, .id = current_id()};
-  for (this.context = contexts; this.context && this.context->id != new.id;) this.context = this.context->next;
-  if (!this.context) {
-    TRY(load_module, &new.module, ropt_gpu_image);
-    this.context = present(malloc(sizeof new));
-    *this.context = new;
-    contexts = this.context;
+  struct context current = current_context(), **link = &contexts;
+  while (*link && (*link)->id != current.id) link = &(*link)->next;
+  if (*link && !is_alive(*link)) {
+    struct context *stale = *link;
+    *link = stale->next;
+    drop(stale, 0);
   }
+  if (!*link || (*link)->id != current.id) {
+    current.next = *link;
+    current.witness = allocate(1);
+    int status = driver.inspect.call(&current.witness_id, BUFFER_ID, current.witness);
+    struct context *new = status ? NULL : malloc(sizeof current);
+    if (!new) driver.release.call(current.witness);
+    check(driver.inspect.name, status);
+    *link = memcpy(present(new), &current, sizeof current);
+  }
+  if (!(*link)->module) TRY(load_module, &(*link)->module, ropt_gpu_image);
+  this.context = *link;
+  running_calls++;
   set_locked(0);
 }
 
+/* Memory until `ropt_gpu_free` or the end of the call. */
 void *ropt_gpu_malloc(size_t bytes) {
-  void *memory = NULL;
-  if (bytes) TRY(allocate_once, &memory, bytes, this.stream);
-  return memory;
+  struct block *block = present(calloc(1, sizeof *block));
+  block->next = this.temporaries;
+  this.temporaries = block;
+  return block->memory = allocate(bytes);
 }
 
-/* The default pool gives its memory back at every synchronisation, so workspaces come from one that keeps it.
- * A process can have only some hundreds of pools, so a library that needs none makes none. */
-static void *take_workspace(size_t bytes) {
-  void *memory = NULL;
-  if (!bytes) return NULL;
-  set_locked(1);
-  if (!this.context->pool) {
-    struct pool_properties properties = {.allocation_type = PINNED, .location_type = ON_DEVICE};
-    uint64_t keep_all = UINT64_MAX;
-    TRY(get_device, &properties.device);
-    TRY(create_pool, &this.context->pool, &properties);
-    TRY(set_pool, this.context->pool, RELEASE_THRESHOLD, &keep_all);
+static void free_temporary(struct block **link) {
+  struct block *block = *link;
+  *link = block->next;
+  if (block->memory) {
+    driver.wait.call(this.stream);
+    driver.release.call(block->memory);
   }
-  set_locked(0);
-  TRY(allocate, &memory, bytes, this.context->pool, this.stream);
-  return memory;
+  free(block);
 }
 
 void ropt_gpu_free(void *memory) {
-  if (memory) TRY(release, memory, this.stream);
+  struct block **link = &this.temporaries;
+  while (*link && (*link)->memory != memory) link = &(*link)->next;
+  if (*link) free_temporary(link);
+}
+
+/* A workspace is kept for later calls, so that a call on device memory allocates nothing and need not wait. The device
+ * may still be using it on another stream, so this stream first follows that. */
+static void *take_workspace(size_t bytes) {
+  if (!bytes) return NULL;
+  set_locked(1);
+  if ((this.workspace = this.context->idle_workspaces)) this.context->idle_workspaces = this.workspace->next;
+  set_locked(0);
+  if (!this.workspace) this.workspace = present(calloc(1, sizeof *this.workspace));
+  if (!this.workspace->memory) this.workspace->memory = allocate(bytes);
+  if (this.workspace->last_use) TRY(follow_event, this.stream, this.workspace->last_use, 0);
+  else TRY(create_event, &this.workspace->last_use, WITHOUT_TIMING);
+  return this.workspace->memory;
+}
+
+/* Gives back all that the call has, whether it has failed or not. */
+static void leave_context(void) {
+  struct block *workspace = this.workspace;
+  while (this.temporaries) free_temporary(&this.temporaries);
+  if (workspace && workspace->last_use && driver.record_event.call(workspace->last_use, this.stream))
+    driver.wait.call(this.stream);
+  set_locked(1);
+  if (workspace) {
+    workspace->next = this.context->idle_workspaces;
+    this.context->idle_workspaces = workspace;
+  }
+  running_calls--;
+  set_locked(0);
+}
+
+void ropt_gpu_check(int status) {
+  if (status) fail(FAILED_CHECK, "an index is outside its array, or an assertion does not hold");
 }
 
 void ropt_gpu_launch(const struct launch *launch, uint64_t *slots, void *unused) {
@@ -233,13 +355,14 @@ void *ropt_gpu_constant(const char *on_host, size_t bytes) {
   struct constant *constant = this.context->constants;
   while (constant && constant->on_host != on_host) constant = constant->next;
   if (!constant) {
-    struct constant new = {this.context->constants, on_host, ropt_gpu_malloc(bytes), bytes};
-    if (bytes) TRY(upload, new.on_device, on_host, bytes, this.stream);
-    /* Other streams will use it too. */
+    /* It stays a temporary until it is complete. Other streams will use it too, so this one waits. */
+    char *on_device = ropt_gpu_malloc(bytes);
+    if (bytes) TRY(upload, on_device, on_host, bytes, this.stream);
     TRY(wait, this.stream);
-    constant = present(malloc(sizeof new));
-    *constant = new;
+    constant = present(malloc(sizeof *constant));
+    *constant = (struct constant){this.context->constants, on_host, on_device, bytes};
     this.context->constants = constant;
+    this.temporaries->memory = NULL;
   }
   set_locked(0);
   return constant->on_device;
@@ -291,31 +414,28 @@ static void run_with_copies(const struct call *call, char *memory) {
   TRY(wait, this.stream);
 }
 
-static int run(const struct call *call, void *stream, int on_device) {
+static void run_or_fail(const struct call *call, int on_device) {
   const struct signature *signature = call->signature;
   void *const *inputs = call->inputs, *const *outputs = call->outputs;
-  void *volatile memory = NULL;
-  volatile int status = 0;
+  size_t bytes = padded(signature->workspace_bytes);
+  for (size_t i = 0; i < signature->inputs + signature->outputs; i++) {
+    uintptr_t address = (uintptr_t)(i < signature->inputs ? inputs[i] : outputs[i - signature->inputs]);
+    if (!on_device) bytes += padded(signature->bytes[i]);
+    else if (signature->bytes[i] && address % ALIGNMENT) fail(MISALIGNED, "array %zu is not aligned to %d bytes", i, ALIGNMENT);
+  }
+  enter_context();
+  if (on_device) call->body(inputs, outputs, take_workspace(bytes));
+  else run_with_copies(call, ropt_gpu_malloc(bytes));
+}
+
+static int run(const struct call *call, void *stream, int on_device) {
   this.stream = stream;
-  this.error[0] = 0;
-  switch (setjmp(this.start)) {
-  case MISALIGNED: return MISALIGNED;
-  case FAILED: status = FAILED; break;
-  default: {
-    size_t bytes = padded(signature->workspace_bytes);
-    for (size_t i = 0; i < signature->inputs + signature->outputs; i++) {
-      uintptr_t address = (uintptr_t)(i < signature->inputs ? inputs[i] : outputs[i - signature->inputs]);
-      if (!on_device) bytes += padded(signature->bytes[i]);
-      else if (signature->bytes[i] && address % ALIGNMENT) fail(MISALIGNED, "array %zu is not aligned to %d bytes", i, ALIGNMENT);
-    }
-    enter_context();
-    memory = on_device ? take_workspace(bytes) : ropt_gpu_malloc(bytes);
-    if (on_device) call->body(inputs, outputs, memory);
-    else run_with_copies(call, memory);
-  }
-  }
-  if (memory) driver.release.call(memory, stream);
-  return status;
+  this.context = NULL;
+  this.workspace = NULL;
+  this.error[0] = this.status = 0;
+  if (!setjmp(this.start)) run_or_fail(call, on_device);
+  if (this.context) leave_context();
+  return this.status;
 }
 
 int ropt_gpu_run(const struct signature *signature, enqueue *body, void **inputs, void **outputs, double *seconds) {

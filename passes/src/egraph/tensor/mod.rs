@@ -7,7 +7,7 @@ mod products;
 mod reductions;
 mod views;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use egg::{Analysis, DidMerge, Id, Language};
@@ -105,6 +105,8 @@ pub(super) struct Facts {
     /// The fewest steps from the inputs. A rule that only ever moves to shallower operands comes to an end.
     depth: usize,
     constant: Option<Dense>,
+    /// Whether an element may reach its users along several paths, each of which a rule could make compute it anew.
+    is_shared: bool,
 }
 
 impl Analysis<Expression> for Shapes {
@@ -113,17 +115,19 @@ impl Analysis<Expression> for Shapes {
     fn make(egraph: &mut EGraph, expression: &Expression, _: Id) -> Facts {
         let depth = expression.operands.iter().map(|&operand| egraph[operand].data.depth + 1).max().unwrap_or(0);
         let Some(node) = expression.outline() else {
-            return Facts { shape: egraph[expression.operands[0]].data.shape.clone(), depth, constant: None };
+            let shape = egraph[expression.operands[0]].data.shape.clone();
+            return Facts { shape, depth, constant: None, is_shared: false };
         };
         let constant = match &node.operation {
             Operation::Constant(elements) => Some(elements.clone()),
             _ => node.as_fill().map(Dense::splat),
         };
-        Facts { shape: node.shape.clone(), depth, constant }
+        Facts { shape: node.shape.clone(), depth, constant, is_shared: false }
     }
 
     fn merge(&mut self, ours: &mut Facts, theirs: Facts) -> DidMerge {
         egg::merge_min(&mut ours.depth, theirs.depth)
+            | egg::merge_max(&mut ours.is_shared, theirs.is_shared)
             | egg::merge_option(&mut ours.constant, theirs.constant, |_, _| DidMerge(false, false))
     }
 }
@@ -142,6 +146,7 @@ fn rewrite(graph: &Graph, analysis: Shapes, rules: &[egg::Rewrite<Expression, Sh
             classes.insert(tensor, if graph[id].elements.len() == 1 { whole } else { egraph.add(part) });
         }
     }
+    mark_shared(&mut egraph, graph, &origins.iter().map(|(class, _)| *class).collect_vec());
     let egraph = saturate(egraph, rules, context);
     let roots = graph.outputs().iter().map(|output| egraph.find(classes[output])).collect_vec();
     let chosen = extract(&egraph, &roots, |expression| cost(&egraph, expression));
@@ -167,6 +172,22 @@ fn rewrite(graph: &Graph, analysis: Shapes, rules: &[egg::Rewrite<Expression, Sh
     }
     new.set_outputs(roots.iter().map(|root| tensors[root]).collect());
     new
+}
+
+/// Sets [`Facts::is_shared`]. `classes` has the class of each node of the graph.
+fn mark_shared(egraph: &mut EGraph, graph: &Graph, classes: &[Id]) {
+    let mut is_read = HashSet::new();
+    for id in graph.nodes().rev() {
+        let (node, class) = (&graph[id], classes[id.index()]);
+        // A slice moves up only through elementwise ops that are as large as their operand.
+        let passes_on = node.elementwise_body().is_some() && egraph[class].data.is_shared;
+        for (operand, _) in node.body().into_iter().flat_map(|body| body.reads()) {
+            let source = node.operands[operand].node;
+            let is_as_large = node.points() >= graph[source].shape.iter().product::<i64>() as f64;
+            let source = classes[source.index()];
+            egraph[source].data.is_shared |= !is_read.insert(source) || (passes_on && is_as_large);
+        }
+    }
 }
 
 /// Roughly the instructions that a node takes, were it a loop nest of its own.

@@ -45,6 +45,11 @@ fn view_of_reduction(egraph: &mut EGraph, expression: &Expression, accept: fn(i6
         accept(size(&view.shape), size(&source.data.shape)) && !repeats && !view.is_reshape_of(&source.data.shape);
     (is_wanted && index.iter().all(AffineExpr::is_linear)).then_some(())?;
     let producer = reductions(egraph, source.id).min_by(|a, b| a.points().total_cmp(&b.points()))?;
+    // Slices that overlap would each sum the elements that they share, in an order and to a rounding of its own.
+    let rounds = matches!(producer.body()?.combiners().as_deref(), Some([(AddF | MulF, _)]));
+    if rounds && source.data.is_shared && size(&view.shape) < size(&source.data.shape) && !egraph.analysis.fast_math {
+        return None;
+    }
 
     let reduction = producer.reduction();
     let mut builder = BodyBuilder::new(&[&view.shape, reduction].concat());

@@ -65,6 +65,9 @@ fn hoist(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     if view.points() > producer.points() {
         return None;
     }
+    // Another view may compute the same elements.
+    let is_whole = view.points() == producer.points() && view.reads_each_once(index, &producer.shape);
+    let producer = if is_whole { producer } else { producer.with_strict_multiplies() };
     let mut builder = BodyBuilder::new(&view.shape);
     let results = builder.inline(producer.body()?, &producer.operands, index, |_, _| None);
     let node = Node::map(&view.shape, &builder, &results);

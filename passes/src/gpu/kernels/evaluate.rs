@@ -10,7 +10,7 @@ use ropt_ir::{AffineExpr, Number, Scalar, Value};
 use super::memory::Store;
 use super::thread::{Guard, Thread};
 use crate::gpu::reads::length;
-use crate::graph::{NodeIndex, Operation, Tensor, TermKind, compose};
+use crate::graph::{NodeIndex, Operation, Tensor, TermKind, compose, emitted_op};
 
 /// The elements that a thread need not compute again.
 #[derive(Clone, Default)]
@@ -101,17 +101,25 @@ impl<'m> Thread<'_, 'm> {
 
     /// Some terms of a node's body at a point.
     pub fn terms(&mut self, point: &Point<'_, 'm>, wanted: &[usize]) -> Vec<Value<'m>> {
-        let mut values = HashMap::new();
-        wanted.iter().map(|&term| self.term(point, term, &mut values)).collect()
+        let body = self.kernel.graph[point.node].body().expect("only a body has terms");
+        let (is_fusible, mut values) = (body.fusible_multiplies(), HashMap::new());
+        wanted.iter().map(|&term| self.term(point, term, &is_fusible, &mut values)).collect()
     }
 
-    fn term(&mut self, point: &Point<'_, 'm>, position: usize, values: &mut HashMap<usize, Value<'m>>) -> Value<'m> {
+    fn term(
+        &mut self,
+        point: &Point<'_, 'm>,
+        position: usize,
+        is_fusible: &[bool],
+        values: &mut HashMap<usize, Value<'m>>,
+    ) -> Value<'m> {
         if let Some(&known) = values.get(&position) {
             return known;
         }
         let node = &self.kernel.graph[point.node];
         let term = &node.body().expect("only a body has terms").terms()[position];
-        let arguments = term.arguments.iter().map(|&argument| self.term(point, argument, values)).collect_vec();
+        let arguments =
+            term.arguments.iter().map(|&argument| self.term(point, argument, is_fusible, values)).collect_vec();
         let value = match &term.kind {
             TermKind::Constant(number) => arith::constant(self.b, *number),
             TermKind::Read(operand, index) => {
@@ -125,7 +133,7 @@ impl<'m> Thread<'_, 'm> {
                 let divisor = self.guarded(point.guard, arguments[1], Number::int(term.ty, 1));
                 op.build(self.b, &[arguments[0], divisor], term.ty.into())
             }
-            TermKind::Apply(op) => op.build(self.b, &arguments, term.ty.into()),
+            TermKind::Apply(op) => emitted_op(*op, is_fusible[position]).build(self.b, &arguments, term.ty.into()),
         };
         values.insert(position, value);
         value

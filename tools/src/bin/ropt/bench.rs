@@ -86,7 +86,8 @@ impl Bench {
         let (source, options, tasks) = (&self.source, self.source.options(), compiler.context().tasks());
         let for_check = self.inputs.check.then(|| module.clone());
         let for_roofline = (!self.no_roofline).then(|| module.clone());
-        let kernel = source.compile(compiler, module, &options)?.load()?;
+        let mut compiled = source.compile(compiler, module, &options)?;
+        let kernel = compiled.load()?;
         let (compile, signature, mut report) = (start.elapsed(), kernel.signature(), Report::default());
         report.line("kernel", signature);
         report.line("compile", format!("{compile:.0?}"));
@@ -94,7 +95,8 @@ impl Bench {
         report.field("compile_seconds", compile.as_secs_f64());
         report.field("checked", self.inputs.check);
 
-        let (inputs, failed) = (self.inputs.arrays(given, source, signature)?, |error| source.error(error));
+        let inputs = self.inputs.arrays(given, source, signature)?;
+        let failed = |error| self.inputs.failure(source, &compiled, error);
         if let Some(module) = for_check {
             source.check(compiler, module, &inputs, &kernel.run(&inputs).map_err(failed)?)?;
             report.line("check", "matches the reference");

@@ -46,6 +46,8 @@ impl Explain {
                 (explanation.to_html(std::str::from_utf8(&text).unwrap_or_default())?, Some("html"))
             }
         };
-        ropt::write_files(&[(&self.output.clone().unwrap_or(source.default_output(extension)), text.as_bytes())])
+        let output = self.output.clone().unwrap_or(source.default_output(extension));
+        ropt::check_outputs(source.files(), [&*output])?;
+        ropt::write_files(&[(&output, text.as_bytes())])
     }
 }

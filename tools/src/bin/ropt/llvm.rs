@@ -25,6 +25,11 @@ pub struct CallFlags {
 }
 
 impl CallFlags {
+    /// All files that [`CallFlags::read`] reads.
+    pub fn files<'a>(&'a self, file: &'a Path) -> impl Iterator<Item = &'a Path> {
+        self.link.iter().map(PathBuf::as_path).chain([file])
+    }
+
     /// Reads a file of any format. LLVM IR uses up `shapes`, each of which is short for an `--arg`.
     pub fn read(
         &self,

@@ -8,7 +8,7 @@ mod progress;
 mod run;
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, ValueEnum};
@@ -72,6 +72,9 @@ struct Source {
     /// Allow rewrites that can change a float result
     #[arg(long)]
     fast_math: bool,
+    /// Give the reference's float results bit for bit, apart from those of math functions
+    #[arg(long, conflicts_with = "fast_math")]
+    strict_math: bool,
     /// The function to compile [default: main, or the only public one]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
@@ -117,7 +120,7 @@ enum Emit {
     Llvm,
     /// Assembly
     Asm,
-    /// An object file; link it with -lm -lgomp
+    /// An object file; link it with -lm -pthread
     Obj,
     /// A shared library
     So,
@@ -157,11 +160,16 @@ impl Source {
     fn read(&mut self, compiler: &Compiler) -> Result<Module> {
         self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)
     }
+
+    fn files(&self) -> impl Iterator<Item = &Path> {
+        self.call.files(&self.file)
+    }
+
     fn options(&self) -> Options {
         let mut options = Options::default();
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
         (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
-        options.simulate = self.simulate;
+        (options.simulate, options.strict_math) = (self.simulate, self.strict_math);
         options
     }
 
@@ -185,6 +193,7 @@ impl Import {
     fn execute(mut self, compiler: &Compiler) -> Result<()> {
         let mut options = PrintOptions::default();
         options.locations = self.locations;
+        ropt::check_outputs(self.call.files(&self.file), [&*self.output])?;
         let module = self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)?;
         if !self.shape.is_empty() {
             return Err(Location::file(self.file.display()).error("only LLVM IR is imported with --shape"));
@@ -215,11 +224,10 @@ impl Compile {
         if let Some(path) = self.header {
             let beside = self.output.filter(|path| path != "-").map(|path| path.with_extension("h"));
             let path = path.or(beside).unwrap_or(self.source.default_output(Some("h")));
-            if files.iter().any(|(other, _)| *other == path && path != *"-") {
-                return Err(Location::file(path.display()).error("the code and the header need different files"));
-            }
+            compiled.check_header()?;
             files.push((path, compiled.c_header().into_bytes()));
         }
+        ropt::check_outputs(self.source.files(), files.iter().map(|(path, _)| &**path))?;
         ropt::write_files(&files.iter().map(|(path, bytes)| (path.as_path(), &bytes[..])).collect::<Vec<_>>())
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ropt::ir::{Location, Module};
-use ropt::{Array, Compiler, Error, Result, RunError, Signature};
+use ropt::{Array, Compiled, Compiler, Error, Result, RunError, Signature};
 
 use crate::Source;
 
@@ -57,6 +57,13 @@ impl Inputs {
         Ok(Given(given))
     }
 
+    /// Why a call on these inputs failed.
+    pub fn failure(&self, source: &Source, compiled: &Compiled, error: RunError) -> Error {
+        let blames_chance = self.input.is_empty() && matches!(error, RunError::FailedCheck);
+        let error = compiled.diagnose(error).or_at(&Location::file(source.file.display()));
+        if blames_chance { error.with_note("the arguments were random; give valid ones with --input") } else { error }
+    }
+
     pub fn arrays(&self, Given(given): Given, source: &Source, signature: &Signature) -> Result<Vec<Array>> {
         if self.input.is_empty() {
             return signature.random_inputs(self.seed).map_err(|error| source.error(error));
@@ -102,6 +109,8 @@ impl Source {
 
 impl Run {
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
+        let read = self.source.files().chain(self.inputs.input.iter().map(PathBuf::as_path));
+        ropt::check_outputs(read, self.output.iter().map(PathBuf::as_path))?;
         let given = self.inputs.read()?;
         let module = self.source.read(compiler)?;
         self.source.take_shapes(&given);
@@ -117,7 +126,7 @@ impl Run {
 
         let kernel = compiled.load()?;
         let outputs = compiler.context().tasks().during("running", || kernel.run(&inputs));
-        let outputs = outputs.map_err(|error| source.error(error))?;
+        let outputs = outputs.map_err(|error| self.inputs.failure(source, &compiled, error))?;
         original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
 
         if paths.is_empty() {

@@ -1,0 +1,80 @@
+//! Bounding the stack that a call takes from its thread, which on a DSP has only 16 KiB.
+//!
+//! How much LLVM spills is known only once it has generated the code. If the frames are too deep, the code is generated
+//! again behind a trampoline that moves the call to a static stack.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use petgraph::graphmap::DiGraphMap;
+use ropt_dialects::{func, llvm};
+use ropt_ir::{Attr, Module, Op, Result};
+
+use crate::exported_symbol;
+
+/// The most that a call takes of its thread's stack. That leaves a quarter of a DSP thread's for the callers.
+pub const STACK_BYTES: u64 = 12 << 10;
+/// What a frame may take beyond the size that LLVM reports: the saved link and frame pointer, and a gap for alignment.
+const FRAME_OVERHEAD: u64 = 8 + 128;
+/// Room on the static stack for a signal handler.
+const SPARE_BYTES: u64 = 4 << 10;
+const DEEP_FUNCTION: &str = "ropt.deep";
+
+/// The module with its call moved to a static stack, if frames of these sizes would pass [`STACK_BYTES`].
+pub(crate) fn on_static_stack(module: &Module, frames: &HashMap<String, u64>) -> Result<Option<Module>> {
+    let mut moved = module.clone();
+    let is_deep = moved.edit(|root| {
+        let Some(function) = exported_symbol(root).and_then(|symbol| func::lookup(root, &symbol)) else {
+            return Ok(false);
+        };
+        let depth = deepest_chain(root, frames)?;
+        if depth > STACK_BYTES {
+            add_trampoline(function, (depth + SPARE_BYTES).next_multiple_of(128));
+        }
+        Ok(depth > STACK_BYTES)
+    })?;
+    Ok(is_deep.then_some(moved))
+}
+
+/// The most bytes that the frames of any chain of calls take.
+fn deepest_chain(module: Op, frames: &HashMap<String, u64>) -> Result<u64> {
+    let functions = module.find("llvm.func");
+    let positions: HashMap<String, usize> = functions.iter().map(|&function| func::name(function)).zip(0..).collect();
+    let mut calls = DiGraphMap::<usize, ()>::new();
+    for (caller, function) in functions.iter().enumerate() {
+        calls.add_node(caller);
+        for call in function.find("llvm.call") {
+            let callee = positions.get(&llvm::callee(call)).ok_or_else(|| unbounded(call, "an indirect call"))?;
+            calls.add_edge(caller, *callee, ());
+        }
+        let is_static = |alloca: &Op| {
+            alloca.block() == Some(function.body()) && alloca.operand(0).produced_by("llvm.mlir.constant").is_some()
+        };
+        if let Some(alloca) = function.find("llvm.alloca").into_iter().find(|alloca| !is_static(alloca)) {
+            return Err(unbounded(alloca, "an array of open size on the stack"));
+        }
+    }
+    let callers_first =
+        petgraph::algo::toposort(&calls, None).map_err(|cycle| unbounded(functions[cycle.node_id()], "recursion"))?;
+    let mut depths = vec![0; functions.len()];
+    for function in callers_first.into_iter().rev() {
+        let own = frames.get(&func::name(functions[function])).unwrap_or(&0) + FRAME_OVERHEAD;
+        depths[function] = own + calls.neighbors(function).map(|callee| depths[callee]).max().unwrap_or(0);
+    }
+    Ok(depths.into_iter().max().unwrap_or(0))
+}
+
+fn unbounded(op: Op, cause: &str) -> ropt_ir::Error {
+    op.error(format!("with {cause}, the stack has no bound, and a Hexagon thread has only 16 KiB"))
+}
+
+/// Renames the exported function, and defines its symbol in assembly.
+fn add_trampoline(function: Op, bytes: u64) {
+    let (module, symbol) = (function.root(), func::name(function));
+    function.set_attr("sym_name", DEEP_FUNCTION);
+    function.set_attr("linkage", Attr::text("#llvm.linkage<internal>"));
+    let trampoline = include_str!("trampoline.s").replace("$BYTES", &bytes.to_string()).replace("$KERNEL", &symbol);
+    let others = module.attr("llvm.module_asm").and_then(|lines| Some(lines.as_array()?.to_vec())).unwrap_or_default();
+    let lines = trampoline.lines().filter(|line| !line.starts_with("//")).map(Attr::from).chain(others).collect_vec();
+    module.set_attr("llvm.module_asm", Attr::Array(lines));
+}

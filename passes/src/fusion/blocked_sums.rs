@@ -1,0 +1,119 @@
+//! Blocked summation, which keeps long float sums accurate.
+//!
+//! The error of a sum grows with the number of terms that one accumulator takes in a row. Added one by one in `f32`,
+//! four million tenths give 384,475. As 15,625 blocks of 256, whose sums are blocked in the same way, they give 400,000.
+
+use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp;
+use ropt_dialects::linalg::Structured;
+use ropt_ir::{Configurable, Location, Op, Options, Pass, Result};
+
+use super::split::{Cut, results_are_side_by_side};
+use crate::gpu::is_shared_by_a_team;
+use crate::graph::{self, Body, GROUP, Graph, Node, Segment, Tensor};
+use crate::{Device, Target};
+
+/// The terms that one accumulator takes in a block.
+const BLOCK: i64 = 256;
+/// A sum is blocked if one accumulator would take more terms than this.
+const LONGEST_SUM: i64 = 1024;
+/// The same for a contraction. Matmuls of the usual depths are left whole, as BLAS libraries for GPUs leave them.
+const LONGEST_CONTRACTION: i64 = 4096;
+/// The blocks' sums may have this many elements, or an eighth of the operands' if that is more.
+const MIN_PARTIAL_SUMS: i64 = 1 << 16;
+/// The least number of GPU threads that share a row long enough to matter here.
+const GPU_ACCUMULATORS: i64 = 256;
+
+#[derive(Default)]
+pub(crate) struct BlockSums {
+    scalar: bool,
+}
+
+impl Configurable for BlockSums {
+    const NAME: &'static str = "ropt-block-sums";
+    const SUMMARY: &'static str =
+        "Splits a long float sum into sums of short blocks and a sum over those, which bounds its rounding error.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("scalar", &mut self.scalar, "Assumes that the sums will run as plain loops, without vectors.");
+    }
+}
+
+impl Pass for BlockSums {
+    fn run(&self, root: Op) -> Result<()> {
+        let is_long = |op: Op| {
+            let is_float = |result: &ropt_ir::Value| result.ty().element().is_some_and(|ty| ty.is_float());
+            let is_long = |structured: Structured| {
+                let points = structured.loops.iter().fold(1i64, |points, &size| points.saturating_mul(size));
+                points > op.result().ty().element_count().saturating_mul(LONGEST_SUM)
+            };
+            op.attr(GROUP).is_none() && op.results().iter().any(is_float) && Structured::of(op).is_some_and(is_long)
+        };
+        let machine = match () {
+            () if self.scalar => Machine::Scalar,
+            () if Device::of(root).is_ok() => Machine::Gpu,
+            () => {
+                Some(Target::of(root)?).filter(|target| !target.fixed_point).map_or(Machine::Scalar, Machine::Vectors)
+            }
+        };
+        Segment::for_each_where(root, is_long, |segment, old| {
+            let new = old.rebuilt(|new, id, node| blocked(new, node, old.location(id), &machine, false));
+            Ok(graph::write(&new, segment.builder(), &segment.inputs))
+        })
+    }
+}
+
+/// How floats will be added.
+enum Machine {
+    Scalar,
+    Vectors(Target),
+    Gpu,
+}
+
+impl Machine {
+    /// The least number of accumulators that will share the terms of each result.
+    fn accumulators(&self, graph: &Graph, node: &Node<Tensor>) -> i64 {
+        let most = match self {
+            Self::Gpu if is_shared_by_a_team(graph, node) => return GPU_ACCUMULATORS,
+            Self::Vectors(target) if !results_are_side_by_side(graph, node) => target.lanes(node.elements[0]),
+            _ => return 1,
+        };
+        let positions = node.body().into_iter().flat_map(Body::reads);
+        let positions =
+            positions.map(|(operand, index)| node.position(index, graph.shape(node.operands[operand]))).collect_vec();
+        let is_contiguous = |dim: usize| positions.iter().any(|position| position.stride(dim) == Some(1));
+        let runs = node.loops().into_iter().enumerate().skip(node.shape.len()).filter(|&(dim, _)| is_contiguous(dim));
+        runs.map(|(_, size)| size.min(most)).max().unwrap_or(1)
+    }
+}
+
+/// `None` if the node is no float sum, or is short enough. A stage of a blocked sum has to be nearly as short as a block.
+fn blocked(
+    graph: &mut Graph,
+    node: &Node<Tensor>,
+    location: &Location,
+    machine: &Machine,
+    is_stage: bool,
+) -> Option<Vec<Tensor>> {
+    let (body, sizes) = (node.body()?, node.reduction());
+    let (_, summand) = body.combiners()?.into_iter().find(|&(op, _)| op == ScalarOp::AddF)?;
+    let longest = match body.applies(summand, ScalarOp::MulF) {
+        _ if is_stage => 2 * BLOCK,
+        Some(_) => LONGEST_CONTRACTION,
+        None => LONGEST_SUM,
+    };
+    let (length, accumulators) = (sizes.iter().product::<i64>(), machine.accumulators(graph, node));
+    let elements = |shape: &[i64]| shape.iter().product::<i64>();
+    let read: i64 = body.reads().map(|(operand, _)| elements(graph.shape(node.operands[operand]))).sum();
+    let most_blocks = (read / 8).max(MIN_PARTIAL_SUMS) / elements(&node.shape);
+    if length / accumulators <= longest || most_blocks < 2 {
+        return None;
+    }
+    let block = (BLOCK * accumulators).max(length / most_blocks);
+    let dim = (0..sizes.len()).find(|&dim| elements(&sizes[dim + 1..]) <= block)?;
+    let size = block / elements(&sizes[dim + 1..]);
+    let add = |graph: &mut Graph, stage: Node<Tensor>| {
+        blocked(graph, &stage, location, machine, true).unwrap_or_else(|| graph.add_results(stage, location))
+    };
+    Some(Cut { dim, size, count: sizes[dim] / size }.apply(graph, node, location, &add))
+}

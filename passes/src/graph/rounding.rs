@@ -1,0 +1,54 @@
+//! One value of the source has one rounding, however often it is computed.
+//!
+//! A fused multiply-add does not round its product. In `x * c - max(x * c)`, fusion computes `x * c` twice, once in
+//! each loop nest. If the second copy fused with the subtraction, the greatest element would no longer give 0, and the
+//! softmax around it could overflow. So each pass that copies a computation makes the copies' multiplies
+//! [strict](ScalarOp::StrictMulF), and the generators make strict every multiply but those that one add alone uses.
+//! Instruction selection then fuses exactly the multiplies that are left, and LLVM fuses none.
+
+use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp;
+use ropt_ir::AffineExpr;
+
+use super::{Body, Node, Operation, TermKind};
+
+impl Body {
+    /// For each term, whether it is a multiply that may fuse: its only user is an add or a subtraction in this body.
+    pub(crate) fn fusible_multiplies(&self) -> Vec<bool> {
+        let (mut uses, mut is_added) = (vec![0; self.terms().len()], vec![false; self.terms().len()]);
+        self.results().iter().for_each(|&result| uses[result] += 1);
+        for term in self.terms() {
+            for &argument in &term.arguments {
+                uses[argument] += 1;
+                is_added[argument] = matches!(term.kind, TermKind::Apply(ScalarOp::AddF | ScalarOp::SubF));
+            }
+        }
+        let is_multiply = |term: usize| self.applies(term, ScalarOp::MulF).is_some();
+        (0..uses.len()).map(|term| is_multiply(term) && uses[term] == 1 && is_added[term]).collect()
+    }
+}
+
+/// The op that a generator emits for a term that applies `op`, given its entry of [`Body::fusible_multiplies`].
+pub(crate) fn emitted_op(op: ScalarOp, is_fusible: bool) -> ScalarOp {
+    if op == ScalarOp::MulF && !is_fusible { ScalarOp::StrictMulF } else { op }
+}
+
+impl<T> Node<T> {
+    /// The node in a form that gives the same bits wherever it is copied to.
+    pub(crate) fn with_strict_multiplies(mut self) -> Self {
+        if let Operation::Compute { body, .. } = &mut self.operation {
+            body.replace_op(ScalarOp::MulF, ScalarOp::StrictMulF);
+        }
+        self
+    }
+
+    /// Whether each point of the node's loops is known to read another element at `index` of a tensor of this shape.
+    pub(crate) fn reads_each_once(&self, index: &[AffineExpr], shape: &[i64]) -> bool {
+        let position = self.position(index, shape);
+        let loops = self.loops().into_iter().enumerate().filter(|&(_, size)| size > 1);
+        let steps = loops.map(|(dim, size)| (position.stride(dim).map_or(0, i64::abs), size));
+        // From the smallest stride up, each loop must step over all that the ones before it reach.
+        let reach = steps.sorted().try_fold(0, |reach, (step, size)| (step > reach).then(|| reach + step * (size - 1)));
+        reach.is_some()
+    }
+}
