@@ -14,19 +14,20 @@ from case import Case, blank
 
 ROPT = Path(os.environ.get("ROPT", Path(__file__).resolve().parents[1] / "target/release/ropt"))
 
-# Runs the compiled case to its end, and returns the result.
+Arrays = list[np.ndarray]
+# Runs the compiled case to its end, and returns its results.
 Call = Callable[[], object]
-# Compiles a case, given its arguments and an array like its result.
-Engine = Callable[[Case, list[np.ndarray], np.ndarray], Call]
+# Compiles a case, given its arguments and arrays like its results.
+Engine = Callable[[Case, Arrays, Arrays], Call]
 
 
-def xla(case: Case, arguments: list[np.ndarray], _: np.ndarray) -> Call:
+def xla(case: Case, arguments: Arrays, _: Arrays) -> Call:
     executable = jax.jit(case.function).trace(*arguments).lower().compile()
     arrays = [jax.device_put(argument) for argument in arguments]
-    return lambda: executable(*arrays).block_until_ready()
+    return lambda: jax.block_until_ready(executable(*arrays))
 
 
-def iree(case: Case, arguments: list[np.ndarray], _: np.ndarray) -> Call:
+def iree(case: Case, arguments: Arrays, _: Arrays) -> Call:
     from iree import compiler, runtime
 
     options = {"llvmcpu-target-cpu": "host", "opt-level": "O3", "opt-data-tiling": "true"}
@@ -47,25 +48,23 @@ def iree(case: Case, arguments: list[np.ndarray], _: np.ndarray) -> Call:
     return lambda: function(*arrays)
 
 
-def openblas(case: Case, arguments: list[np.ndarray], like: np.ndarray) -> Call:
-    function, result = case.blas, blank(like)
+def openblas(case: Case, arguments: Arrays, likes: Arrays) -> Call:
+    function, result = case.blas, blank(likes[0])
     assert function
     return lambda: function(*arguments, out=result)
 
 
-def ropt_library(hlo: str, arguments: list[np.ndarray], like: np.ndarray, target: str = "x86") -> Call:
+def ropt_library(hlo: str, arguments: Arrays, likes: Arrays, *flags: str, tool: Path = ROPT) -> Call:
     with NamedTemporaryFile(suffix=".so") as file:
-        command: list[str | Path] = [ROPT, "compile", "-", "--target", target, "--emit", "so", "-o", file.name]
-        subprocess.run(command, input=hlo, text=True, check=True)
+        subprocess.run([tool, "compile", "-", "--emit=so", "-o", file.name, *flags], input=hlo, text=True, check=True)
         kernel = ctypes.CDLL(file.name).ropt_main
-    result = blank(like)
-    inputs = (ctypes.c_void_p * len(arguments))(*[argument.ctypes.data for argument in arguments])
-    outputs = (ctypes.c_void_p * 1)(result.ctypes.data)
-    return lambda: None if kernel(inputs, outputs) else result
+    results = [blank(like) for like in likes]
+    inputs, outputs = ((ctypes.c_void_p * len(each))(*[x.ctypes.data for x in each]) for each in (arguments, results))
+    return lambda: None if kernel(inputs, outputs) else results
 
 
-def ropt(case: Case, arguments: list[np.ndarray], like: np.ndarray, target: str) -> Call:
-    return ropt_library(case.hlo(), arguments, like, target)
+def ropt(case: Case, arguments: Arrays, likes: Arrays, target: str = "x86", tool: Path = ROPT) -> Call:
+    return ropt_library(case.hlo(), arguments, likes, f"--target={target}", *case.flags, tool=tool)
 
 
 PEERS: dict[str, Engine] = {"xla": xla, "iree": iree, "openblas": openblas}

@@ -1,27 +1,79 @@
 #!/usr/bin/env python3
-"""Counts the packets that ropt's HVX code takes under QEMU, and checks each result against the reference.
+"""Counts the packets that HVX code takes under QEMU: ropt's beside Halide's, and then ropt's on other programs.
 
-Packets are not cycles: QEMU models no stalls and no caches.
+Every result is checked bit for bit. Packets are not cycles: QEMU models no stalls and no caches.
 """
 
 import json
+import os
 import subprocess
+import tempfile
 from math import prod
+from pathlib import Path
+from statistics import geometric_mean
 
+import jax
+import numpy as np
 from engines import ROPT
+from hvx_halide import compile_pipeline
+from hvx_kernels import KERNELS, VECTOR_BYTES
 from programs import BYTES
 
-VECTOR_BYTES = 128
+LLVM = Path(os.environ.get("LLVM_PREFIX", "/usr/lib/llvm-22")) / "bin"
+QEMU = os.environ.get("QEMU_HEXAGON", "qemu-hexagon")
+HARNESS = Path(__file__).with_name("hvx_harness.c")
+# lld has no relocations relative to the global pointer, which -G0 avoids.
+CFLAGS = "--target=hexagon-unknown-linux-musl -mv66 -mhvx -mhvx-length=128b -ffreestanding -fno-pic -G0 -O2 -c".split()
+COUNTER_BYTES = 12
+
+# Two operands, and the result that XLA computes from them.
+Example = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def main() -> None:
+def run(*command: str | Path, given: bytes = b"") -> bytes:
+    return subprocess.check_output(command, input=given)
+
+
+def count_packets(code: Path, examples: list[Example], *defines: str) -> int:
+    sizes = [f"-D{name}_BYTES={array.nbytes}" for name, array in zip(("A", "B", "OUT"), examples[0], strict=True)]
+    harness, program = code.with_name("harness.o"), code.with_name("program")
+    run(LLVM / "clang", *CFLAGS, *sizes, *defines, HARNESS, "-o", harness)
+    run(LLVM / "ld.lld", "-static", "--gc-sections", harness, code, "-o", program)
+    counts = set()
+    for a, b, expected in examples:
+        printed = run(QEMU, program, given=a.tobytes() + b.tobytes())
+        np.testing.assert_array_equal(np.frombuffer(printed[COUNTER_BYTES:], expected.dtype), expected.ravel())
+        counts.add(int.from_bytes(printed[:4], "little"))
+    assert len(counts) == 1, f"the count depends on the data: {counts}"
+    return counts.pop()
+
+
+def beside_halide(code: Path) -> None:
+    print("| kernel | Halide | ropt | speed |\n| --- | ---: | ---: | ---: |")
+    speeds = []
+    for name, kernel in KERNELS.items():
+        function = jax.jit(kernel.function, keep_unused=True)
+        examples = [(a, b, np.asarray(function(a, b))) for a, b in kernel.operands()]
+        compile_pipeline(name, examples[0], code)
+        theirs = count_packets(code, examples, "-DHALIDE")
+        hlo = function.lower(*examples[0][:2]).as_text("hlo")
+        run(ROPT, "compile", "-", "--target=hvx:v66", "--emit=obj", "-o", code, given=hlo.encode())
+        ours = count_packets(code, examples)
+        speeds.append(theirs / ours)
+        print(f"| {name} | {theirs:,} | {ours:,} | {speeds[-1]:.2f} |", flush=True)
+    print(f"| geometric mean | | | {geometric_mean(speeds):.2f} |")
+
+
+def alone() -> None:
     print("| program | packets | for each vector of input |\n| --- | ---: | ---: |")
     for name, case in BYTES.items():
-        command = [str(ROPT), "bench", "-", "--target=hvx", "--check", "--json"]
-        packets = json.loads(subprocess.check_output(command, input=case.hlo(), text=True))["packets"]
-        vectors = sum(map(prod, case.shapes)) / VECTOR_BYTES
+        report = run(ROPT, "bench", "-", "--target=hvx", "--check", "--json", given=case.hlo().encode())
+        packets, vectors = json.loads(report)["packets"], sum(map(prod, case.shapes)) / VECTOR_BYTES
         print(f"| {name} | {packets:,.0f} | {packets / vectors:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        beside_halide(Path(scratch, "kernel.o"))
+    print()
+    alone()

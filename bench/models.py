@@ -46,9 +46,9 @@ def contend(contender: str, name: str, folder: Path) -> None:
 
     start = time.perf_counter()
     if contender == "xla":
-        call = engines.xla(Case(model, []), inputs, logits)
+        call = engines.xla(Case(model, []), inputs, [logits])
     else:
-        call = engines.ropt_library((folder / "model.hlo").read_text(), inputs, logits)
+        call = engines.ropt_library((folder / "model.hlo").read_text(), inputs, [logits])
     compile_seconds = time.perf_counter() - start
     print(json.dumps([engines.typical_seconds(call, SECONDS) * 1e3, compile_seconds, megabytes("VmHWM") - before]))
 
