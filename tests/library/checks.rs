@@ -62,8 +62,11 @@ fn slices_and_vectors() {
     let strided = "%part = tensor.extract_slice %table[0] [3] [%at] : tensor<10xf32> to tensor<3xf32>
                    %y = tensor.extract %part[%c2] : tensor<3xf32>";
     check_up_to(strided, 4, 8.0);
-    let last_lane = "%y = vector.extract %v[3] : f32 from vector<4xf32>";
-    check_up_to(&format!("%v = vector.load %buffer[%at] : memref<10xf32>, vector<4xf32>\n{last_lane}"), 6, 9.0);
+    let last_lane = "%lane = vector.extract %v[3] : f32 from vector<4xf32>";
+    // In a loop, since a GPU hands only scalars to the host.
+    let load = "%v = vector.load %buffer[%at] : memref<10xf32>, vector<4xf32>";
+    let twice = "%y = scf.for %i = %c0 to %c2 step %c1 iter_args(%old = %zero) -> f32";
+    check_up_to(&format!("{twice} {{\n{load}\n{last_lane}\nscf.yield %lane : f32\n}}"), 6, 9.0);
 }
 
 /// The loop runs as a kernel on a GPU, so the failure has to come back to the host.

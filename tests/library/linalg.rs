@@ -309,3 +309,14 @@ fn a_long_integer_is_rounded_to_bf16_once() {
     let input = Array::from_slice(&[4], &[tie + 1, tie, -tie - 1, i64::MIN]).unwrap();
     check(source, &[input], &[&[high, low, -high, -2f32.powi(63)]]);
 }
+
+#[test]
+fn a_result_may_be_materialized_in_an_argument_that_is_still_read() {
+    let source = "func.func @main(%x: tensor<2xf32>, %y: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>) {
+      %sum = arith.addf %x, %y : tensor<2xf32>
+      %placed = bufferization.materialize_in_destination %sum in %y : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+      %product = arith.mulf %placed, %y : tensor<2xf32>
+      return %placed, %product : tensor<2xf32>, tensor<2xf32>
+    }";
+    check(source, &[floats(&[2], &[1., 2.]), floats(&[2], &[10., 20.])], &[&[11., 22.], &[110., 440.]]);
+}

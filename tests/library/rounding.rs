@@ -8,7 +8,9 @@ const COMBINERS: &str = "add { a = f32[] parameter(0) b = f32[] parameter(1) ROO
 max { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] maximum(a, b) }\n";
 
 fn program(instructions: &str) -> String {
-    format!("{COMBINERS}ENTRY e {{\nzero = f32[] constant(0)\nlowest = f32[] constant(-inf)\n{instructions}\n}}")
+    format!(
+        "HloModule m\n{COMBINERS}ENTRY e {{\nzero = f32[] constant(0)\nlowest = f32[] constant(-inf)\n{instructions}\n}}"
+    )
 }
 
 fn noise(source: &str) -> Vec<Array> {

@@ -441,3 +441,19 @@ def unrolled_updates(x):
         rows = lax.dynamic_update_slice(rows, x[None] * row, (2 * row, 0))
         rows = rows.at[2 * row + 1].set(rows[2 * row - 1] + x)
     return rows
+
+
+@program("f32[7,33]")
+def exact_gelu(x):
+    return nn.gelu(3 * x, approximate=False), jsp.special.erf(x), jsp.special.ndtr(x)
+
+
+@program("f32[6] f32[40]")
+def polynomials_and_logarithms(coefficients, x):
+    return jnp.polyval(coefficients, x), jnp.log2(jnp.abs(x)), jnp.exp2(x), jnp.arctan(x)
+
+
+@program("f32[5,24]")
+def sorting_with_nan_and_zeros(x):
+    x = jnp.select([x > 1, x < -1.2, abs(x) < 0.3], [jnp.nan, -jnp.nan, 0 * x], x)
+    return jnp.sort(x), jnp.argsort(x), jnp.sort(x, 0, descending=True), jnp.searchsorted(jnp.sort(x[0]), x[1])

@@ -64,10 +64,10 @@ def test_agrees_with_a_thread_per_work_item(name, flags, target, compiled, nativ
     assert_close(got, native.run(name, arguments, *grid))
 
 
-def run_kernel(folder, text, arguments, size):
+def run_kernel(folder, text, arguments, size, *flags):
     (folder / "k.cl").write_text(text)
     file = emit_llvm(folder / "k.cl", folder / "k.bc", "--target=spir64", "-O1")
-    return run_ropt(folder, file, "k", arguments, f"--global-size={size}")[0]
+    return run_ropt(folder, file, "k", arguments, f"--global-size={size}", *flags)[0]
 
 
 def wide(x):
@@ -127,3 +127,73 @@ def test_atomics_count_every_work_item(tmp_path):
     a = ints(20000)
     [got], n = run_kernel(tmp_path, text, [a, Written(np.zeros(7, "i4"))], a.size), (a > 0).sum()
     assert list(got) == [a.sum(), -a.sum(), a.min(), np.bitwise_xor.reduce(a), -1, n, n * (n - 1) // 2]
+
+
+TARGETS = [["--target=x86"], ["--target=nvptx", "--simulate"], ["--target=amdgpu", "--simulate"]]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("ty", "dtype", "exponents"), [("float", "f4", range(-37, 38)), ("double", "f8", range(-300, 301, 8))]
+)
+def test_geometry_neither_overflows_nor_underflows(ty, dtype, exponents, target, tmp_path):
+    text = f"""kernel void k(const global {ty}2 *a, global {ty}4 *b) {{
+        {ty}2 v = a[get_global_id(0)];
+        b[get_global_id(0)] = ({ty}4)(length(v), distance(v, 2 * v), normalize(v));
+    }}"""
+    scales = 10.0 ** np.array(exponents)[:, None]
+    expected = np.hstack([scales * [5, 5], scales**0 * [0.6, -0.8]])
+    arguments = [(scales * [3, -4]).astype(dtype), Written(np.zeros(expected.shape, dtype))]
+    [got] = run_kernel(tmp_path, text, arguments, len(scales), *target)
+    np.testing.assert_allclose(got, expected, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_special_values_of_normalize_and_powr(tmp_path):
+    text = """kernel void k(const global float2 *a, global float4 *b) {
+        float2 v = a[get_global_id(0)];
+        b[get_global_id(0)] = (float4)(normalize(v), length(v), powr(v.x, v.y));
+    }"""
+    inf, nan = np.inf, np.nan
+    cases = {
+        (0, 0): (0, 0, 0, nan),
+        (inf, 0): (1, 0, inf, nan),
+        (1, -inf): (0, -1, inf, nan),
+        (-3, 4): (-0.6, 0.8, 5, nan),
+        (3, 4): (0.6, 0.8, 5, 81),
+        (1, nan): (nan, nan, nan, nan),
+    }
+    expected = np.array([*cases.values()], "f4")
+    [got] = run_kernel(tmp_path, text, [np.array([*cases], "f4"), Written(np.zeros_like(expected))], len(cases))
+    np.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("access", ["b[i] = table[a[i]]", "b[a[i]] = table[i]", "atomic_add(b + a[i], table[i])"])
+def test_an_index_that_is_data_is_checked(access, target, tmp_path):
+    text = f"""kernel void k(const global int *a, const global int *table, global int *b) {{
+        size_t i = get_global_id(0);
+        {access};
+    }}"""
+    indices, table = np.arange(40, dtype="i4")[::-1].copy(), ints(40)
+    [got] = run_kernel(tmp_path, text, [indices, table, Written(0 * table)], 40, *target)
+    np.testing.assert_array_equal(got, table[::-1])
+    for outside in (40, -1, 2**30):
+        indices[33] = outside
+        with pytest.raises(AssertionError, match="error: .*check.* failed"):
+            run_kernel(tmp_path, text, [indices, table, Written(0 * table)], 40, *target)
+
+
+@pytest.mark.parametrize(("target", "most"), [("nvptx", 48 << 10), ("amdgpu", 64 << 10)])
+def test_shared_memory_must_fit_the_device(target, most, tmp_path):
+    text = """kernel void k(global int *a, local int *given) {
+        local int own[256];
+        size_t i = get_local_id(0);
+        own[i] = given[i] = i;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        a[i] = own[7 - i] + given[7 - i];
+    }"""
+    flags = ["--local-size=8", f"--target={target}", "--simulate"]
+    [got] = run_kernel(tmp_path, text, [Written(ints(8)), Local(most - 1024)], 8, *flags)
+    assert list(got) == list(range(14, -1, -2))
+    with pytest.raises(AssertionError, match=f"needs {most + 16} bytes of shared memory, but .* has {most}"):
+        run_kernel(tmp_path, text, [Written(ints(8)), Local(most - 1008)], 8, *flags)

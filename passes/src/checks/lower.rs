@@ -43,20 +43,21 @@ pub fn checks(root: Op) -> Vec<(Location, String)> {
 
 /// Returns whether there was any assert.
 pub(crate) fn lower_asserts(root: Op) -> Result<bool> {
-    let pending = root.find("cf.assert");
-    if pending.is_empty() {
+    if root.find("cf.assert").is_empty() {
         return Ok(false);
     }
+    // In this order, since making the entry function may inline further asserts.
+    let (entry, pending) = (entry_function(root)?, root.find("cf.assert"));
     let message = |assert: &Op| assert.attr("msg").as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned();
     let listed = checks(root).into_iter().chain(pending.iter().map(|assert| (assert.location(), message(assert))));
-    let entry = |(Location { file, line, column }, message): (Location, String)| {
+    let attr = |(Location { file, line, column }, message): (Location, String)| {
         Attr::Array(vec![(*file).into(), i64::from(line).into(), i64::from(column).into(), Attr::String(message)])
     };
-    root.set_attr(CHECKS, Attr::from_iter(listed.unique().map(entry)));
+    root.set_attr(CHECKS, Attr::from_iter(listed.unique().map(attr)));
 
     let frees_memory = !root.find("memref.dealloc").is_empty();
     let mut lowering =
-        Lowering { entry: entry_function(root)?, pending, flags: HashMap::new(), tested: HashSet::new() };
+        Lowering { entry, pending, flags: HashMap::new(), tested: HashSet::new() };
     while let Some(assert) = lowering.pending.pop() {
         lowering.lower(assert, frees_memory);
     }

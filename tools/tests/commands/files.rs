@@ -48,7 +48,7 @@ fn a_name_that_would_break_the_header_is_refused() {
 fn a_large_splat_constant_is_not_stored_element_by_element() {
     let (tensor, buffer) = ("tensor<2048x2048xf32>", "memref<2048x2048xf32>");
     let source = format!(
-        "memref.global private constant @twos : {buffer} = dense<2.0>
+        "memref.global \"private\" constant @twos : {buffer} = dense<2.0>
          func.func @main(%x: f32) -> ({tensor}, {tensor}, {buffer}) {{
            %ones = arith.constant dense<1.0> : {tensor}
            %at = arith.constant 1 : index

@@ -115,6 +115,11 @@ fn what_cannot_be_imported_is_located() {
         (function("%q = load ptr, ptr %p\nstore i32 1, ptr %q"), "k.ll:1:1: error: a pointer is kept in memory"),
         (function("%x = load i32, ptr @g\nstore i32 %x, ptr %p") + "@g = external global i32", "@g may be changed"),
         (format!("@g = global {}", "[1 x ".repeat(300)), "brackets may nest at most 256 deep"),
+        (
+            function("") + "!llvm.module.flags = !{!0}\n!0 = !{i32 99, !\"a\", i32 4}",
+            "k.ll:5:1: error: invalid LLVM IR",
+        ),
+        (function("") + "!llvm.module.flags = !{!0}\n!0 = !{i32 1}", "k.ll:6:1: error: invalid LLVM IR"),
         (String::new(), "k.ll: error: there is no function to import"),
     ] {
         Folder::with(&[("k.ll", &text)]).run(ROPT, "import k.ll --shape s32[4]").fails(1, message);

@@ -1,0 +1,46 @@
+"""Ops that JAX does not emit, beside NumPy. The reference shares the importer, so it cannot check these."""
+
+import numpy as np
+import pytest
+
+EPSILON = 1e-3
+rng = np.random.default_rng(0)
+
+
+def shape(array):
+    return f"f32[{','.join(map(str, array.shape))}]"
+
+
+def check(ropt, opcode, feature, operands, expected):
+    results = ", ".join(map(shape, expected))
+    lines = [f"p{n} = {shape(operand)} parameter({n})" for n, operand in enumerate(operands)]
+    arguments = ", ".join(f"p{n}" for n in range(len(operands)))
+    ty = f"({results})" if len(expected) > 1 else results
+    lines.append(f"ROOT y = {ty} {opcode}({arguments}), epsilon={EPSILON}, feature_index={feature}")
+    text = "ENTRY e {\n" + "\n".join(lines) + "\n}"
+    for got, want in zip(ropt(text, [x.astype("f4") for x in operands], len(expected)), expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("feature", [0, 1, 2])
+def test_batch_norm(ropt, feature):
+    # Far from zero, where E[x²] - E[x]² would lose the variance.
+    x, gradient = (rng.standard_normal((4, 5, 6)) + 300).astype("f4").astype("f8"), rng.standard_normal((4, 5, 6))
+    scale, offset = rng.standard_normal((2, x.shape[feature]))
+    others = tuple(axis for axis in range(3) if axis != feature)
+
+    def normalised(x):
+        return (x - x.mean(others, keepdims=True)) / np.sqrt(x.var(others, keepdims=True) + EPSILON)
+
+    y = normalised(x) * np.expand_dims(scale, others) + np.expand_dims(offset, others)
+    mean, variance = x.mean(others), x.var(others)
+    check(ropt, "batch-norm-training", feature, [x, scale, offset], [y, mean, variance])
+    check(ropt, "batch-norm-inference", feature, [x, scale, offset, mean, variance], [y])
+
+    def loss(x):
+        return (normalised(x) * np.expand_dims(scale, others) * gradient).sum()
+
+    steps = 1e-5 * np.eye(x.size).reshape(-1, *x.shape)
+    by_differences = np.reshape([(loss(x + step) - loss(x - step)) / 2e-5 for step in steps], x.shape)
+    expected = [by_differences, (normalised(x) * gradient).sum(others), gradient.sum(others)]
+    check(ropt, "batch-norm-grad", feature, [x, scale, mean, variance, gradient], expected)
