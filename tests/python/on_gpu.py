@@ -19,7 +19,8 @@ ROPT = Path(__file__).resolve().parents[2] / "target/release/ropt"
 def build(folder, target, conformance):
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(Path(conformance, "check.py"), folder)
-    for arrays in sorted(path for part in ("stablehlo", "traps") for path in Path(conformance, part).glob("*.npz")):
+    parts = ("stablehlo", "traps", "reported")
+    for arrays in sorted(path for part in parts for path in Path(conformance, part).glob("*.npz")):
         source = next(path for path in map(arrays.with_suffix, (".hlo", ".mlir")) if path.exists())
         shutil.copy(arrays, folder)
         subprocess.run([ROPT, "compile", source, f"--target={target}", "--emit=so", "-o", folder / f"{arrays.stem}.so"])
