@@ -56,8 +56,7 @@ pub(crate) fn lower_asserts(root: Op) -> Result<bool> {
     root.set_attr(CHECKS, Attr::from_iter(listed.unique().map(attr)));
 
     let frees_memory = !root.find("memref.dealloc").is_empty();
-    let mut lowering =
-        Lowering { entry, pending, flags: HashMap::new(), tested: HashSet::new() };
+    let mut lowering = Lowering { entry, pending, flags: HashMap::new(), tested: HashSet::new() };
     while let Some(assert) = lowering.pending.pop() {
         lowering.lower(assert, frees_memory);
     }
