@@ -48,6 +48,12 @@ pub(crate) fn is_hlo(name: &str, source: &[u8]) -> bool {
     name.ends_with(".hlo") || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY"))
 }
 
+/// What to tell a user whose source could not be read, if it is in the format that JAX prints by default.
+pub(crate) fn stablehlo_hint(source: &[u8]) -> Option<&'static str> {
+    let is_stablehlo = source.windows(12).any(|window| window == b"= stablehlo.");
+    is_stablehlo.then_some("this is StableHLO, and ropt reads HLO: in JAX, use `lowered.as_text(\"hlo\")`")
+}
+
 /// Parses programs and runs passes on them. It stays on the thread that made it.
 pub struct Compiler {
     registry: Registry,
@@ -68,10 +74,9 @@ impl Compiler {
 
     /// Adds a family of targets, with its passes and dialects.
     pub fn add_backend(&mut self, backend: &'static dyn Backend) -> Result<()> {
-        let known = self.registry.dialects().len();
         backend.register(&mut self.registry);
         self.backends.push(backend);
-        self.registry.dialects()[known..].iter().try_for_each(|dialect| self.context.load_dialect(dialect))
+        self.registry.load_into(&self.context)
     }
 
     /// Its families of targets.
@@ -121,11 +126,7 @@ impl Compiler {
             true => ropt_import::import_hlo(&self.context, name, &text),
             false => Module::parse(&self.context, name, text.as_bytes()),
         };
-        // It is what JAX prints by default.
-        parsed.map_err(|error| match text.contains("= stablehlo.") {
-            true => error.with_note("this is StableHLO, and ropt reads HLO: in JAX, use `lowered.as_text(\"hlo\")`"),
-            false => error,
-        })
+        parsed.map_err(|error| stablehlo_hint(source).into_iter().fold(error, Error::with_note))
     }
 
     /// Parses a pass pipeline.

@@ -22,6 +22,7 @@ mod check;
 mod compiled;
 mod compiler;
 mod doctor;
+mod excerpt;
 mod explain;
 mod files;
 mod header;
@@ -32,7 +33,7 @@ mod tool;
 
 /// What a [`Backend`] of your own is built from.
 pub mod target {
-    pub use ropt_lowering::{Machine, allow_fma, by_register, call_intrinsic};
+    pub use ropt_lowering::{Emitter, Machine, allow_fma, by_register, call_intrinsic};
     pub use ropt_passes::Target as Description;
 }
 
@@ -54,6 +55,6 @@ pub use self::compiler::{Compiler, Options};
 pub use self::doctor::Ability;
 pub use self::explain::{Explanation, Floor, Roofline, dataflow_dot};
 pub use self::files::{check_outputs, read_file, write_files};
-pub use self::opt::opt_main;
+pub use self::opt::{lsp_main, opt_main};
 pub use self::pipelines::{Whole, registry, with_options};
 pub use self::tool::{print_message, run_tool};

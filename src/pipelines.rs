@@ -86,7 +86,7 @@ impl Whole {
         let options = [("name", self.entry.print()), ("shapes", self.shapes.print())];
         let (specialize, select) =
             (with_options("ropt-specialize", &options), with_options("ropt-select-entry", &options[..1]));
-        format!("ropt-convert-tosa,{specialize},ropt-check-bounds,{select},ropt-prepare")
+        format!("ropt-drop-transforms,ropt-convert-tosa,{specialize},ropt-check-bounds,{select},ropt-prepare")
     }
 
     /// The passes that rewrite and fuse, for any target.

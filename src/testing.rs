@@ -3,13 +3,18 @@
 //! Snapshots are [insta](https://insta.rs)'s: review new ones with `cargo insta review`, or accept them all by
 //! running the tests with `INSTA_UPDATE=always`.
 
+mod folder;
+mod rules;
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use ropt_ir::{Error, Location, Registry, Result};
+use ropt_ir::{Error, Registry, Result};
 
-use crate::opt::{Args, Tool, run_lines};
+pub use self::rules::{check_rewrite, check_rule};
+use crate::Compiler;
+use crate::opt::{CheckEach, CheckOptions, run_opt};
 use crate::tool::on_deep_stack;
 
 const NO_EXECUTION: &str = "// NO-EXECUTION:";
@@ -21,9 +26,7 @@ const NO_EXECUTION: &str = "// NO-EXECUTION:";
 /// a line that starts with `// NO-EXECUTION:`.
 #[track_caller]
 pub fn check_pipeline(registry: Registry, name: &str, source: &str, pipeline: &str) {
-    let words = ["ropt-opt", name, "--pass-pipeline", pipeline].map(Into::into);
-    let args = Args::from_words(words, &registry).map_err(Error::new);
-    let text = args.and_then(|args| transcript(args, false, registry, name, source.as_bytes()));
+    let text = on_deep_stack(|| checked_output(registry, name, source, pipeline));
     let package = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
     assert_snapshot(&package.join("tests/snapshots"), name, &text.unwrap_or_else(|error| panic!("{error}")));
 }
@@ -31,44 +34,50 @@ pub fn check_pipeline(registry: Registry, name: &str, source: &str, pipeline: &s
 /// The `main` of a test binary with `harness = false`: one test for each `.mlir` or `.hlo` file under `folder`.
 ///
 /// Each file has lines like `// RUN: ropt-opt %s --pass-pipeline='...'`, and is checked as [`check_pipeline`] does,
-/// against the snapshot beside it. A command that starts with `not` must fail, and its error is the snapshot.
+/// against the snapshot beside it. A command that starts with `not` must fail, and its error is the snapshot. One that
+/// ends in `| FileCheck %s` is checked by the file's `// CHECK:` lines instead of a snapshot.
 pub fn folder_main(registry: Registry, folder: impl AsRef<Path>) -> ExitCode {
+    if std::env::var_os(folder::AS_TOOL).is_some() {
+        return run_opt(registry, true);
+    }
     let (folder, mut trials) = (folder.as_ref(), Vec::new());
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
         let path = entry.unwrap_or_else(|error| panic!("cannot list the tests: {error}")).into_path();
         if path.extension().is_some_and(|extension| extension == "mlir" || extension == "hlo") {
-            let (name, registry) = (path.strip_prefix(folder).unwrap_or(&path).display().to_string(), registry.clone());
-            trials.push(Trial::test(name, move || check_file(&registry, &path).map_err(Failed::from)));
+            let name = path.strip_prefix(folder).unwrap_or(&path).display().to_string();
+            trials.push(Trial::test(name, move || check_file(&path).map_err(Failed::from)));
         }
     }
     assert!(!trials.is_empty(), "{} has no .mlir or .hlo file", folder.display());
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-fn check_file(registry: &Registry, path: &Path) -> Result<()> {
-    let (source, name) = (crate::read_file(path)?, path.file_name().unwrap_or_default().to_string_lossy());
-    let commands = run_lines(&name, &source, registry)?.into_iter();
-    let texts = commands.map(|command| transcript(command.args, command.must_fail, registry.clone(), &name, &source));
-    let text = texts.collect::<Result<Vec<_>>>()?.join("\n// ===== next RUN line\n\n");
-    let folder = std::path::absolute(path.with_file_name("")).map_err(Error::new)?;
-    assert_snapshot(&folder, &path.file_stem().unwrap_or_default().to_string_lossy(), &text);
+fn check_file(path: &Path) -> Result<()> {
+    let path = std::path::absolute(path).map_err(Error::new)?;
+    if let Some(text) = folder::transcript(&path)? {
+        assert_snapshot(&path.with_file_name(""), &path.file_stem().unwrap_or_default().to_string_lossy(), &text);
+    }
     Ok(())
 }
 
-/// All that the command prints: its messages, and then its output.
-fn transcript(mut args: Args, must_fail: bool, registry: Registry, name: &str, source: &[u8]) -> Result<String> {
-    let is_exempt = String::from_utf8_lossy(source).lines().any(|line| line.trim().starts_with(NO_EXECUTION));
-    args.check_each = !(is_exempt || must_fail || args.verify_diagnostics);
-    on_deep_stack(move || {
-        let (mut tool, mut output, mut messages) = (Tool::new(&args, registry)?, Vec::new(), String::new());
-        tool.must_execute = true;
-        match tool.run(name, source, &mut output, &mut |text| messages += &format!("{text}\n")) {
-            Err(error) if must_fail => messages += &format!("{error}\n"),
-            Ok(()) if must_fail => return Err(Location::file(name).error("the command should have failed")),
-            outcome => outcome?,
-        }
-        Ok(messages + &String::from_utf8_lossy(&output))
-    })
+fn is_exempt(source: &[u8]) -> bool {
+    String::from_utf8_lossy(source).lines().any(|line| line.trim().starts_with(NO_EXECUTION))
+}
+
+/// The warnings and remarks, and then the final IR.
+fn checked_output(registry: Registry, name: &str, source: &str, pipeline: &str) -> Result<String> {
+    let compiler = Compiler::with_registry(registry)?;
+    let (pipeline, mut module) = (compiler.pipeline(pipeline)?, compiler.parse(name, source)?);
+    let options =
+        (!is_exempt(source.as_bytes())).then(|| CheckOptions { must_execute: true, ..CheckOptions::new(name) });
+    let mut check = options.map(|options| CheckEach::new(&compiler, options, module.clone())).transpose()?;
+    for step in pipeline.steps() {
+        step.run(&mut module)?;
+        check.iter_mut().try_for_each(|check| check.after(step, module.clone()))?;
+    }
+    check.map_or(Ok(()), CheckEach::finish)?;
+    let messages: String = compiler.context().take_diagnostics().iter().map(|it| format!("{it}\n")).collect();
+    Ok(format!("{messages}{module}\n"))
 }
 
 fn assert_snapshot(folder: &Path, name: &str, text: &str) {

@@ -8,14 +8,29 @@ use nix::sys::resource::{Resource, getrlimit};
 use ropt_ir::{Error, Result};
 use ropt_lowering::uninterrupted;
 
+use crate::excerpt::excerpt;
+
 /// MLIR parses, prints and walks by recursion. Only the pages that are touched take memory.
 const STACK_BYTES: usize = 1 << 30;
 
-/// Runs a command's work on a deep stack. An error is printed, and gives exit status 1.
+pub(crate) const BAD_USAGE: u8 = 2;
+
+/// Runs a command's work on a deep stack. An error is printed with its source lines, and gives exit status 1.
+/// A panic or a crash in a pass names the pass and the op.
 pub fn run_tool(work: impl FnOnce() -> Result<()> + Send) -> ExitCode {
-    let Err(error) = on_deep_stack(work) else { return ExitCode::SUCCESS };
-    print_message(error);
-    ExitCode::FAILURE
+    ropt_ir::report_crashes(
+        "for a file that repeats this, give the input and the pipeline to ropt-opt with --reproducer=FILE",
+    );
+    run_tool_with_status(|| work().map(|()| ExitCode::SUCCESS))
+}
+
+pub(crate) fn run_tool_with_status(work: impl FnOnce() -> Result<ExitCode> + Send) -> ExitCode {
+    on_deep_stack(work).unwrap_or_else(|error| {
+        error.diagnostics().iter().for_each(|diagnostic| {
+            print_message(format_args!("{diagnostic}{}", excerpt(&diagnostic.location).unwrap_or_default()))
+        });
+        ExitCode::FAILURE
+    })
 }
 
 /// Prints a line to standard error. Unlike `eprintln!`, it does not panic if that is a closed pipe.

@@ -1,166 +1,88 @@
-//! Declaring a dialect once, for the verifier, builders, accessors and the reference page.
+//! Declaring a dialect once, for MLIR, for builders and accessors, and for the reference page.
 
-use ropt_ir::{Attr, Number};
-
-/// A Rust type that an attribute of a declared op can have.
-pub trait AttrValue: Sized {
-    /// How the verifier describes the type.
-    const DESCRIPTION: &'static str;
-
-    /// The value, if the attribute is of this type.
-    fn from_attr(attr: Attr) -> Option<Self>;
-
-    /// The value as an attribute.
-    fn into_attr(self) -> Attr;
-}
-
-macro_rules! attr_value {
-    ($($ty:ty, $description:literal, $from:expr, $into:expr;)*) => {$(
-        impl AttrValue for $ty {
-            const DESCRIPTION: &'static str = $description;
-
-            fn from_attr(attr: Attr) -> Option<Self> {
-                $from(attr)
-            }
-
-            fn into_attr(self) -> Attr {
-                $into(self)
-            }
-        }
-    )*};
-}
-
-attr_value! {
-    i64, "an integer", |attr: Attr| attr.as_int(), Attr::from;
-    Vec<i64>, "an array of integers", |attr: Attr| attr.as_ints(), Attr::I64Array;
-    f64, "a float", |attr| Number::from_attr(attr).filter(|number| number.ty().is_float()).map(Number::to_f64), Attr::from;
-    String, "a string", |attr: Attr| attr.as_str().map(str::to_owned), Attr::String;
-    Number, "a number", |attr| if let Attr::Number(number) = attr { Some(number) } else { None }, Attr::Number;
-}
-
-/// Declares a dialect, and for each op a type with `build`, `cast` and one accessor for each operand and attribute.
+/// Declares a dialect with its ops, types, attributes and enums. `docs/declaring.md` describes each clause.
 ///
-/// `verify` sees an op whose operands and attributes are present. `expand` is optional: it builds upstream ops with
-/// the same result, which lets ropt execute the op.
+/// An op becomes a view with `build`, `cast` and an accessor for each of its parts. A type or an attribute becomes a
+/// struct that converts to and from a [`Type`](ropt_ir::Type) or an [`Attr`](ropt_ir::Attr).
 ///
 /// ```
 /// use ropt_dialects::{arith::Expr, dialect};
+/// use ropt_ir::{Context, Module, Type};
 ///
 /// dialect! {
 ///     /// Ops for signals.
 ///     pub static SIGNAL = "signal";
 ///
+///     /// Samples that come at this rate.
+///     type Stream = "stream" { hertz: i64, sample: Type }
+///     verify: |ty| if ty.hertz > 0 { Ok(()) } else { Err("needs a positive rate".into()) };
+///
 ///     /// Multiplies by a constant.
-///     op Gain = "gain"(input) { factor: i64 }
+///     op Gain = "gain"(input) { factor: i64 = 1 }
 ///     pure: true,
-///     verify: |op| if op.input().ty() == op.result().ty() { Ok(()) } else { Err("must keep its type".into()) },
+///     traits: [SameType],
+///     syntax: "$input (`by` $factor^)? attr-dict `:` type($input)",
 ///     expand: |b, op| (Expr::new(b, op.input()) * op.factor()).value();
+///
+///     /// Sends streams to the speakers.
+///     op Play = "play"(channels*) -> ()
+///     effects: [Write],
+///     syntax: "$channels attr-dict `:` type($channels)";
 /// }
 ///
-/// assert_eq!(Gain::NAME, "signal.gain");
+/// let context = Context::new();
+/// context.load_dialect(&SIGNAL)?;
+/// let text = "func.func @f(%x: !signal.stream<48000, i16>) {
+///     %loud = signal.gain %x by 3 : !signal.stream<48000, i16>
+///     signal.play %loud : !signal.stream<48000, i16>
+///     return
+/// }";
+/// Module::parse(&context, "f.mlir", text.as_bytes())?.edit(|root| {
+///     let gain = root.walk().into_iter().find_map(Gain::cast).unwrap();
+///     assert_eq!((gain.factor(), Stream::cast(&gain.result().ty()).unwrap().hertz), (3, 48000));
+///     Ok(())
+/// })?;
+/// # Ok::<(), ropt_ir::Error>(())
 /// ```
 #[macro_export]
 macro_rules! dialect {
-    (
-        $(#[doc = $dialect_doc:literal])*
-        $visibility:vis static $dialect:ident = $prefix:literal;
-        $(
-            $(#[doc = $doc:literal])*
-            op $op:ident = $name:literal ($($operand:ident),*) $({ $($attribute:ident: $attribute_type:ty),* })?
-            pure: $pure:expr,
-            verify: $verify:expr
-            $(, expand: $expand:expr)?;
-        )*
-    ) => {
-        $(#[doc = $dialect_doc])*
-        $visibility static $dialect: $crate::__ir::Dialect = $crate::__ir::Dialect {
-            name: $prefix,
-            doc: concat!($($dialect_doc, "\n"),*),
-            ops: &[$(
-                $crate::__ir::OpDefinition::new(
-                    $op::NAME,
-                    concat!($($doc, "\n"),*),
-                    &[$(stringify!($operand)),*],
-                    &[$($(stringify!($attribute)),*)?],
-                )
-                .pure($pure)
-                .verify(|op| {
-                    $($(
-                        let name = stringify!($attribute);
-                        if op.attr(name).and_then(<$attribute_type as $crate::AttrValue>::from_attr).is_none() {
-                            let description = <$attribute_type as $crate::AttrValue>::DESCRIPTION;
-                            return Err(format!("attribute '{name}' must be {description}"));
-                        }
-                    )*)?
-                    let verify: fn($op) -> ::std::result::Result<(), String> = $verify;
-                    verify($op(op))
-                })
-                $(.expand(|builder, op| {
-                    let expand: for<'m> fn($crate::__ir::Builder<'m>, $op<'m>) -> $crate::__ir::Value<'m> = $expand;
-                    expand(builder, $op(op))
-                }))?
-            ),*],
-        };
-
-        $(
-            $(#[doc = $doc])*
-            #[derive(Clone, Copy)]
-            $visibility struct $op<'m>($crate::__ir::Op<'m>);
-
-            #[allow(dead_code, reason = "not every user needs every accessor")]
-            impl<'m> $op<'m> {
-                /// The op's full name.
-                pub const NAME: &'static str = concat!($prefix, ".", $name);
-
-                /// Adds the op, and returns its result.
-                #[allow(clippy::too_many_arguments, reason = "it takes what the op declares")]
-                pub fn build(
-                    builder: $crate::__ir::Builder<'m>,
-                    $($operand: $crate::__ir::Value<'m>,)*
-                    $($($attribute: $attribute_type,)*)?
-                    result_type: impl Into<$crate::__ir::Type>,
-                ) -> $crate::__ir::Value<'m> {
-                    builder
-                        .op(Self::NAME)
-                        .operands(&[$($operand),*])
-                        $($(.attr(stringify!($attribute), $crate::AttrValue::into_attr($attribute)))*)?
-                        .value(result_type)
-                }
-
-                /// A typed view of `op`, if it is this op.
-                pub fn cast(op: $crate::__ir::Op<'m>) -> Option<Self> {
-                    (op.name() == Self::NAME).then_some(Self(op))
-                }
-
-                /// The untyped op.
-                pub fn op(self) -> $crate::__ir::Op<'m> {
-                    self.0
-                }
-
-                /// The op's result.
-                pub fn result(self) -> $crate::__ir::Value<'m> {
-                    self.0.result()
-                }
-
-                $crate::dialect!(@operands 0; $($operand)*);
-
-                $($(
-                    /// The attribute of this name.
-                    pub fn $attribute(self) -> $attribute_type {
-                        let attr = self.0.attr(stringify!($attribute));
-                        attr.and_then($crate::AttrValue::from_attr).expect("the verifier checks attributes")
-                    }
-                )*)?
-            }
-        )*
+    ($($declaration:tt)*) => {
+        $crate::__declare_dialect! { [$crate::__ir] $($declaration)* }
     };
-    (@operands $position:expr;) => {};
-    (@operands $position:expr; $operand:ident $($rest:ident)*) => {
-        /// The operand of this name.
-        pub fn $operand(self) -> $crate::__ir::Value<'m> {
-            self.0.operand($position)
-        }
+}
 
-        $crate::dialect!(@operands $position + 1; $($rest)*);
-    };
+/// Views an op through an interface, if its declaration `implements` that. An interface is any trait whose one
+/// parameter is the lifetime of the op.
+///
+/// ```
+/// use ropt_dialects::{as_interface, dialect};
+///
+/// trait Latency<'m> {
+///     fn cycles(&self) -> i64;
+/// }
+///
+/// dialect! {
+///     pub static CHIP = "chip";
+///
+///     op Wait = "wait"() { cycles: i64 } -> ()
+///     implements: [Latency];
+/// }
+///
+/// impl<'m> Latency<'m> for Wait<'m> {
+///     fn cycles(&self) -> i64 {
+///         Wait::cycles(*self)
+///     }
+/// }
+///
+/// fn total(root: ropt_ir::Op) -> i64 {
+///     root.walk().into_iter().filter_map(|op| as_interface!(op, Latency)).map(|op| op.cycles()).sum()
+/// }
+/// ```
+#[macro_export]
+macro_rules! as_interface {
+    ($op:expr, $($interface:ident)::+) => {{
+        type Cast = for<'m> fn($crate::__ir::Op<'m>) -> Box<dyn $($interface)::+<'m> + 'm>;
+        let op: $crate::__ir::Op = $op;
+        op.definition().and_then(|definition| definition.interface::<Cast>()).map(|cast| cast(op))
+    }};
 }

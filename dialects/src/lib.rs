@@ -18,6 +18,9 @@ pub mod tensor;
 pub mod vector;
 pub mod x86;
 
-pub use declare::AttrValue;
 #[doc(hidden)]
 pub use ropt_ir as __ir;
+#[doc(inline)]
+pub use ropt_ir::AttrValue;
+#[doc(hidden)]
+pub use ropt_macros::declare_dialect as __declare_dialect;

@@ -15,6 +15,7 @@ dialect! {
     /// A program's results never depend on it.
     op Workers = "workers"() { limit: i64 }
     pure: true,
+    syntax: "`at_most` $limit attr-dict `:` type($result)",
     verify: |op| match op.result().ty() {
         Type::Scalar(Scalar::Index) if op.limit() >= 1 => Ok(()),
         _ => Err("needs a positive limit and an index result".into()),
@@ -25,12 +26,16 @@ dialect! {
     /// may run any number of times for one worker, on any ranges, as long as each tile is in exactly one.
     op FirstTile = "first_tile"(worker, workers) { count: i64 }
     pure: true,
+    traits: [SameType],
+    syntax: "$worker `of` $workers `tiles` $count attr-dict `:` type($result)",
     verify: |op| verify_indices(op.op()),
     expand: |b, op| (Expr::new(b, op.worker()) * op.count() / Expr::new(b, op.workers())).value();
 
     /// The tile after the last of the range that `ropt.first_tile` starts.
     op EndTile = "end_tile"(worker, workers) { count: i64 }
     pure: true,
+    traits: [SameType],
+    syntax: "$worker `of` $workers `tiles` $count attr-dict `:` type($result)",
     verify: |op| verify_indices(op.op()),
     expand: |b, op| ((Expr::new(b, op.worker()) + 1) * op.count() / Expr::new(b, op.workers())).value();
 
@@ -38,6 +43,8 @@ dialect! {
     /// ended there, in which case its scratch buffers still hold what the tile before `first` left in them.
     op RunStart = "run_start"(first)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| verify_indices(op.op()),
     expand: |_, op| op.first();
 }

@@ -14,6 +14,8 @@ dialect! {
     /// `maxps`, `maxpd`: `lhs > rhs ? lhs : rhs`. So `rhs` wins if either is NaN or both are zeros.
     op Max = "max"(lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| one_register(op.op(), &[Scalar::F32, Scalar::F64]),
     expand: |b, op| {
         let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
@@ -23,6 +25,8 @@ dialect! {
     /// `minps`, `minpd`: `lhs < rhs ? lhs : rhs`. So `rhs` wins if either is NaN or both are zeros.
     op Min = "min"(lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| one_register(op.op(), &[Scalar::F32, Scalar::F64]),
     expand: |b, op| {
         let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
@@ -32,12 +36,16 @@ dialect! {
     /// `pmaddwd`: `fixed.packed_s16_s16` on one register.
     op MultiplyAddPairs = "pmaddwd"(lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| one_register(op.op(), &[Scalar::I32]),
     expand: |b, op| packed_dot(ScalarOp::PackedHalves, [op.lhs(), op.rhs()].map(|x| Expr::new(b, x))).value();
 
     /// `vpdpbusd`: `sum` plus `fixed.packed_u8_s8`, on one register.
     op DotBytes = "vpdpbusd"(sum, lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| one_register(op.op(), &[Scalar::I32]),
     expand: |b, op| {
         let products = packed_dot(ScalarOp::PackedMixedBytes, [op.lhs(), op.rhs()].map(|x| Expr::new(b, x)));
@@ -47,6 +55,8 @@ dialect! {
     /// `pavgb`, `pavgw`: the mean of unsigned lanes, rounded up.
     op Average = "pavg"(lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| one_register(op.op(), &[Scalar::I8, Scalar::I16]),
     expand: |b, op| {
         let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
@@ -56,6 +66,7 @@ dialect! {
     /// `packus`, `packss`: saturates signed lanes to `to`, of half their width, taking 128 bits of each operand in turn.
     op Pack = "pack"(lhs, rhs) { to: Integer }
     pure: true,
+    syntax: "operands `to` $to attr-dict `:` functional-type(operands, results)",
     verify: |op| {
         let (ty, to) = (op.result().ty(), op.to());
         let wide = Type::Vector(vec![ty.element_count() / 2], to.doubled());

@@ -56,8 +56,7 @@ impl Pass for Describe {
         (description.threads, description.threads_are_fixed) = (1, true);
         (description.fma, description.dots) = (true, vec![[Integer::signed(Scalar::I16); 2]]);
         description.store(root);
-        Machine::new("aarch64-unknown-linux-gnu", "neoverse-n1", &["neon", "dotprod"]).store(root);
-        Ok(())
+        Machine::new("aarch64-unknown-linux-gnu", "neoverse-n1", &["neon", "dotprod"]).retarget(root)
     }
 }
 
@@ -77,6 +76,7 @@ impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
         [
             Describe::NAME,
+            "ropt-expand-ops{keep=ropt}",
             &self.0.prepare(),
             &self.0.optimize(),
             "ropt-generate-loops",

@@ -153,6 +153,8 @@ pub enum Attr {
     Dense(Type, Dense),
     /// Any other attribute, in MLIR's syntax.
     Text(String),
+    /// An attribute of a dialect declared in Rust, by its full name and its parameters.
+    Declared(String, Vec<Attr>),
 }
 
 impl Attr {

@@ -2,8 +2,9 @@
 
 use mlir_sys::*;
 
-use crate::convert::{read_location, write_attr, write_location};
-use crate::ffi::string_ref;
+use crate::convert::{read_attr, read_location, read_type, write_attr, write_location};
+use crate::ffi::{self, string_ref};
+use crate::module::Change;
 use crate::{Attr, Block, Location, Module, Op, Result, Type, Value};
 
 /// A place to add ops, and the source location that they get. Ops appear in the order in which they are built.
@@ -53,7 +54,15 @@ impl<'m> Builder<'m> {
 
     /// Starts an op with the given name.
     pub fn op(self, name: &str) -> NewOp<'m, '_> {
-        NewOp { builder: self, name, operands: Vec::new(), results: Vec::new(), attributes: Vec::new(), regions: 0 }
+        NewOp {
+            builder: self,
+            name,
+            operands: Vec::new(),
+            results: Vec::new(),
+            attributes: Vec::new(),
+            successors: Vec::new(),
+            regions: 0,
+        }
     }
 
     /// Moves an existing op here.
@@ -61,7 +70,7 @@ impl<'m> Builder<'m> {
         self.block.module.assert_owns(op.module);
         assert!(self.block.parent().ancestors().all(|outer| outer != op), "an op cannot be moved into itself");
         if self.before != Some(op) {
-            self.assert_in_place();
+            self.prepare_insertion();
             op.detach();
             self.insert(op.raw);
         }
@@ -70,14 +79,14 @@ impl<'m> Builder<'m> {
     /// Adds a deep copy of an op, which reads the same values from outside itself.
     pub fn copy(self, op: Op<'m>) -> Op<'m> {
         self.block.module.assert_owns(op.module);
-        self.assert_in_place();
+        self.prepare_insertion();
         // SAFETY: the op is alive.
         self.insert(unsafe { mlirOperationClone(op.raw) })
     }
 
     /// Adds functions or other symbols written in MLIR's syntax. They may refer only to each other.
     pub fn parse(self, text: &str) -> Result<Vec<Op<'m>>> {
-        self.assert_in_place();
+        self.prepare_insertion();
         let parsed = Module::parse(self.block.module.context(), "<generated>", text.as_bytes())?;
         let ops = parsed.root().body().ops();
         if let Some(op) = ops.iter().find(|op| !op.results().is_empty()) {
@@ -87,16 +96,19 @@ impl<'m> Builder<'m> {
         Ok(ops.into_iter().map(|op| self.insert(unsafe { mlirOperationClone(op.raw) })).collect())
     }
 
-    fn assert_in_place(self) {
+    fn prepare_insertion(self) {
         let in_place = self.before.is_none_or(|op| op.block() == Some(self.block));
         assert!(in_place, "the op before which this builder adds has been moved or erased");
+        self.block.module.will_change(self.block.parent(), Change::Insertion);
     }
 
     fn insert(self, op: MlirOperation) -> Op<'m> {
         let before = self.before.map_or(MlirOperation { ptr: std::ptr::null_mut() }, |op| op.raw);
         // SAFETY: the op has no owner, and the callers have checked that `before` is null or in the block.
         unsafe { mlirBlockInsertOwnedOperationBefore(self.block.raw, before, op) };
-        Op::new(self.block.module, op)
+        let op = Op::new(self.block.module, op);
+        self.block.module.note_created(op);
+        op
     }
 }
 
@@ -113,6 +125,7 @@ pub struct NewOp<'m, 'n> {
     operands: Vec<MlirValue>,
     results: Vec<Type>,
     attributes: Vec<MlirNamedAttribute>,
+    successors: Vec<MlirBlock>,
     regions: usize,
 }
 
@@ -141,9 +154,33 @@ impl<'m> NewOp<'m, '_> {
         if let Some(attribute) = module.defer(write_attr(module.context(), &value.into()), || self.builder.location()) {
             // SAFETY: the context is alive, and copies the name.
             let name = unsafe { mlirIdentifierGet(module.context().raw(), string_ref(name)) };
+            self.attributes.retain(|earlier| earlier.name.ptr != name.ptr);
             self.attributes.push(MlirNamedAttribute { name, attribute });
         }
         self
+    }
+
+    /// Appends the blocks that the op may branch to.
+    pub fn successors(mut self, blocks: &[Block<'m>]) -> Self {
+        blocks.iter().for_each(|block| self.builder.block.module.assert_owns(block.module));
+        self.successors.extend(blocks.iter().map(|block| block.raw));
+        self
+    }
+
+    /// Appends the result types that the op's declaration infers from the operands and attributes so far.
+    pub fn inferred_results(self) -> Result<Self> {
+        // SAFETY: the operands and attributes are alive.
+        let inferred = self.builder.block.module.context().definition(self.name).and_then(|definition| unsafe {
+            let operands: Vec<Type> = self.operands.iter().map(|&value| read_type(mlirValueGetType(value))).collect();
+            let named = |name: &str| {
+                self.attributes.iter().rfind(|it| ffi::bytes(mlirIdentifierStr(it.name)) == name.as_bytes())
+            };
+            definition.result_types(&operands, |name| named(name).map(|it| read_attr(it.attribute)))
+        });
+        match inferred.unwrap_or(Err("does not infer its result types".into())) {
+            Ok(types) => Ok(self.results(types)),
+            Err(problem) => Err(self.builder.location().error(format!("'{}' op {problem}", self.name))),
+        }
     }
 
     /// Gives the op empty regions, to be filled through [`Op::add_block`].
@@ -155,7 +192,7 @@ impl<'m> NewOp<'m, '_> {
     /// Adds the op.
     pub fn build(self) -> Op<'m> {
         let module = self.builder.block.module;
-        self.builder.assert_in_place();
+        self.builder.prepare_insertion();
         module.context().load_dialect_of(self.name);
         let results = module.write_types(&self.results, || self.builder.location());
         // SAFETY: all parts are of this module, and each pointer comes with its length. Without type inference,
@@ -166,6 +203,7 @@ impl<'m> NewOp<'m, '_> {
             mlirOperationStateAddOperands(&mut state, self.operands.len() as isize, self.operands.as_ptr());
             mlirOperationStateAddResults(&mut state, results.len() as isize, results.as_ptr());
             mlirOperationStateAddAttributes(&mut state, self.attributes.len() as isize, self.attributes.as_ptr());
+            mlirOperationStateAddSuccessors(&mut state, self.successors.len() as isize, self.successors.as_ptr());
             mlirOperationStateAddOwnedRegions(&mut state, regions.len() as isize, regions.as_ptr());
             mlirOperationCreate(&mut state)
         })

@@ -5,6 +5,9 @@ use crate::{Location, Result};
 const MAX_DEPTH: usize = 256;
 
 pub(crate) fn check(name: &str, text: &[u8]) -> Result<()> {
+    if text.starts_with(b"ML\xEFR") {
+        return Ok(());
+    }
     let (mut depth, mut at) = (0usize, 0);
     while at < text.len() {
         match (text[at], text.get(at + 1)) {

@@ -92,21 +92,23 @@ impl<T: OptionValue> OptionValue for Option<T> {
 pub(crate) struct Setting {
     pub name: String,
     pub value: String,
+    /// Whether it is `name=` with nothing after, which is how MLIR prints an option that has no value.
+    pub is_blank: bool,
     /// Where it starts in the pipeline's text.
     pub offset: usize,
 }
 
-struct Declared {
-    name: &'static str,
-    help: &'static str,
-    value: String,
+pub(crate) struct Declared {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub value: String,
 }
 
 /// The list on which a pass declares its options; see [`Configurable::options`](crate::Configurable::options).
 #[derive(Default)]
 pub struct Options {
     settings: Vec<Setting>,
-    declared: Vec<Declared>,
+    pub(crate) declared: Vec<Declared>,
     problem: Option<(usize, String)>,
 }
 
@@ -117,7 +119,8 @@ impl Options {
 
     /// Declares an option, and stores its value in `field` if the pipeline gives one.
     pub fn add<T: OptionValue>(&mut self, name: &'static str, field: &mut T, help: &'static str) {
-        for setting in self.settings.iter().filter(|setting| setting.name == name) {
+        let is_unset = field.print().is_empty();
+        for setting in self.settings.iter().filter(|setting| setting.name == name && !(setting.is_blank && is_unset)) {
             match T::parse(&setting.value) {
                 Ok(value) => *field = value,
                 Err(expected) => {

@@ -1,7 +1,10 @@
 //! The passes and dialects that a tool knows, beyond upstream's.
 
+use std::any::Any;
 use std::fmt::Write;
+use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -16,7 +19,7 @@ pub(crate) enum Instance {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
-    summary: &'static str,
+    pub summary: &'static str,
     pub instantiate: fn(&mut Options) -> Instance,
 }
 
@@ -25,6 +28,17 @@ pub(crate) struct Entry {
 pub struct Registry {
     pub(crate) entries: IndexMap<&'static str, Entry>,
     dialects: Vec<&'static Dialect>,
+    pub(crate) extensions: Extensions,
+}
+
+/// The values cannot be changed through the registry, so a panic leaves none half changed.
+#[derive(Default)]
+pub(crate) struct Extensions(pub AssertUnwindSafe<Vec<Arc<dyn Any + Send + Sync>>>);
+
+impl Clone for Extensions {
+    fn clone(&self) -> Self {
+        Self(AssertUnwindSafe(self.0.0.clone()))
+    }
 }
 
 impl Registry {
@@ -56,11 +70,22 @@ impl Registry {
         self
     }
 
+    /// Adds a value that passes find through [`Context::extensions`], such as a rewrite rule.
+    pub fn extend(&mut self, extension: impl Any + Send + Sync) -> &mut Self {
+        self.extensions.0.push(Arc::new(extension));
+        self
+    }
+
     /// A new context that knows upstream's dialects and these.
     pub fn context(&self) -> Result<Context> {
         let context = Context::new();
-        self.dialects.iter().try_for_each(|dialect| context.load_dialect(dialect))?;
-        Ok(context)
+        self.load_into(&context).map(|()| context)
+    }
+
+    /// Gives a context the dialects that it lacks, and these extensions.
+    pub fn load_into(&self, context: &Context) -> Result<()> {
+        context.set_extensions(self);
+        self.dialects.iter().try_for_each(|dialect| context.load_dialect(dialect))
     }
 
     /// The name and summary of each pass and named pipeline.

@@ -4,6 +4,9 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use crate::Attr;
+use crate::text::Parameters;
+
 /// An element type. Integers are signless: each op says how it reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -87,21 +90,36 @@ pub enum Type {
     Function(Vec<Type>, Vec<Type>),
     /// Any other type, in MLIR's syntax.
     Text(String),
+    /// A type of a dialect declared in Rust, by its full name and its parameters.
+    Declared(String, Vec<Attr>),
+    /// A tensor whose elements are of a [declared](Type::Declared) type.
+    TensorOf(Vec<i64>, Box<Type>),
 }
 
 impl Type {
+    /// A tensor with elements of any type.
+    pub fn tensor(shape: &[i64], element: impl Into<Type>) -> Self {
+        match element.into() {
+            Self::Scalar(scalar) => Self::Tensor(shape.to_vec(), scalar),
+            declared @ Self::Declared(..) => Self::TensorOf(shape.to_vec(), declared.into()),
+            other => Self::Text(Self::TensorOf(shape.to_vec(), other.into()).to_string()),
+        }
+    }
+
     /// The element type of a scalar, vector, tensor or memref.
     pub fn element(&self) -> Option<Scalar> {
         match self {
             Self::Scalar(ty) | Self::Vector(_, ty) | Self::Tensor(_, ty) | Self::MemRef(_, ty) => Some(*ty),
-            Self::Function(..) | Self::Text(_) => None,
+            _ => None,
         }
     }
 
     /// The dimensions of a vector, tensor or memref; none for other types.
     pub fn shape(&self) -> &[i64] {
         match self {
-            Self::Vector(shape, _) | Self::Tensor(shape, _) | Self::MemRef(shape, _) => shape,
+            Self::Vector(shape, _) | Self::Tensor(shape, _) | Self::MemRef(shape, _) | Self::TensorOf(shape, _) => {
+                shape
+            }
             _ => &[],
         }
     }
@@ -115,7 +133,7 @@ impl Type {
     pub fn with_element(&self, element: Scalar) -> Self {
         match self {
             Self::Vector(shape, _) => Self::Vector(shape.clone(), element),
-            Self::Tensor(shape, _) => Self::Tensor(shape.clone(), element),
+            Self::Tensor(shape, _) | Self::TensorOf(shape, _) => Self::Tensor(shape.clone(), element),
             Self::MemRef(shape, _) => Self::MemRef(shape.clone(), element),
             _ => Self::Scalar(element),
         }
@@ -123,7 +141,8 @@ impl Type {
 
     /// Whether this is a tensor of any kind, including those that are [`Type::Text`].
     pub fn is_tensor(&self) -> bool {
-        matches!(self, Self::Tensor(..)) || matches!(self, Self::Text(text) if text.starts_with("tensor<"))
+        matches!(self, Self::Tensor(..) | Self::TensorOf(..))
+            || matches!(self, Self::Text(text) if text.starts_with("tensor<"))
     }
 }
 
@@ -135,7 +154,9 @@ impl From<Scalar> for Type {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (kind, element) = match self {
+        let (kind, element): (_, &dyn fmt::Display) = match self {
+            Self::Declared(name, parameters) => return write!(f, "!{name}{}", Parameters(parameters)),
+            Self::TensorOf(_, element) => ("tensor", element),
             Self::Scalar(scalar) => return scalar.fmt(f),
             Self::Text(text) => return f.write_str(text),
             Self::Function(from, to) => return write!(f, "({}) -> ({})", from.iter().join(", "), to.iter().join(", ")),

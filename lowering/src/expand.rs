@@ -1,6 +1,8 @@
 //! Reference expansions.
 
-use ropt_ir::{Configurable, Op, Options, Pass, Pattern, Result, rewrite_greedily};
+use ropt_ir::{
+    Configurable, ConversionTarget, Op, OpDefinition, Options, Pass, Pattern, Result, TypeConverter, erase_dead_ops,
+};
 
 #[derive(Default)]
 pub(crate) struct ExpandOps {
@@ -10,7 +12,7 @@ pub(crate) struct ExpandOps {
 impl Configurable for ExpandOps {
     const NAME: &'static str = "ropt-expand-ops";
     const SUMMARY: &'static str =
-        "Replaces each op of a dialect declared in Rust by its reference expansion into upstream ops.";
+        "Replaces each op and type of a dialect declared in Rust by its reference expansion into those of upstream.";
 
     fn options(&mut self, options: &mut Options) {
         options.add("keep", &mut self.keep, "The dialects whose ops stay.");
@@ -19,14 +21,24 @@ impl Configurable for ExpandOps {
 
 impl Pass for ExpandOps {
     fn run(&self, root: Op) -> Result<()> {
-        let is_declared = |op: &Op| {
-            op.context().definition(op.name()).is_some() && !self.keep.iter().any(|kept| kept == op.dialect())
-        };
-        if root.walk().iter().any(is_declared) {
-            let expand = Pattern::new("reference-expansion", |_, op| {
-                op.context().definition(op.name()).filter(|_| is_declared(&op))?.expansion(op)
+        let is_declared = |op: &Op| op.definition().is_some() && !self.keep.iter().any(|kept| kept == op.dialect());
+        let types = TypeConverter::expansions(root.context());
+        if root.walk().iter().any(|op| is_declared(op) || !types.is_legal(*op)) {
+            let expand = Pattern::with_results("reference-expansion", |_, op| {
+                op.definition().filter(|_| is_declared(&op))?.expansion_of_all(op)
             });
-            rewrite_greedily(root, &[expand])?;
+            erase_dead_ops(root);
+            // An op without an expansion is the better thing to blame than a type that it keeps alive.
+            let outcome = ConversionTarget::default().apply(root, &types, &[expand, types.signatures()]);
+            erase_dead_ops(root);
+            if let Some(op) = root
+                .walk()
+                .into_iter()
+                .find(|op| is_declared(op) && !op.definition().is_some_and(OpDefinition::has_expansion))
+            {
+                return Err(op.error(format!("'{}' has no reference expansion, so it cannot be executed", op.name())));
+            }
+            outcome?;
         }
         if root
             .walk()
@@ -35,9 +47,6 @@ impl Pass for ExpandOps {
         {
             root.run_after("func.func(lower-vector-multi-reduction),convert-vector-to-scf");
         }
-        match root.walk().into_iter().find(is_declared) {
-            Some(op) => Err(op.error(format!("'{}' has no reference expansion, so it cannot be executed", op.name()))),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -56,6 +56,30 @@ impl Machine {
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries.map(|(name, text)| (name, Attr::String(text.clone())))));
     }
 
+    /// As [`Machine::store`], but fails if the module holds instructions that this machine lacks.
+    pub fn retarget(&self, op: Op) -> Result<()> {
+        let before = Self::of(op)?;
+        let has_all = before.baseline() == self.baseline()
+            && before.architecture() == self.architecture()
+            && before.features.iter().all(|feature| self.has(feature));
+        if !has_all && op.root().attr(ATTRIBUTE).is_some() && Self::is_required(op.root()) {
+            let Self { triple, tune, .. } = before;
+            return Err(op.root().error(format!("this IR is already code for {tune} ({triple}); give that target")));
+        }
+        self.store(op);
+        Ok(())
+    }
+
+    /// LLVM's name for the processor that the instruction sets are added to.
+    pub(crate) fn baseline(&self) -> &str {
+        match () {
+            () if self.is_x86() => "x86-64",
+            // LLVM has no processor for these that all others extend.
+            () if self.is_hexagon() || self.is_gpu() => &self.tune,
+            () => "generic",
+        }
+    }
+
     fn architecture(&self) -> &str {
         self.triple.split('-').next().unwrap_or_default()
     }

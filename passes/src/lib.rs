@@ -38,6 +38,7 @@ pub fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::ropt::DIALECT)
         .dialect(&ropt_dialects::fixed::DIALECT)
+        .pass::<prepare::DropTransforms>()
         .pass::<prepare::ConvertTosa>()
         .pass::<prepare::Specialize>()
         .pass::<prepare::SelectEntry>()

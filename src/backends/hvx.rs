@@ -28,10 +28,13 @@ impl Backend for Hvx {
     }
 
     fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
-        if output == Output::SharedLibrary && module.edit(|root| Ok(Machine::of(root)?.is_hexagon()))? {
-            return Err(Error::new("for Hexagon, emit an object and link that into your program"));
+        match module.edit(|root| Ok(Machine::of(root)?.is_hexagon()))? {
+            false => ropt_lowering::emit(module, output),
+            true if output == Output::SharedLibrary => {
+                Err(Error::new("for Hexagon, emit an object and link that into your program"))
+            }
+            true => ropt_lowering::hvx::emit(module, output),
         }
-        ropt_lowering::emit(module, output)
     }
 
     fn load(&self, compiled: &mut Compiled) -> Result<Kernel> {
@@ -94,6 +97,7 @@ impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
         let select = [
             &with_options("ropt-hvx-target", &[("cpu", self.whole.cpu.print())]),
+            "ropt-expand-ops{keep=ropt,fixed,hvx}",
             "ropt-hvx-retarget",
             &self.whole.prepare(),
             &self.whole.optimize(),

@@ -1,23 +1,24 @@
-//! The `-opt` tool: IR in, passes, IR out.
+//! The `-opt` tool. Upstream's driver does the work; this adds ropt's input formats, safe output and own flags.
 
-mod args;
 mod check_each;
-mod expectations;
-mod reproducer;
-mod steps;
+mod flags;
+mod imports;
+mod observer;
+mod run_lines;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use itertools::Itertools;
-use ropt_ir::{Error, Pipeline, Registry, Result};
+use ropt_ir::driver::{self, Driver, Settings};
+use ropt_ir::{Context, Pipeline, Registry, Result};
 
-pub(crate) use self::args::Args;
-pub(crate) use self::reproducer::run_lines;
-use self::steps::Runner;
-use crate::{Compiler, check_outputs, read_file, run_tool, write_files};
-
-const SPLIT_MARKER: &str = "// -----";
+pub(crate) use self::check_each::{CheckEach, CheckOptions};
+use self::imports::Input;
+use self::observer::ToolObserver;
+pub(crate) use self::run_lines::{Stage, run_lines};
+use crate::tool::{BAD_USAGE, run_tool_with_status};
+use crate::{Compiler, check_outputs, print_message, read_file, run_tool, write_files};
 
 /// The whole of a tool like `ropt-opt`, with the given passes and dialects beside upstream's.
 ///
@@ -27,104 +28,107 @@ const SPLIT_MARKER: &str = "// -----";
 /// }
 /// ```
 pub fn opt_main(registry: Registry) -> ExitCode {
-    let args = Args::from_words(std::env::args_os(), &registry).unwrap_or_else(|error| error.exit());
-    run_tool(|| {
-        if let Some(listing) = listing(&args, &registry) {
-            return write_files(&[("-".as_ref(), listing.as_bytes())]);
+    run_opt(registry, false)
+}
+
+/// The whole of a language server like `ropt-lsp`, with the given dialects beside upstream's.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     ropt::lsp_main(ropt::registry())
+/// }
+/// ```
+pub fn lsp_main(registry: Registry) -> ExitCode {
+    run_tool(|| driver::serve_language(&registry, &std::env::args_os().collect_vec()))
+}
+
+/// With `must_execute`, IR that `--check-each` cannot execute is an error, and not only a warning.
+pub(crate) fn run_opt(registry: Registry, must_execute: bool) -> ExitCode {
+    ropt_ir::report_crashes("run again with --reproducer=FILE for a file that repeats this");
+    run_tool_with_status(|| {
+        let driver = Driver::start(registry.clone(), flags::OWN, concat!("ropt-opt ", env!("CARGO_PKG_VERSION")))?;
+        if !driver.parse(&std::env::args_os().collect_vec(), flags::OVERVIEW) {
+            return Ok(BAD_USAGE.into());
         }
-        let name = if args.file == Path::new("-") { "<stdin>".into() } else { args.file.display().to_string() };
-        let source = read_file(&args.file)?;
-        // As with `mlir-opt`, MLIR may be rewritten in place. Any other input would be lost.
-        let is_imported = crate::compiler::is_hlo(&name, &source) || crate::llvm::is_llvm(&name, &source);
-        let kept = args.irdl_file.as_deref().into_iter().chain(is_imported.then_some(&*args.file));
-        check_outputs(kept, args.reproducer.as_deref().into_iter().chain([&*args.output]))?;
-        let mut output = Vec::new();
-        let outcome =
-            Tool::new(&args, registry)?.run(&name, &source, &mut output, &mut |text| crate::print_message(text));
-        // The pieces that succeeded are worth seeing, but must not replace a file.
-        if outcome.is_ok() || args.output == Path::new("-") {
-            write_files(&[(&args.output, &output)])?;
+        if let Some(listing) = listing(&driver.settings(), &registry) {
+            return write_files(&[("-".as_ref(), listing.as_bytes())]).map(|()| ExitCode::SUCCESS);
         }
-        outcome
+        let path = driver.settings().input;
+        let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
+        let source = read_file(&path)?;
+        match flags::complete(&driver, &name, &source) {
+            Ok(seed) => transform(
+                &driver,
+                registry,
+                &name,
+                &source,
+                CheckOptions { seed, must_execute, ..CheckOptions::new(&name) },
+            ),
+            Err(error) => {
+                print_message(error);
+                Ok(BAD_USAGE.into())
+            }
+        }
     })
 }
 
-fn listing(args: &Args, registry: &Registry) -> Option<String> {
-    if args.show_dialects {
+fn listing(settings: &Settings, registry: &Registry) -> Option<String> {
+    if settings.shows_dialects {
         let names = registry.dialects().iter().map(|dialect| dialect.name).chain(Registry::upstream_dialects());
         return Some(format!("Available Dialects: {}\n", names.sorted().join(",")));
     }
-    args.list_passes.then(|| {
+    settings.lists_passes.then(|| {
         let own = registry.passes().map(|(name, summary)| format!("  --{name:<24} {summary}\n")).join("");
         let upstream = Registry::upstream_passes().map(|name| format!("  --{name}\n")).join("");
-        format!("Passes:\n{own}\nUpstream passes (mlir-opt --help describes them):\n{upstream}")
+        format!("Passes:\n{own}\nUpstream passes (--help describes them):\n{upstream}")
     })
 }
 
-/// Takes what a tool prints to standard error, a message at a time.
-pub(crate) type Log<'a> = &'a mut dyn FnMut(&str);
+fn transform(driver: &Driver, registry: Registry, name: &str, source: &[u8], check: CheckOptions) -> Result<ExitCode> {
+    let settings = driver.settings();
+    let output = driver.value("o").unwrap_or("-".into());
+    let (output, reproducer) = (Path::new(&output), driver.value("mlir-pass-pipeline-crash-reproducer"));
+    // As with `mlir-opt`, MLIR may be rewritten in place. Any other input would be lost.
+    let is_imported = imports::is_imported(name, source);
+    let kept = settings.irdl_file.as_deref().into_iter().chain(is_imported.then_some(&*settings.input));
+    check_outputs(kept, reproducer.iter().map(Path::new).chain([output]))?;
 
-/// An `-opt` tool without its files.
-pub(crate) struct Tool<'a> {
-    args: &'a Args,
-    compiler: Compiler,
-    /// Whether IR that `--check-each` cannot execute is an error, and not only a warning.
-    pub must_execute: bool,
+    if let Some(text) = driver.value("pass-pipeline").filter(|_| !driver.was_given("no-implicit-module")) {
+        // ropt's parser has the better errors, and needs no `builtin.module(...)` around the passes.
+        let pipeline = Pipeline::parse(&text.to_string_lossy(), &registry, &Context::without_dialects())?;
+        flags::add(driver, [format!("--pass-pipeline={pipeline}").into()])?;
+    }
+    let check = driver.is_on("check-each").then(|| CheckOptions {
+        folder: driver.value("check-each-dir").map(Into::into),
+        allows_unregistered: settings.allows_unregistered,
+        ..check
+    });
+    let counts = driver.was_given("mlir-pass-statistics");
+    // ropt prints these itself: the pipeline so that it parses back, and counts that LLVM's release builds do not keep.
+    flags::add(driver, ["--dump-pass-pipeline=false", "--mlir-pass-statistics=false"].map(Into::into))?;
+    // Making a compiler takes as long as a small job does.
+    let compiler = (is_imported || check.is_some() || counts).then(|| compiler(registry, &settings)).transpose()?;
+    let input = Input::new(name, source, &settings, compiler.as_ref().filter(|_| is_imported))?;
+    let mut observer = ToolObserver::new(compiler.as_ref(), check, counts, settings.dumps_pipeline, input.failures);
+    let (succeeded, printed) = driver.run(&input.name, &input.bytes, &mut observer)?;
+    if let Some(hint) =
+        (!succeeded && !observer.has_started()).then(|| crate::compiler::stablehlo_hint(source)).flatten()
+    {
+        print_message(format_args!("note: {hint}"));
+    }
+    // The pieces that succeeded are worth seeing, but must not replace a file.
+    if succeeded || output == Path::new("-") {
+        write_files(&[(output, &printed)])?;
+    }
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-impl<'a> Tool<'a> {
-    pub fn new(args: &'a Args, registry: Registry) -> Result<Self> {
-        let compiler = Compiler::with_registry(registry)?;
-        compiler.context().allow_unregistered_dialects(args.allow_unregistered_dialect);
-        if let Some(path) = &args.irdl_file {
-            compiler
-                .context()
-                .load_irdl(&path.display().to_string(), &encoding_rs::UTF_8.decode(&read_file(path)?).0)?;
-        }
-        Ok(Self { args, compiler, must_execute: false })
+/// A compiler that accepts the same IR as the driver.
+fn compiler(registry: Registry, settings: &Settings) -> Result<Compiler> {
+    let compiler = Compiler::with_registry(registry)?;
+    compiler.context().allow_unregistered_dialects(settings.allows_unregistered);
+    if let Some(path) = &settings.irdl_file {
+        compiler.context().load_irdl(&path.display().to_string(), &encoding_rs::UTF_8.decode(&read_file(path)?).0)?;
     }
-
-    /// Processes each piece of the source, and goes on after one that fails.
-    pub fn run(&self, name: &str, source: &[u8], output: &mut Vec<u8>, log: Log) -> Result<()> {
-        let pipeline = self.pipeline(name, source)?;
-        if self.args.dump_pass_pipeline {
-            log(&pipeline.to_string());
-        }
-        if !self.args.split_input_file {
-            return self.run_piece(&pipeline, name, source, output, log);
-        }
-        let (text, mut lines, mut failures) = (encoding_rs::UTF_8.decode(source).0, 0, Vec::new());
-        for (number, piece) in text.split(SPLIT_MARKER).enumerate() {
-            if number > 0 {
-                output.extend(format!("{SPLIT_MARKER}\n").bytes());
-            }
-            // Blank lines stand for the earlier pieces, and the marker stays a comment, so locations are the file's.
-            let padded = format!("{}{}{piece}", "\n".repeat(lines), if number > 0 { SPLIT_MARKER } else { "" });
-            failures.extend(self.run_piece(&pipeline, name, padded.as_bytes(), output, log).err());
-            lines += piece.matches('\n').count();
-        }
-        failures.into_iter().reduce(Error::and).map_or(Ok(()), Err)
-    }
-
-    fn pipeline(&self, name: &str, source: &[u8]) -> Result<Pipeline> {
-        let (registry, context) = (self.compiler.registry(), self.compiler.context());
-        let recorded =
-            self.args.run_reproducer.then(|| reproducer::recorded_args(name, source, registry)).transpose()?;
-        let args = recorded.as_ref().unwrap_or(self.args);
-        match &args.pass_pipeline {
-            Some(text) => Pipeline::parse(text, registry, context),
-            None => Pipeline::from_flags(&args.pass_flags, registry, context),
-        }
-    }
-
-    fn run_piece(&self, pipeline: &Pipeline, name: &str, source: &[u8], output: &mut Vec<u8>, log: Log) -> Result<()> {
-        let outcome = Runner::new(self, log).run(pipeline, name, source).map(|printed| output.extend(printed));
-        let mut diagnostics = self.compiler.context().take_diagnostics();
-        if self.args.verify_diagnostics {
-            diagnostics.extend(outcome.err().iter().flat_map(Error::diagnostics).cloned());
-            return expectations::verify(name, &String::from_utf8_lossy(source), &diagnostics);
-        }
-        diagnostics.iter().for_each(|diagnostic| log(&diagnostic.to_string()));
-        outcome
-    }
+    Ok(compiler)
 }

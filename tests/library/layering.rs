@@ -9,10 +9,11 @@ use walkdir::WalkDir;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate's folder, and those of [`GUARDED`] that it may depend on.
-const LAYERS: [(&str, &[&str]); 10] = [
+const LAYERS: [(&str, &[&str]); 12] = [
     ("ir", &["melior", "mlir-sys"]),
     ("llvm", &["llvm-sys"]),
-    ("dialects", &["ropt-ir"]),
+    ("macros", &[]),
+    ("dialects", &["ropt-ir", "ropt-macros"]),
     ("import", &["ropt-ir", "ropt-dialects", "ropt-llvm", "llvm-sys"]),
     ("passes", &["ropt-ir", "ropt-dialects"]),
     ("lowering", &["ropt-ir", "ropt-dialects", "ropt-passes", "ropt-llvm", "llvm-sys", "mlir-sys"]),
@@ -20,6 +21,7 @@ const LAYERS: [(&str, &[&str]); 10] = [
     (".", &["ropt-ir", "ropt-dialects", "ropt-import", "ropt-passes", "ropt-lowering", "ropt-runtime"]),
     ("tools", &["ropt"]),
     ("examples/signal", &["ropt"]),
+    ("examples/slate", &["ropt"]),
 ];
 const GUARDED: [&str; 4] = ["ropt", "melior", "mlir-sys", "llvm-sys"];
 
@@ -65,6 +67,7 @@ fn no_layer_names_what_it_must_not_know() {
         ("import/src/hlo", instruction_sets),
         ("passes/src", instruction_sets),
         ("lowering/src", r"(?i)\bhlo\b"),
+        ("lowering/src/llvm", "(?i)hvx|hexagon|amdg|nvptx"),
         ("runtime/src", "(?i)mlir"),
     ] {
         assert_eq!(mentions(folder, pattern), [""; 0], "{folder} must not know /{pattern}/");

@@ -99,6 +99,11 @@ macro_rules! scalar_ops {
                 }
             }
 
+            /// Every op but the strict ones, and each comparison with each predicate.
+            pub fn all() -> impl Iterator<Item = Self> + Clone {
+                [$(Self::$variant),*].into_iter().chain(INT_TESTS.map(Self::CmpI)).chain(FLOAT_TESTS.map(Self::CmpF))
+            }
+
             /// The op of this name, unless it also needs a predicate.
             pub fn named(name: &str) -> Option<Self> {
                 match name {
@@ -196,6 +201,20 @@ impl ScalarOp {
     /// As [`ScalarOp::of`], but tells a strict op from its plain form.
     pub fn exactly(op: Op) -> Option<Self> {
         Self::of(op).map(|kind| kind.strict().filter(|_| op.attr(STRICT).is_some()).unwrap_or(kind))
+    }
+
+    /// The number of operands.
+    pub fn arity(self) -> usize {
+        use ScalarOp::*;
+        match self {
+            Select | Fma => 3,
+            CopySign | Pow | Atan2 => 2,
+            NegF | ExtF | TruncF | ExtSI | ExtUI | TruncI | SIToFP | UIToFP | FPToSI | FPToUI | Bitcast | IndexCast => {
+                1
+            }
+            _ if self.name().starts_with("math.") => 1,
+            _ => 2,
+        }
     }
 
     /// Makes `op` strict, if it has a strict form.

@@ -88,6 +88,7 @@ impl fmt::Display for Integer {
 
 impl AttrValue for Integer {
     const DESCRIPTION: &'static str = "one of \"u8\", \"s8\", \"u16\", \"s16\", \"u32\" and \"s32\"";
+    const SYNTAX: ropt_ir::AttrSyntax = ropt_ir::AttrSyntax::Keyword;
 
     fn from_attr(attr: Attr) -> Option<Self> {
         Self::ALL.into_iter().find(|integer| attr.as_str() == Some(&integer.to_string()))

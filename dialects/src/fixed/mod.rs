@@ -17,48 +17,59 @@ dialect! {
     /// `sum + a0 * b0`, where the sum is wider than the factors.
     op MulAdd = "mul_add"(sum, a0, b0) { a: Integer, b: Integer }
     pure: true,
+    syntax: "$a `*` $b operands attr-dict `:` functional-type(operands, results)",
     verify: |op| Dot::verify(op.op()),
     expand: |b, op| Dot::expand(b, op.op());
 
     /// `sum + a0 * b0 + a1 * b1`, where the sum is wider than the factors.
     op Dot2 = "dot2"(sum, a0, b0, a1, b1) { a: Integer, b: Integer }
     pure: true,
+    syntax: "$a `*` $b operands attr-dict `:` functional-type(operands, results)",
     verify: |op| Dot::verify(op.op()),
     expand: |b, op| Dot::expand(b, op.op());
 
     /// As `fixed.dot2`, with three products.
     op Dot3 = "dot3"(sum, a0, b0, a1, b1, a2, b2) { a: Integer, b: Integer }
     pure: true,
+    syntax: "$a `*` $b operands attr-dict `:` functional-type(operands, results)",
     verify: |op| Dot::verify(op.op()),
     expand: |b, op| Dot::expand(b, op.op());
 
     /// As `fixed.dot2`, with four products.
     op Dot4 = "dot4"(sum, a0, b0, a1, b1, a2, b2, a3, b3) { a: Integer, b: Integer }
     pure: true,
+    syntax: "$a `*` $b operands attr-dict `:` functional-type(operands, results)",
     verify: |op| Dot::verify(op.op()),
     expand: |b, op| Dot::expand(b, op.op());
 
     /// Reads each `i32` of both operands as two signed halves, and adds their two products.
     op PackedHalves = "packed_s16_s16"(lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), Scalar::I32),
     expand: |b, op| expand_packed(b, op.op());
 
     /// Reads each `i32` as four bytes, unsigned in `lhs` and signed in `rhs`, and adds their four products.
     op PackedMixedBytes = "packed_u8_s8"(lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), Scalar::I32),
     expand: |b, op| expand_packed(b, op.op());
 
     /// Reads each `i32` of both operands as four unsigned bytes, and adds their four products.
     op PackedUnsignedBytes = "packed_u8_u8"(lhs, rhs)
     pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), Scalar::I32),
     expand: |b, op| expand_packed(b, op.op());
 
     /// The sum of each four neighbouring lanes, which wraps.
     op SumFours = "sum_fours"(input)
     pure: true,
+    syntax: "$input attr-dict `:` type($input) `to` type($result)",
     verify: |op| match op.result().ty() {
         Type::Vector(lanes, Scalar::I32) if lanes.len() == 1 && op.input().ty() == Type::Vector(vec![4 * lanes[0]], Scalar::I32) => Ok(()),
         _ => Err("must take a vector of i32 to one of a quarter of its length".into()),
@@ -72,6 +83,7 @@ dialect! {
     /// The value of the narrower type `to` that is nearest to the input.
     op SaturatingNarrow = "saturating_narrow"(input) { from: Integer, to: Integer }
     pure: true,
+    syntax: "$from `to` $to $input attr-dict `:` type($input) `to` type($result)",
     verify: |op| {
         let (ty, narrows) = (op.result().ty(), op.to().ty.bits() < op.from().ty.bits());
         let fits = is_lanes_of(&ty, op.to().ty) && op.input().ty() == ty.with_element(op.from().ty);
@@ -82,18 +94,24 @@ dialect! {
     /// The sum, or the end of the type's range that it is beyond.
     op SaturatingAdd = "saturating_add"(lhs, rhs) { of: Integer }
     pure: true,
+    traits: [SameType],
+    syntax: "$of operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), op.of().ty),
     expand: |b, op| op.of().saturate(wide(b, op.lhs(), op.of()) + wide(b, op.rhs(), op.of()), true).value();
 
     /// The difference, or the end of the type's range that it is beyond.
     op SaturatingSub = "saturating_sub"(lhs, rhs) { of: Integer }
     pure: true,
+    traits: [SameType],
+    syntax: "$of operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), op.of().ty),
     expand: |b, op| op.of().saturate(wide(b, op.lhs(), op.of()) - wide(b, op.rhs(), op.of()), true).value();
 
     /// The input divided by two to the power of `amount`, to the nearest integer, with halves rounded up.
     op RoundingShift = "rounding_shift"(input) { of: Integer, amount: i64 }
     pure: true,
+    traits: [SameType],
+    syntax: "$of $input `by` $amount attr-dict `:` type($result)",
     verify: |op| match (1..op.of().ty.bits().into()).contains(&op.amount()) {
         true => all_are(op.op(), op.of().ty),
         false => Err("must shift by at least 1 and by less than the width".into()),
@@ -106,6 +124,8 @@ dialect! {
     /// `(lhs + rhs) / 2`, rounded down.
     op Average = "average"(lhs, rhs) { of: Integer }
     pure: true,
+    traits: [SameType],
+    syntax: "$of operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), op.of().ty),
     expand: |b, op| {
         let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
@@ -115,6 +135,8 @@ dialect! {
     /// `(lhs + rhs) / 2`, rounded up.
     op RoundingAverage = "rounding_average"(lhs, rhs) { of: Integer }
     pure: true,
+    traits: [SameType],
+    syntax: "$of operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), op.of().ty),
     expand: |b, op| {
         let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));
@@ -124,6 +146,8 @@ dialect! {
     /// `|lhs - rhs|`, which is unsigned.
     op AbsDiff = "abs_diff"(lhs, rhs) { of: Integer }
     pure: true,
+    traits: [SameType],
+    syntax: "$of operands attr-dict `:` type($result)",
     verify: |op| all_are(op.op(), op.of().ty),
     expand: |b, op| {
         let (lhs, rhs) = (Expr::new(b, op.lhs()), Expr::new(b, op.rhs()));

@@ -1,6 +1,6 @@
 //! The one `hvx` op that is not an intrinsic.
 
-use ropt_ir::{Builder, Number, Op, OpDefinition, Scalar, Type, Value};
+use ropt_ir::{AttrKind, Builder, Number, Op, OpDefinition, Scalar, Type, Value};
 
 use super::{Kind, Mode, meaning};
 use crate::arith::{self, Expr};
@@ -13,7 +13,9 @@ pub(super) const DEFINITION: OpDefinition = OpDefinition::new(
     &["buffer", "index"],
     &["inside"],
 )
+.attribute_kinds(&[AttrKind::of::<i64>()])
 .pure(true)
+.syntax("$buffer `[` $index `]` `inside` $inside attr-dict `:` functional-type(operands, results)")
 .verify(verify)
 .expand(expand);
 

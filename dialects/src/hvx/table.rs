@@ -36,6 +36,7 @@ macro_rules! instructions {
             ops: &[load::DEFINITION, $($(
                 OpDefinition::new(concat!("hvx.", stringify!($name)), $doc, instructions!(@names $operands), &[])
                     .pure(true)
+                    .syntax("operands attr-dict `:` functional-type(operands, results)")
                     .verify(verify)
                     .expand(expand),
             )*)*],

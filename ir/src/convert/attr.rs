@@ -1,7 +1,9 @@
 use mlir_sys::*;
 
 use super::affine::{read_map, write_map};
+use super::declared::{read_declared, write_declared};
 use super::types::{read_scalar, read_type, write_type};
+use crate::bridge::{bridge_make_attr, bridge_read_attr};
 use crate::ffi::{self, string_ref};
 use crate::{Attr, Context, Dense, Error, Number, Result, Scalar, Type};
 
@@ -69,7 +71,7 @@ unsafe fn read_known(raw: MlirAttribute) -> Option<Attr> {
             };
             Attr::Dense(ty, dense)
         } else {
-            return None;
+            read_declared(bridge_read_attr(raw)).map(|(name, parameters)| Attr::Declared(name, parameters))?
         })
     }
 }
@@ -105,6 +107,7 @@ pub(crate) fn write_attr(context: &Context, attr: &Attr) -> Result<MlirAttribute
                 mlirDictionaryAttrGet(raw, entries.len() as isize, entries.as_ptr())
             }
             Attr::Dense(ty, dense) => write_dense(context, ty, dense)?,
+            Attr::Declared(name, parameters) => write_declared(context, (name, parameters, false), bridge_make_attr)?,
             Attr::Text(text) => parse(context, text)?,
         })
     }
@@ -134,6 +137,7 @@ fn parse(context: &Context, text: &str) -> Result<MlirAttribute> {
     if let Some(&known) = context.parsed_attributes().borrow().get(text) {
         return Ok(known);
     }
+    crate::nesting::check("", text.as_bytes())?;
     // SAFETY: the context is alive and the text is terminated.
     let parsed = ffi::with_terminated(text.as_bytes(), |text| unsafe { mlirAttributeParseGet(context.raw(), text) });
     context.check(!parsed.ptr.is_null(), "not an attribute").map_err(|e| e.with_note(format!("in '{text}'")))?;

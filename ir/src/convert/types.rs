@@ -1,5 +1,7 @@
 use mlir_sys::*;
 
+use super::declared::{read_declared, write_declared};
+use crate::bridge::{bridge_make_type, bridge_read_type};
 use crate::{Context, Error, Result, Scalar, Type, ffi};
 
 /// No array may have more elements, so that sizes in bytes and products of two sizes stay far from overflow.
@@ -37,27 +39,31 @@ pub(crate) unsafe fn read_type(raw: MlirType) -> Type {
             let results = (0..mlirFunctionTypeGetNumResults(raw)).map(|i| read_type(mlirFunctionTypeGetResult(raw, i)));
             return Type::Function(inputs.collect(), results.collect());
         }
-        if mlirTypeIsAShaped(raw)
-            && mlirShapedTypeHasStaticShape(raw)
-            && let Some(element) = read_scalar(mlirShapedTypeGetElementType(raw))
-        {
+        if mlirTypeIsAShaped(raw) && mlirShapedTypeHasStaticShape(raw) {
             let rank = mlirShapedTypeGetRank(raw) as isize;
             let shape: Vec<i64> = (0..rank).map(|dim| mlirShapedTypeGetDimSize(raw, dim)).collect();
-            let small = is_valid_shape(&shape, 0);
-            if small && mlirTypeIsAVector(raw) && !mlirVectorTypeIsScalable(raw) {
-                return Type::Vector(shape, element);
+            let is_plain_tensor = mlirTypeIsARankedTensor(raw) && mlirRankedTensorTypeGetEncoding(raw).ptr.is_null();
+            match read_type(mlirShapedTypeGetElementType(raw)) {
+                _ if !is_valid_shape(&shape, 0) => {}
+                element @ (Type::Scalar(_) | Type::Declared(..)) if is_plain_tensor => {
+                    return Type::tensor(&shape, element);
+                }
+                Type::Scalar(element) if mlirTypeIsAVector(raw) && !mlirVectorTypeIsScalable(raw) => {
+                    return Type::Vector(shape, element);
+                }
+                Type::Scalar(element)
+                    if mlirTypeIsAMemRef(raw)
+                        && mlirMemRefTypeGetMemorySpace(raw).ptr.is_null()
+                        && mlirAttributeIsAAffineMap(mlirMemRefTypeGetLayout(raw))
+                        && mlirAffineMapIsIdentity(mlirMemRefTypeGetAffineMap(raw)) =>
+                {
+                    return Type::MemRef(shape, element);
+                }
+                _ => {}
             }
-            if small && mlirTypeIsARankedTensor(raw) && mlirRankedTensorTypeGetEncoding(raw).ptr.is_null() {
-                return Type::Tensor(shape, element);
-            }
-            if small
-                && mlirTypeIsAMemRef(raw)
-                && mlirMemRefTypeGetMemorySpace(raw).ptr.is_null()
-                && mlirAttributeIsAAffineMap(mlirMemRefTypeGetLayout(raw))
-                && mlirAffineMapIsIdentity(mlirMemRefTypeGetAffineMap(raw))
-            {
-                return Type::MemRef(shape, element);
-            }
+        }
+        if let Some((name, parameters)) = read_declared(bridge_read_type(raw)) {
+            return Type::Declared(name, parameters);
         }
         Type::Text(ffi::collect_text(|callback, data| mlirTypePrint(raw, callback, data)))
     }
@@ -100,7 +106,13 @@ pub(crate) fn write_type(context: &Context, ty: &Type) -> Result<MlirType> {
                     results.as_ptr(),
                 )
             }
+            Type::Declared(name, parameters) => write_declared(context, (name, parameters, true), bridge_make_type)?,
+            Type::TensorOf(_, element) if matches!(**element, Type::Declared(..)) => {
+                mlirRankedTensorTypeGet(rank, shape, write_type(context, element)?, mlirAttributeGetNull())
+            }
+            Type::TensorOf(..) => write_type(context, &Type::Text(ty.to_string()))?,
             Type::Text(text) => {
+                crate::nesting::check("", text.as_bytes())?;
                 let parsed = ffi::with_terminated(text.as_bytes(), |text| mlirTypeParseGet(raw, text));
                 context.check(!parsed.ptr.is_null(), "not a type").map_err(|e| e.with_note(format!("in '{text}'")))?;
                 parsed

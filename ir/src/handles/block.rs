@@ -1,13 +1,29 @@
 use indexmap::IndexSet;
 use mlir_sys::*;
 
-use crate::{Block, Op, Type, Value};
+use crate::module::Change;
+use crate::{Block, Module, Op, Type, Value};
 
 impl<'m> Block<'m> {
+    pub(crate) fn if_present(module: &'m Module, raw: MlirBlock) -> Option<Self> {
+        (!raw.ptr.is_null()).then_some(Self { module, raw })
+    }
+
     /// The op that holds the block.
     pub fn parent(self) -> Op<'m> {
-        // SAFETY: the block is alive, and blocks are only ever made inside an op.
-        Op::new(self.module, unsafe { mlirBlockGetParentOperation(self.raw) })
+        // SAFETY: the block is alive.
+        let parent = Op::if_present(self.module, unsafe { mlirBlockGetParentOperation(self.raw) });
+        parent.expect("only a hook can meet a block that MLIR has not yet put into an op")
+    }
+
+    /// The blocks that branch to this one, once for each branch.
+    pub fn predecessors(self) -> Vec<Self> {
+        // SAFETY: the block is alive, and positions are below the count.
+        unsafe {
+            (0..mlirBlockGetNumPredecessors(self.raw))
+                .map(|i| Self::new(self.module, mlirBlockGetPredecessor(self.raw, i)))
+                .collect()
+        }
     }
 
     /// The block's arguments.
@@ -27,6 +43,7 @@ impl<'m> Block<'m> {
 
     /// Adds an argument before the one at `position`. Panics if there are fewer than that many.
     pub fn insert_argument(self, position: usize, ty: Type) -> Value<'m> {
+        self.module.will_change(self.parent(), Change::Contents);
         let ty = self.module.write_types(&[ty], || self.parent().location())[0];
         // SAFETY: the block is alive, the position is checked, and the type and location are of its context.
         let raw = unsafe {

@@ -5,10 +5,12 @@
 
 mod block;
 mod op;
+mod region;
 mod value;
 
 use mlir_sys::{MlirBlock, MlirOperation, MlirValue};
 
+pub use self::region::Region;
 use crate::Module;
 
 macro_rules! handle {

@@ -3,10 +3,13 @@ use std::fmt;
 use indexmap::IndexSet;
 use mlir_sys::*;
 
+use crate::bridge::bridge_op_definition;
 use crate::convert::{read_attr, read_location, write_attr, write_location, write_type};
 use crate::ffi::{self, string_ref};
+use crate::module::Change;
 use crate::{
-    AffineMap, Attr, Block, Context, Diagnostic, Error, Location, Module, Op, PrintOptions, Severity, Type, Value,
+    AffineMap, Attr, Block, Context, Diagnostic, Error, Location, Module, Op, OpDefinition, PrintOptions, Region,
+    Severity, Type, Value,
 };
 
 impl<'m> Op<'m> {
@@ -24,6 +27,12 @@ impl<'m> Op<'m> {
     /// The part of the name before the first dot.
     pub fn dialect(self) -> &'m str {
         self.name().split('.').next().unwrap_or_default()
+    }
+
+    /// The op's declaration, if its dialect is declared in Rust.
+    pub fn definition(self) -> Option<&'static OpDefinition> {
+        // SAFETY: the op is alive, and the pointer is null or that of a static.
+        unsafe { bridge_op_definition(self.raw).as_ref() }
     }
 
     /// The context of the op's module.
@@ -89,6 +98,7 @@ impl<'m> Op<'m> {
 
     /// Replaces all operands.
     pub fn set_operands(self, operands: &[Value<'m>]) {
+        self.module.will_change(self, Change::Contents);
         let raw: Vec<MlirValue> = operands.iter().map(|value| value.raw_in(self.module)).collect();
         // SAFETY: the values are of this module. An op without operand storage cannot take any, hence the assertion.
         unsafe {
@@ -100,8 +110,24 @@ impl<'m> Op<'m> {
         }
     }
 
-    pub(crate) fn drop_operands(self) {
-        self.set_operands(&[]);
+    /// The blocks that a branch may go on to.
+    pub fn successors(self) -> Vec<Block<'m>> {
+        // SAFETY: the op is alive, and positions are below the count.
+        unsafe {
+            let positions = 0..mlirOperationGetNumSuccessors(self.raw);
+            positions.map(|i| Block::new(self.module, mlirOperationGetSuccessor(self.raw, i))).collect()
+        }
+    }
+
+    /// Replaces all successors. Panics if the op has another number of them.
+    pub fn set_successors(self, successors: &[Block<'m>]) {
+        assert_eq!(successors.len(), self.successors().len(), "an op's number of successors cannot change");
+        for (position, block) in successors.iter().enumerate() {
+            self.module.assert_owns(block.module);
+            self.module.will_change(self, Change::Contents);
+            // SAFETY: the op and the block are alive and of one module, and the position is below the count.
+            unsafe { mlirOperationSetSuccessor(self.raw, position as isize, block.raw) }
+        }
     }
 
     /// The values that the op defines.
@@ -138,6 +164,7 @@ impl<'m> Op<'m> {
 
     /// Sets an attribute or property.
     pub fn set_attr(self, name: &str, value: impl Into<Attr>) {
+        self.module.will_change(self, Change::Attribute);
         if let Some(raw) = self.module.defer(write_attr(self.context(), &value.into()), || self.location()) {
             // SAFETY: the op is alive, and the attribute is of its context.
             unsafe { mlirOperationSetAttributeByName(self.raw, string_ref(name), raw) }
@@ -146,39 +173,47 @@ impl<'m> Op<'m> {
 
     /// Removes an attribute, if the op has it.
     pub fn remove_attr(self, name: &str) {
+        self.module.will_change(self, Change::Attribute);
         // SAFETY: the op is alive.
         unsafe { mlirOperationRemoveAttributeByName(self.raw, string_ref(name)) };
     }
 
     /// The map from loops to each operand's indices, for a structured linalg op, named or generic.
     pub fn indexing_maps(self) -> Option<Vec<AffineMap>> {
-        // SAFETY: the op is alive. MLIR returns null for an op that is not structured.
-        let maps = unsafe {
-            let raw = mlirLinalgGetIndexingMapsAttribute(self.raw);
-            (!raw.ptr.is_null()).then(|| read_attr(raw))?
+        let maps = match self.name() {
+            "linalg.generic" => self.attr("indexing_maps")?,
+            // MLIR works out a named op's maps from operands and attributes that it takes to be valid.
+            _ if self.dialect() != "linalg" || !(self.module.changes.is_verified.get() || self.is_valid()) => {
+                return None;
+            }
+            // SAFETY: the op is alive and valid. MLIR returns null for an op that is not structured.
+            _ => unsafe {
+                let raw = mlirLinalgGetIndexingMapsAttribute(self.raw);
+                (!raw.ptr.is_null()).then(|| read_attr(raw))?
+            },
         };
         maps.as_array()?.iter().map(|map| if let Attr::Map(map) = map { Some(map.clone()) } else { None }).collect()
     }
 
-    fn regions(self) -> Vec<MlirRegion> {
+    /// Whether the op and all that it holds pass the verifier, whose messages are dropped.
+    pub(crate) fn is_valid(self) -> bool {
+        // SAFETY: the op is alive.
+        self.context().silently(|| unsafe { mlirOperationVerify(self.raw) })
+    }
+
+    /// The op's regions.
+    pub fn regions(self) -> Vec<Region<'m>> {
         // SAFETY: the op is alive, and positions are below the count.
-        unsafe { (0..mlirOperationGetNumRegions(self.raw)).map(|i| mlirOperationGetRegion(self.raw, i)).collect() }
+        unsafe {
+            (0..mlirOperationGetNumRegions(self.raw))
+                .map(|i| Region { parent: self, raw: mlirOperationGetRegion(self.raw, i) })
+                .collect()
+        }
     }
 
     /// The blocks of all regions, in order.
     pub fn blocks(self) -> Vec<Block<'m>> {
-        let mut blocks = Vec::new();
-        for region in self.regions() {
-            // SAFETY: the op is alive, and the walk stops at null.
-            unsafe {
-                let mut block = mlirRegionGetFirstBlock(region);
-                while !block.ptr.is_null() {
-                    blocks.push(Block::new(self.module, block));
-                    block = mlirBlockGetNextInRegion(block);
-                }
-            }
-        }
-        blocks
+        self.regions().into_iter().flat_map(Region::blocks).collect()
     }
 
     /// The first block. Panics if there is none.
@@ -188,22 +223,16 @@ impl<'m> Op<'m> {
 
     /// Appends a block with the given argument types to a region. Panics if there is no such region.
     pub fn add_block(self, region: usize, arguments: &[Type]) -> Block<'m> {
-        let region = self.regions()[region];
-        let types = self.module.write_types(arguments, || self.location());
-        // SAFETY: types and locations have one length and are of this context. The region takes the block over.
-        unsafe {
-            let locations = vec![mlirOperationGetLocation(self.raw); types.len()];
-            let block = mlirBlockCreate(types.len() as isize, types.as_ptr(), locations.as_ptr());
-            mlirRegionAppendOwnedBlock(region, block);
-            Block::new(self.module, block)
-        }
+        self.regions()[region].add_block(arguments)
     }
 
     /// The block that holds the op; none for the outermost module.
     pub fn block(self) -> Option<Block<'m>> {
-        // SAFETY: the op is alive.
-        let raw = unsafe { mlirOperationGetBlock(self.raw) };
-        (!raw.ptr.is_null()).then(|| Block::new(self.module, raw))
+        // SAFETY: the op is alive, and so is its block if it has a parent.
+        unsafe {
+            (!mlirOperationGetParentOperation(self.raw).ptr.is_null())
+                .then(|| Block::new(self.module, mlirOperationGetBlock(self.raw)))
+        }
     }
 
     /// The op that holds this one.
@@ -250,15 +279,16 @@ impl<'m> Op<'m> {
 
     /// Takes the op out of the program. It is an error if its results are still used when the edit ends.
     pub fn erase(self) {
-        self.walk().into_iter().for_each(Self::drop_operands);
         self.detach();
         // SAFETY: the op has no owner now, and the list of erased ops takes it over.
-        unsafe { mlirBlockAppendOwnedOperation(self.module.erased_ops(), self.raw) }
+        unsafe { mlirBlockAppendOwnedOperation(self.module.erased_ops().raw, self.raw) };
+        self.walk().into_iter().for_each(|op| op.set_operands(&[]));
     }
 
     /// Leaves the op without an owner; the caller gives it a new one at once.
     pub(crate) fn detach(self) {
         assert!(self.block().is_some(), "the outermost module cannot be moved or erased");
+        self.module.will_change(self, Change::Removal);
         // SAFETY: the op is alive and in a block.
         unsafe { mlirOperationRemoveFromParent(self.raw) }
     }
@@ -269,8 +299,16 @@ impl<'m> Op<'m> {
     }
 
     /// Makes all users read `values` instead of the results, and erases the op.
+    /// It is an error if their numbers differ.
     pub fn replace(self, values: &[Value<'m>]) {
-        for (old, new) in itertools::zip_eq(self.results(), values) {
+        let results = self.results();
+        if results.len() != values.len() {
+            let problem =
+                format!("'{}' has {} results, but is replaced by {} values", self.name(), results.len(), values.len());
+            self.module.defer::<()>(Err(self.error(problem)), Location::default);
+            return;
+        }
+        for (old, new) in results.into_iter().zip(values) {
             old.replace_uses(*new);
         }
         self.erase();
@@ -284,9 +322,11 @@ impl<'m> Op<'m> {
             if options.generic {
                 mlirOpPrintingFlagsPrintGenericOpForm(flags);
             }
-            if let Some(limit) = options.max_elements {
-                mlirOpPrintingFlagsElideLargeElementsAttrs(flags, limit as isize);
-            }
+            // Without a limit of its own, the printer would take that of an -opt tool's command line.
+            mlirOpPrintingFlagsElideLargeElementsAttrs(
+                flags,
+                options.max_elements.map_or(isize::MAX, |limit| limit as isize),
+            );
             mlirOpPrintingFlagsEnableDebugInfo(flags, options.locations, false);
             let text = ffi::collect_text(|callback, data| mlirOperationPrintWithFlags(self.raw, flags, callback, data));
             mlirOpPrintingFlagsDestroy(flags);

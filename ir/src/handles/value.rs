@@ -1,6 +1,8 @@
 use mlir_sys::*;
 
+use crate::bridge::bridge_is_isolated;
 use crate::convert::read_type;
+use crate::module::Change;
 use crate::{Block, Module, Op, Scalar, Type, Value};
 
 impl<'m> Value<'m> {
@@ -58,6 +60,7 @@ impl<'m> Value<'m> {
 
     /// Changes the type in place. The caller keeps the definition and the users consistent.
     pub fn set_type(self, ty: Type) {
+        self.module.will_change(self.producer().unwrap_or_else(|| self.block().parent()), Change::Contents);
         let ty = self.module.write_types(&[ty], || self.block().parent().location())[0];
         // SAFETY: the value is alive, and the type is of its context.
         unsafe { mlirValueSetType(self.raw, ty) }
@@ -94,6 +97,29 @@ impl<'m> Value<'m> {
         }
     }
 
+    /// Whether `user` may read the value. Between the blocks of one region, that is left to the verifier.
+    pub(crate) fn is_visible_at(self, user: Op<'m>) -> bool {
+        let (home, mut op) = (self.block(), user);
+        // SAFETY: the ops and blocks are alive, and two ops are compared only if they are in one block.
+        unsafe {
+            while let Some(block) = op.block() {
+                if block == home {
+                    return self
+                        .producer()
+                        .is_none_or(|producer| producer != op && mlirOperationIsBeforeInBlock(producer.raw, op.raw));
+                }
+                if mlirRegionEqual(mlirBlockGetParentRegion(block.raw), mlirBlockGetParentRegion(home.raw)) {
+                    return true;
+                }
+                op = block.parent();
+                if bridge_is_isolated(op.raw) {
+                    break;
+                }
+            }
+        }
+        false
+    }
+
     /// The ops that read the value, once for each use, in no meaningful order.
     pub fn users(self) -> Vec<Op<'m>> {
         let mut users = Vec::new();
@@ -117,6 +143,8 @@ impl<'m> Value<'m> {
     /// Makes all users read `new` instead.
     pub fn replace_uses(self, new: Self) {
         if self != new {
+            let users = if self.module.is_restricted() { self.users() } else { vec![self.module.root()] };
+            users.into_iter().for_each(|user| self.module.will_change(user, Change::Contents));
             // SAFETY: both values are alive and of one module.
             unsafe { mlirValueReplaceAllUsesOfWith(self.raw, new.raw_in(self.module)) }
         }

@@ -8,10 +8,12 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
+pub(crate) use self::syntax::settings;
 use self::syntax::{Element, Kind, SyntaxError};
+pub(crate) use self::upstream::run_follow_ups;
 use crate::options::Setting;
 use crate::registry::{Instance, RunPass, suggestion};
-use crate::{Context, Error, Location, Module, Op, Options, Registry, Result};
+use crate::{Context, Error, Location, Module, Op, Options, Registry, Result, crash};
 
 /// One pass with its options, and the ops that it runs on.
 #[derive(Clone)]
@@ -33,20 +35,20 @@ impl Step {
     /// Runs the pass and verifies its result.
     pub fn run(&self, module: &mut Module) -> Result<()> {
         let Some(pass) = &self.own else { return upstream::run(module, &self.to_string()) };
-        module.edit(|root| self.anchored_ops(root).into_iter().try_for_each(|op| pass(op)))?;
+        module.verify()?;
+        module.edit(|root| {
+            let run = |op: Op| if op.is_erased() { Ok(()) } else { crash::in_pass(&self.name, op, || pass(op)) };
+            self.anchored_ops(root).into_iter().try_for_each(run)
+        })?;
         module.verify().map_err(|error| error.with_note(format!("the IR became invalid in '{}'", self.name)))?;
-        module.follow_ups.take().iter().unique().try_for_each(|passes| upstream::run(module, passes))
+        run_follow_ups(module, module.to_raw())
     }
 
     fn anchored_ops<'m>(&self, root: Op<'m>) -> Vec<Op<'m>> {
         self.anchors.iter().fold(vec![root], |parents, anchor| {
             let children = parents.into_iter().flat_map(Op::blocks).flat_map(|block| block.ops());
-            // `any` stands for the ops that are closed to outside values, which in practice are the symbols.
-            let is_any = |op: &Op| {
-                anchor == "any"
-                    && !op.blocks().is_empty()
-                    && (op.attr("sym_name").is_some() || op.name() == "builtin.module")
-            };
+            // SAFETY: the op is alive.
+            let is_any = |op: &Op| anchor == "any" && unsafe { crate::bridge::bridge_is_isolated(op.raw) };
             children.filter(|op| op.name() == anchor || is_any(op)).collect()
         })
     }

@@ -7,7 +7,7 @@ use crate::options::Setting;
 const MAX_DEPTH: usize = 64;
 
 /// An offset into the text, and what is wrong there.
-pub(super) type SyntaxError = (usize, String);
+pub(crate) type SyntaxError = (usize, String);
 
 pub(super) struct Element {
     pub name: Range<usize>,
@@ -32,19 +32,18 @@ pub(super) fn parse(text: &str) -> Result<Vec<Element>, SyntaxError> {
 }
 
 /// Splits the options of one pass at spaces, and takes the quotes or braces off each value.
-pub(super) fn settings(text: &str, options: Range<usize>) -> Result<Vec<Setting>, SyntaxError> {
+pub(crate) fn settings(text: &str, options: Range<usize>) -> Result<Vec<Setting>, SyntaxError> {
     let mut parser = Parser { text: &text[..options.end], at: options.start };
     let mut settings = Vec::new();
     while parser.peek().is_some() {
         let name = parser.take_until(|c| c == '=' || c.is_whitespace())?;
-        let mut value = "";
-        if parser.eat('=') {
-            value = &text[parser.take_until(char::is_whitespace)?];
-        }
+        let has_value = parser.eat('=');
+        let value = if has_value { &text[parser.take_until(char::is_whitespace)?] } else { "" };
+        let is_blank = has_value && value.is_empty();
         let bare =
             [('{', '}'), ('"', '"'), ('\'', '\'')].iter().find_map(|(a, b)| value.strip_prefix(*a)?.strip_suffix(*b));
         let value = bare.unwrap_or(value).trim().to_owned();
-        settings.push(Setting { offset: name.start, name: text[name].to_owned(), value });
+        settings.push(Setting { offset: name.start, name: text[name].to_owned(), value, is_blank });
     }
     Ok(settings)
 }

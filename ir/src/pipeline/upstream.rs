@@ -1,17 +1,23 @@
 //! Upstream's passes, through MLIR's pass manager.
 
+use itertools::Itertools;
 use melior::pass::PassManager;
 use mlir_sys::*;
 
+use crate::bridge::bridge_track_passes;
 use crate::ffi::{self, string_ref};
-use crate::{Context, Module, Result};
+use crate::{Context, Module, Op, Result};
 
 /// A pass manager for a module, from passes in pipeline syntax; or MLIR's complaint.
 pub(super) fn parse<'c>(context: &'c Context, passes: &str) -> Result<PassManager<'c>, String> {
+    parse_for(context, "builtin.module", passes)
+}
+
+fn parse_for<'c>(context: &'c Context, anchor: &str, passes: &str) -> Result<PassManager<'c>, String> {
     let mut parsed = false;
     // SAFETY: the context outlives the manager, which melior's wrapper owns. The text is terminated.
     let (manager, complaint) = unsafe {
-        let raw = mlirPassManagerCreateOnOperation(context.raw(), string_ref("builtin.module"));
+        let raw = mlirPassManagerCreateOnOperation(context.raw(), string_ref(anchor));
         let complaint = ffi::collect_text(|callback, data| {
             parsed = ffi::with_terminated(passes.as_bytes(), |passes| {
                 mlirOpPassManagerAddPipeline(mlirPassManagerGetAsOpPassManager(raw), passes, callback, data).value != 0
@@ -38,10 +44,46 @@ pub(super) fn required_anchor(complaint: &str) -> Option<&str> {
 
 /// Runs passes that [`parse`] has accepted.
 pub(super) fn run(module: &mut Module, passes: &str) -> Result<()> {
+    module.verify()?;
+    run_on(module, module.to_raw(), passes)
+}
+
+/// Runs passes on the module's root, or on an isolated op in it. The IR must be verified.
+fn run_on(module: &mut Module, op: MlirOperation, passes: &str) -> Result<()> {
     let context = module.context().clone();
-    let manager = parse(&context, passes).map_err(crate::Error::new)?;
+    let manager = parse_for(&context, Op::new(module, op).name(), passes).map_err(crate::Error::new)?;
+    module.forget_analyses();
     // SAFETY: `&mut Module` shows that no handle exists which the passes could leave dangling.
-    let outcome = unsafe { mlirPassManagerRunOnOp(manager.to_raw(), module.to_raw()) };
-    context.check(outcome.value != 0, &format!("'{passes}' failed"))?;
-    module.verify_own_ops()
+    let succeeded = unsafe {
+        bridge_track_passes(manager.to_raw());
+        mlirPassManagerRunOnOp(manager.to_raw(), op).value != 0
+    };
+    // The manager verifies the IR after each pass that succeeds.
+    module.changes.is_verified.set(succeeded);
+    context.check(succeeded, &format!("'{passes}' failed")).and_then(|()| context.check_hooks())
+}
+
+/// Runs what [`Op::run_after`] has asked for. If the pass was nested under `anchor`, so are these.
+pub(crate) fn run_follow_ups(module: &mut Module, anchor: MlirOperation) -> Result<()> {
+    let path = Op::new(module, anchor).ancestors().map(|op| op.name().to_owned()).collect_vec();
+    for passes in module.follow_ups.take().into_iter().unique() {
+        let steps = match path.len() {
+            1 => vec![passes],
+            _ => {
+                let mut steps = super::Pipeline::parse(&passes, &crate::Registry::default(), module.context())?.steps;
+                for step in &mut steps {
+                    let shared = step
+                        .anchors
+                        .iter()
+                        .zip(path.iter().rev().skip(1))
+                        .take_while(|(own, outer)| own == outer)
+                        .count();
+                    step.anchors.drain(..shared);
+                }
+                steps.iter().map(ToString::to_string).collect()
+            }
+        };
+        run_on(module, anchor, &steps.join(","))?;
+    }
+    Ok(())
 }

@@ -4,11 +4,19 @@ use ropt_ir::{Attr, Builder, Dense, Module, Op, Result, Scalar, Type};
 
 use super::host::IMAGE;
 use super::target::{Processor, Vendor};
-use crate::{Machine, Output, link};
+use crate::{Emitter, Machine, Output, link};
 
 const CUDA_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuda.o"));
 const HIP_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hip.o"));
 pub(crate) const SIMULATOR_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/simulator.o"));
+
+const FOR_AMD: Emitter = Emitter {
+    // Version 6, LLVM's default, needs ROCm 6.3. Version 5 loads in every ROCm 6.
+    module_flags: &[("amdhsa_code_object_version", 500)],
+    // Without these, a kernel would address all memory as flat, and ask for every hidden argument.
+    passes: "amdgpu-attributor,function(amdgpu-promote-kernel-arguments,infer-address-spaces)",
+    objects: &[],
+};
 
 /// Compiles a module whose kernels and host code are both in the `llvm` dialect.
 ///
@@ -24,8 +32,9 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
         Ok(())
     })?;
     let mut image = match (output, processor.vendor()) {
+        (Output::LlvmIr | Output::Assembly, Vendor::Amd) => return FOR_AMD.emit(&mut kernels, output),
         (Output::LlvmIr | Output::Assembly, _) => return crate::emit(&mut kernels, output),
-        (_, Vendor::Amd) => link::code_object(&crate::emit(&mut kernels, Output::Object)?)?,
+        (_, Vendor::Amd) => link::code_object(&FOR_AMD.emit(&mut kernels, Output::Object)?)?,
         (_, Vendor::Nvidia) => crate::emit(&mut kernels, Output::Assembly)?,
     };
     if output == Output::Object {
@@ -40,7 +49,7 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
         Ok(())
     })?;
     let driver = if processor.vendor() == Vendor::Amd { HIP_OBJECT } else { CUDA_OBJECT };
-    link::shared_library(&[&crate::emit(&mut host, Output::Object)?, driver], false)
+    Emitter { objects: &[driver], ..Emitter::default() }.emit(&mut host, Output::SharedLibrary)
 }
 
 fn define_image(b: Builder, image: &[u8]) {

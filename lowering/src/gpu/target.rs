@@ -120,7 +120,6 @@ impl Pass for SetTarget {
     fn run(&self, root: Op) -> Result<()> {
         let processor = find(PROCESSORS.iter(), self.cpu.as_deref())?;
         processor.device().store(root);
-        processor.machine().store(root);
-        Ok(())
+        processor.machine().retarget(root)
     }
 }

@@ -138,5 +138,5 @@ pub fn executable(module: &Module, driver: &str, entry: &str) -> Result<Vec<u8>>
         root.set_attr("llvm.module_asm", Attr::from_iter(driver.lines()));
         Ok(())
     })?;
-    crate::link::executable(&crate::emit(&mut module, Output::Object)?, entry)
+    crate::link::executable(&super::emit(&mut module, Output::Object)?, entry)
 }

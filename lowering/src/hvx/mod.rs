@@ -22,8 +22,7 @@ mod target;
 mod totals;
 
 pub use abi::executable;
-pub use stack::STACK_BYTES;
-pub(crate) use stack::on_static_stack;
+pub use stack::{STACK_BYTES, emit};
 pub use target::mode;
 
 /// Adds the `hvx` dialect and the Hexagon passes.

@@ -10,7 +10,7 @@ use petgraph::graphmap::DiGraphMap;
 use ropt_dialects::{func, llvm};
 use ropt_ir::{Attr, Module, Op, Result};
 
-use crate::exported_symbol;
+use crate::{Emitter, Output, exported_symbol};
 
 /// The most that a call takes of its thread's stack. That leaves a quarter of a DSP thread's for the callers.
 pub const STACK_BYTES: u64 = 12 << 10;
@@ -20,8 +20,17 @@ const FRAME_OVERHEAD: u64 = 8 + 128;
 const SPARE_BYTES: u64 = 4 << 10;
 const DEEP_FUNCTION: &str = "ropt.deep";
 
+/// Code for Hexagon that takes no more than [`STACK_BYTES`] of its thread's stack.
+pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
+    let (object, frames) = Emitter::default().object_with_frames(module)?;
+    match on_static_stack(module, &frames)? {
+        None if output == Output::Object => Ok(object),
+        mut moved => crate::emit(moved.as_mut().unwrap_or(module), output),
+    }
+}
+
 /// The module with its call moved to a static stack, if frames of these sizes would pass [`STACK_BYTES`].
-pub(crate) fn on_static_stack(module: &Module, frames: &HashMap<String, u64>) -> Result<Option<Module>> {
+fn on_static_stack(module: &Module, frames: &HashMap<String, u64>) -> Result<Option<Module>> {
     let mut moved = module.clone();
     let is_deep = moved.edit(|root| {
         let Some(function) = exported_symbol(root).and_then(|symbol| func::lookup(root, &symbol)) else {

@@ -54,7 +54,6 @@ impl Pass for SetTarget {
         target.dots = vec![mixed, unsigned];
         target.store(root);
         let features = vec!["hvxv66".into(), feature(mode)];
-        Machine { triple: "hexagon-unknown-linux-musl".into(), tune: "hexagonv66".into(), features }.store(root);
-        Ok(())
+        Machine { triple: "hexagon-unknown-linux-musl".into(), tune: "hexagonv66".into(), features }.retarget(root)
     }
 }

@@ -6,6 +6,7 @@ mod frames;
 pub(crate) mod host;
 mod split;
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::sync::Once;
@@ -19,13 +20,10 @@ use ropt_dialects::func;
 use ropt_ir::{Error, Module, Result};
 use ropt_llvm::{configure, run_passes, take_message};
 
-use crate::{Machine, cpu, gpu, hvx};
+use crate::{Machine, cpu, gpu};
 
 /// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
 const CLEAN_UP: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
-
-/// Without these, a kernel would address all memory as flat, and ask for every hidden argument.
-const AMDGPU_PASSES: &CStr = c"amdgpu-attributor,function(amdgpu-promote-kernel-arguments,infer-address-spaces)";
 
 /// What [`emit`] makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,50 +41,69 @@ pub enum Output {
 
 /// Compiles a module that is wholly in the `llvm` dialect, for its [`Machine`].
 pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
-    let (machine, uses_pool, uses_libgomp, is_simulated) = module.edit(|root| {
-        match root.walk().into_iter().skip(1).find(|op| !matches!(op.dialect(), "llvm" | "nvvm" | "rocdl")) {
-            Some(op) => Err(op.error(format!("'{}' cannot be compiled for this target", op.name()))),
-            None => {
-                let is_simulated = func::lookup(root, gpu::SIMULATOR).is_some();
-                Ok((Machine::of(root)?, cpu::uses_pool(root), cpu::uses_libgomp(root), is_simulated))
-            }
-        }
-    })?;
-    let unit = Unit::new(module, &machine)?;
-    if machine.triple.starts_with("amdgcn") {
-        unit.set_code_object_version();
-        unit.run(AMDGPU_PASSES)?;
-    }
-    if output == Output::SharedLibrary {
-        let objects = split::objects(unit, &machine)?;
-        let runtimes = [uses_pool.then_some(cpu::POOL_OBJECT), is_simulated.then_some(gpu::SIMULATOR_OBJECT)];
-        let objects = objects.iter().map(Vec::as_slice).chain(runtimes.into_iter().flatten()).collect_vec();
-        return crate::link::shared_library(&objects, uses_libgomp);
-    }
-    if machine.is_hexagon() {
-        return within_stack_bound(unit, module, &machine, output);
-    }
-    match output {
-        _ if !uses_pool => unit.finish(output),
-        // LLVM would print the pool first, and a reader is looking for the kernel.
-        Output::Assembly => Ok([unit.finish(output)?, cpu::POOL_ASSEMBLY.into()].concat()),
-        _ => {
-            // SAFETY: the module is alive, and LLVM copies the text, whose length comes with it.
-            unsafe {
-                LLVMAppendModuleInlineAsm(unit.module, cpu::POOL_ASSEMBLY.as_ptr().cast(), cpu::POOL_ASSEMBLY.len())
-            };
-            unit.finish(output)
-        }
-    }
+    Emitter::default().emit(module, output)
 }
 
-/// Code for Hexagon that takes no more than [`hvx::STACK_BYTES`] of its thread's stack.
-fn within_stack_bound(unit: Unit, module: &Module, machine: &Machine, output: Output) -> Result<Vec<u8>> {
-    let measured = if output == Output::LlvmIr { Output::Object } else { output };
-    let (code, frames) = unit.with_frames(|| unit.finish(measured))?;
-    match hvx::on_static_stack(module, &frames)? {
-        None if measured == output => Ok(code),
-        moved => Unit::new(moved.as_ref().unwrap_or(module), machine)?.finish(output),
+/// [`emit`], with what a target adds to LLVM's work.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Emitter<'a> {
+    /// Module flags with integer values, by LLVM's names.
+    pub module_flags: &'a [(&'a str, u32)],
+    /// LLVM passes to run before the usual clean-up, in the syntax of `opt -passes`.
+    pub passes: &'a str,
+    /// Object files to link into a shared library, such as a runtime.
+    pub objects: &'a [&'a [u8]],
+}
+
+impl Emitter<'_> {
+    /// Compiles a module that is wholly in the `llvm` dialect, for its [`Machine`].
+    pub fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
+        let (unit, machine) = self.translate(module)?;
+        // The shared passes call these runtimes on any target that runs on a host.
+        let (uses_pool, uses_libgomp, is_simulated) = module.edit(|root| {
+            Ok((cpu::uses_pool(root), cpu::uses_libgomp(root), func::lookup(root, gpu::SIMULATOR).is_some()))
+        })?;
+        match output {
+            Output::SharedLibrary => {
+                let own = split::objects(unit, &machine)?;
+                let runtimes = [uses_pool.then_some(cpu::POOL_OBJECT), is_simulated.then_some(gpu::SIMULATOR_OBJECT)];
+                let objects = own.iter().map(Vec::as_slice).chain(runtimes.into_iter().flatten());
+                crate::link::shared_library(&objects.chain(self.objects.iter().copied()).collect_vec(), uses_libgomp)
+            }
+            _ if !uses_pool => unit.finish(output),
+            // LLVM would print the pool first, and a reader is looking for the kernel.
+            Output::Assembly => Ok([unit.finish(output)?, cpu::POOL_ASSEMBLY.into()].concat()),
+            _ => {
+                // SAFETY: the module is alive, and LLVM copies the text, whose length comes with it.
+                unsafe {
+                    LLVMAppendModuleInlineAsm(unit.module, cpu::POOL_ASSEMBLY.as_ptr().cast(), cpu::POOL_ASSEMBLY.len())
+                };
+                unit.finish(output)
+            }
+        }
+    }
+
+    /// An object file, and the bytes of each function's stack frame in it, spills included. Empty frames are left out.
+    pub fn object_with_frames(&self, module: &mut Module) -> Result<(Vec<u8>, HashMap<String, u64>)> {
+        let (unit, _) = self.translate(module)?;
+        unit.with_frames(|| unit.finish(Output::Object))
+    }
+
+    fn translate(&self, module: &mut Module) -> Result<(Unit, Machine)> {
+        module.verify()?;
+        let machine = module.edit(|root| {
+            match root.walk().into_iter().skip(1).find(|op| !matches!(op.dialect(), "llvm" | "nvvm" | "rocdl")) {
+                Some(op) => Err(op.error(format!("'{}' cannot be compiled for this target", op.name()))),
+                None => Machine::of(root),
+            }
+        })?;
+        let unit = Unit::new(module, &machine)?;
+        self.module_flags.iter().for_each(|&(name, value)| unit.set_flag(name, value));
+        if !self.passes.is_empty() {
+            unit.run(&c_string(self.passes)?)?;
+        }
+        Ok((unit, machine))
     }
 }
 
@@ -101,15 +118,9 @@ impl Unit {
     /// A context and a target, still without a module.
     fn empty(machine: &Machine) -> Result<Self> {
         initialize();
-        let (triple, tune) = (c_string(&machine.triple)?, c_string(&machine.tune)?);
+        let triple = c_string(&machine.triple)?;
         let features = c_string(&machine.features.iter().map(|feature| format!("+{feature}")).join(","))?;
-        let baseline = if machine.is_x86() {
-            c"x86-64"
-        } else if machine.is_hexagon() || machine.is_gpu() {
-            &tune
-        } else {
-            c"generic"
-        };
+        let baseline = c_string(machine.baseline())?;
         // SAFETY: all strings are terminated and outlive their calls, and each result is checked before it is used.
         unsafe {
             let mut unit = Self { context: LLVMContextCreate(), module: null_mut(), machine: null_mut() };
@@ -152,14 +163,12 @@ impl Unit {
         }
     }
 
-    /// Version 6, LLVM's default, needs ROCm 6.3. Version 5 loads in every ROCm 6.
-    fn set_code_object_version(&self) {
-        const KEY: &str = "amdhsa_code_object_version";
-        // SAFETY: the module and its context are alive, and the key's length comes with it.
+    fn set_flag(&self, name: &str, value: u32) {
+        // SAFETY: the module and its context are alive, and the name's length comes with it.
         unsafe {
-            let version = LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(self.context), 500, 0));
+            let value = LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(self.context), value.into(), 0));
             let behavior = llvm_sys::LLVMModuleFlagBehavior::LLVMModuleFlagBehaviorError;
-            LLVMAddModuleFlag(self.module, behavior, KEY.as_ptr().cast(), KEY.len(), version);
+            LLVMAddModuleFlag(self.module, behavior, name.as_ptr().cast(), name.len(), value);
         }
     }
 

@@ -119,7 +119,6 @@ impl Pass for SetTarget {
             target.dots.extend([[unsigned, signed], [signed, unsigned]]);
         }
         target.store(root);
-        machine.store(root);
-        Ok(())
+        machine.retarget(root)
     }
 }

@@ -6,26 +6,30 @@
 //! - fire only on proof of its condition, never for lack of a counterexample;
 //! - be narrow. Blanket commutativity or associativity swell the graph and find nothing.
 //!
-//! For rules of your own, on the ops of your own dialect or of `arith`, see [`Rewriter`].
+//! A rule that is a pair of patterns is a row of a `PATTERNS` table, and one that has to compute is a function. Users add
+//! rules of the first kind as a [`Rule`]. For rules on the ops of a dialect of your own, see [`Rewriter`].
 
 mod extract;
 mod ops;
-mod rules;
+mod patterns;
 mod scalar;
 mod tensor;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use egg::{
     Analysis, Applier, EGraph, Id, Language, PatternAst, Rewrite, RewriteScheduler, Runner, SearchMatches, Searcher,
     Subst, Symbol, Var,
 };
+use itertools::Itertools;
 use ropt_ir::{Context, Error, Options, Result, suggestion};
 
 pub use egg;
 
-pub use self::ops::{Facts, Rewriter, Term, Types};
-pub use self::rules::{Bindings, computed_rule, rule};
+pub use self::ops::{Bindings, Facts, Rewriter, Term, Types, computed_rule, rule};
+pub use self::patterns::{Match, Rule};
+use self::patterns::{Matchable, Patterns};
 pub(crate) use self::scalar::RewriteScalars;
 pub(crate) use self::tensor::RewriteTensors;
 
@@ -34,7 +38,14 @@ const MAX_GROWTH: usize = 12;
 
 /// The names of ropt's own rules, as the statistics show them.
 pub fn rule_names() -> impl Iterator<Item = &'static str> {
-    tensor::rules().map(|rule| rule.name).chain(scalar::rules(true).map(|rule| rule.name))
+    let computed = tensor::rules().map(|rule| rule.name).chain(scalar::rules(true).map(|rule| rule.name));
+    computed.chain(pattern_rules().iter().map(Rule::name))
+}
+
+/// Those of ropt's own rules that are patterns.
+pub fn pattern_rules() -> &'static [Rule] {
+    static RULES: LazyLock<Vec<Rule>> = LazyLock::new(scalar::patterns);
+    &RULES
 }
 
 /// The options of a pass that rewrites.
@@ -50,28 +61,43 @@ impl Choice {
         options.add("disable", &mut self.disabled, "Rules to leave out, by the names that the statistics show.");
     }
 
-    fn of<'r, L, A>(&self, rules: impl Iterator<Item = &'r Rule<L, A>>) -> Result<Vec<Rewrite<L, A>>>
+    /// The given rules, and then the built-in patterns and the users' that are for this kind of e-graph.
+    fn of<'r, L, A>(
+        &self,
+        context: &Context,
+        rules: impl Iterator<Item = &'r ComputedRule<L, A>>,
+    ) -> Result<Vec<Rewrite<L, A>>>
     where
         L: Language + 'static,
         A: Analysis<L> + 'static,
+        EGraph<L, A>: Matchable,
     {
-        if let Some(name) = self.disabled.iter().find(|name| rule_names().all(|known| known != *name)) {
+        let users = context.extensions::<Rule>();
+        let names = || rule_names().chain(users.iter().map(|rule| rule.name()));
+        if let Some(name) = names().duplicates().next() {
+            return Err(Error::new(format!("two rules are called '{name}'")));
+        }
+        if let Some(name) = self.disabled.iter().find(|name| names().all(|known| known != *name)) {
             return Err(Error::new(format!(
                 "there is no rule '{name}'{}",
-                suggestion(name, rule_names().map(|name| -> &str { name }))
+                suggestion(name, names().map(|name| -> &str { name }))
             )));
         }
-        let enabled = rules.filter(|rule| self.disabled.iter().all(|name| name != rule.name));
-        Ok(enabled
-            .map(|&Rule { name, rewrite }| {
-                Rewrite::new(name, EveryClass, Rule { name, rewrite }).expect("it has no variables")
-            })
-            .collect())
+        let computed =
+            rules.map(|&ComputedRule { name, rewrite }| Rewrite::new(name, EveryClass, ComputedRule { name, rewrite }));
+        let allowed = pattern_rules()
+            .iter()
+            .chain(users.iter().map(|rule| &**rule))
+            .filter(|rule| self.fast_math || !rule.needs_fast_math());
+        let patterns =
+            allowed.filter_map(|rule| Some(Rewrite::new(rule.name(), EveryClass, Patterns::of::<EGraph<L, A>>(rule)?)));
+        let all = computed.chain(patterns).map(|rule| rule.expect("it has no variables"));
+        Ok(all.filter(|rule| self.disabled.iter().all(|name| name != rule.name.as_str())).collect())
     }
 }
 
 /// A named rule: given a node, it adds an equal one and gives its class, or declines.
-struct Rule<L: Language, A: Analysis<L>> {
+struct ComputedRule<L: Language, A: Analysis<L>> {
     name: &'static str,
     rewrite: fn(&mut EGraph<L, A>, &L) -> Option<Id>,
 }
@@ -89,7 +115,7 @@ impl<L: Language, A: Analysis<L>> Searcher<L, A> for EveryClass {
     }
 }
 
-impl<L: Language, A: Analysis<L>> Applier<L, A> for Rule<L, A> {
+impl<L: Language, A: Analysis<L>> Applier<L, A> for ComputedRule<L, A> {
     fn apply_one(
         &self,
         egraph: &mut EGraph<L, A>,

@@ -24,6 +24,10 @@ impl Configurable for Offload {
 impl Pass for Offload {
     fn run(&self, root: Op) -> Result<()> {
         let function = entry_function(root)?;
+        // The output of a whole pipeline has its kernels already.
+        if function.name() == "llvm.func" {
+            return Ok(());
+        }
         function.find("memref.copy").into_iter().for_each(copy_in_parallel);
         // Each thread of a parallel loop needs its own, so those stay until it is known which loops become kernels.
         let is_shared = |alloca: &Op| alloca.ancestors().all(|outer| grid(outer).is_none());

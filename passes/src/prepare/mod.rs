@@ -9,6 +9,7 @@ mod signature;
 mod specialize;
 mod strict;
 mod tosa;
+mod transforms;
 mod widen;
 
 pub(crate) use arithmetic::DefineArithmetic;
@@ -21,4 +22,5 @@ pub use specialize::Dims;
 pub(crate) use specialize::Specialize;
 pub(crate) use strict::StrictMath;
 pub(crate) use tosa::ConvertTosa;
+pub(crate) use transforms::DropTransforms;
 pub(crate) use widen::WidenSums;

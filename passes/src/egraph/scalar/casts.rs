@@ -6,6 +6,12 @@ use ropt_ir::{Number, Scalar};
 
 use super::{Rule, apply, constant, find, with_constant};
 
+pub(super) const PATTERNS: &[(&str, &str, &str)] = &[
+    ("select-on-constant", "(arith.select 1 ?x ?y)", "?x"),
+    ("select-on-constant", "(arith.select 0 ?x ?y)", "?y"),
+    ("select-same", "(arith.select ?p ?x ?x)", "?x"),
+];
+
 pub(super) const RULES: &[Rule] = &[
     // narrow(widen(x)) = x, and bitcast(bitcast(x)) = x, if the types match
     Rule {
@@ -62,18 +68,5 @@ pub(super) const RULES: &[Rule] = &[
             let narrow = apply(egraph, op, &[p, q], Scalar::I1);
             Some(apply(egraph, ExtUI, &[narrow], e.ty))
         },
-    },
-    // select(true, x, y) = select(false, y, x) = x
-    Rule {
-        name: "select-on-constant",
-        rewrite: |egraph, e| {
-            let [condition, yes, no] = e.of(Select)?;
-            egraph[condition].data.constant.map(|holds| if holds.bits() == 1 { yes } else { no })
-        },
-    },
-    // select(p, x, x) = x
-    Rule {
-        name: "select-same",
-        rewrite: |egraph, e| e.of(Select).and_then(|[_, yes, no]| (egraph.find(yes) == egraph.find(no)).then_some(yes)),
     },
 ];

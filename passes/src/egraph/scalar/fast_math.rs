@@ -3,26 +3,23 @@
 use ropt_dialects::arith::ScalarOp::*;
 use ropt_ir::Number;
 
-use super::{Rule, apply, constant, find, gather_constants, take_common_factor, with_constant};
+use super::{Rule, apply, constant, gather_constants, with_constant};
+
+pub(super) const PATTERNS: &[(&str, &str, &str)] = &[
+    ("drop-added-zero", "(arith.addf ?x 0.0)", "?x"),
+    ("drop-added-zero", "(arith.subf ?x 0.0)", "?x"),
+    ("drop-added-zero", "(arith.subf ?x -0.0)", "?x"),
+    ("vanish", "(arith.mulf ?x 0.0)", "0.0"),
+    ("vanish", "(arith.mulf ?x -0.0)", "0.0"),
+    ("vanish", "(arith.subf ?x ?x)", "0.0"),
+    ("factor-floats", "(arith.addf (arith.mulf ?x ?y) (arith.mulf ?x ?z))", "(arith.mulf ?x (arith.addf ?y ?z))"),
+    ("factor-floats", "(arith.subf (arith.mulf ?x ?y) (arith.mulf ?x ?z))", "(arith.mulf ?x (arith.subf ?y ?z))"),
+    ("merge-exponentials", "(arith.mulf (math.exp ?x) (math.exp ?y))", "(math.exp (arith.addf ?x ?y))"),
+    ("merge-exponentials", "(arith.divf (math.exp ?x) (math.exp ?y))", "(math.exp (arith.subf ?x ?y))"),
+    ("log-of-exponential", "(math.log (math.exp ?x))", "?x"),
+];
 
 pub(super) const RULES: &[Rule] = &[
-    // x + 0 = x - 0 = x
-    Rule {
-        name: "drop-added-zero",
-        rewrite: |egraph, e| {
-            let (x, number) = with_constant(egraph, e, AddF).or_else(|| with_constant(egraph, e, SubF))?;
-            (number.to_f64() == 0.0).then_some(x)
-        },
-    },
-    // x * 0 = x - x = 0
-    Rule {
-        name: "vanish",
-        rewrite: |egraph, e| {
-            let is_zero = with_constant(egraph, e, MulF).is_some_and(|(_, number)| number.to_f64() == 0.0)
-                || e.of(SubF).is_some_and(|[x, y]| egraph.find(x) == egraph.find(y));
-            is_zero.then(|| constant(egraph, Number::int(e.ty, 0)))
-        },
-    },
     // x / c = x * (1 / c), if 1 / c is an ordinary number
     Rule {
         name: "multiply-by-reciprocal",
@@ -34,21 +31,6 @@ pub(super) const RULES: &[Rule] = &[
     },
     // (x op a) op b = x op (a op b), for constants a and b
     Rule { name: "gather-float-constants", rewrite: |egraph, e| e.ty.is_float().then(|| gather_constants(egraph, e))? },
-    // x * y + x * z = x * (y + z)
-    Rule { name: "factor-floats", rewrite: |egraph, e| take_common_factor(egraph, e, [AddF, SubF], MulF) },
-    // exp(x) * exp(y) = exp(x + y), and exp(x) / exp(y) = exp(x - y)
-    Rule {
-        name: "merge-exponentials",
-        rewrite: |egraph, e| {
-            let (op, [a, b]) =
-                [(MulF, AddF), (DivF, SubF)].into_iter().find_map(|(outer, inner)| Some((inner, e.of(outer)?)))?;
-            let ([x], [y]) = (find(egraph, a, Exp)?, find(egraph, b, Exp)?);
-            let exponent = apply(egraph, op, &[x, y], e.ty);
-            Some(apply(egraph, Exp, &[exponent], e.ty))
-        },
-    },
-    // log(exp(x)) = x
-    Rule { name: "log-of-exponential", rewrite: |egraph, e| find(egraph, e.of::<1>(Log)?[0], Exp).map(|[x]| x) },
 ];
 
 /// `1 / number`, unless that would overflow or lose its digits.

@@ -1,9 +1,18 @@
 //! Rules for floats. `x + 0`, `x * 0` and `x - x` are absent: each is wrong for -0, infinity or NaN.
 
-use ropt_dialects::arith::ScalarOp::{AbsF, AddF, DivF, MulF, NegF, Pow, SubF};
+use ropt_dialects::arith::ScalarOp::{DivF, MulF};
 use ropt_ir::Number;
 
-use super::{Rule, apply, constant, find, with_constant};
+use super::{Rule, apply, constant, with_constant};
+
+pub(super) const PATTERNS: &[(&str, &str, &str)] = &[
+    // The product is the correctly rounded power.
+    ("square-for-power", "(math.powf ?x 2.0)", "(arith.mulf ?x ?x)"),
+    ("double-negation", "(arith.negf (arith.negf ?x))", "?x"),
+    ("add-negation", "(arith.addf ?x (arith.negf ?y))", "(arith.subf ?x ?y)"),
+    ("absolute-of-sign-change", "(math.absf (arith.negf ?x))", "(math.absf ?x)"),
+    ("absolute-of-sign-change", "(math.absf (math.absf ?x))", "(math.absf ?x)"),
+];
 
 pub(super) const RULES: &[Rule] = &[
     // x + -0 = x * 1 = max(x, -inf) = x, and likewise for the integer ops that have an identity
@@ -24,34 +33,6 @@ pub(super) const RULES: &[Rule] = &[
             (is_power(divisor.to_f64()) && inverse.to_f64() * divisor.to_f64() == 1.0).then_some(())?;
             let inverse = constant(egraph, inverse);
             Some(apply(egraph, MulF, &[x, inverse], e.ty))
-        },
-    },
-    // pow(x, 2) = x * x, which is the correctly rounded power
-    Rule {
-        name: "square-for-power",
-        rewrite: |egraph, e| {
-            let (x, _) = with_constant(egraph, e, Pow).filter(|(_, exponent)| exponent.to_f64() == 2.0)?;
-            Some(apply(egraph, MulF, &[x, x], e.ty))
-        },
-    },
-    // -(-x) = x
-    Rule { name: "double-negation", rewrite: |egraph, e| find(egraph, e.of::<1>(NegF)?[0], NegF).map(|[x]| x) },
-    // x + (-y) = x - y
-    Rule {
-        name: "add-negation",
-        rewrite: |egraph, e| {
-            let [x, negated] = e.of(AddF)?;
-            let [y] = find(egraph, negated, NegF)?;
-            Some(apply(egraph, SubF, &[x, y], e.ty))
-        },
-    },
-    // |-x| = ||x|| = |x|
-    Rule {
-        name: "absolute-of-sign-change",
-        rewrite: |egraph, e| {
-            let [inner] = e.of(AbsF)?;
-            let [x] = find(egraph, inner, NegF).or_else(|| find(egraph, inner, AbsF))?;
-            Some(apply(egraph, AbsF, &[x], e.ty))
         },
     },
 ];

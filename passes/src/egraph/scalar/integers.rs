@@ -3,44 +3,32 @@
 use ropt_dialects::arith::ScalarOp::{self, *};
 use ropt_ir::Number;
 
-use super::{EGraph, Expression, Rule, apply, constant, find, gather_constants, take_common_factor, with_constant};
+use super::{EGraph, Expression, Rule, apply, constant, gather_constants, with_constant};
+
+pub(super) const PATTERNS: &[(&str, &str, &str)] = &[
+    ("drop-right-identity", "(arith.subi ?x 0)", "?x"),
+    ("drop-right-identity", "(arith.shli ?x 0)", "?x"),
+    ("drop-right-identity", "(arith.shrsi ?x 0)", "?x"),
+    ("drop-right-identity", "(arith.shrui ?x 0)", "?x"),
+    ("drop-right-identity", "(arith.divsi ?x 1)", "?x"),
+    ("drop-right-identity", "(arith.divui ?x 1)", "?x"),
+    ("same-operands", "(arith.subi ?x ?x)", "0"),
+    ("same-operands", "(arith.xori ?x ?x)", "0"),
+    ("same-operands", "(arith.andi ?x ?x)", "?x"),
+    ("same-operands", "(arith.ori ?x ?x)", "?x"),
+    ("same-operands", "(arith.maxsi ?x ?x)", "?x"),
+    ("same-operands", "(arith.minsi ?x ?x)", "?x"),
+    ("same-operands", "(arith.maxui ?x ?x)", "?x"),
+    ("same-operands", "(arith.minui ?x ?x)", "?x"),
+    ("factor-integers", "(arith.addi (arith.muli ?x ?y) (arith.muli ?x ?z))", "(arith.muli ?x (arith.addi ?y ?z))"),
+    ("factor-integers", "(arith.subi (arith.muli ?x ?y) (arith.muli ?x ?z))", "(arith.muli ?x (arith.subi ?y ?z))"),
+    ("cancel-inverse", "(arith.subi (arith.addi ?x ?y) ?y)", "?x"),
+    ("cancel-inverse", "(arith.xori (arith.xori ?x ?y) ?y)", "?x"),
+];
 
 pub(super) const RULES: &[Rule] = &[
-    // x - 0 = x << 0 = x >> 0 = x / 1 = x
-    Rule {
-        name: "drop-right-identity",
-        rewrite: |egraph, e| match (e.op()?, with_constant(egraph, e, e.op()?)?) {
-            (SubI | ShLI | ShRSI | ShRUI, (x, number)) if number.bits() == 0 => Some(x),
-            (DivSI | DivUI, (x, number)) if number.signed() == 1 => Some(x),
-            _ => None,
-        },
-    },
-    // x - x = x ^ x = 0, and x & x = x | x = max(x, x) = min(x, x) = x
-    Rule {
-        name: "same-operands",
-        rewrite: |egraph, e| {
-            let [x, y] = e.of(e.op()?)?;
-            match e.op().filter(|_| egraph.find(x) == egraph.find(y))? {
-                SubI | XOrI => Some(constant(egraph, Number::int(e.ty, 0))),
-                AndI | OrI | MaxSI | MinSI | MaxUI | MinUI => Some(x),
-                _ => None,
-            }
-        },
-    },
     // (x op a) op b = x op (a op b), for constants a and b
     Rule { name: "gather-constants", rewrite: |egraph, e| (!e.ty.is_float()).then(|| gather_constants(egraph, e))? },
-    // x * y + x * z = x * (y + z)
-    Rule { name: "factor-integers", rewrite: |egraph, e| take_common_factor(egraph, e, [AddI, SubI], MulI) },
-    // (x + y) - y = (x ^ y) ^ y = x
-    Rule {
-        name: "cancel-inverse",
-        rewrite: |egraph, e| {
-            let (inner, [both, y]) =
-                [(SubI, AddI), (XOrI, XOrI)].into_iter().find_map(|(outer, inner)| Some((inner, e.of(outer)?)))?;
-            let [a, b] = find(egraph, both, inner)?;
-            [(a, b), (b, a)].into_iter().find_map(|(x, other)| (egraph.find(other) == egraph.find(y)).then_some(x))
-        },
-    },
     // x * 2^k = x << k, and without sign, x / 2^k = x >> k
     Rule {
         name: "shift-for-power-of-two",

@@ -4,6 +4,7 @@ mod casts;
 mod fast_math;
 mod floats;
 mod integers;
+mod matching;
 mod ranges;
 
 use std::collections::HashMap;
@@ -15,11 +16,12 @@ use ropt_ir::{Configurable, Context, Interval, Number, Op, Options, Pass, Result
 
 pub(super) use self::fast_math::reciprocal;
 use super::extract::extract;
+use super::patterns::from_table;
 use super::{Choice, saturate};
 use crate::graph::{BodyBuilder, Graph, Node, Tensor, Term, TermKind, rewrite_ungrouped};
 
 type EGraph = egg::EGraph<Expression, Constants>;
-type Rule = super::Rule<Expression, Constants>;
+type Rule = super::ComputedRule<Expression, Constants>;
 
 #[derive(Default)]
 pub(crate) struct RewriteScalars(Choice);
@@ -27,6 +29,11 @@ pub(crate) struct RewriteScalars(Choice);
 pub(super) fn rules(fast_math: bool) -> impl Iterator<Item = &'static Rule> {
     let inexact = if fast_math { fast_math::RULES } else { &[] };
     [floats::RULES, integers::RULES, ranges::RULES, casts::RULES, inexact].into_iter().flatten()
+}
+
+pub(super) fn patterns() -> Vec<super::Rule> {
+    let exact = from_table(&[floats::PATTERNS, integers::PATTERNS, casts::PATTERNS].concat());
+    exact.into_iter().chain(from_table(fast_math::PATTERNS).into_iter().map(super::Rule::fast_math)).collect()
 }
 
 impl Configurable for RewriteScalars {
@@ -41,7 +48,7 @@ impl Configurable for RewriteScalars {
 
 impl Pass for RewriteScalars {
     fn run(&self, root: Op) -> Result<()> {
-        let rules = self.0.of(rules(self.0.fast_math))?;
+        let rules = self.0.of(root.context(), rules(self.0.fast_math))?;
         rewrite_ungrouped(root, |old| {
             Ok(old.rebuilt(|new, id, node| {
                 Some(new.add_results(rewrite(new, node, &rules, root.context())?, old.location(id)))
@@ -170,16 +177,6 @@ fn gather_constants(egraph: &mut EGraph, e: &Expression) -> Option<Id> {
     let (x, a) = egraph[inner].iter().find_map(other).filter(|(x, _)| egraph.find(*x) != egraph.find(inner))?;
     let both = constant(egraph, op.evaluate(&[a, b], e.ty).filter(|both| both.to_f64().is_finite())?);
     Some(apply(egraph, op, &[x, both], e.ty))
-}
-
-/// `x * y ± x * z` as `x * (y ± z)`, whichever side of each product `x` is on.
-fn take_common_factor(egraph: &mut EGraph, e: &Expression, sums: [ScalarOp; 2], multiply: ScalarOp) -> Option<Id> {
-    let op = e.op().filter(|op| sums.contains(op))?;
-    let ([a, b], [c, d]) = (find(egraph, e.arguments[0], multiply)?, find(egraph, e.arguments[1], multiply)?);
-    let mut pairings = [[a, b, c, d], [a, b, d, c], [b, a, c, d], [b, a, d, c]].into_iter();
-    let [x, y, _, z] = pairings.find(|[x, _, other, _]| egraph.find(*x) == egraph.find(*other))?;
-    let sum = apply(egraph, op, &[y, z], e.ty);
-    Some(apply(egraph, multiply, &[x, sum], e.ty))
 }
 
 fn rewrite(

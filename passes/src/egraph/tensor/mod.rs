@@ -2,6 +2,7 @@
 
 mod constants;
 mod contractions;
+mod matching;
 mod pads;
 mod products;
 mod reductions;
@@ -19,7 +20,7 @@ use super::{Choice, saturate};
 use crate::graph::{Graph, Node, Operation, Tensor, rewrite_ungrouped};
 
 type EGraph = egg::EGraph<Expression, Shapes>;
-type Rule = super::Rule<Expression, Shapes>;
+type Rule = super::ComputedRule<Expression, Shapes>;
 
 #[derive(Default)]
 pub(crate) struct RewriteTensors(Choice);
@@ -39,7 +40,7 @@ impl Configurable for RewriteTensors {
 
 impl Pass for RewriteTensors {
     fn run(&self, root: Op) -> Result<()> {
-        let (rules, fast_math) = (self.0.of(rules())?, self.0.fast_math);
+        let (rules, fast_math) = (self.0.of(root.context(), rules())?, self.0.fast_math);
         rewrite_ungrouped(root, |graph| Ok(rewrite(&graph, Shapes { fast_math }, &rules, root.context())))
     }
 }
