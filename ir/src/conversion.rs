@@ -214,6 +214,11 @@ impl<'m> Value<'m> {
     pub fn expanded(self, b: Builder<'m>) -> Vec<Self> {
         TypeConverter::expansions(self.module.context()).values(b, self)
     }
+
+    /// During a conversion: the value of an old type that `parts` of the new types stand for.
+    pub fn from_parts(b: Builder<'m>, parts: &[Self], ty: Type) -> Self {
+        cast(b, parts, vec![ty])[0]
+    }
 }
 
 type LegalityRule<'a> = dyn Fn(Op) -> Option<bool> + 'a;

@@ -54,7 +54,7 @@ impl Dialect {
             let results = if op.results.names == ["result"] { String::new() } else { format!(" -> ({})", op.results) };
             let _ = write!(page, "\n### `{}({}){attributes}{results}`\n\n{}\n", op.name, op.operands, prose(op.doc));
             if let Some(syntax) = op.syntax {
-                let _ = writeln!(page, "Syntax: `` {} ``", syntax.split_whitespace().join(" "));
+                let _ = writeln!(page, "\nSyntax: `` {} ``", syntax.split_whitespace().join(" "));
             }
         }
         page
