@@ -5,35 +5,16 @@ use ropt::dialects::arith::{Expr, ScalarOp};
 use ropt::egraph::{Rewriter, rule};
 use ropt::graph::rewrite_graphs;
 use ropt::ir::Scalar::F32;
-use ropt::ir::{
-    Builder, Configurable, Number, Op, Pass, Pattern, Registry, Result, Type, replace_each, rewrite_greedily,
-};
+use ropt::ir::{Builder, Number, Op, Pattern, Registry, Result, Type, replace_each, rewrite_greedily};
 use ropt::testing::check_pipeline;
 use ropt::{Compiler, Options};
+
+use crate::support::pass;
 
 const DIFFERENCE: &str = "func.func @main(%x: tensor<3x4xi32>, %y: tensor<3x4xi32>) -> tensor<3x4xi32> {
   %z = linalg.sub ins(%x, %y : tensor<3x4xi32>, tensor<3x4xi32>) outs(%x : tensor<3x4xi32>) -> tensor<3x4xi32>
   return %z : tensor<3x4xi32>
 }";
-
-macro_rules! pass {
-    ($ty:ident, $name:literal, $run:expr) => {
-        #[derive(Default)]
-        struct $ty;
-
-        impl Configurable for $ty {
-            const NAME: &'static str = $name;
-            const SUMMARY: &'static str = "For tests.";
-        }
-
-        impl Pass for $ty {
-            fn run(&self, root: Op) -> Result<()> {
-                let run: fn(Op) -> Result<()> = $run;
-                run(root)
-            }
-        }
-    };
-}
 
 pass!(SwapOperands, "swap-operands", |root| {
     root.find("arith.subi").into_iter().for_each(|op| op.set_operands(&[op.operand(1), op.operand(0)]));

@@ -2,7 +2,9 @@
 
 mod channels;
 mod checks;
+mod declared;
 mod docs;
+mod drivers;
 mod framework;
 mod fuzz;
 mod gpu;
@@ -15,3 +17,4 @@ mod neon;
 mod rounding;
 mod rules;
 mod support;
+mod user_rules;

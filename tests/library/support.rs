@@ -69,3 +69,38 @@ pub fn set_float(bytes: &mut [u8], element: ElementType, value: f64) {
         _ => {}
     }
 }
+
+/// Declares a pass without options, from its name and a closure.
+macro_rules! pass {
+    ($ty:ident, $name:literal, $run:expr) => {
+        #[derive(Default)]
+        struct $ty;
+
+        impl ropt::ir::Configurable for $ty {
+            const NAME: &'static str = $name;
+            const SUMMARY: &'static str = "For tests.";
+        }
+
+        impl ropt::ir::Pass for $ty {
+            fn run(&self, root: ropt::ir::Op) -> ropt::Result<()> {
+                let run: fn(ropt::ir::Op) -> ropt::Result<()> = $run;
+                run(root)
+            }
+        }
+    };
+}
+pub(crate) use pass;
+
+/// The IR after a pipeline, or the error.
+pub fn transform(compiler: &Compiler, source: &str, pipeline: &str) -> Result<String, String> {
+    let run = || {
+        let mut module = compiler.parse("t.mlir", source)?;
+        compiler.pipeline(pipeline)?.run(&mut module).map(|()| module.to_string())
+    };
+    run().map_err(|error| error.to_string())
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "there is no {part:?} in:\n{text}");
+}

@@ -70,7 +70,7 @@ pub fn check_repeat(op: Repeat) -> Result<(), String> {
     let (body, start) = (op.op().body(), op.start().ty());
     let next = body.terminator().and_then(Yield::cast).ok_or("must end in 'slate.yield'")?.value().ty();
     match body.arguments()[..] {
-        _ if op.count() < 0 => Err("cannot run less than no times".into()),
+        _ if op.count() < 0 => Err("needs a count that is not negative".into()),
         _ if next != start && !is_unknown(&next) && !is_unknown(&start) => {
             Err(format!("starts with {start}, but goes on with {next}"))
         }

@@ -3,6 +3,7 @@
 mod bounds;
 mod choices;
 mod differential;
+mod edits;
 mod fixed_point;
 mod generator;
 mod ops;

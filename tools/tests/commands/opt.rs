@@ -1,6 +1,6 @@
 //! What `ropt-opt` has beyond `mlir-opt`.
 
-use crate::support::{Folder, ROPT_OPT, repository};
+use crate::support::{Folder, ROPT, ROPT_OPT, repository};
 
 const SQUARE: &str = "ENTRY main {\n  x = f32[5,9] parameter(0)\n  ROOT y = f32[5,9] multiply(x, x)\n}\n";
 
@@ -119,4 +119,75 @@ fn lists_have_own_and_upstream_names() {
     let passes = folder.run(ROPT_OPT, "--list-passes").succeeds().stdout;
     assert!(passes.contains("--ropt-tile ") && passes.contains("--canonicalize\n"));
     assert!(folder.run(ROPT_OPT, "--show-dialects").succeeds().stdout.contains(",rocdl,ropt,"));
+}
+
+#[test]
+fn errors_show_their_line_with_a_caret() {
+    let bad_hlo = SQUARE.replace("(x, x)", "(x, z)");
+    let folder = Folder::with(&[("k.mlir", "func.func @f() {\n  return %x : i32\n}\n"), ("k.hlo", &bad_hlo)]);
+    for (tool, command) in [(ROPT_OPT, ""), (ROPT, "run")] {
+        folder.run(tool, &format!("{command} k.mlir")).fails(1, "\n  return %x : i32\n         ^\n");
+        folder.run(tool, &format!("{command} k.hlo")).fails(1, &format!("multiply(x, z)\n{}^\n", " ".repeat(32)));
+    }
+}
+
+#[test]
+fn diagnostics_are_verified_in_pieces_of_hlo() {
+    let bad = SQUARE.replace("(x, x)", "(x, z) // expected-error {{z}}");
+    let folder = Folder::with(&[("k.hlo", &format!("{SQUARE}// -----\n{bad}"))]);
+    assert!(folder.run(ROPT_OPT, "k.hlo --split-input-file --verify-diagnostics").succeeds().stdout.contains("arith.mulf"));
+    folder.run(ROPT_OPT, "k.hlo --split-input-file").fails(1, "k.hlo:8:");
+}
+
+#[test]
+fn a_crash_names_the_pass_and_leaves_a_reproducer() {
+    // Upstream's vectoriser crashes on a loop whose bound depends on a loop that it has vectorised.
+    let triangle = "func.func @f(%m: memref<64x64xf32>, %x: f32) {
+      affine.for %i = 0 to 64 {
+        affine.for %j = 0 to affine_map<(i) -> (i + 1)>(%i) { affine.store %x, %m[%i, %j] : memref<64x64xf32> }
+      }
+      return
+    }";
+    let folder = Folder::with(&[("k.mlir", triangle)]);
+    let command = "k.mlir --affine-loop-tile=tile-size=32 --affine-super-vectorize=virtual-vector-size=16";
+    let message = "k.mlir:1:1: error: pass 'affine-super-vectorize' crashed on 'func.func'\nnote: run again with --reproducer";
+    let crash = folder.run(ROPT_OPT, command);
+    assert!(crash.status.is_none() && crash.stderr.contains(message), "{crash:?}");
+    folder.run(ROPT_OPT, &format!("{command} --reproducer=r.mlir")).fails(1, "r.mlir");
+    assert!(folder.run(ROPT_OPT, "r.mlir --run-reproducer").stderr.contains("'affine-super-vectorize' crashed"));
+}
+
+#[test]
+fn each_targets_output_can_be_compiled() {
+    let folder = Folder::with(&[("k.hlo", SQUARE)]);
+    for target in ["x86", "hvx", "amdgpu", "nvptx"] {
+        folder.run(ROPT_OPT, &format!("k.hlo --ropt-{target} -o lowered.mlir")).succeeds();
+        let assembly = |file: &str| folder.run(ROPT, &format!("compile {file} --target {target} --emit asm -o -")).succeeds().stdout;
+        assert_eq!(assembly("lowered.mlir"), assembly("k.hlo"), "for {target}");
+    }
+}
+
+#[test]
+fn a_file_with_a_transform_script_runs() {
+    let source = r#"module attributes {transform.with_named_sequence} {
+      func.func @main(%x: tensor<8x6xf32>) -> tensor<8x6xf32> {
+        %y = linalg.mul ins(%x, %x : tensor<8x6xf32>, tensor<8x6xf32>) outs(%x : tensor<8x6xf32>) -> tensor<8x6xf32>
+        return %y : tensor<8x6xf32>
+      }
+      transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+        %op = transform.structured.match ops{["linalg.mul"]} in %root : (!transform.any_op) -> !transform.any_op
+        %tiled, %loop = transform.structured.tile_using_for %op tile_sizes [4]
+            : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
+        transform.yield
+      }
+    }"#;
+    let folder = Folder::with(&[("k.mlir", source)]);
+    let checked = folder.run(ROPT_OPT, "k.mlir --transform-interpreter --check-each -o tiled.mlir").succeeds();
+    assert!(checked.stderr.ends_with(" 0 skipped\n"), "{checked:?}");
+    assert!(String::from_utf8(folder.read("tiled.mlir")).unwrap().contains("scf.for"));
+    folder.save("x.npy", &[8, 6], &[3f32; 48]);
+    for file in ["k.mlir", "tiled.mlir"] {
+        folder.run(ROPT, &format!("run {file} --input x.npy --output y.npy")).succeeds();
+        assert_eq!(folder.load::<f32>("y.npy"), [9.0; 48]);
+    }
 }
