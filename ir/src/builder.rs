@@ -197,7 +197,7 @@ impl<'m> NewOp<'m, '_> {
         let results = module.write_types(&self.results, || self.builder.location());
         // SAFETY: all parts are of this module, and each pointer comes with its length. Without type inference,
         // creation cannot fail; a malformed op is left for the verifier.
-        self.builder.insert(unsafe {
+        let op = self.builder.insert(unsafe {
             let regions: Vec<MlirRegion> = (0..self.regions).map(|_| mlirRegionCreate()).collect();
             let mut state = mlirOperationStateGet(string_ref(self.name), self.builder.location);
             mlirOperationStateAddOperands(&mut state, self.operands.len() as isize, self.operands.as_ptr());
@@ -206,7 +206,12 @@ impl<'m> NewOp<'m, '_> {
             mlirOperationStateAddSuccessors(&mut state, self.successors.len() as isize, self.successors.as_ptr());
             mlirOperationStateAddOwnedRegions(&mut state, regions.len() as isize, regions.as_ptr());
             mlirOperationCreate(&mut state)
-        })
+        });
+        for attribute in &self.attributes {
+            // SAFETY: the name is interned in the context.
+            op.check_kept(&unsafe { ffi::string(mlirIdentifierStr(attribute.name)) });
+        }
+        op
     }
 
     /// Adds the op with one result of the given type, and returns that.

@@ -30,6 +30,19 @@ pub(super) const OWN: &[Flag] = &[
     },
 ];
 
+/// The command line, with an `=` after each flag whose value upstream accepts only in that form.
+pub(super) fn command_line() -> Vec<OsString> {
+    let (mut given, mut words) = (std::env::args_os(), Vec::new());
+    while let Some(mut word) = given.next() {
+        let name = word.to_str().filter(|word| word.starts_with('-')).map(|flag| flag.trim_start_matches('-'));
+        if matches!(name, Some("mlir-print-ir-before" | "mlir-print-ir-after")) {
+            word.extend(["=".into(), given.next().unwrap_or_default()]);
+        }
+        words.push(word);
+    }
+    words
+}
+
 /// Acts as if the command line had these flags at its end.
 pub(super) fn add(driver: &Driver, flags: impl IntoIterator<Item = OsString>) -> Result<()> {
     let words: Vec<OsString> = std::env::args_os().take(1).chain(flags).collect();

@@ -47,7 +47,7 @@ pub(crate) fn run_opt(registry: Registry, must_execute: bool) -> ExitCode {
     ropt_ir::report_crashes("run again with --reproducer=FILE for a file that repeats this");
     run_tool_with_status(|| {
         let driver = Driver::start(registry.clone(), flags::OWN, concat!("ropt-opt ", env!("CARGO_PKG_VERSION")))?;
-        if !driver.parse(&std::env::args_os().collect_vec(), flags::OVERVIEW) {
+        if !driver.parse(&flags::command_line(), flags::OVERVIEW) {
             return Ok(BAD_USAGE.into());
         }
         if let Some(listing) = listing(&driver.settings(), &registry) {

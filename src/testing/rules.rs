@@ -1,6 +1,7 @@
 //! Testing a rewrite rule by executing both of its sides, on random values and on edge values.
 
 use itertools::{Itertools, izip};
+use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{Attr, Builder, Error, Location, Module, Number, Registry, Result, Scalar};
 use ropt_passes::egraph::{Rewriter, Rule};
 use ropt_runtime::{Array, ElementType, Shape};
@@ -11,10 +12,20 @@ use crate::{Compiler, Options};
 const VALUES: usize = 20_000;
 const MIN_RUNS: usize = 30;
 
+/// How near the floats of a rule's two sides must be.
+#[derive(Clone, Copy, PartialEq)]
+enum Agreement {
+    EveryBit,
+    /// The reference takes math functions from the C library, which may round them the wrong way.
+    Neighbours,
+    Rounding,
+}
+
 /// Executes both sides of a rule for ropt's own e-graphs, in several types, and fails where they differ.
 ///
-/// They must agree in every bit, apart from those of a NaN, on zeros, infinities and extreme numbers too. The floats of
-/// a [`Rule::fast_math`] must agree to within rounding, on ordinary numbers.
+/// They must agree in every bit, apart from those of a NaN, on zeros, infinities and extreme numbers too. A math
+/// function such as `math.exp` may be off by one in its last place. The floats of a [`Rule::fast_math`] must agree to
+/// within rounding, on ordinary numbers.
 ///
 /// ```
 /// use ropt::egraph::Rule;
@@ -32,7 +43,13 @@ pub fn check_rule(rule: &Rule) -> Result<()> {
             Error::new(format!("rule '{}' applies to none of the types and sizes tried", rule.name()))
         })?;
         let [before, after] = example.sides.map(|text| compiler.parse(rule.name(), text));
-        compare(&compiler, rule.name(), [before?, after?], &example.variables, !rule.needs_fast_math())
+        let mut sides = [before?, after?];
+        let agreement = match () {
+            () if rule.needs_fast_math() => Agreement::Rounding,
+            () if sides.iter_mut().any(has_math_function) => Agreement::Neighbours,
+            () => Agreement::EveryBit,
+        };
+        compare(&compiler, rule.name(), sides, &example.variables, agreement)
     })
 }
 
@@ -49,10 +66,15 @@ pub fn check_rewrite(registry: Registry, rewriter: &Rewriter, rule: &str, variab
         Ok(variables.iter().filter_map(|&(name, text)| Some((name, parse(text)?))).collect())
     })?;
     let arguments = parsed.iter().filter(|(_, given)| matches!(given, Attr::Type(_))).map(|(name, _)| name.to_string());
-    compare(&compiler, rule, rewriter.example(compiler.context(), rule, &parsed)?, &arguments.collect_vec(), true)
+    compare(&compiler, rule, rewriter.example(compiler.context(), rule, &parsed)?, &arguments.collect_vec(), Agreement::EveryBit)
 }
 
-fn compare(compiler: &Compiler, rule: &str, sides: [Module; 2], variables: &[String], is_exact: bool) -> Result<()> {
+fn has_math_function(module: &mut Module) -> bool {
+    let is_inexact = |op| (ScalarOp::Rsqrt..=ScalarOp::Erfc).contains(&op);
+    module.edit(|root| Ok(root.walk().into_iter().filter_map(ScalarOp::of).any(is_inexact))) == Ok(true)
+}
+
+fn compare(compiler: &Compiler, rule: &str, sides: [Module; 2], variables: &[String], agreement: Agreement) -> Result<()> {
     let options = Options { reference: true, ..Options::default() };
     let [before, after] = sides.map(|side| compiler.compile(side, &options)?.load());
     let (before, after) = (before?, after?);
@@ -62,12 +84,13 @@ fn compare(compiler: &Compiler, rule: &str, sides: [Module; 2], variables: &[Str
         // A sum of many edge values is nearly always NaN, so some runs have none or few.
         let edges_in_256 = [0, 32, 256][run as usize % 3];
         let draw = |(shape, position): (&Shape, u64)| {
-            input(shape, run << 8 | position, if is_exact || !shape.element.is_float() { edges_in_256 } else { 0 })
+            let is_ordinary = agreement == Agreement::Rounding && shape.element.is_float();
+            input(shape, run << 8 | position, if is_ordinary { 0 } else { edges_in_256 })
         };
         let inputs: Vec<Array> = shapes.iter().zip(0..).map(draw).try_collect().map_err(Error::new)?;
         let [expected, got] = [&before, &after].map(|kernel| kernel.run(&inputs).map_err(Error::new));
         for (expected, got) in izip!(expected?, got?) {
-            if let Some(at) = first_difference(&expected, &got, is_exact) {
+            if let Some(at) = first_difference(&expected, &got, agreement) {
                 let given = izip!(variables, &inputs).map(|(name, input)| {
                     match input.shape().dims == got.shape().dims && got.shape().dims.len() < 2 {
                         true => format!("{name} = {}", element(input, at)),
@@ -103,11 +126,15 @@ fn element(array: &Array, at: usize) -> String {
     if number.ty().is_float() { format!("{:?}", number.to_f64()) } else { number.signed().to_string() }
 }
 
-fn first_difference(expected: &Array, got: &Array, is_exact: bool) -> Option<usize> {
+fn first_difference(expected: &Array, got: &Array, agreement: Agreement) -> Option<usize> {
     izip!(numbers(expected), numbers(got)).position(|(expected, got)| {
         let (wanted, found) = (expected.to_f64(), got.to_f64());
-        let is_close = !wanted.is_finite() || (wanted - found).abs() <= 1e-3 * wanted.abs().max(1e-2);
-        expected != got && !(wanted.is_nan() && found.is_nan()) && (is_exact || !got.ty().is_float() || !is_close)
+        let is_close = match agreement {
+            Agreement::EveryBit => false,
+            Agreement::Neighbours => expected.bits().abs_diff(got.bits()) == 1,
+            Agreement::Rounding => !wanted.is_finite() || (wanted - found).abs() <= 1e-3 * wanted.abs().max(1e-2),
+        };
+        !(expected == got || (wanted.is_nan() && found.is_nan()) || (got.ty().is_float() && is_close))
     })
 }
 

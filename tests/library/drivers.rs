@@ -133,3 +133,22 @@ fn invalid_ir_reaches_nothing_that_takes_it_to_be_valid() {
         assert_contains(&compiler.compile(module, &ropt::Options::default()).err().unwrap().to_string(), expected);
     }
 }
+
+#[test]
+fn a_property_keeps_its_kind_and_its_default() {
+    let source = "func.func @f(%x: i8) -> i8 { %y = arith.addi %x, %x overflow<nsw> : i8  return %y : i8 }";
+    let mut module = Compiler::new().unwrap().parse("t.mlir", source).unwrap();
+    let mut edit = |change: fn(Op)| {
+        let outcome = module.edit(|root| {
+            change(root.find("arith.addi")[0]);
+            Ok(())
+        });
+        assert_contains(&module.to_string(), "arith.addi %arg0, %arg0 : i8");
+        outcome.map_err(|error| error.to_string())
+    };
+    edit(|op| op.remove_attr("overflowFlags")).unwrap();
+    let refusal = "'arith.addi' cannot have such a value as its 'overflowFlags'";
+    assert_contains(&edit(|op| op.set_attr("overflowFlags", "nsw")).unwrap_err(), refusal);
+    let build = |op: Op| _ = Builder::before(op).op(op.name()).operands(&op.operands()).attr("overflowFlags", 1).value(Scalar::I8);
+    assert_contains(&edit(build).unwrap_err(), refusal);
+}

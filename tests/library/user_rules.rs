@@ -20,8 +20,8 @@ fn a_faulty_rule_is_refused_when_it_is_defined() {
         ("(arith.addf ?x)", "?x", "takes 2 arguments, but has 1"),
         ("(arith.negf ?x)", "?y", "?y is not in the first pattern"),
         ("?x", "(arith.negf (arith.negf ?x))", "the first pattern needs an op and a variable"),
-        ("(arith.addi (arith.negf ?x) ?y)", "?y", "type"),
-        ("(arith.muli ?x 0.5)", "?x", "type"),
+        ("(arith.addi (arith.negf ?x) ?y)", "?y", "would be both an integer and a float"),
+        ("(arith.muli ?x 0.5)", "?x", "integer"),
         ("(linalg.matmul (linalg.matvec ?a ?b) ?c)", "?c", "rank"),
         ("(arith.addf ?x", "?x", ""),
     ] {
@@ -35,9 +35,9 @@ fn a_rewriters_rule_is_checked_against_the_declarations() {
     let compiler = lab::compiler();
     for (from, expected) in [
         ("(lab.joinn ?x ?x)", "did you mean 'lab.join'?"),
-        ("(lab.join ?x)", "takes 2 arguments"),
+        ("(lab.join ?x)", "takes 2 operands and 0 attributes, but has 1"),
         ("(arith.addff ?x ?x)", "did you mean 'arith.addf'?"),
-        ("(arith.addf ?x)", "takes 2 arguments"),
+        ("(arith.addf ?x)", "takes 2 "),
     ] {
         let checked = rule("r", from, "?x").and_then(|rule| Rewriter::new([rule]).check(compiler.context()));
         assert_contains(&checked.unwrap_err().to_string(), expected);

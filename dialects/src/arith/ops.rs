@@ -167,6 +167,7 @@ scalar_ops! {
     CtPop "math.ctpop" 8,
     Ctlz "math.ctlz" 12,
     Sqrt "math.sqrt" 10,
+    // From here to `Erfc` are the math functions, whose results are not exactly rounded.
     Rsqrt "math.rsqrt" 18,
     Exp "math.exp" 19,
     Log "math.log" 28,

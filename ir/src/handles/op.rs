@@ -162,20 +162,47 @@ impl<'m> Op<'m> {
         }
     }
 
-    /// Sets an attribute or property.
+    /// Sets an attribute or property. It is an error if the op has a property of that name and of another kind.
     pub fn set_attr(self, name: &str, value: impl Into<Attr>) {
         self.module.will_change(self, Change::Attribute);
         if let Some(raw) = self.module.defer(write_attr(self.context(), &value.into()), || self.location()) {
             // SAFETY: the op is alive, and the attribute is of its context.
             unsafe { mlirOperationSetAttributeByName(self.raw, string_ref(name), raw) }
+            self.check_kept(name);
         }
     }
 
-    /// Removes an attribute, if the op has it.
+    /// Removes an attribute, if the op has it. A property that has a default goes back to that.
     pub fn remove_attr(self, name: &str) {
         self.module.will_change(self, Change::Attribute);
         // SAFETY: the op is alive.
-        unsafe { mlirOperationRemoveAttributeByName(self.raw, string_ref(name)) };
+        if unsafe { mlirOperationRemoveAttributeByName(self.raw, string_ref(name)) } {
+            self.restore_default(name);
+        }
+    }
+
+    /// MLIR clears a property in silence if it is given a value of the wrong kind.
+    pub(crate) fn check_kept(self, name: &str) {
+        // SAFETY: the op is alive.
+        if unsafe { mlirOperationGetAttributeByName(self.raw, string_ref(name)) }.ptr.is_null() {
+            self.restore_default(name);
+            let problem = format!("'{}' cannot have such a value as its '{name}'", self.name());
+            self.module.defer::<()>(Err(self.error(problem)), Location::default);
+        }
+    }
+
+    /// Upstream's verifiers accept an op that lacks a property with a default, but its printers and passes crash on it.
+    fn restore_default(self, name: &str) {
+        // SAFETY: the op is alive. The blank one starts with the defaults, which belong to the context and so outlive it.
+        unsafe {
+            if mlirOperationHasInherentAttributeByName(self.raw, string_ref(name)) {
+                let mut state = mlirOperationStateGet(string_ref(self.name()), mlirOperationGetLocation(self.raw));
+                let blank = mlirOperationCreate(&mut state);
+                let default = mlirOperationGetInherentAttributeByName(blank, string_ref(name));
+                mlirOperationSetInherentAttributeByName(self.raw, string_ref(name), default);
+                mlirOperationDestroy(blank);
+            }
+        }
     }
 
     /// The map from loops to each operand's indices, for a structured linalg op, named or generic.

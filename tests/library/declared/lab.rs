@@ -134,8 +134,8 @@ pub const EVERYTHING: &str = r#"module {
     %0 = lab.literal 7 : i32
     %1 = lab.int.sum %arg0() : i32
     %2 = lab.int.sum %arg0(%0, %1) times 3 as "a \22b\22" {other = 1 : i8} : i32
-    %3:2 = lab.choose up[%0, %arg1] [] in <1, 2> (i32, f32) () -> i32, f32
-    %4 = lab.choose down[] [%2] or %arg1 : f32 in <-3, -3> () (i32) -> !lab.pair<f32>
+    %3:2 = lab.choose up[%0, %arg1] [] in <1, 2>(i32, f32) () -> i32, f32
+    %4 = lab.choose down[] [%2] or %arg1 : f32 in <-3, -3>() (i32) -> !lab.pair<f32>
     %5 = lab.join %0, %2 : i32, i32
     %6:2 = lab.split %5 : !lab.pair<i32>
     %7 = lab.peek %arg2 : memref<4xi32> -> i32

@@ -51,7 +51,7 @@ fn builders_infer_types_and_record_the_lengths_of_lists() {
     });
     assert_eq!(built.unwrap(), "built: error: 'lab.split' op needs a pair");
     module.verify().unwrap();
-    assert_contains(&module.to_string(), "lab.choose up[%0] [%2#1, %0] in <0, 1> (i8) (i8, i8) ->");
+    assert_contains(&module.to_string(), "lab.choose up[%0] [%2#1, %0] in <0, 1>(i8) (i8, i8) ->");
 }
 
 #[test]

@@ -40,7 +40,9 @@ fn the_record_has_kernels_with_costs_and_reasons_and_every_pass() {
     let passes = record["passes"].as_array().unwrap();
     let listed = passes.iter().map(|pass| pass["invocation"].as_str().unwrap()).collect::<Vec<_>>().join(",");
     let pipeline = "ropt-opt layer.hlo -p 'ropt-x86{cpu=x86-64 threads=2}' --dump-pass-pipeline 2>&1 >/dev/null";
-    assert_eq!(format!("builtin.module({listed})\n"), shell.run(pipeline));
+    // Upstream's driver spells out the options that have their defaults.
+    let spelt_out = format!("ropt-opt layer.hlo -p '{listed}' --dump-pass-pipeline 2>&1 >/dev/null");
+    assert_eq!(shell.run(&spelt_out), shell.run(pipeline));
     assert!(passes.iter().any(|pass| pass["name"] == "ropt-rewrite-tensors" && pass["counters"] != json!([])));
 }
 
