@@ -66,7 +66,13 @@ pub fn check_rewrite(registry: Registry, rewriter: &Rewriter, rule: &str, variab
         Ok(variables.iter().filter_map(|&(name, text)| Some((name, parse(text)?))).collect())
     })?;
     let arguments = parsed.iter().filter(|(_, given)| matches!(given, Attr::Type(_))).map(|(name, _)| name.to_string());
-    compare(&compiler, rule, rewriter.example(compiler.context(), rule, &parsed)?, &arguments.collect_vec(), Agreement::EveryBit)
+    compare(
+        &compiler,
+        rule,
+        rewriter.example(compiler.context(), rule, &parsed)?,
+        &arguments.collect_vec(),
+        Agreement::EveryBit,
+    )
 }
 
 fn has_math_function(module: &mut Module) -> bool {
@@ -74,7 +80,13 @@ fn has_math_function(module: &mut Module) -> bool {
     module.edit(|root| Ok(root.walk().into_iter().filter_map(ScalarOp::of).any(is_inexact))) == Ok(true)
 }
 
-fn compare(compiler: &Compiler, rule: &str, sides: [Module; 2], variables: &[String], agreement: Agreement) -> Result<()> {
+fn compare(
+    compiler: &Compiler,
+    rule: &str,
+    sides: [Module; 2],
+    variables: &[String],
+    agreement: Agreement,
+) -> Result<()> {
     let options = Options { reference: true, ..Options::default() };
     let [before, after] = sides.map(|side| compiler.compile(side, &options)?.load());
     let (before, after) = (before?, after?);

@@ -37,14 +37,18 @@ fn patterns_replace_any_number_of_results_and_never_see_erased_ops() {
 #[test]
 fn a_pattern_with_the_wrong_number_of_values_is_an_error() {
     let error = rewritten(&[Pattern::new("one", |_, op| op.operands().pop())]).unwrap_err().to_string();
-    assert_contains(&error, "t.mlir:3:17: error: pattern 'one' gives 1 values for the 2 results of 'arith.mului_extended'");
+    assert_contains(
+        &error,
+        "t.mlir:3:17: error: pattern 'one' gives 1 values for the 2 results of 'arith.mului_extended'",
+    );
 }
 
 #[test]
 fn the_pattern_of_greatest_benefit_wins() {
     let to = |name: &'static str| {
         Pattern::with_results(name, move |b, op| {
-            (op.name() == "arith.mului_extended").then(|| vec![b.op(name).operands(&op.operands()).value(Scalar::I32); 2])
+            (op.name() == "arith.mului_extended")
+                .then(|| vec![b.op(name).operands(&op.operands()).value(Scalar::I32); 2])
         })
     };
     assert_contains(&rewritten(&[to("arith.addi"), to("arith.subi")]).unwrap(), "arith.addi");
@@ -149,6 +153,8 @@ fn a_property_keeps_its_kind_and_its_default() {
     edit(|op| op.remove_attr("overflowFlags")).unwrap();
     let refusal = "'arith.addi' cannot have such a value as its 'overflowFlags'";
     assert_contains(&edit(|op| op.set_attr("overflowFlags", "nsw")).unwrap_err(), refusal);
-    let build = |op: Op| _ = Builder::before(op).op(op.name()).operands(&op.operands()).attr("overflowFlags", 1).value(Scalar::I8);
+    let build = |op: Op| {
+        _ = Builder::before(op).op(op.name()).operands(&op.operands()).attr("overflowFlags", 1).value(Scalar::I8)
+    };
     assert_contains(&edit(build).unwrap_err(), refusal);
 }

@@ -96,7 +96,8 @@ fn assert_removes(rule: &Rule, source: &str, op: &str) {
     assert!(with.matches(op).count() < without.matches(op).count(), "{with}");
     let run = |compiler: &Compiler, flags: &str| {
         let mut compiled = compiler.compile(compiler.parse("t.mlir", source).unwrap(), &options(flags)).unwrap();
-        let inputs: Vec<Array> = compiled.signature().inputs.iter().zip(0..).map(|(it, seed)| whole_numbers(it, seed)).collect();
+        let inputs: Vec<Array> =
+            compiled.signature().inputs.iter().zip(0..).map(|(it, seed)| whole_numbers(it, seed)).collect();
         compiled.load().unwrap().run(&inputs).unwrap()[0].values().collect::<Vec<_>>()
     };
     let expected = run(&compilers[0], "x86 reference");
@@ -115,7 +116,8 @@ fn a_rule_joins_the_tensor_egraph() {
 
 #[test]
 fn a_rule_joins_the_scalar_egraph_where_its_condition_holds() {
-    let rule = Rule::new("and-plus-or", "(arith.addi (arith.andi ?x ?y) (arith.ori ?x ?y))", "(arith.addi ?x ?y)").unwrap();
+    let rule =
+        Rule::new("and-plus-or", "(arith.addi (arith.andi ?x ?y) (arith.ori ?x ?y))", "(arith.addi ?x ?y)").unwrap();
     let source = "ENTRY main {
         x = s32[50] parameter(0)  y = s32[50] parameter(1)
         a = s32[50] and(x, y)  o = s32[50] or(x, y)

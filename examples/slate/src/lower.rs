@@ -4,14 +4,16 @@ use ropt::dialects::arith::{self, Expr};
 use ropt::dialects::linalg::{self, Access, Generic};
 use ropt::dialects::scf;
 use ropt::ir::{
-    AffineExpr, Builder, Configurable, ConversionTarget, Number, Op, Pass, Pattern, Result, Scalar, TypeConverter, Value,
+    AffineExpr, Builder, Configurable, ConversionTarget, Number, Op, Pass, Pattern, Result, Scalar, TypeConverter,
+    Value,
 };
 
 use crate::dialect::{Field, Func, Matmul, Pack, Record, Repeat, Return, Transpose};
 
 pub fn elementwise<'m>(b: Builder<'m>, op: Op<'m>, compute: impl Fn(&[Expr<'m>]) -> Expr<'m>) -> Value<'m> {
     let (ty, rank) = (op.result().ty(), op.result().ty().shape().len());
-    let last_dims = |array: Value<'m>| Access::new(array, AffineExpr::dims(rank).split_off(rank - array.ty().shape().len()));
+    let last_dims =
+        |array: Value<'m>| Access::new(array, AffineExpr::dims(rank).split_off(rank - array.ty().shape().len()));
     let reads: Vec<Access> = op.operands().into_iter().map(last_dims).collect();
     let generic = Generic::map(b, &reads, ty.shape(), Scalar::F32);
     generic.finish(&[compute(&generic.inputs)])[0]
@@ -23,7 +25,8 @@ pub fn transpose<'m>(b: Builder<'m>, op: Transpose<'m>) -> Value<'m> {
 
 pub fn matmul<'m>(b: Builder<'m>, op: Matmul<'m>) -> Value<'m> {
     let zeros = linalg::fill(b, arith::constant(b, Number::float(Scalar::F32, 0.0)), op.result().ty().shape());
-    let reads = [(op.lhs(), [0, 2]), (op.rhs(), [2, 1])].map(|(m, dims)| Access::new(m, dims.map(AffineExpr::dim).into()));
+    let reads =
+        [(op.lhs(), [0, 2]), (op.rhs(), [2, 1])].map(|(m, dims)| Access::new(m, dims.map(AffineExpr::dim).into()));
     let generic = Generic::new(b, &reads, &[zeros], &op.lhs().ty().shape()[1..]);
     generic.finish(&[generic.accumulators[0] + generic.inputs[0] * generic.inputs[1]])[0]
 }

@@ -115,7 +115,10 @@ impl<'s, 'm> Parser<'s, 'm> {
             return Ok((name, Unknown {}.into()));
         }
         self.expect(":").and_then(|_| self.expect("["))?;
-        Ok((name, Type::tensor(&self.list("]", |it| it.number::<u16>("a size below 65536").map(i64::from))?, Scalar::F32)))
+        Ok((
+            name,
+            Type::tensor(&self.list("]", |it| it.number::<u16>("a size below 65536").map(i64::from))?, Scalar::F32),
+        ))
     }
 
     fn block(&mut self, b: Builder<'m>) -> Result<Value<'m>> {
@@ -167,7 +170,10 @@ impl<'s, 'm> Parser<'s, 'm> {
         let b = b.located(&self.peek().location);
         if self.peek().is_number() || self.peek().text == "[" {
             let (shape, numbers) = self.array()?;
-            return Constant::inferred(b, Elements(Type::tensor(&shape, Scalar::F32), Dense::new(Scalar::F32, numbers)));
+            return Constant::inferred(
+                b,
+                Elements(Type::tensor(&shape, Scalar::F32), Dense::new(Scalar::F32, numbers)),
+            );
         }
         let first = self.take("an expression", |token| token.is_name() || ["(", "{"].contains(&token.text))?;
         match first.text {
@@ -175,7 +181,9 @@ impl<'s, 'm> Parser<'s, 'm> {
             "{" => self.record(b),
             "repeat" => self.repeat(b),
             name if self.accept("(").is_some() => self.call(b, name),
-            name => self.variables.get(name).copied().ok_or_else(|| b.location().error(format!("'{name}' is not defined"))),
+            name => {
+                self.variables.get(name).copied().ok_or_else(|| b.location().error(format!("'{name}' is not defined")))
+            }
         }
     }
 

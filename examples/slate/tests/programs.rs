@@ -45,7 +45,10 @@ fn the_springs_run_on_every_target() {
     for target in TARGETS {
         let got = run(include_str!("../programs/spring.slate"), target, &[]).concat();
         assert_eq!(got.len(), expected.len());
-        assert!(got.iter().zip(&expected).all(|(&got, wanted)| (f64::from(got) - wanted).abs() < 1e-4), "{target}: {got:?}");
+        assert!(
+            got.iter().zip(&expected).all(|(&got, wanted)| (f64::from(got) - wanted).abs() < 1e-4),
+            "{target}: {got:?}"
+        );
     }
 }
 
@@ -69,7 +72,10 @@ fn errors_point_into_the_program() {
         ("fn main() { [1, 2] + [1, 2, 3] }", "t:1:20: error: 'slate.add' op cannot combine the shapes [2] and [3]"),
         ("fn f(r) { r.b }\nfn main() { f({a: 1}) }", "t:1:12: error: 'slate.field' op finds no 'b' among [\"a\"]"),
         ("fn f(x) { x }\nfn main() { f(1, 2) }", "t:2:13: error: 'slate.call' op to @f has the operands"),
-        ("fn f(x) { x' }\nfn main() { repeat 2 x = [[1, 2]] { f(x) } }", "t:2:13: error: 'slate.repeat' op starts with"),
+        (
+            "fn f(x) { x' }\nfn main() { repeat 2 x = [[1, 2]] { f(x) } }",
+            "t:2:13: error: 'slate.repeat' op starts with",
+        ),
         (&deep, "t:1:113: error: this is nested more than 100 deep"),
     ] {
         let found = slate::compile("t", source, &Options::default()).err().unwrap().to_string();

@@ -23,7 +23,8 @@ pass!(Partial, "partial", |root| convert(root, &pairs_to_scalars(), ConversionTa
 
 pass!(Full, "full", |root| {
     let types = pairs_to_scalars();
-    let is_legal = |op: Op| ["arith", "cf", "func", "scf", "tensor"].contains(&op.dialect()).then(|| types.is_legal(op));
+    let is_legal =
+        |op: Op| ["arith", "cf", "func", "scf", "tensor"].contains(&op.dialect()).then(|| types.is_legal(op));
     convert(root, &types, ConversionTarget::full().rule(is_legal))
 });
 

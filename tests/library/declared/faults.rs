@@ -71,7 +71,8 @@ fn a_faulty_hook_fails_the_pass_at_its_op() {
         ("invalid_pattern", "the pattern 'invalid' built an invalid 'arith.addi'"),
         ("cyclic_pattern", "the pattern 'cyclic' built an invalid 'math.absi'"),
     ] {
-        let source = format!("func.func @f(%x: i32) -> i32 {{\n%y = \"bad.{op}\"(%x) : (i32) -> i32\nreturn %y : i32 }}");
+        let source =
+            format!("func.func @f(%x: i32) -> i32 {{\n%y = \"bad.{op}\"(%x) : (i32) -> i32\nreturn %y : i32 }}");
         let found = transform(&compiler, &source, "canonicalize").unwrap_err();
         assert!(found.starts_with("t.mlir:2:") && found.contains(expected), "{op}: {found}");
     }

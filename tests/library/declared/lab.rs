@@ -107,7 +107,10 @@ fn fold_sum<'m>(op: Sum<'m>, constants: &[Option<Attr>]) -> Option<Folded<'m>> {
         Some(Attr::Number(number)) if number.ty() == Scalar::I32 => Some(number.signed()),
         _ => None,
     });
-    Some(Folded::Constant(Attr::Number(Number::int(Scalar::I32, numbers.sum::<Option<i64>>()?.wrapping_mul(op.scale())))))
+    Some(Folded::Constant(Attr::Number(Number::int(
+        Scalar::I32,
+        numbers.sum::<Option<i64>>()?.wrapping_mul(op.scale()),
+    ))))
 }
 
 fn sum_patterns() -> Vec<Pattern<'static>> {

@@ -15,8 +15,15 @@ const SAMPLES: [&str; 3] = [
     include_str!("../../../examples/kernels/matmul.mlir"),
 ];
 
-const PIPELINES: [&str; 7] =
-    ["canonicalize", "cse, sccp", "inline, symbol-dce", "one-shot-bufferize", "convert-scf-to-cf", "ropt-expand-ops", "ropt-prepare"];
+const PIPELINES: [&str; 7] = [
+    "canonicalize",
+    "cse, sccp",
+    "inline, symbol-dce",
+    "one-shot-bufferize",
+    "convert-scf-to-cf",
+    "ropt-expand-ops",
+    "ropt-prepare",
+];
 
 /// All that a module held at the start of an edit or gained in it, so that stale handles are used too.
 struct Handles<'m> {
@@ -70,7 +77,8 @@ impl<'m> Handles<'m> {
                 self.add(new);
             }
             _ => {
-                let new = b.op(op.name()).operands(&values).results(vec![ty; choices.below(3)]).regions(choices.below(3));
+                let new =
+                    b.op(op.name()).operands(&values).results(vec![ty; choices.below(3)]).regions(choices.below(3));
                 let new = op.attrs().into_iter().fold(new, |new, (name, attr)| new.attr(&name, attr));
                 self.add(new.successors(&vec![block; choices.below(4) / 3]).build());
             }

@@ -143,7 +143,10 @@ const COMMANDS: &[(&str, i32)] = &[
     ("in.mlir --cse --log-actions-to=- --log-mlir-actions-filter=absent.mlir:1", 0),
     ("in.mlir --cse --mlir-print-stacktrace-on-diagnostic", 0),
     ("in.mlir --remarks-filter=.* --remark-format=emitRemark --remark-policy=all", 0),
-    ("in.mlir --remarks-filter-analyse=a --remarks-filter-failed=b --remarks-filter-missed=c --remarks-filter-passed=d", 0),
+    (
+        "in.mlir --remarks-filter-analyse=a --remarks-filter-failed=b --remarks-filter-missed=c --remarks-filter-passed=d",
+        0,
+    ),
 ];
 
 /// Command lines whose point is what they write to standard error.
@@ -159,10 +162,16 @@ const REPORTS: &[&str] = &[
 
 /// Command lines that write a file, and its path.
 const FILES: &[(&str, &str)] = &[
-    ("in.mlir --cse --mlir-print-ir-after-all --mlir-print-ir-tree-dir=tree", "tree/builtin_module_no-symbol-name/0_cse.mlir"),
+    (
+        "in.mlir --cse --mlir-print-ir-after-all --mlir-print-ir-tree-dir=tree",
+        "tree/builtin_module_no-symbol-name/0_cse.mlir",
+    ),
     ("in.mlir --cse --mlir-generate-reproducer=r.mlir", "r.mlir"),
     ("in.mlir --cse --one-shot-bufferize --mlir-pass-pipeline-crash-reproducer=r.mlir", "r.mlir"),
-    ("in.mlir --cse --one-shot-bufferize --mlir-pass-pipeline-crash-reproducer=r.mlir --mlir-pass-pipeline-local-reproducer", "r.mlir"),
+    (
+        "in.mlir --cse --one-shot-bufferize --mlir-pass-pipeline-crash-reproducer=r.mlir --mlir-pass-pipeline-local-reproducer",
+        "r.mlir",
+    ),
     ("in.mlir --remarks-filter=.* --remark-format=yaml --remarks-output-file=r.yaml", "r.yaml"),
 ];
 
@@ -190,7 +199,9 @@ fn flags_give_the_same_output() {
 #[test]
 fn flags_give_the_same_reports_and_files() {
     let tools = [ROPT_OPT.to_owned(), llvm_tool("mlir-opt")];
-    let run = |tool: &str, folder: &Folder, arguments: &str| folder.run(tool, &format!("{arguments} --mlir-disable-threading"));
+    let run = |tool: &str, folder: &Folder, arguments: &str| {
+        folder.run(tool, &format!("{arguments} --mlir-disable-threading"))
+    };
     for arguments in REPORTS {
         let [ours, theirs] = tools.each_ref().map(|tool| run(tool, &folder(), arguments).stderr);
         assert!(!ours.is_empty() && ours == theirs, "{arguments}\n{ours}\n{theirs}");
@@ -224,7 +235,8 @@ fn every_flag_is_tested_here_or_is_in_the_manuals_list() {
     };
     let commands = COMMANDS.iter().map(|it| it.0).chain(REPORTS.iter().copied());
     let commands = commands.chain(FILES.iter().chain(LISTS).map(|it| it.0)).chain(["--run-reproducer"]);
-    let tested: BTreeSet<&str> = commands.flat_map(|it| it.split([' ', '='])).map(|word| word.trim_matches('-')).collect();
+    let tested: BTreeSet<&str> =
+        commands.flat_map(|it| it.split([' ', '='])).map(|word| word.trim_matches('-')).collect();
     // These come with LLVM's libraries, and reach the same code in every program that links those.
     let llvms = &flags(&llvm_tool("opt"), "--help-hidden") & &flags(ROPT_OPT, "--help-hidden");
     let manual = std::fs::read_to_string(repository("docs/tools.md")).unwrap();

@@ -135,7 +135,9 @@ fn errors_show_their_line_with_a_caret() {
 fn diagnostics_are_verified_in_pieces_of_hlo() {
     let bad = SQUARE.replace("(x, x)", "(x, z) // expected-error {{z}}");
     let folder = Folder::with(&[("k.hlo", &format!("{SQUARE}// -----\n{bad}"))]);
-    assert!(folder.run(ROPT_OPT, "k.hlo --split-input-file --verify-diagnostics").succeeds().stdout.contains("arith.mulf"));
+    assert!(
+        folder.run(ROPT_OPT, "k.hlo --split-input-file --verify-diagnostics").succeeds().stdout.contains("arith.mulf")
+    );
     folder.run(ROPT_OPT, "k.hlo --split-input-file").fails(1, "k.hlo:8:");
 }
 
@@ -151,7 +153,8 @@ fn a_crash_names_the_pass_and_leaves_a_reproducer() {
     }";
     let folder = Folder::with(&[("k.mlir", triangle)]);
     let command = "k.mlir --affine-loop-tile=tile-size=32 --affine-super-vectorize=virtual-vector-size=16";
-    let message = "k.mlir:1:1: error: pass 'affine-super-vectorize' crashed on 'func.func'\nnote: run again with --reproducer";
+    let message =
+        "k.mlir:1:1: error: pass 'affine-super-vectorize' crashed on 'func.func'\nnote: run again with --reproducer";
     let crash = folder.run(ROPT_OPT, command);
     assert!(crash.status.is_none() && crash.stderr.contains(message), "{crash:?}");
     folder.run(ROPT_OPT, &format!("{command} --reproducer=r.mlir")).fails(1, "r.mlir");
@@ -163,7 +166,8 @@ fn each_targets_output_can_be_compiled() {
     let folder = Folder::with(&[("k.hlo", SQUARE)]);
     for (target, product) in [("x86", "mulps"), ("hvx", "mpy"), ("amdgpu", "mul_f32"), ("nvptx", "mul.")] {
         folder.run(ROPT_OPT, &format!("k.hlo --ropt-{target} -o lowered.mlir")).succeeds();
-        let assembly = folder.run(ROPT, &format!("compile lowered.mlir --target {target} --emit asm -o -")).succeeds().stdout;
+        let assembly =
+            folder.run(ROPT, &format!("compile lowered.mlir --target {target} --emit asm -o -")).succeeds().stdout;
         assert!(assembly.contains(product), "{assembly}");
     }
 }

@@ -50,7 +50,8 @@ fn output(arguments: Arguments) -> Result<String> {
         }
         None => {
             let kernel = slate::compile(&name, &source, &options)?.load()?;
-            let results = kernel.signature().random_inputs(0).and_then(|inputs| kernel.run(&inputs)).map_err(Error::new)?;
+            let results =
+                kernel.signature().random_inputs(0).and_then(|inputs| kernel.run(&inputs)).map_err(Error::new)?;
             Ok(results.iter().map(|array| format!("{array:?}\n")).collect())
         }
     }
