@@ -10,7 +10,7 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 root=$stage/$name
 
-install -D --strip -t "$root/bin" "$ropt" "$ropt-opt"
+install -D --strip -t "$root/bin" "$ropt" "$ropt-opt" "$ropt-lsp"
 mkdir -p "$root/share/doc/ropt" "$target/dist"
 git ls-files -z LICENSE README.md docs examples | xargs -0 cp --parents -t "$root/share/doc/ropt"
 complete() {

@@ -56,6 +56,10 @@ def flags(tools: Path) -> Iterator[str]:
         for names in re.findall(r"^ {2,6}(-\w)?(?:, )?(--[\w-]+)?", help_of(command), re.MULTILINE):
             yield from (f"{command} {name}" for name in names if name)
 
+    # LLVM's command line lists short names and rare flags only on request.
+    hidden = subprocess.run([tools / "ropt-opt", "--help-hidden"], capture_output=True, text=True, check=False).stdout
+    yield from (f"ropt-opt {name}" for name in re.findall(r"^  (--?[\w-]+)", hidden, re.MULTILINE))
+
 
 def passes(checkout: Path) -> Iterator[str]:
     """A test keeps the manual's page of passes equal to the registry."""

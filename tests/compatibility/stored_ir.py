@@ -2,8 +2,8 @@
 
 stored_ir.py TOOLS ARCHIVE    TOOLS is the folder with the release's `ropt` and `ropt-opt`
 
-The archive has a folder for each kernel, with its inputs and its results. Each file of IR starts with comments that give
-the hash of its generic form, and the flags with which the release could run it.
+The archive has a folder for each kernel, with its inputs and its results. Each file of IR starts with comments that
+give the hash of its generic form, and the flags with which the release could run it.
 """
 
 import hashlib

@@ -42,7 +42,9 @@ def test_an_object_links_with_the_flags_of_the_release(stored, tmp_path):
         int ropt_main(const void *const *, void *const *);
         static unsigned char input[128 * 128];
         static float output[128];
-        int main(void) { return ropt_main((const void *[]){input}, (void *[]){output}) || output[5] < 1.8 || output[5] > 1.9; }
+        int main(void) {
+            return ropt_main((const void *[]){input}, (void *[]){output}) || output[5] < 1.8 || output[5] > 1.9;
+        }
     """)
     lowered = max((stored / "layer").glob("ropt-x86.*"))
     assert "GOMP" in lowered.read_text()

@@ -43,6 +43,7 @@ fn assert_quoted(page: &str, folder: &str, least: usize) {
 
 #[test]
 fn the_tutorials_code_is_the_examples() {
-    assert_quoted("docs/tutorial.md", "examples/signal", 6);
+    assert_quoted("docs/tutorial.md", "examples/slate", 12);
+    assert_quoted("docs/declaring.md", "tests/library/declared", 4);
     assert_quoted("docs/targets.md", "examples/neon", 4);
 }

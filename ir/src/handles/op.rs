@@ -209,10 +209,10 @@ impl<'m> Op<'m> {
     pub fn indexing_maps(self) -> Option<Vec<AffineMap>> {
         let maps = match self.name() {
             "linalg.generic" => self.attr("indexing_maps")?,
+            // A structured op has a body. The ops in that body cannot be verified by themselves.
+            _ if self.dialect() != "linalg" || self.regions().is_empty() => return None,
             // MLIR works out a named op's maps from operands and attributes that it takes to be valid.
-            _ if self.dialect() != "linalg" || !(self.module.changes.is_verified.get() || self.is_valid()) => {
-                return None;
-            }
+            _ if !(self.module.changes.is_verified.get() || self.is_valid()) => return None,
             // SAFETY: the op is alive and valid. MLIR returns null for an op that is not structured.
             _ => unsafe {
                 let raw = mlirLinalgGetIndexingMapsAttribute(self.raw);
@@ -223,6 +223,7 @@ impl<'m> Op<'m> {
     }
 
     /// Whether the op and all that it holds pass the verifier, whose messages are dropped.
+    /// A verifier may take the op's parent to be valid.
     pub(crate) fn is_valid(self) -> bool {
         // SAFETY: the op is alive.
         self.context().silently(|| unsafe { mlirOperationVerify(self.raw) })

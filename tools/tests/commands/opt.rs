@@ -157,7 +157,8 @@ fn a_crash_names_the_pass_and_leaves_a_reproducer() {
         "k.mlir:1:1: error: pass 'affine-super-vectorize' crashed on 'func.func'\nnote: run again with --reproducer";
     let crash = folder.run(ROPT_OPT, command);
     assert!(crash.status.is_none() && crash.stderr.contains(message), "{crash:?}");
-    folder.run(ROPT_OPT, &format!("{command} --reproducer=r.mlir")).fails(1, "r.mlir");
+    let crash = folder.run(ROPT_OPT, &format!("{command} --reproducer=r.mlir"));
+    assert!(crash.status.is_none() && crash.stderr.contains("reproducer generated at `r.mlir`"), "{crash:?}");
     assert!(folder.run(ROPT_OPT, "r.mlir --run-reproducer").stderr.contains("'affine-super-vectorize' crashed"));
 }
 
