@@ -38,10 +38,17 @@ pub(super) fn constant_fits(constant: &Attr, ty: &Type) -> bool {
     }
 }
 
+/// MLIR's verifier leaves this to the op if its region has one block.
+fn verify_successors(op: Op) -> Verdict {
+    let is_beside = |target: &_| op.block().is_some_and(|own| own.shares_region(*target));
+    require(op.successors().iter().all(is_beside), || "branches to a block of another region".into())
+}
+
 impl OpDefinition {
     pub(super) fn verify_structure(&self, op: Op) -> Verdict {
         op.operand_ranges().and(op.result_ranges())?;
         self.successors.split(op.successors().len(), "successor", || None)?;
+        verify_successors(op)?;
         self.verify_regions(op)?;
         self.checked_attributes(|name| op.attr(name))?;
         self.traits.iter().try_for_each(|&wanted| self.verify_trait(op, wanted))

@@ -16,6 +16,11 @@ impl<'m> Block<'m> {
         parent.expect("only a hook can meet a block that MLIR has not yet put into an op")
     }
 
+    pub(crate) fn shares_region(self, other: Self) -> bool {
+        // SAFETY: both blocks are alive.
+        unsafe { mlirRegionEqual(mlirBlockGetParentRegion(self.raw), mlirBlockGetParentRegion(other.raw)) }
+    }
+
     /// The blocks that branch to this one, once for each branch.
     pub fn predecessors(self) -> Vec<Self> {
         // SAFETY: the block is alive, and positions are below the count.

@@ -108,7 +108,7 @@ impl<'m> Value<'m> {
                         .producer()
                         .is_none_or(|producer| producer != op && mlirOperationIsBeforeInBlock(producer.raw, op.raw));
                 }
-                if mlirRegionEqual(mlirBlockGetParentRegion(block.raw), mlirBlockGetParentRegion(home.raw)) {
+                if block.shares_region(home) {
                     return true;
                 }
                 op = block.parent();

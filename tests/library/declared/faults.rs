@@ -77,3 +77,14 @@ fn a_faulty_hook_fails_the_pass_at_its_op() {
         assert!(found.starts_with("t.mlir:2:") && found.contains(expected), "{op}: {found}");
     }
 }
+
+#[test]
+fn a_branch_out_of_its_region_is_invalid() {
+    let mut module = super::lab::compiler().parse("t.mlir", super::lab::EVERYTHING).unwrap();
+    let copied = module.edit(|root| {
+        let jump = root.walk().into_iter().rfind(|op| op.name() == "lab.jump").unwrap();
+        ropt::ir::Builder::at_end(root.body()).copy(jump);
+        Ok(())
+    });
+    assert_contains(&copied.and_then(|()| module.verify()).unwrap_err().to_string(), "a block of another region");
+}

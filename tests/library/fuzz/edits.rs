@@ -110,8 +110,10 @@ fn edit_and_use(compiler: &Compiler, mut module: Module, choices: &mut Choices) 
         Module::parse(compiler.context(), "again.mlir", bytecode).unwrap_or_else(|error| panic!("{error}\n{text}"));
     }
     if let Ok(copy) = catch_unwind(AssertUnwindSafe(|| module.clone())).as_mut() {
+        // MLIR's copy of an op drops the operands that it cannot have, so a copy of invalid IR may be valid.
+        let is_valid = copy.try_to_bytecode().is_ok();
         let outcome = compiler.pipeline(choices.pick(&PIPELINES)).unwrap().run(copy);
-        assert!(bytecode.is_ok() || outcome.is_err(), "a pass ran on invalid IR:\n{text}");
+        assert!(is_valid || outcome.is_err(), "a pass ran on invalid IR:\n{text}");
     }
     if bytecode.is_err() {
         assert!(compiler.compile(module, &Options::default()).and_then(|mut code| code.emit(Output::LlvmIr)).is_err());
