@@ -188,6 +188,7 @@ pub fn view(Declaration { ir, visibility, prefix, .. }: &Declaration, op: &Op) -
         #visibility struct #ident<'m>(#ir::Op<'m>);
 
         #[allow(dead_code, clippy::too_many_arguments, reason = "it has what the op declares, whether or not that is used")]
+        #[allow(clippy::self_named_constructors, reason = "an op may be called `Cast` or `Build`")]
         impl<'m> #ident<'m> {
             /// The op's full name.
             pub const NAME: &'static str = concat!(#prefix, ".", #name);

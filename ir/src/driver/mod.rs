@@ -157,8 +157,8 @@ impl Driver {
         crate::nesting::check(name, source)?;
         let (source, mut succeeded) = (MlirStringRef { data: source.as_ptr().cast(), length: source.len() }, false);
         let (has_fault, output) = passes::observed_by(observer, || {
-            // SAFETY: the registry, the name and the source are alive during the call.
             ffi::collect_bytes(|take, output| {
+                // SAFETY: the registry, the name and the source are alive during the call.
                 succeeded = unsafe { bridge_run_opt(self.dialects.to_raw(), string_ref(name), source, take, output) }
             })
         });

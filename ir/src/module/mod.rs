@@ -82,8 +82,8 @@ impl Module {
     /// # Safety
     /// The op must be of `context`, and nothing else may change or free that IR while the view exists.
     pub(crate) unsafe fn around(context: &Context, op: MlirOperation, access: Access) -> Self {
-        // SAFETY: the op and its ancestors are alive.
         let parent = |op: &MlirOperation| {
+            // SAFETY: the op and its ancestors are alive.
             Some(unsafe { mlirOperationGetParentOperation(*op) }).filter(|parent| !parent.ptr.is_null())
         };
         let root = std::iter::successors(Some(op), parent).last().unwrap_or(op);
