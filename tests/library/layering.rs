@@ -80,5 +80,6 @@ fn unsafe_code_stays_at_the_boundaries() {
     let mut found = LAYERS.map(|(folder, _)| mentions(&format!("{folder}/src"), r"\bunsafe")).concat();
     assert!(!found.is_empty(), "the search finds nothing at all");
     found.retain(|line| !boundaries.iter().any(|path| line.starts_with(path)));
+    found.retain(|line| !line.ends_with(": #![forbid(unsafe_code)]"));
     assert_eq!(found, [""; 0]);
 }
