@@ -1,5 +1,7 @@
 //! Random choices that are recorded, so that a failing case shrinks by making its record smaller.
 
+use std::time::{Duration, Instant};
+
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -49,10 +51,12 @@ impl Choices {
 /// A smaller record for which `fails` still holds.
 pub fn shrink(mut record: Vec<usize>, mut fails: impl FnMut(&[usize]) -> bool) -> Vec<usize> {
     const MAX_TRIALS: usize = 400;
+    // If the failure is a timeout, each trial that keeps it takes minutes, and all of them would take hours.
+    let deadline = Instant::now() + Duration::from_secs(5 * 60);
     let mut trials = 0;
     let mut accept = |record: &mut Vec<usize>, trial: Vec<usize>| {
         trials += usize::from(trial != *record);
-        let is_better = trial != *record && trials <= MAX_TRIALS && fails(&trial);
+        let is_better = trial != *record && trials <= MAX_TRIALS && Instant::now() < deadline && fails(&trial);
         if is_better {
             *record = trial;
         }

@@ -98,6 +98,7 @@ pub fn fuzz(profile: Profile, targets: &[&str], count: usize) {
             })
         };
         if let Some(first) = failure(&mut choices) {
+            eprintln!("{first}\nShrinking it.");
             let smaller = shrink(choices.record, |record| failure(&mut Choices::replay(record)).is_some());
             panic!("{}", failure(&mut Choices::replay(&smaller)).unwrap_or(first));
         }
