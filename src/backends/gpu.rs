@@ -78,7 +78,7 @@ impl Pipeline {
     fn passes(&self, cpu: &str, convert: &str) -> String {
         let select = [
             &with_options("ropt-gpu-target", &[("cpu", cpu.to_owned().print())]),
-            "ropt-expand-ops{keep=ropt,fixed}",
+            "ropt-expand-ops{keep=ropt,fixed,ropt_gpu}",
             &self.whole.prepare(),
             &self.whole.simplify(),
             "ropt-tree-reductions",
