@@ -51,6 +51,16 @@ def test_xlas_optimised_dump_matches_jax(ropt, name):
         assert_close(got, np.asarray(want))
 
 
+@pytest.fixture
+def embedded_constants():
+    option = "jax_embedded_constants_max_bytes"
+    before = jax.config.values[option]
+    jax.config.update(option, -1)
+    yield
+    jax.config.update(option, before)
+
+
+@pytest.mark.usefixtures("embedded_constants")
 def test_a_large_constant_can_be_printed_whole(ropt):
     weights, x = np.arange(600, dtype=np.float32).reshape(20, 30) / 7, np.ones((2, 20), np.float32)
     lowered = jax.jit(lambda x: x @ weights).lower(x)

@@ -102,11 +102,22 @@ fn words(list: &str) -> impl Iterator<Item = &str> + Clone {
     list.split_whitespace()
 }
 
+/// The math function that JAX means by a custom call, such as `lgamma` for the target `cpu_lgamma_ffi`.
+pub fn called_function(instruction: &Instruction) -> Option<&'static str> {
+    let target = instruction.word("custom_call_target").filter(|_| instruction.opcode == "custom-call")?;
+    let (platform, function) = target.trim_matches('"').strip_suffix("_ffi")?.split_once('_')?;
+    ["lgamma", "digamma"].into_iter().find(|known| *known == function && matches!(platform, "cpu" | "cu" | "hip"))
+}
+
 /// Fails unless the opcode can be imported, and each of the instruction's attributes is known.
 pub fn check(instruction: &Instruction) -> Result<()> {
     let Instruction { opcode, location, attributes, .. } = instruction;
     if let Some((_, read, harmless)) = SUPPORTED.iter().find(|(opcodes, ..)| words(opcodes).contains(opcode)) {
         return check_attributes(opcode, attributes, &[read, harmless, ON_ANY_OP]);
+    }
+    if called_function(instruction).is_some() {
+        let harmless = "operand_layout_constraints api_version";
+        return check_attributes(opcode, attributes, &["custom_call_target", harmless, ON_ANY_OP]);
     }
     let name = match instruction.word("custom_call_target") {
         Some(target) => format!("{opcode} {target}"),

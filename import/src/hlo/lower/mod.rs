@@ -6,6 +6,7 @@ mod batch_norm;
 mod contraction;
 mod control;
 mod elementwise;
+mod gamma;
 mod indexing;
 mod layout;
 mod reduction;

@@ -3,8 +3,9 @@
 use ropt_dialects::arith::{Expr, FloatTest, IntTest, ScalarOp, high_product, integer_power, total};
 use ropt_ir::{Builder, Error, Number, Result, Scalar};
 
-use super::{Array, ensure, values};
+use super::{Array, ensure, gamma, values};
 use crate::hlo::ast::{Element, Instruction, Kind};
+use crate::hlo::opcodes;
 
 const FLOAT_FUNCTIONS: [(&str, ScalarOp); 26] = [
     ("acos", ScalarOp::Acos),
@@ -46,8 +47,10 @@ fn arity(opcode: &str) -> Option<usize> {
         | "convert"
         | "bitcast-convert"
         | "count-leading-zeros"
+        | "digamma"
         | "imag"
         | "is-finite"
+        | "lgamma"
         | "logistic"
         | "negate"
         | "not"
@@ -84,7 +87,7 @@ pub(super) fn lower<'m>(
     operands: &[Array<'m>],
     declared: Element,
 ) -> Result<Array<'m>> {
-    let opcode = instruction.opcode;
+    let opcode = opcodes::called_function(instruction).unwrap_or(instruction.opcode);
     let count = arity(opcode).ok_or_else(|| Error::new(format!("the op '{opcode}' is not supported on scalars")))?;
     ensure(operands.len() == count, format!("{opcode} takes {count} operands, not {}", operands.len()))?;
     let data = &operands[usize::from(opcode == "select")..];
@@ -164,6 +167,8 @@ pub fn arithmetic<'m>(opcode: &str, x: Expr<'m>, y: Expr<'m>, element: Element) 
         ("power", _) => integer_power(x, y, element.kind == Kind::Signed),
         ("atan2", Float) => x.binary(ScalarOp::Atan2, y),
         ("logistic", Float) => logistic(x),
+        ("lgamma", Float) => gamma::lgamma(x),
+        ("digamma", Float) => gamma::digamma(x),
         ("not", Signed | Unsigned) => !x,
         ("popcnt", Signed | Unsigned) => x.unary(ScalarOp::CtPop),
         ("count-leading-zeros", Signed | Unsigned) => x.unary(ScalarOp::Ctlz),
