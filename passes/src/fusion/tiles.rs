@@ -10,7 +10,7 @@ use ropt_ir::{Configurable, Op, Pass, Result};
 
 use crate::Target;
 use crate::graph::{GROUP, Graph, NodeIndex, rewrite_graphs};
-use crate::schedule::{Group, Scheduler};
+use crate::schedule::{FusionGroup, Scheduler};
 
 /// The search takes time for each member at each step, and larger groups seldom pay.
 const MAX_MEMBERS: usize = 12;
@@ -53,7 +53,7 @@ fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
     let mut group_of: HashMap<NodeIndex, usize> = HashMap::new();
     let is_work = |node: NodeIndex| graph.needs_code(node) && graph[node].as_fill().is_none();
     for node in graph.nodes().rev().filter(|&node| graph.needs_code(node)) {
-        let alone = scheduler.cycles(&Group::new(graph, &[node], target));
+        let alone = scheduler.cycles(&FusionGroup::new(graph, &[node], target));
         // A group runs where its last member stands, so only the first group to run can take the node in.
         let runs_at = |consumer: &NodeIndex| {
             group_of.get(consumer).and_then(|&group| groups[group].0.last()).copied().unwrap_or(*consumer)
@@ -65,7 +65,7 @@ fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
                 && is_work(node)
                 && !members.iter().any(|&member| graph.looks_up(member, node));
             let members = may_join.then(|| [&[node], &members[..]].concat())?;
-            let together = scheduler.cycles(&Group::new(graph, &members, target));
+            let together = scheduler.cycles(&FusionGroup::new(graph, &members, target));
             let is_link = graph[node].operands.iter().any(|operand| is_work(operand.node));
             (together < (cycles + alone) * if is_link { SLACK_OF_A_LINK } else { 1.0 })
                 .then_some((host, (members, together)))

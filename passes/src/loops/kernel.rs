@@ -16,7 +16,7 @@ use super::prefetch::Region;
 use super::tile::Formula;
 use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
-use crate::schedule::{Group, Home, Nest, NestSchedule, Schedule, Span, Stream};
+use crate::schedule::{FusionGroup, Nest, NestSchedule, Schedule, Span, Storage, Stream};
 
 /// What the caller of a generated function must pass.
 pub(super) struct Kernel {
@@ -28,7 +28,7 @@ pub(super) struct Kernel {
 
 struct Generator<'a, 'm> {
     graph: &'a Graph,
-    group: &'a Group,
+    group: &'a FusionGroup,
     emitter: &'a Emitter<'m>,
     regions: IndexMap<NodeIndex, Vec<Span>>,
     entry: Block<'m>,
@@ -41,7 +41,7 @@ struct Generator<'a, 'm> {
     order: Vec<(usize, i64)>,
 }
 
-pub(super) fn generate(b: Builder, name: String, graph: &Graph, group: &Group, schedule: &Schedule) -> Kernel {
+pub(super) fn generate(b: Builder, name: String, graph: &Graph, group: &FusionGroup, schedule: &Schedule) -> Kernel {
     let function = func::function(b, &name, &vec![Scalar::Index.into(); 3], &[]);
     let (entry, emitter) = (function.body(), Emitter::default());
     let tensors = global_tensors(graph, group);
@@ -93,14 +93,14 @@ pub(super) fn generate(b: Builder, name: String, graph: &Graph, group: &Group, s
 
 /// The tensors that the group reads from outside, and those that it writes for others. Their flat buffers follow the
 /// range of tiles.
-pub(super) fn global_tensors(graph: &Graph, group: &Group) -> Vec<Tensor> {
+pub(super) fn global_tensors(graph: &Graph, group: &FusionGroup) -> Vec<Tensor> {
     let operands = group.members.keys().flat_map(|&member| graph[member].operands.iter().copied());
     let is_in_memory = |tensor: &Tensor| graph[tensor.node].as_fill().is_none() || graph.needs_code(tensor.node);
     let read = operands.filter(|operand| !group.members.contains_key(&operand.node)).filter(is_in_memory);
     let written = group
         .members
         .iter()
-        .filter(|(_, member)| member.home == Home::Global)
+        .filter(|(_, member)| member.storage == Storage::Global)
         .flat_map(|(&node, _)| graph.results(node));
     read.map(|tensor| graph.underlying(tensor)).chain(written).unique().collect()
 }
@@ -120,18 +120,18 @@ impl<'a, 'm> Generator<'a, 'm> {
             return known.clone();
         }
         let graph = self.graph;
-        let place = match self.group.members.get(&tensor.node).map_or(Home::Global, |member| member.home) {
-            Home::Global => match self.globals.get(&graph.underlying(tensor)) {
+        let place = match self.group.members.get(&tensor.node).map_or(Storage::Global, |member| member.storage) {
+            Storage::Global => match self.globals.get(&graph.underlying(tensor)) {
                 Some(&buffer) => {
                     Place::Memory { buffer, base: 0.into(), strides: row_major_strides(graph.shape(tensor)) }
                 }
                 None => Place::Fill(graph[tensor.node].as_fill().expect("all else has a buffer")),
             },
-            Home::Inside(pad) => {
+            Storage::Inside(pad) => {
                 let Operation::Pad { low } = &graph[pad].operation else { unreachable!("only a pad has an inside") };
                 self.place(pad.into()).shifted(low)
             }
-            Home::Scratch | Home::Registers => self.tile_buffer(tensor),
+            Storage::Scratch | Storage::Registers => self.tile_buffer(tensor),
         };
         self.places.insert(tensor, place.clone());
         place
@@ -184,8 +184,11 @@ impl<'a, 'm> Generator<'a, 'm> {
         let (graph, emitter, id) = (self.graph, self.emitter, nest.head);
         let (node, spans) = (&graph[id], self.regions[&id].clone());
         if let Operation::Pad { low } = &node.operation {
-            let is_in_place =
-                self.group.members.get(&node.operands[0].node).is_some_and(|source| source.home == Home::Inside(id));
+            let is_in_place = self
+                .group
+                .members
+                .get(&node.operands[0].node)
+                .is_some_and(|source| source.storage == Storage::Inside(id));
             let source = (!is_in_place).then(|| self.place(node.operands[0]));
             let (target, fill) = (self.place(id.into()), self.place(node.operands[1]));
             return Pad { emitter, schedule, spans: &spans, low, target, fill, source }.generate(b, graph, id);

@@ -6,7 +6,7 @@ use ropt_ir::{Attr, Result};
 
 use super::registers::is_packable;
 use super::search::Given;
-use super::{Group, NestSchedule, Schedule};
+use super::{FusionGroup, NestSchedule, Schedule};
 use crate::Target;
 use crate::graph::{GROUP, Graph, NodeIndex, SCHEDULE, TILING};
 
@@ -14,7 +14,7 @@ const MAX_LANES: i64 = 256;
 const MAX_REGISTER_TILE: i64 = 1024;
 
 /// The groups in the order in which they run.
-pub(crate) fn read_groups(graph: &Graph, target: &Target) -> Result<Vec<Group>> {
+pub(crate) fn read_groups(graph: &Graph, target: &Target) -> Result<Vec<FusionGroup>> {
     let mut members: IndexMap<i64, Vec<NodeIndex>> = IndexMap::new();
     for node in graph.nodes().filter(|&node| graph.needs_code(node)) {
         let number = graph.decision(node, GROUP).and_then(Attr::as_int);
@@ -39,10 +39,10 @@ pub(crate) fn read_groups(graph: &Graph, target: &Target) -> Result<Vec<Group>> 
         };
         return Err(graph.location(node).error(format!("this op cannot be in its '{GROUP}': {problem}")));
     }
-    Ok(members.values().map(|nodes| Group::new(graph, nodes, target)).sorted_by_key(Group::root).collect())
+    Ok(members.values().map(|nodes| FusionGroup::new(graph, nodes, target)).sorted_by_key(FusionGroup::root).collect())
 }
 
-pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }: &Schedule) {
+pub(super) fn write(graph: &mut Graph, group: &FusionGroup, Schedule { tiling, nests }: &Schedule) {
     let list = |values: &[usize]| Attr::from_iter(values.iter().map(|&value| value as i64));
     let entries = [
         ("sizes", Attr::from_iter(tiling.sizes.clone())),
@@ -65,7 +65,7 @@ pub(super) fn write(graph: &mut Graph, group: &Group, Schedule { tiling, nests }
 }
 
 /// What the IR says of the group's schedule. `sizes`, from a pass option, go before those in the IR.
-pub(super) fn read(graph: &Graph, group: &Group, sizes: &[i64]) -> Result<Given> {
+pub(super) fn read(graph: &Graph, group: &FusionGroup, sizes: &[i64]) -> Result<Given> {
     let refuse =
         |node: NodeIndex, name: &str, reason: String| graph.location(node).error(format!("illegal '{name}': {reason}"));
     let shape = &graph[group.root()].shape;

@@ -13,7 +13,7 @@ use num_integer::div_ceil;
 use super::group::Regions;
 use super::registers::{Read, RegisterTile, is_packable};
 use super::search::Given;
-use super::{Group, Home, Nest, NestSchedule, Schedule, Span, Stream, Tiling};
+use super::{FusionGroup, Nest, NestSchedule, Schedule, Span, Storage, Stream, Tiling};
 use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
 
@@ -39,7 +39,7 @@ const HIDDEN_BY_ARITHMETIC: Range<f64> = 0.03..0.7;
 pub(super) struct Model<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
-    pub group: &'a Group,
+    pub group: &'a FusionGroup,
     /// One for each nest.
     pub registers: Vec<Rc<RegisterTile>>,
     pub given: &'a Given,
@@ -197,7 +197,7 @@ impl Candidate<'_> {
                 let bytes = elements(&read) * most.min(1.0) * graph.element(footprint.tensor).bytes() as f64;
                 let wait = bytes
                     * match group.members.get(&footprint.tensor.node) {
-                        Some(producer) if matches!(producer.home, Home::Registers | Home::Inside(_)) => 0.0,
+                        Some(producer) if matches!(producer.storage, Storage::Registers | Storage::Inside(_)) => 0.0,
                         Some(_) => self.model.rate(working_set),
                         None if seen.iter().any(|(tensor, spans): &(Tensor, Vec<Span>)| {
                             *tensor == footprint.tensor
@@ -221,10 +221,10 @@ impl Candidate<'_> {
             // A line is read before it is written.
             cycles += 1.5
                 * self.result_bytes(node)
-                * match member.home {
-                    Home::Global => self.global_rate(node, node.into(), &spans[..graph[node].shape.len()]),
-                    Home::Scratch => self.model.rate(working_set),
-                    Home::Inside(_) | Home::Registers => 0.0,
+                * match member.storage {
+                    Storage::Global => self.global_rate(node, node.into(), &spans[..graph[node].shape.len()]),
+                    Storage::Scratch => self.model.rate(working_set),
+                    Storage::Inside(_) | Storage::Registers => 0.0,
                 };
         }
         tiles * (cycles - self.hidden)
@@ -255,7 +255,7 @@ impl Candidate<'_> {
 
     /// The scratch buffers, which should stay in cache from their writer to their readers.
     fn working_set(&self) -> f64 {
-        let scratch = self.model.group.members.iter().filter(|(_, member)| member.home == Home::Scratch);
+        let scratch = self.model.group.members.iter().filter(|(_, member)| member.storage == Storage::Scratch);
         scratch.map(|(&node, _)| self.result_bytes(node)).sum()
     }
 
@@ -294,7 +294,7 @@ impl Candidate<'_> {
                 .group
                 .members
                 .get(&node.operands[0].node)
-                .is_some_and(|source| source.home == Home::Inside(nest.head))
+                .is_some_and(|source| source.storage == Storage::Inside(nest.head))
         {
             return CYCLES_PER_NEST;
         }

@@ -14,7 +14,7 @@ const MAX_EPILOGUE_COST: u32 = 12;
 
 /// Where a member's results are stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Home {
+pub(crate) enum Storage {
     /// A buffer of the full shape, since something outside the group reads it.
     Global,
     /// A buffer of one tile, which each thread has for itself.
@@ -52,12 +52,12 @@ impl Footprint {
 }
 
 pub(crate) struct Member {
-    pub home: Home,
+    pub storage: Storage,
     pub footprints: Vec<Footprint>,
 }
 
 /// Nodes that run together, tile by tile.
-pub(crate) struct Group {
+pub(crate) struct FusionGroup {
     /// In the graph's order. Each but the last feeds another.
     pub members: IndexMap<NodeIndex, Member>,
     pub nests: Vec<Nest>,
@@ -66,28 +66,28 @@ pub(crate) struct Group {
 /// The spans of each member's loops in a tile.
 pub(crate) type Regions = IndexMap<NodeIndex, Vec<Span>>;
 
-impl Group {
+impl FusionGroup {
     pub fn new(graph: &Graph, nodes: &[NodeIndex], target: &Target) -> Self {
         let mut group = Self { members: IndexMap::new(), nests: Vec::new() };
         for &node in nodes {
             let escapes = graph.is_output(node) || graph.consumers(node).any(|consumer| !nodes.contains(&consumer));
-            let home = match graph.consumers(node).exactly_one() {
-                _ if escapes => Home::Global,
+            let storage = match graph.consumers(node).exactly_one() {
+                _ if escapes => Storage::Global,
                 Ok(only)
                     if is_epilogue(graph, node, only)
                         && (!target.fixed_point || share_lanes(&graph[node], &graph[only]))
                         && group.nests.iter().all(|nest| nest.epilogue != Some(only)) =>
                 {
                     group.nests.push(Nest { head: node, epilogue: Some(only) });
-                    Home::Registers
+                    Storage::Registers
                 }
-                Ok(only) if is_padded_by(graph, node, only) => Home::Inside(only),
-                _ => Home::Scratch,
+                Ok(only) if is_padded_by(graph, node, only) => Storage::Inside(only),
+                _ => Storage::Scratch,
             };
             if group.nests.iter().all(|nest| nest.head != node && nest.epilogue != Some(node)) {
                 group.nests.push(Nest { head: node, epilogue: None });
             }
-            group.members.insert(node, Member { home, footprints: footprints(graph, node) });
+            group.members.insert(node, Member { storage, footprints: footprints(graph, node) });
         }
         // An epilogue's other operands must be ready, so its nest waits for them.
         group.nests.sort_by_key(|nest| nest.epilogue.unwrap_or(nest.head));
@@ -112,16 +112,16 @@ impl Group {
         let mut is_needed = vec![false; regions.len()];
         regions[&self.root()] = tiles.clone();
         for (&node, member) in self.members.iter().rev() {
-            if member.home == Home::Global && !is_partition(&regions[&node], &graph[node].shape, &tiles) {
+            if member.storage == Storage::Global && !is_partition(&regions[&node], &graph[node].shape, &tiles) {
                 return None;
             }
             regions[&node].extend(graph[node].reduction().iter().map(|&size| Span::whole(size)));
             for footprint in &member.footprints {
                 let Some(producer) = self.members.get_index_of(&footprint.tensor.node) else { continue };
                 // A footprint may be too wide, but what is written into the consumer's buffer must stay in its tile.
-                let mut spans = match (self.members[producer].home, &graph[node].operation) {
-                    (Home::Registers, _) => regions[&node].clone(),
-                    (Home::Inside(_), Operation::Pad { low }) => {
+                let mut spans = match (self.members[producer].storage, &graph[node].operation) {
+                    (Storage::Registers, _) => regions[&node].clone(),
+                    (Storage::Inside(_), Operation::Pad { low }) => {
                         izip!(&regions[&node], low, graph.shape(footprint.tensor))
                             .map(|(span, &low, &size)| span.shifted(-low).clamped(0, size))
                             .collect()

@@ -1,6 +1,6 @@
 //! How each fusion group is tiled, vectorised and threaded.
 //!
-//! A [`Group`] runs as one loop over tiles of its last node. In each tile, every member is computed over the
+//! A [`FusionGroup`] runs as one loop over tiles of its last node. In each tile, every member is computed over the
 //! [`Span`]s that its consumers need, by a loop nest with a [`NestSchedule`]. Register tiles are chosen first, for each
 //! nest alone ([`registers`]); cache tiles then for the group as a whole ([`search`], by the model in [`cost`]).
 
@@ -24,7 +24,7 @@ use ropt_ir::{Configurable, Op, Options, Pass, Result};
 pub(crate) use self::access::{LaneAccess, lane_stride};
 pub(crate) use self::attrs::read_groups;
 pub(crate) use self::fixed_point::{is_lane_type, suits_fixed_point};
-pub(crate) use self::group::{Group, Home, Nest};
+pub(crate) use self::group::{FusionGroup, Nest, Storage};
 pub(crate) use self::pattern::Pattern;
 pub use self::reasons::Choice;
 pub(crate) use self::reasons::{Reasons, reasons};
@@ -123,13 +123,18 @@ impl Pass for Tile {
 
 /// The graph's groups in the order in which they run, with their schedules. Decisions in the IR are checked and kept,
 /// and missing ones are made.
-pub(crate) fn complete(graph: &mut Graph, target: &Target, sizes: &[i64], root: Op) -> Result<Vec<(Group, Schedule)>> {
+pub(crate) fn complete(
+    graph: &mut Graph,
+    target: &Target,
+    sizes: &[i64],
+    root: Op,
+) -> Result<Vec<(FusionGroup, Schedule)>> {
     if !graph.is_grouped() {
         root.remark(format!("some ops have no '{GROUP}', so fusion groups and schedules are chosen anew"));
         fuse_tiles(graph, target);
     }
     let mut scheduler = Scheduler::new(graph, target);
-    let scheduled = |group: Group| {
+    let scheduled = |group: FusionGroup| {
         let given = attrs::read(graph, &group, sizes)?;
         let (schedule, _) = scheduler.schedule(&group, &given).ok_or_else(|| {
             graph

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use ropt_ir::{Number, Scalar};
 
-use super::{Group, Home};
+use super::{FusionGroup, Storage};
 use crate::graph::{Graph, Node, NodeIndex, Tensor};
 
 /// All that a schedule or generated code depends on. Groups with equal patterns differ only in their buffers.
@@ -22,8 +22,11 @@ struct Operand {
 }
 
 impl Pattern {
-    pub fn of(graph: &Graph, group: &Group) -> Self {
-        Self::new(graph, group.members.iter().map(|(&node, member)| (node, member.home == Home::Global)).collect())
+    pub fn of(graph: &Graph, group: &FusionGroup) -> Self {
+        Self::new(
+            graph,
+            group.members.iter().map(|(&node, member)| (node, member.storage == Storage::Global)).collect(),
+        )
     }
 
     /// One node, wherever its results go.

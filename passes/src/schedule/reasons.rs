@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::search::Given;
-use super::{Group, Home, NestSchedule, Scheduler, attrs};
+use super::{FusionGroup, NestSchedule, Scheduler, Storage, attrs};
 use crate::Target;
 use crate::graph::{Graph, NodeIndex, TILING};
 
@@ -26,7 +26,7 @@ pub(crate) struct Reasons {
 /// The reasons for the schedule that the IR gives the group of `members`, if it gives one that can be read.
 pub(crate) fn reasons(graph: &Graph, members: &[NodeIndex], target: &Target) -> Option<Reasons> {
     graph.decision(*members.last()?, TILING)?;
-    let (group, mut scheduler) = (Group::new(graph, members, target), Scheduler::new(graph, target));
+    let (group, mut scheduler) = (FusionGroup::new(graph, members, target), Scheduler::new(graph, target));
     let given = || attrs::read(graph, &group, &[]).ok();
     let (schedule, cycles) = scheduler.schedule(&group, &given()?)?;
     let times = |other: f64| format!("{:.2} times the cycles", other / cycles);
@@ -34,14 +34,14 @@ pub(crate) fn reasons(graph: &Graph, members: &[NodeIndex], target: &Target) -> 
     let mut choices = Vec::new();
 
     if members.len() > 1 {
-        let apart = members.iter().map(|&member| scheduler.cycles(&Group::new(graph, &[member], target))).sum();
-        let count = |home: Home| group.members.values().filter(|member| member.home == home).count();
+        let apart = members.iter().map(|&member| scheduler.cycles(&FusionGroup::new(graph, &[member], target))).sum();
+        let count = |storage: Storage| group.members.values().filter(|member| member.storage == storage).count();
         choices.push(Choice {
             what: format!("{} ops run together, tile by tile", members.len()),
             why: format!(
                 "Results between them stay in a tile's buffer ({}) or in registers ({}). Apart, they would take {}.",
-                count(Home::Scratch),
-                count(Home::Registers),
+                count(Storage::Scratch),
+                count(Storage::Registers),
                 times(apart)
             ),
         });

@@ -8,7 +8,7 @@ use num_integer::div_ceil;
 
 use super::cost::Model;
 use super::registers::{self, RegisterTile};
-use super::{Group, NestSchedule, Pattern, Schedule};
+use super::{FusionGroup, NestSchedule, Pattern, Schedule};
 use crate::Target;
 use crate::graph::Graph;
 
@@ -37,13 +37,13 @@ impl<'a> Scheduler<'a> {
     }
 
     /// The cycles of the group under its best schedule.
-    pub fn cycles(&mut self, group: &Group) -> f64 {
+    pub fn cycles(&mut self, group: &FusionGroup) -> f64 {
         let free = Given { nests: vec![None; group.nests.len()], ..Given::default() };
         self.schedule(group, &free).map_or(f64::INFINITY, |(_, cycles)| cycles)
     }
 
     /// The best schedule that agrees with `given`, and its cycles.
-    pub fn schedule(&mut self, group: &Group, given: &Given) -> Option<(Schedule, f64)> {
+    pub fn schedule(&mut self, group: &FusionGroup, given: &Given) -> Option<(Schedule, f64)> {
         let key = (Pattern::of(self.graph, group), given.clone());
         if let Some(known) = self.schedules.get(&key) {
             return known.clone();
@@ -53,7 +53,7 @@ impl<'a> Scheduler<'a> {
         found
     }
 
-    fn search(&mut self, group: &Group, given: &Given) -> Option<(Schedule, f64)> {
+    fn search(&mut self, group: &FusionGroup, given: &Given) -> Option<(Schedule, f64)> {
         let (graph, target) = (self.graph, self.target);
         let registers = group.nests.iter().map(|nest| {
             let known = self.registers.entry(Pattern::of_node(graph, nest.head));

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 
 use super::group::Regions;
-use super::{Group, Home, Span};
+use super::{FusionGroup, Span, Storage};
 use crate::graph::{Graph, Tensor};
 
 /// The part of a tensor in memory that a tile reads or writes.
@@ -21,7 +21,7 @@ impl Stream {
     }
 }
 
-impl Group {
+impl FusionGroup {
     /// What the other nests will wait for after nest `host`: later ones in this tile, and earlier ones in the next.
     /// `fastest` is the counter that changes from each tile to the next.
     pub fn streams(&self, graph: &Graph, regions: &Regions, host: usize, fastest: usize) -> Vec<Stream> {
@@ -36,7 +36,7 @@ impl Group {
                 all.extend(
                     reads.map(|read| (position, Stream { tensor: read.tensor, spans: read.spans(graph, spans) })),
                 );
-                let written = graph.results(node).into_iter().filter(|_| member.home == Home::Global);
+                let written = graph.results(node).into_iter().filter(|_| member.storage == Storage::Global);
                 let stream = |tensor| Stream { tensor, spans: spans[..graph[node].shape.len()].to_vec() };
                 all.extend(written.map(|tensor| (position, stream(tensor))));
             }
