@@ -5,6 +5,7 @@
 //! nest alone ([`registers`]); cache tiles then for the group as a whole ([`search`], by the model in [`cost`]).
 
 mod access;
+mod alternatives;
 mod attrs;
 mod cost;
 mod fixed_point;

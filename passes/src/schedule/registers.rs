@@ -75,6 +75,23 @@ pub(super) fn choose(graph: &Graph, node: &Node<Tensor>, target: &Target) -> Reg
     RegisterTile { schedule, cycles_per_point: cycles / node.points(), reads: model.reads }
 }
 
+/// The register tiles that fit, from the fewest cycles to the most. Of those that differ only in how far they unroll a
+/// reduction loop, it gives the best.
+pub(super) fn ranked(graph: &Graph, node: &Node<Tensor>, target: &Target) -> Vec<RegisterTile> {
+    let Some(body) = node.body() else { return Vec::new() };
+    let model = Model::new(graph, node, body, target);
+    let priced = model.candidates().into_iter().filter_map(|candidate| model.price(candidate));
+    let tiles = priced.sorted_by(|a, b| a.1.total_cmp(&b.1)).unique_by(|(_, _, tile)| {
+        (tile.vector, tile.vector.map(|vector| tile.step(vector)), tile.unroll[..node.shape.len()].to_vec())
+    });
+    let tile = |(_, cycles, schedule): (f64, f64, _)| RegisterTile {
+        schedule,
+        cycles_per_point: cycles / node.points(),
+        reads: model.reads.clone(),
+    };
+    tiles.map(tile).collect()
+}
+
 /// A pad fills and copies whole rows.
 fn copy_tile(node: &Node<Tensor>, target: &Target) -> RegisterTile {
     let (lanes, rank) = (target.lanes(node.elements[0]), node.shape.len());

@@ -48,43 +48,51 @@ impl<'a> Scheduler<'a> {
         if let Some(known) = self.schedules.get(&key) {
             return known.clone();
         }
-        let found = self.search(group, given);
+        let found = best_tiles(&self.model(group, given));
         self.schedules.insert(key, found.clone());
         found
     }
 
-    fn search(&mut self, group: &FusionGroup, given: &Given) -> Option<(Schedule, f64)> {
+    /// The cost model of a group, with the best register tile for each of its nests.
+    pub(super) fn model<'b>(&mut self, group: &'b FusionGroup, given: &'b Given) -> Model<'b>
+    where
+        'a: 'b,
+    {
         let (graph, target) = (self.graph, self.target);
         let registers = group.nests.iter().map(|nest| {
             let known = self.registers.entry(Pattern::of_node(graph, nest.head));
             Rc::clone(known.or_insert_with(|| registers::choose(graph, &graph[nest.head], target).into()))
         });
-        let registers = registers.collect();
-        let model = Model { graph, target, group, registers, given };
-        let shape = &graph[group.root()].shape;
-        let choices = (0..shape.len())
-            .map(|dim| given.sizes.get(dim).map_or_else(|| size_choices(&model, dim), |&size| vec![size]))
-            .collect_vec();
-
-        // Changing one size at a time gets stuck in valleys, so start from several corners: all whole, the outer
-        // dimensions cut fine, and the inner ones cut fine.
-        let whole = choices.iter().map(|sizes| sizes[0]).collect_vec();
-        let cut = |dims: std::ops::Range<usize>, fraction: f64| {
-            let mut sizes = whole.clone();
-            dims.for_each(|dim| sizes[dim] = choices[dim][((choices[dim].len() - 1) as f64 * fraction) as usize]);
-            sizes
-        };
-        let (rank, last) = (shape.len(), shape.len().saturating_sub(1));
-        let starts = [whole.clone(), cut(0..last, 1.0), cut(last..rank, 0.6), cut(0..rank, 0.6)];
-        let mut known = HashMap::new();
-        let mut cycles = |sizes: &[i64]| {
-            *known
-                .entry(sizes.to_vec())
-                .or_insert_with(|| model.evaluate(sizes).map_or(f64::INFINITY, |(_, cycles)| cycles))
-        };
-        let ends = starts.into_iter().unique().map(|start| descend(start, &choices, &mut cycles));
-        model.evaluate(&ends.min_by(|a, b| a.1.total_cmp(&b.1))?.0)
+        Model { graph, target, group, registers: registers.collect(), given }
     }
+}
+
+/// The schedule with the best tile sizes, and its cycles.
+pub(super) fn best_tiles(model: &Model) -> Option<(Schedule, f64)> {
+    let Model { graph, group, given, .. } = model;
+    let shape = &graph[group.root()].shape;
+    let choices = (0..shape.len())
+        .map(|dim| given.sizes.get(dim).map_or_else(|| size_choices(model, dim), |&size| vec![size]))
+        .collect_vec();
+
+    // Changing one size at a time gets stuck in valleys, so start from several corners: all whole, the outer
+    // dimensions cut fine, and the inner ones cut fine.
+    let whole = choices.iter().map(|sizes| sizes[0]).collect_vec();
+    let cut = |dims: std::ops::Range<usize>, fraction: f64| {
+        let mut sizes = whole.clone();
+        dims.for_each(|dim| sizes[dim] = choices[dim][((choices[dim].len() - 1) as f64 * fraction) as usize]);
+        sizes
+    };
+    let (rank, last) = (shape.len(), shape.len().saturating_sub(1));
+    let starts = [whole.clone(), cut(0..last, 1.0), cut(last..rank, 0.6), cut(0..rank, 0.6)];
+    let mut known = HashMap::new();
+    let mut cycles = |sizes: &[i64]| {
+        *known
+            .entry(sizes.to_vec())
+            .or_insert_with(|| model.evaluate(sizes).map_or(f64::INFINITY, |(_, cycles)| cycles))
+    };
+    let ends = starts.into_iter().unique().map(|start| descend(start, &choices, &mut cycles));
+    model.evaluate(&ends.min_by(|a, b| a.1.total_cmp(&b.1))?.0)
 }
 
 fn descend(mut sizes: Vec<i64>, choices: &[Vec<i64>], cycles: &mut impl FnMut(&[i64]) -> f64) -> (Vec<i64>, f64) {
@@ -107,7 +115,7 @@ fn descend(mut sizes: Vec<i64>, choices: &[Vec<i64>], cycles: &mut impl FnMut(&[
 }
 
 /// Sizes that cut a dimension into nearly equal tiles of whole register tiles, largest first.
-fn size_choices(model: &Model, dim: usize) -> Vec<i64> {
+pub(super) fn size_choices(model: &Model, dim: usize) -> Vec<i64> {
     let shape = &model.graph[model.group.root()].shape;
     let size = shape[dim];
     let mut granules = vec![1];
