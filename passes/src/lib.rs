@@ -10,6 +10,7 @@ mod fusion;
 mod gpu;
 pub mod graph;
 mod grid;
+mod kernel;
 mod loops;
 mod memory;
 mod prepare;
@@ -23,6 +24,8 @@ pub use checks::checks;
 pub use dataflow::{Dataflow, FlowKernel, FlowOp};
 pub use fixed::Ranges;
 pub use gpu::Device;
+#[doc(hidden)]
+pub use loops::{ScheduledKernel, outline_kernels};
 pub use memory::Workspace;
 pub use prepare::{Dims, ENTRY, Interface};
 pub use schedule::Choice;

@@ -12,7 +12,7 @@ use ropt_ir::{AffineExpr, Builder, Value};
 use super::access::{Access, Source};
 use super::nest::LoopNest;
 use super::tile::Formula;
-use crate::graph::Node;
+use crate::graph::{Graph, Node, NodeIndex, Tensor};
 use crate::schedule::{NestSchedule, Span};
 
 #[derive(Clone)]
@@ -34,6 +34,13 @@ pub(super) struct Layout {
     /// The rows in one panel.
     depth: i64,
     pub size: i64,
+}
+
+/// The tensor of a node's read, by the read's number, and the row-major position in it.
+pub(super) fn packed_read(graph: &Graph, id: NodeIndex, read: usize) -> (Tensor, AffineExpr) {
+    let node = &graph[id];
+    let (operand, index) = node.body().and_then(|body| body.reads().nth(read)).expect("the schedule is checked");
+    (node.operands[operand], node.position(index, graph.shape(node.operands[operand])))
 }
 
 impl Layout {

@@ -1,0 +1,79 @@
+//! The buffers that each worker needs for itself while it runs a kernel.
+//!
+//! They follow from the schedule alone, so the host code can provide them before the kernel's loops exist.
+
+use indexmap::IndexMap;
+use itertools::{Itertools, izip};
+use num_integer::div_ceil;
+use ropt_ir::Scalar;
+
+use super::pack::Layout;
+use crate::graph::{Graph, NodeIndex, Tensor};
+use crate::schedule::{FusionGroup, Nest, NestSchedule, Schedule, Span, Storage};
+
+/// What a scratch buffer holds.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Contents {
+    /// One tile of a member's result.
+    Tile(Tensor),
+    /// The packed copy of one of a nest's reads, by the read's number.
+    Packed(NodeIndex, usize),
+}
+
+#[derive(Clone)]
+pub(super) struct Scratch {
+    pub shape: Vec<i64>,
+    pub element: Scalar,
+}
+
+/// The scratch buffers, in the order of the kernel's parameters. Each starts at a multiple of `alignment` bytes.
+pub(super) fn plan(
+    graph: &Graph,
+    group: &FusionGroup,
+    schedule: &Schedule,
+    alignment: i64,
+) -> IndexMap<Contents, Scratch> {
+    let regions = group.regions(graph, &schedule.tiling.sizes).expect("the schedule is checked");
+    let tiles = |node: NodeIndex| {
+        let spans = &regions[&node][..graph[node].shape.len()];
+        let buffer = move |tensor| (Contents::Tile(tensor), tile_buffer(graph, group, tensor, spans, alignment));
+        graph.results(node).into_iter().map(buffer)
+    };
+    let mut buffers = IndexMap::new();
+    for (nest, schedule) in izip!(&group.nests, &schedule.nests) {
+        let (node, last) = (&graph[nest.head], nest.epilogue.unwrap_or(nest.head));
+        if group.members[&last].storage == Storage::Scratch {
+            buffers.extend(tiles(last));
+        }
+        if needs_own_partials(graph, nest, schedule) {
+            buffers.extend(tiles(nest.head));
+        }
+        for &read in &schedule.pack {
+            let (tensor, position) = super::pack::packed_read(graph, nest.head, read);
+            let Layout { size, .. } = Layout::new(&position, &regions[&nest.head], node.shape.len(), schedule);
+            let copy = Scratch { shape: vec![size], element: graph.element(tensor) };
+            buffers.insert(Contents::Packed(nest.head, read), copy);
+        }
+    }
+    buffers
+}
+
+/// Whether a reduction's partial results need a buffer between its blocks, since its epilogue's has another type.
+pub(super) fn needs_own_partials(graph: &Graph, nest: &Nest, schedule: &NestSchedule) -> bool {
+    schedule.block.is_some() && nest.epilogue.is_some_and(|last| graph[last].elements != graph[nest.head].elements)
+}
+
+fn tile_buffer(graph: &Graph, group: &FusionGroup, tensor: Tensor, spans: &[Span], alignment: i64) -> Scratch {
+    let (mut shape, element) = (spans.iter().map(|span| span.extent.max(1)).collect_vec(), graph.element(tensor));
+    // A long row is padded to an odd number of cache lines. Vectors then stay aligned, and a column spreads over all
+    // cache sets. A read through a division is a vector load only if the rows are dense, so it prevents the padding.
+    let line = alignment / element.bytes();
+    let mut footprints = group.members.values().flat_map(|member| &member.footprints);
+    if let [.., _, row] = &mut shape[..]
+        && *row > 8 * line
+        && footprints.all(|footprint| footprint.tensor != tensor || footprint.is_linear())
+    {
+        *row = (div_ceil(*row, line) | 1) * line;
+    }
+    Scratch { shape, element }
+}
