@@ -31,12 +31,26 @@ pub(crate) unsafe fn read_location(raw: MlirLocation) -> Location {
         } else if mlirLocationIsACallSite(raw) {
             read_location(mlirLocationCallSiteGetCallee(raw))
         } else if mlirLocationIsAFused(raw) {
-            let mut parts = vec![raw; mlirLocationFusedGetNumLocations(raw) as usize];
-            mlirLocationFusedGetLocations(raw, parts.as_mut_ptr());
-            parts.first().map_or_else(Location::default, |&first| read_location(first))
+            fused_parts(raw).first().map_or_else(Location::default, |&first| read_location(first))
         } else {
             Location::default()
         }
+    }
+}
+
+/// The parts of a fused location. Any other kind of location has none.
+///
+/// # Safety
+/// `raw` must belong to a live context.
+pub(crate) unsafe fn fused_parts(raw: MlirLocation) -> Vec<MlirLocation> {
+    // SAFETY: the accessors are called only on a fused location, and the list has room for all its parts.
+    unsafe {
+        if !mlirLocationIsAFused(raw) {
+            return Vec::new();
+        }
+        let mut parts = vec![raw; mlirLocationFusedGetNumLocations(raw) as usize];
+        mlirLocationFusedGetLocations(raw, parts.as_mut_ptr());
+        parts
     }
 }
 

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use mlir_sys::*;
 
 use crate::bridge::bridge_op_definition;
-use crate::convert::{read_attr, read_location, write_attr, write_location, write_type};
+use crate::convert::{fused_parts, read_attr, read_location, write_attr, write_location, write_type};
 use crate::ffi::{self, string_ref};
 use crate::module::Change;
 use crate::{
@@ -49,6 +49,29 @@ impl<'m> Op<'m> {
     pub fn location(self) -> Location {
         // SAFETY: the op is alive.
         unsafe { read_location(mlirOperationGetLocation(self.raw)) }
+    }
+
+    /// If the op has a fused location, the parts after the first, which is its [location](Op::location).
+    pub fn fused_locations(self) -> Vec<Location> {
+        // SAFETY: the op is alive, and so is the context that owns its location and the parts of that.
+        unsafe {
+            fused_parts(mlirOperationGetLocation(self.raw)).iter().skip(1).map(|&raw| read_location(raw)).collect()
+        }
+    }
+
+    /// Records that the op also stands for the ops at `others`. Its diagnostics stay where they were.
+    pub fn fuse_locations(self, others: &[Location]) {
+        if others.is_empty() {
+            return;
+        }
+        let no_metadata = MlirAttribute { ptr: std::ptr::null() };
+        // SAFETY: the op is alive, all the locations are of its context, and the list's length comes with it.
+        unsafe {
+            let mut parts = vec![mlirOperationGetLocation(self.raw)];
+            parts.extend(others.iter().map(|other| write_location(self.context(), other)));
+            let fused = mlirLocationFusedGet(self.context().raw(), parts.len() as isize, parts.as_ptr(), no_metadata);
+            mlirOperationSetLocation(self.raw, fused);
+        }
     }
 
     /// Changes the locations of the op and of its blocks' arguments, where `change` gives a new one.

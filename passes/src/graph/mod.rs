@@ -11,10 +11,12 @@ mod decisions;
 mod node;
 mod read;
 mod rounding;
+mod sources;
 mod write;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Index;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use petgraph::Direction;
@@ -54,6 +56,8 @@ impl From<NodeIndex> for Tensor {
 struct Entry {
     node: Node<Tensor>,
     location: Location,
+    /// The locations of the other source ops that the node computes; see [`sources`].
+    fused_locations: Arc<[Location]>,
     /// The `ropt.` attributes in which passes leave their decisions.
     decisions: BTreeMap<String, Attr>,
 }
@@ -84,7 +88,8 @@ impl Graph {
     /// Adds a node after all others.
     pub fn add(&mut self, node: Node<Tensor>, location: &Location) -> NodeIndex {
         let producers = node.operands.iter().map(|operand| operand.node).unique().collect_vec();
-        let id = self.dag.add_node(Entry { node, location: location.clone(), decisions: BTreeMap::new() });
+        let (fused_locations, decisions) = Default::default();
+        let id = self.dag.add_node(Entry { node, location: location.clone(), fused_locations, decisions });
         for producer in producers {
             self.dag.add_edge(producer, id, ());
         }
@@ -142,7 +147,7 @@ impl Graph {
         self[tensor.node].elements[tensor.result]
     }
 
-    /// Where a node came from.
+    /// Where a node came from. For a fused node, this is the one source op at which errors are reported.
     pub fn location(&self, node: NodeIndex) -> &Location {
         &self.dag[node].location
     }
@@ -203,18 +208,31 @@ impl Graph {
 
     /// A new graph, node by node. `rebuild` gets each node with its operands renamed into the new graph, and gives
     /// the tensors that stand for its results; with `None`, the node is added as it is.
-    pub fn rebuilt(&self, mut rebuild: impl FnMut(&mut Self, NodeIndex, &Node<Tensor>) -> Option<Vec<Tensor>>) -> Self {
+    ///
+    /// If the new graph no longer needs a node, the nodes that absorbed it keep its source locations.
+    pub fn rebuilt(&self, rebuild: impl FnMut(&mut Self, NodeIndex, &Node<Tensor>) -> Option<Vec<Tensor>>) -> Self {
+        let (mut graph, renamed) = self.copied(rebuild);
+        graph.inherit_sources(self, |id| renamed[id.index()].first().map(|tensor| tensor.node));
+        graph
+    }
+
+    /// The copying part of [`Graph::rebuilt`]. It also returns the new tensors for the results of each old node.
+    fn copied(
+        &self,
+        mut rebuild: impl FnMut(&mut Self, NodeIndex, &Node<Tensor>) -> Option<Vec<Tensor>>,
+    ) -> (Self, Vec<Vec<Tensor>>) {
         let (mut graph, mut renamed) = (Self::default(), Vec::<Vec<Tensor>>::new());
         for id in self.nodes() {
             let node = self[id].map_operands(|operand| renamed[operand.node.index()][operand.result]);
             renamed.push(rebuild(&mut graph, id, &node).unwrap_or_else(|| {
                 let added = graph.add(node, self.location(id));
+                graph.dag[added].fused_locations = Arc::clone(&self.dag[id].fused_locations);
                 graph.dag[added].decisions = self.dag[id].decisions.clone();
                 graph.results(added)
             }));
         }
         graph.set_outputs(self.outputs.iter().map(|output| renamed[output.node.index()][output.result]).collect());
-        graph
+        (graph, renamed)
     }
 
     /// Adds a node, and returns its results.
@@ -234,11 +252,17 @@ impl Graph {
 
     /// The graph without the nodes that no output needs.
     pub(crate) fn pruned(&self) -> Self {
+        let is_live = self.liveness();
+        // Only other dead nodes read a dead node, so any tensor may stand for it.
+        self.copied(|_, id, _| (!is_live[id.index()]).then(|| self.results(id))).0
+    }
+
+    /// For each node, whether an output depends on it.
+    fn liveness(&self) -> Vec<bool> {
         let mut search = Dfs::empty(Reversed(&self.dag));
         search.stack.extend(self.outputs.iter().map(|output| output.node));
         while search.next(Reversed(&self.dag)).is_some() {}
-        // Only other dead nodes read a dead node, so any tensor may stand for it.
-        self.rebuilt(|_, id, _| (!search.discovered[id.index()]).then(|| self.results(id)))
+        self.nodes().map(|id| search.discovered[id.index()]).collect()
     }
 }
 

@@ -58,9 +58,14 @@ impl<'m> Segment<'m> {
         Ok(())
     }
 
+    /// The op that ends the run.
+    pub fn last_op(&self) -> Op<'m> {
+        *self.ops.last().expect("a segment is not empty")
+    }
+
     /// Adds after the run.
     pub fn builder(&self) -> Builder<'m> {
-        Builder::after(*self.ops.last().expect("a segment is not empty"))
+        Builder::after(self.last_op())
     }
 
     fn close(mut self, replace: &mut impl FnMut(&Self, Graph) -> Result<Vec<Value<'m>>>) -> Result<()> {
@@ -90,6 +95,7 @@ impl<'m> Segment<'m> {
             _ => self.structured(op)?,
         };
         let id = self.graph.add(node, &op.location());
+        self.graph.dag[id].fused_locations = op.fused_locations().into();
         for (name, value) in op.attrs().into_iter().filter(|(name, _)| name.starts_with("ropt.")) {
             self.graph.decide(id, &name, value);
         }

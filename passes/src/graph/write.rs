@@ -30,6 +30,8 @@ pub(crate) fn write<'m>(graph: &Graph, b: Builder<'m>, inputs: &[Value<'m>]) -> 
         };
         if let Some(op) = results[0].producer().filter(|_| !node.operands.contains(&results[0])) {
             graph.dag[id].decisions.iter().for_each(|(name, value)| op.set_attr(name, value.clone()));
+            // The scalar ops of the body keep the one location, so that printed IR names each source op once.
+            op.fuse_locations(&graph.dag[id].fused_locations);
         }
         values.push(results);
     }

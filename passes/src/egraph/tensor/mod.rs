@@ -153,8 +153,7 @@ fn rewrite(graph: &Graph, analysis: Shapes, rules: &[egg::Rewrite<Expression, Sh
     let chosen = extract(&egraph, &roots, |expression| cost(&egraph, expression));
 
     // A class that a rule made takes the location of its user.
-    let mut locations: HashMap<Id, &Location> =
-        origins.into_iter().rev().map(|(id, at)| (egraph.find(id), at)).collect();
+    let mut locations: HashMap<Id, &Location> = origins.iter().rev().map(|&(id, at)| (egraph.find(id), at)).collect();
     for (class, expression) in chosen.iter().rev() {
         if let Some(&location) = locations.get(class) {
             expression.for_each(|operand| _ = locations.entry(operand).or_insert(location));
@@ -172,6 +171,7 @@ fn rewrite(graph: &Graph, analysis: Shapes, rules: &[egg::Rewrite<Expression, Sh
         tensors.insert(*class, tensor);
     }
     new.set_outputs(roots.iter().map(|root| tensors[root]).collect());
+    new.inherit_sources(graph, |id| tensors.get(&egraph.find(origins[id.index()].0)).map(|tensor| tensor.node));
     new
 }
 
