@@ -3,6 +3,8 @@
 use itertools::Itertools;
 use ropt_passes::Dataflow;
 
+use super::kernels::distinct_kernels;
+
 pub(super) fn graph(flow: &Dataflow) -> String {
     let mut lines = vec!["node [shape=box, style=rounded];".to_owned()];
     for (id, op) in flow.ops.iter().enumerate() {
@@ -12,9 +14,11 @@ pub(super) fn graph(flow: &Dataflow) -> String {
         lines.push(format!("op{id} [label=\"{kind} {}{arithmetic}\"{border}];", op.results));
         lines.extend(op.operands.iter().map(|operand| format!("op{operand} -> op{id};")));
     }
-    for (number, kernel) in flow.kernels.iter().enumerate() {
-        let members = kernel.ops.iter().map(|id| format!("op{id};")).join(" ");
-        lines.push(format!("subgraph cluster{number} {{ label=\"kernel {number}\"; {members} }}"));
+    for kernel in distinct_kernels(flow) {
+        for call in kernel.calls {
+            let members = flow.kernels[call].ops.iter().map(|id| format!("op{id};")).join(" ");
+            lines.push(format!("subgraph cluster{call} {{ label=\"kernel {}\"; {members} }}", kernel.number));
+        }
     }
     format!("digraph dataflow {{\n  {}\n}}\n", lines.join("\n  "))
 }

@@ -1,108 +1,82 @@
-//! The page: fixed markup, style and script, and the record as JSON. The script sets all of that only as text.
+//! The page: fixed markup, style and script, with the record and the listings as JSON. The script sets all of that
+//! only as text.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use itertools::Itertools;
-use ropt_ir::Attr;
-use ropt_passes::{Choice, FlowKernel, FlowOp};
-use serde_json::{Value, json};
+use ropt_ir::Result;
+use ropt_lowering::Output;
+use serde_json::{Map, Value};
 
-use super::diff::Listing;
-use super::{Explanation, PassRecord, measure};
+use super::kernels::distinct_kernels;
+use super::listing::Listing;
+use super::{Explanation, functions, print, record};
 
-/// A line that holds a constant may be megabytes long.
-const MAX_LINE: usize = 400;
-const SCRIPTS: [&str; 4] = [
+/// Listings are left out as needed to keep the page's data within this size, so that it can be mailed or attached.
+const MAX_DATA_BYTES: usize = 4_800_000;
+const SCRIPTS: [&str; 8] = [
     include_str!("page/common.js"),
+    include_str!("page/listing.js"),
+    include_str!("page/graph.js"),
     include_str!("page/kernels.js"),
     include_str!("page/roofline.js"),
+    include_str!("page/source.js"),
+    include_str!("page/passes.js"),
     include_str!("page/main.js"),
 ];
 
-pub(super) fn page(explanation: &Explanation, source: &str, (assembly, emit_time): (&str, Duration)) -> String {
-    let Explanation { file, dataflow, roofline, .. } = explanation;
-    let lines = source.lines().collect_vec();
-    let summaries = explanation.compiler.registry().passes().collect();
-    let data = json!({
-        "file": file,
-        "target": explanation.options.target.to_string(),
-        "signature": explanation.compiled.signature().to_string(),
-        "ops": dataflow.ops.iter().map(|flow_op| op(flow_op, file, &lines)).collect_vec(),
-        "kernels": dataflow.kernels.iter().enumerate().map(|(at, flow)| kernel(flow, at, explanation)).collect_vec(),
-        "roofs": roofline.as_ref().and_then(|timings| timings.roofs.as_ref()).map(|roofs| {
-            let [_, cache, _, memory] = roofs.bytes_per_second;
-            [roofs.flops_per_second, memory, cache]
-        }),
-        "isMeasured": roofline.is_some(),
-        "remarks": explanation.remarks.iter().map(ToString::to_string).collect_vec(),
-        "input": explanation.input.packed,
-        "passes": explanation.passes.iter().map(|record| pass(record, &summaries)).collect_vec(),
-        "assembly": Listing::plain(assembly).packed,
-        "emitSeconds": emit_time.as_secs_f64(),
-    });
-    // Without a `<`, no text can end the element that holds it.
-    let data = data.to_string().replace('<', "\\u003c");
+/// The name under which the script looks a listing up, and its packed text.
+type NamedListing = (String, String);
+
+pub(super) fn page(explanation: &mut Explanation, source: &str) -> Result<String> {
+    let start = Instant::now();
+    let assembly = String::from_utf8_lossy(&explanation.compiled.emit(Output::Assembly)?).into_owned();
+    let emit_time = start.elapsed();
+    let mut data = record::record(explanation, source);
+    data["emit_seconds"] = emit_time.as_secs_f64().into();
+    // The kernels' own code comes first. Then the smallest listings, which are mostly those of the early passes.
+    let of_kernels = smallest_first(kernel_listings(explanation, &assembly)?);
+    let listings = of_kernels.chain(smallest_first(program_listings(explanation, &assembly)));
+    data["listings"] = as_many_as_fit(listings, MAX_DATA_BYTES.saturating_sub(embedded(&data).len())).into();
     let (style, script) = (include_str!("page/style.css"), SCRIPTS.join("\n"));
-    format!(include_str!("page/page.html"), style = style, data = data, script = script)
+    Ok(format!(include_str!("page/page.html"), style = style, data = embedded(&data), script = script))
 }
 
-fn choices(choices: &[Choice]) -> Value {
-    choices.iter().map(|choice| json!([choice.what, choice.why])).collect()
+/// JSON without a `<`, so that no text can end the element that holds it.
+fn embedded(data: &Value) -> String {
+    data.to_string().replace('<', "\\u003c")
 }
 
-fn op(op: &FlowOp, file: &str, lines: &[&str]) -> Value {
-    let line = (op.location.line as usize).checked_sub(1).filter(|_| *op.location.file == *file);
-    json!({
-        "kind": op.kind,
-        "arithmetic": op.arithmetic,
-        "results": op.results,
-        "reduction": op.reduction,
-        "line": op.location.line,
-        "source": line.and_then(|line| lines.get(line)).map(|text| text.trim().chars().take(MAX_LINE).collect::<String>()),
-        "operands": op.operands,
-        "isOutput": op.is_output,
-        "decisions": op.decisions.iter().map(|(name, value)| format!("{name} = {}", attribute(value))).collect_vec(),
-        "choices": choices(&op.choices),
-    })
-}
-
-fn attribute(attr: &Attr) -> String {
-    match attr {
-        Attr::Dict(entries) => {
-            format!("{{{}}}", entries.iter().map(|(name, value)| format!("{name} = {}", attribute(value))).format(", "))
+fn kernel_listings(explanation: &Explanation, assembly: &str) -> Result<Vec<NamedListing>> {
+    let (assembly, mut listings) = (functions::kernels_in_assembly(assembly), Vec::new());
+    for kernel in distinct_kernels(&explanation.dataflow) {
+        let (tensors, name) = (print(&kernel.first.alone(&explanation.scheduled.module)?), kernel.first.name.as_ref());
+        let [loops, assembly] = [&explanation.loops, &assembly].map(|functions| functions.get(name?));
+        for (level, text) in [("tensors", Some(&tensors)), ("loops", loops), ("assembly", assembly)] {
+            let listing = text.and_then(|text| Listing::plain(text));
+            listings.extend(listing.map(|listing| (format!("kernels/{}/{level}", kernel.number), listing.packed)));
         }
-        Attr::Array(items) => format!("[{}]", items.iter().map(attribute).format(", ")),
-        Attr::Number(number) if number.ty() == ropt_ir::Scalar::I1 => (number.bits() == 1).to_string(),
-        Attr::Number(number) => number.to_f64().to_string(),
-        Attr::String(text) | Attr::Text(text) => text.clone(),
-        other => format!("{other:?}"),
     }
+    Ok(listings)
 }
 
-fn kernel(kernel: &FlowKernel, position: usize, explanation: &Explanation) -> Value {
-    let outcome = explanation.roofline.as_ref().map(|roofline| &roofline.kernels[position]);
-    let measurement = outcome.and_then(|outcome| outcome.as_ref().ok());
-    json!({
-        "ops": kernel.ops,
-        "flops": kernel.flops,
-        "integerOps": kernel.integer_ops,
-        "bytes": kernel.bytes,
-        "cycles": kernel.cycles,
-        "choices": choices(&kernel.choices),
-        "seconds": measurement.and_then(measure::seconds),
-        "figures": measurement.map(|measurement| &measurement.figures),
-        "note": outcome.map(|outcome| outcome.as_ref().map_or_else(ToString::to_string, |found| found.meaning.clone())),
-    })
+/// The input, the IR after each pass that changed it, and all of the assembly.
+fn program_listings(explanation: &Explanation, assembly: &str) -> Vec<NamedListing> {
+    let assembly = Listing::plain(assembly);
+    let of_passes = [&explanation.input].into_iter().chain(explanation.passes.iter().map(|pass| &pass.difference));
+    let named = of_passes.enumerate().map(|(number, listing)| (format!("passes/{number}"), listing));
+    let all = named.chain([("assembly".to_owned(), &assembly)]);
+    all.filter_map(|(name, listing)| Some((name, listing.as_ref()?.packed.clone()))).collect()
 }
 
-fn pass(record: &PassRecord, summaries: &std::collections::HashMap<&str, &str>) -> Value {
-    json!({
-        "name": record.step.name(),
-        "invocation": record.step.to_string(),
-        "summary": summaries.get(record.step.name()),
-        "seconds": record.time.as_secs_f64(),
-        "counters": record.counters,
-        "listing": record.listing.as_ref().map(|listing| &listing.packed),
-        "lines": record.listing.as_ref().map(|listing| [listing.added, listing.removed]),
-    })
+fn smallest_first(listings: Vec<NamedListing>) -> impl Iterator<Item = NamedListing> {
+    listings.into_iter().sorted_by_key(|(_, packed)| packed.len())
+}
+
+fn as_many_as_fit(listings: impl Iterator<Item = NamedListing>, mut room: usize) -> Map<String, Value> {
+    let kept = listings.filter_map(|(name, packed)| {
+        room = room.checked_sub(name.len() + packed.len() + r#""":"","#.len())?;
+        Some((name, packed.into()))
+    });
+    kept.collect()
 }

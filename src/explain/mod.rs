@@ -1,26 +1,34 @@
-//! A record of one compilation, as a page or a graph.
+//! A report on one compilation, as a page, as JSON or as a graph.
+//!
+//! [`Explanation::new`] runs the pipeline a pass at a time. [`record`] turns what it saw into JSON, which is the
+//! output for scripts and also the data of the [page](html).
 
-mod diff;
 mod dot;
+mod functions;
 mod html;
+mod kernels;
+mod listing;
 mod measure;
+mod record;
 mod roofline;
+mod scheduled;
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use ropt_ir::{Block, Diagnostic, Module, PrintOptions, Result, Step, Type};
-use ropt_lowering::Output;
+use ropt_ir::{Diagnostic, Module, PrintOptions, Result, Step};
 use ropt_passes::Dataflow;
 
-use self::diff::Listing;
+use self::listing::Listing;
 use self::measure::Timings;
 pub use self::roofline::{Floor, Roofline};
+use self::scheduled::Scheduled;
 use crate::{Compiled, Compiler, Options};
 
 /// Longer constants are left out of listings.
 const MAX_ELEMENTS: u32 = 64;
 
-/// What the compiler did with a kernel.
+/// What the compiler did with a program.
 ///
 /// ```
 /// # let compiler = ropt::Compiler::new()?;
@@ -33,22 +41,24 @@ pub struct Explanation<'c> {
     compiler: &'c Compiler,
     options: Options,
     file: String,
-    input: Listing,
+    input: Option<Listing>,
     passes: Vec<PassRecord>,
     remarks: Vec<Diagnostic>,
-    /// The last IR on tensors, which holds all decisions, and the passes that follow it.
-    scheduled: (Module, Vec<Step>),
+    scheduled: Scheduled,
     dataflow: Dataflow,
+    /// Each kernel's function as it was generated, by name.
+    loops: HashMap<String, String>,
     compiled: Compiled,
-    roofline: Option<Timings>,
+    timings: Option<Timings>,
 }
 
 struct PassRecord {
     step: Step,
     time: Duration,
     counters: Vec<(String, u64)>,
-    /// `None` if the pass changed nothing.
-    listing: Option<Listing>,
+    has_changed: bool,
+    /// `None` if the pass changed nothing, or if the IR is too long for a page.
+    difference: Option<Listing>,
 }
 
 impl<'c> Explanation<'c> {
@@ -58,79 +68,65 @@ impl<'c> Explanation<'c> {
         let (steps, task) = (pipeline.steps(), context.tasks().start(pipeline.steps().len()));
         let file = module.edit(|root| Ok(root.location().file.to_string()))?;
         let mut text = print(&module);
-        let (input, mut passes, mut scheduled) = (Listing::plain(&text), Vec::new(), (module.clone(), 0));
+        let (input, mut scheduled) = (Listing::plain(&text), Scheduled::start(&module));
+        let (mut passes, mut loops) = (Vec::new(), HashMap::new());
         context.take_statistics();
         for (done, step) in steps.iter().enumerate() {
             task.at(done, step.name());
             let start = Instant::now();
             step.run(&mut module)?;
             let (time, before) = (start.elapsed(), std::mem::replace(&mut text, print(&module)));
-            let listing = (before != text).then(|| Listing::difference(&before, &text));
-            passes.push(PassRecord { step: step.clone(), time, counters: context.take_statistics(), listing });
-            if scheduled.1 == done && is_on_tensors(&mut module)? {
-                scheduled = (module.clone(), done + 1);
+            let (has_changed, counters) = (before != text, context.take_statistics());
+            let difference = has_changed.then(|| Listing::difference(&before, &text)).flatten();
+            passes.push(PassRecord { step: step.clone(), time, counters, has_changed, difference });
+            scheduled.observe(&mut module, done + 1)?;
+            if has_changed && loops.is_empty() {
+                loops = functions::kernels_in_ir(&text);
             }
         }
+        let (remarks, dataflow) = (context.take_diagnostics(), scheduled.dataflow()?);
+        let (compiled, options) = (Compiled::new(module, compiler.backend(options)?)?, options.clone());
         Ok(Self {
-            remarks: context.take_diagnostics(),
-            dataflow: Dataflow::of(&scheduled.0)?,
-            scheduled: (scheduled.0, steps[scheduled.1..].to_vec()),
-            compiled: Compiled::new(module, compiler.backend(options)?)?,
-            options: options.clone(),
-            roofline: None,
             compiler,
+            options,
             file,
             input,
             passes,
+            remarks,
+            scheduled,
+            dataflow,
+            loops,
+            compiled,
+            timings: None,
         })
     }
 
-    /// Compiles and times each kernel by itself, for the page's roofline plot.
+    /// Compiles and times each kernel by itself. If the timings are noisy, it reports a warning to the context.
     pub fn measure(&mut self) -> Result<()> {
-        self.roofline = Some(Timings::measure(self)?);
+        let timings = Timings::measure(self)?;
+        timings.warnings.iter().for_each(|warning| self.compiler.context().report(warning.clone()));
+        self.timings = Some(timings);
         Ok(())
     }
 
     /// A page that needs no other file. Ops are shown with their lines of `source`, which may be empty.
     pub fn to_html(&mut self, source: &str) -> Result<String> {
-        let start = Instant::now();
-        let assembly = self.compiled.emit(Output::Assembly)?;
-        Ok(html::page(self, source, (&String::from_utf8_lossy(&assembly), start.elapsed())))
+        html::page(self, source)
+    }
+
+    /// All that the page shows but the IR and the assembly, as one line of JSON.
+    pub fn to_json(&self, source: &str) -> String {
+        format!("{}\n", record::record(self, source))
     }
 }
 
-/// The dataflow graph of `module` for Graphviz, with a cluster for each kernel. It runs only the passes on tensors.
+/// The dataflow graph of `module` for Graphviz, with a cluster for each call of a kernel. It generates no code.
 pub fn dataflow_dot(compiler: &Compiler, module: Module, options: &Options) -> Result<String> {
-    Ok(dot::graph(&Dataflow::of(&scheduled(compiler, module, options)?)?))
-}
-
-/// The module after the last pass on tensors.
-fn scheduled(compiler: &Compiler, mut module: Module, options: &Options) -> Result<Module> {
-    let pipeline = compiler.pipeline_for(options)?;
-    let (task, mut scheduled) = (compiler.context().tasks().start(pipeline.steps().len()), module.clone());
-    for (done, step) in pipeline.steps().iter().enumerate() {
-        task.at(done, step.name());
-        step.run(&mut module)?;
-        if !is_on_tensors(&mut module)? {
-            break;
-        }
-        scheduled = module.clone();
-    }
-    Ok(scheduled)
+    Ok(dot::graph(&Scheduled::of(compiler, module, options)?.dataflow()?))
 }
 
 fn print(module: &Module) -> String {
     let mut options = PrintOptions::default();
     options.max_elements = Some(MAX_ELEMENTS);
     module.print(options)
-}
-
-/// Every target leaves level 1 by bringing in buffers.
-fn is_on_tensors(module: &mut Module) -> Result<bool> {
-    module.edit(|root| {
-        let ops = root.walk();
-        let arguments = ops.iter().flat_map(|op| op.blocks()).flat_map(Block::arguments);
-        let mut values = arguments.chain(ops.iter().flat_map(|op| op.results()));
-        Ok(!values.any(|value| matches!(value.ty(), Type::MemRef(..))))
-    })
 }

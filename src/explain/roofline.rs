@@ -9,12 +9,13 @@ use ropt_ir::{Error, Module, Result};
 use ropt_passes::{Dataflow, Target};
 use ropt_runtime::{Array, Signature};
 
+use super::scheduled::Scheduled;
 use crate::{Compiler, Options};
 
 const BUDGET: Duration = Duration::from_millis(40);
 const LEVELS: [&str; 4] = ["L1", "L2", "L3", "memory"];
-/// A product of matrices that stay in L1: its rows for each thread, its columns and depth, and how often it is repeated.
-const PRODUCT: [i64; 4] = [168, 96, 48, 64];
+/// A matmul whose operands stay in L1: its rows for each thread, its columns and depth, and how often it is repeated.
+const MATMUL: [i64; 4] = [168, 96, 48, 64];
 const ADD: &str = "add { a = f32[] parameter(0) b = f32[] parameter(1) c = f32[] add(a, b) }";
 
 /// The peak rates of this machine's processor, on all the threads that a kernel may use.
@@ -48,7 +49,7 @@ impl Roofline {
     pub fn measure(compiler: &Compiler, options: &Options) -> Result<Self> {
         let options = Options { target: options.target.clone(), threads: options.threads, ..Options::default() };
         compiler.context().quietly(|| {
-            let mut module = super::scheduled(compiler, compiler.parse("roof.hlo", sum(1))?, &options)?;
+            let mut module = Scheduled::of(compiler, compiler.parse("roof.hlo", sum(1))?, &options)?.module;
             let Target { cache_bytes: [l1, l2, l3], threads, .. } = module.edit(Target::of)?;
             let alone = Options { threads: Some(NonZeroU32::MIN), ..options.clone() };
             // Waking threads would take longer than reading a core's own caches, so one core stands for each.
@@ -58,7 +59,7 @@ impl Roofline {
                 Ok::<_, Error>((bytes * threads) as f64 / (seconds - call).max(seconds / 4.0))
             };
             let shared = |bytes: i64| Ok::<_, Error>(bytes as f64 / fastest(compiler, &sum(bytes / 4), &options)?);
-            let flops = (2 * PRODUCT.iter().product::<i64>() * threads) as f64;
+            let flops = (2 * MATMUL.iter().product::<i64>() * threads) as f64;
             Ok(Self {
                 flops_per_second: flops / fastest(compiler, &multiply_adds(threads), &options)?,
                 bytes_per_second: [private(l1 * 3 / 4)?, private(l2 / 2)?, shared(l3 / 4)?, shared(l3 * 6)?],
@@ -76,15 +77,19 @@ impl Roofline {
         signature: &Signature,
     ) -> Result<Floor> {
         let kernels =
-            compiler.context().quietly(|| Dataflow::of(&super::scheduled(compiler, module, options)?))?.kernels;
+            compiler.context().quietly(|| Dataflow::of(&Scheduled::of(compiler, module, options)?.module))?.kernels;
         let flops = kernels.iter().fold(0.0, |sum, kernel| sum + kernel.flops);
         let arrays = signature.inputs.iter().chain(&signature.outputs).filter_map(|shape| shape.bytes());
         // A slice or a gather leaves part of an argument untouched.
         let bytes = kernels.iter().fold(0.0, |sum, kernel| sum + kernel.bytes).min(arrays.sum::<usize>() as f64);
+        Ok(self.floor_of(flops, bytes))
+    }
+
+    pub(super) fn floor_of(&self, flops: f64, bytes: f64) -> Floor {
         let level = self.capacities.iter().take_while(|&&capacity| capacity < bytes).count();
         let (arithmetic, traffic) = (flops / self.flops_per_second, bytes / self.bytes_per_second[level]);
         let bound = if arithmetic > traffic { "arithmetic" } else { LEVELS[level] };
-        Ok(Floor { flops, bytes, seconds: arithmetic.max(traffic), bound })
+        Floor { flops, bytes, seconds: arithmetic.max(traffic), bound }
     }
 }
 
@@ -108,7 +113,7 @@ fn sum(length: i64) -> String {
 
 /// The repeats are a loop of the reduction, so the accumulators stay in registers throughout.
 fn multiply_adds(threads: i64) -> String {
-    let [rows, columns, depth, repeats] = PRODUCT;
+    let [rows, columns, depth, repeats] = MATMUL;
     let rows = rows * threads;
     format!(
         "ENTRY main {{

@@ -6,7 +6,6 @@
 
 mod body;
 mod caller;
-mod cut;
 mod decisions;
 mod node;
 mod read;
@@ -29,7 +28,6 @@ use ropt_ir::{AffineExpr, Attr, Location, Op, Result, Scalar};
 pub(crate) use self::body::compose;
 pub use self::body::{Body, BodyBuilder, Term, TermKind};
 pub(crate) use self::caller::Caller;
-pub(crate) use self::cut::cut_out;
 pub use self::decisions::forget_decisions;
 pub(crate) use self::decisions::{GROUP, MAPPING, SCHEDULE, TILING, rewrite_ungrouped};
 pub use self::node::{Node, Operation};

@@ -1,106 +1,124 @@
-// The dataflow graph: a box for each kernel in the order in which they run, and a track on the left for each result.
+// The graph beside the details of one kernel. The address is #kernels/3 for kernel 3, #kernels/3.2 for its second
+// call, and #kernels/3/assembly for its code.
 
-const [ROW, TRACK, BOX, PADDING] = [22, 11, 560, 8];
+// From here on, calls, kernels and ops refer to each other directly.
+for (const kernel of data.kernels) {
+  kernel.calls = kernel.calls.map((position) => data.calls[position]);
+  kernel.calls.forEach((call) => (call.kernel = kernel));
+  kernel.seconds = kernel.measurement?.seconds;
+}
+data.calls.forEach((call) => call.ops.forEach((id) => (data.ops[id].call = call)));
 
-const operations = (kernel) => kernel.flops + kernel.integerOps;
-const isSource = (op) => !("kernel" in op);
-data.kernels.forEach((kernel, number) => kernel.ops.forEach((id) => (data.ops[id].kernel = number)));
+const LEVELS = new Map([["schedule", "Schedule"], ["tensors", "Tensor IR"], ["loops", "Loop IR"], ["assembly", "Assembly"]]);
+const greatestCallShare = greatest(data.kernels.map((kernel) => kernel.time_share / kernel.calls.length));
+const operations = (kernel) => kernel.flops + kernel.integer_ops;
+const ordinal = (call) => call.kernel.calls.indexOf(call) + 1;
+const whichCall = (call) => call.kernel.calls.length > 1 && `call ${ordinal(call)} of ${call.kernel.calls.length}`;
+const boundName = (bound) => (bound === "arithmetic" ? bound : `${bound} bandwidth`);
+const figuresOf = ({ figures }) => Object.entries(figures).map(([name, value]) => `${value} ${name.replaceAll("_", " ")}`);
 
-function work(kernel) {
-  const parts = [kernel.flops && amount(kernel.flops, "FLOP"), kernel.integerOps && amount(kernel.integerOps, "op")];
-  return [...parts, amount(kernel.bytes, "B"), kernel.seconds && amount(kernel.seconds, "s")].filter(Boolean).join(" · ");
+function callAddress(call, level = "schedule") {
+  return `kernels/${call.kernel.number}${ordinal(call) > 1 ? `.${ordinal(call)}` : ""}${level === "schedule" ? "" : `/${level}`}`;
 }
 
-/** Gives each op its `y`, and returns each kernel's box. */
-function placeRows() {
-  let y = 1;
-  return data.kernels.map((kernel) => {
-    const top = y;
-    kernel.ops.forEach((id, at) => (data.ops[id].y = top + ROW * (at + 1.6)));
-    y += ROW * (kernel.ops.length + 1.3) + PADDING;
-    return { top, height: y - PADDING - top };
-  });
+function workOf({ flops, integer_ops, bytes, seconds }) {
+  return dotted([flops && amount(flops, "FLOP"), integer_ops && amount(integer_ops, "op"), amount(bytes, "B"), seconds && amount(seconds, "s")]);
 }
 
-/** A track from each op to its last reader. Short ones are nearest to the boxes, and none overlaps another. */
-function placeTracks() {
-  const tracks = data.ops.map((op) => ({ from: op, readers: [] }));
-  data.ops.forEach((op) => op.operands.forEach((operand) => tracks[operand].readers.push(op)));
-  const used = tracks.filter(({ from, readers }) => !isSource(from) && readers.length > 0);
-  used.forEach((track) => (track.end = greatest(track.readers.map((reader) => reader.y))));
-  const lanes = [];
-  for (const track of used.sort((a, b) => a.end - a.from.y - (b.end - b.from.y))) {
-    const isFree = (lane) => lane.every((other) => other.end <= track.from.y || track.end <= other.from.y);
-    track.lane = lanes.findIndex(isFree);
-    if (track.lane < 0) track.lane = lanes.push([]) - 1;
-    lanes[track.lane].push(track);
-  }
-  return { tracks: used, width: TRACK * (lanes.length + 1) };
-}
-
-function drawTrack({ from, readers, lane }, edge) {
-  const x = edge - TRACK * (lane + 1);
-  const branch = ({ y }) => `M${x},${from.y + 7} V${y - 7} q0,4 4,4 H${edge} m-4,-3 l4,3 l-4,3`;
-  return svg("path", { class: "edge", d: `M${edge},${from.y + 3} H${x + 4} q-4,0 -4,4 ${readers.map(branch).join(" ")}` });
-}
-
-function drawOp(op, x) {
-  const MAX_DETAIL = 62;
-  const sources = op.operands.map((id) => data.ops[id]).filter(isSource).map((source) => source.kind);
-  const detail = op.arithmetic.join(" ") + (sources.length ? ` ← ${sources.join(", ")}` : "");
-  const room = Math.max(8, MAX_DETAIL - op.results.length);
-  return svg("text", { x, y: op.y + 4 },
-    `${op.kind} ${op.results}${op.isOutput ? " (output)" : ""}`,
-    svg("tspan", { class: "faint", dx: 8 }, detail.length > room ? `${detail.slice(0, room)}…` : detail));
-}
-
-function kernelDetails(kernel, number) {
-  const reasons = (choices) => choices.length > 0 && html("table", { class: "reasons" }, choices.map((choice) => row(choice)));
+function factsTable(kernel) {
+  const { measurement, time_share, seconds, grid, block, calls } = kernel;
+  const share = time_share !== null && `${percent(time_share)} of all kernels${calls.length > 1 ? `, in ${calls.length} calls` : ""}`;
+  const sizes = (sizes) => sizes.slice(0, Math.max(1, sizes.findLastIndex((size) => size > 1) + 1)).join(" × ");
+  const noise = measurement?.is_noisy && html("span", { class: "warning" },
+    `The batches of calls differ by ${percent(measurement.spread)}, and the fastest call took ${amount(measurement.min_seconds, "s")}.`);
   const facts = [
-    `${(operations(kernel) / kernel.bytes).toPrecision(3)} operations a byte`,
-    kernel.cycles && `${amount(kernel.cycles, "cycles")} by the cost model`,
-    (kernel.seconds ? [] : kernel.figures ?? []).map(([name, value]) => `${value} ${name}`),
+    ["Time", seconds && `${amount(seconds, "s")} a call; ${share}`],
+    ["Counts", !seconds && measurement?.figures && `${figuresOf(measurement).join(", ")}; ${share}`],
+    ["Not measured", measurement?.error],
+    ["Noisy", noise],
+    ["Roof", measurement?.bound && `${percent(measurement.roof_share)} reached; bound by ${boundName(measurement.bound)}`],
+    ["Cost model", kernel.cycles && `${amount(kernel.cycles, "cycles")} a call${measurement ? "" : `; ${share}`}`],
+    ["Work", dotted([workOf({ ...kernel, seconds: null }), `${Number((operations(kernel) / kernel.bytes).toPrecision(3))} operations a byte`])],
+    ["Grid", grid && `${sizes(grid)} ${grid.every((size) => size === 1) ? "block" : "blocks"}`],
+    ["Block", block && `${sizes(block)} threads`],
   ];
+  return [table([], facts.filter(([, value]) => value).map((fact) => row(fact)), { class: "facts" }), measurement?.note && faint(measurement.note)];
+}
+
+const choicesTable = (choices) => choices.length > 0 && table([], choices.map(({ what, why }) => row([what, why])), { class: "choices" });
+
+function runnersUpTable({ runners_up, cycles }) {
+  const candidate = (text, cost) => row([text, amount(cost, ""), `${(cost / cycles).toFixed(2)}×`]);
+  if (runners_up.length === 0) return null;
   return [
-    html("h2", {}, `Kernel ${number}`),
-    html("p", {}, work(kernel)),
-    html("p", {}, facts.flat().filter(Boolean).join(" · ")),
-    kernel.note && faint(kernel.note),
-    reasons(kernel.choices),
-    kernel.ops.map((id) => data.ops[id]).map((op) => [
-      html("h3", {}, `${op.kind} ${op.results}`, op.reduction.length > 0 && ` over ${op.reduction.join(" × ")}`),
-      html("code", {}, op.line > 0 && `line ${op.line}`, op.source && `: ${op.source}`),
-      reasons(op.choices),
-      op.decisions.map((decision) => html("code", { class: "faint" }, decision)),
-    ]),
+    table(["Runners-up", "Cycles", ""], [
+      candidate(html("b", {}, "the chosen schedule"), cycles),
+      runners_up.map((other) => candidate(other.change.replaceAll(" × ", "\u00a0×\u00a0"), other.cycles)),
+    ], { class: "runners-up" }),
+    runners_up.some((other) => other.cycles < 0.995 * cycles) &&
+      faint("A runner-up can be cheaper: the search also weighs code size, skips some combinations, and keeps a given schedule."),
   ];
 }
 
-function kernelsView(first) {
-  const remarks = data.remarks.length > 0 && [html("h3", {}, "Remarks"), data.remarks.map((text) => html("code", {}, text))];
-  if (data.kernels.length === 0) return html("section", {}, faint("No op of this program became a kernel."), remarks);
-  const boxes = placeRows();
-  const { tracks, width } = placeTracks();
-  const paths = tracks.map((track) => drawTrack(track, width));
-  const details = html("section", {});
-  const groups = data.kernels.map((kernel, number) => {
-    const { top, height } = boxes[number];
-    const onkeydown = (event) => event.key === "Enter" && show(number);
-    return svg("g", { class: "kernel", tabindex: 0, onclick: () => show(number), onkeydown },
-      svg("rect", { x: width, y: top, width: BOX, height, rx: 6 }),
-      svg("text", { class: "name", x: width + PADDING, y: top + 18 }, `Kernel ${number}`),
-      svg("text", { class: "faint", x: width + BOX - PADDING, y: top + 18, "text-anchor": "end" }, work(kernel)),
-      kernel.ops.map((id) => drawOp(data.ops[id], width + PADDING)));
-  });
-  const graph = svg("svg", { width: width + BOX + 1, height: boxes.at(-1).top + boxes.at(-1).height + 1 }, groups, paths);
-  function show(number) {
-    const touches = ({ from, readers }) => [from, ...readers].some((op) => op.kernel === number);
-    choose(graph, [groups[number], ...paths.filter((_, at) => touches(tracks[at]))]);
-    details.replaceChildren(html("div", {}, kernelDetails(data.kernels[number], number), remarks));
+function attributeText(value) {
+  if (Array.isArray(value)) return `[${value.map(attributeText).join(", ")}]`;
+  if (typeof value !== "object") return JSON.stringify(value);
+  return `{${Object.entries(value).map(([name, item]) => `${name} = ${attributeText(item)}`).join(", ")}}`;
+}
+
+function opDetails(op, at) {
+  const over = op.reduction.length > 0 && ` over ${op.reduction.join(" × ")}`;
+  return [
+    html("h3", {}, `Op ${at + 1}: ${op.kind} ${op.results}`, over),
+    table([], op.sources.map((position) => row(sourceCells(data.sources[position]))), { class: "source" }),
+    choicesTable(op.choices),
+    Object.entries(op.attributes).map(([name, value]) => html("code", { class: "faint" }, `${name} = ${attributeText(value)}`)),
+  ];
+}
+
+function scheduleDetails(call) {
+  const { kernel } = call;
+  return [
+    factsTable(kernel),
+    (kernel.choices.length > 0 || kernel.runners_up.length > 0) && html("h3", {}, "Why this schedule"),
+    choicesTable(kernel.choices),
+    runnersUpTable(kernel),
+    call.ops.map((id, at) => opDetails(data.ops[id], at)),
+    kernel.calls.length > 1 && [
+      html("h3", {}, "Calls of this kernel"),
+      html("p", {}, commaSeparated(kernel.calls.map((other) => link(callAddress(other), ordinal(other))))),
+    ],
+  ];
+}
+
+function codeDetails(kernel, level) {
+  if (!kernel.name && level !== "tensors") return faint("This op has no function of its own.");
+  return [
+    level === "tensors" && faint("The kernel as a program of its own, with its schedule."),
+    listing(`kernels/${kernel.number}/${level}`) ?? (level === "assembly" ? assemblyLeftOut() : leftOut("ropt-opt prints the IR.")),
+  ];
+}
+
+function kernelsView() {
+  const remarks = data.remarks.length > 0 && [html("h3", {}, "Remarks on the program"), data.remarks.map((text) => html("code", {}, text))];
+  if (data.calls.length === 0) return { panes: [detailsPane(faint("No op of this program became a kernel."), remarks)] };
+  const [{ graph, boxes, highlight }, details] = [drawGraph(), detailsPane()];
+  const list = html("section", { class: "list" }, graph);
+  let level;
+  const mark = makeListbox(list, "Calls of kernels", boxes, (position) => callAddress(data.calls[position], level));
+  const weights = data.kernels.map((kernel) => kernel.time_share ?? operations(kernel));
+  function show(wanted = "", wantedLevel) {
+    const [number, which = 1] = wanted.split(".");
+    const kernel = data.kernels.find((kernel) => `${kernel.number}` === number) ?? data.kernels[weights.indexOf(greatest(weights))];
+    const call = kernel.calls[which - 1] ?? kernel.calls[0];
+    level = LEVELS.has(wantedLevel) ? wantedLevel : "schedule";
+    mark(data.calls.indexOf(call));
+    highlight(call);
+    refill(details,
+      html("h2", {}, `Kernel ${kernel.number} `, html("span", { class: "faint" }, dotted([kernel.name, whichCall(call)]))),
+      html("nav", { "aria-label": "Levels" }, tabLinks(LEVELS, level, (name) => callAddress(call, name))),
+      level === "schedule" ? [scheduleDetails(call), remarks] : codeDetails(kernel, level));
+    return callAddress(call, level);
   }
-  const weights = data.kernels.map((kernel) => kernel.seconds ?? kernel.cycles ?? operations(kernel));
-  const start = groups[first] ? first : weights.indexOf(greatest(weights));
-  show(start);
-  requestAnimationFrame(() => groups[start].scrollIntoView({ block: "center" }));
-  return [html("section", { class: "narrow" }, graph), details];
+  return { panes: [list, details], show };
 }

@@ -1,76 +1,51 @@
-// The other views, and the tabs. The address holds the view, as in #kernels/3.
+// The header and the tabs. The address alone says what is shown, so that it can be reloaded, shared and gone back to.
 
-function rewritesView() {
-  const rows = data.passes.flatMap((pass, number) =>
-    pass.counters.toSorted(([, a], [, b]) => b - a).map(([name, count]) =>
-      row([html("a", { href: `#passes/${number + 1}` }, pass.name), name, count])));
-  if (rows.length === 0) return html("section", {}, faint("No rule fired."));
-  return html("section", {},
-    faint("A rule of an e-graph only adds an equal form. The pass's difference shows which forms were kept."),
-    table(["Pass", "Rule", "Times"], rows));
-}
-
-function passDetails(pass) {
-  const hasOptions = pass.invocation && pass.invocation !== pass.name;
-  const summary = faint(pass.summary?.replaceAll("`", ""));
-  const head = [html("h2", {}, pass.name), hasOptions && html("code", {}, pass.invocation), summary];
-  if (!pass.listing) return [head, html("p", {}, "It changed nothing.")];
-  if (!pass.lines) return [head, listing(pass.listing)];
-  const text = html("div", {}, listing(pass.listing, onlyChanges));
-  const whole = (lines) => lines.filter((line) => line[0] !== "-");
-  const onchange = ({ target }) => text.replaceChildren(listing(pass.listing, target.checked ? whole : onlyChanges));
-  const label = html("label", {}, html("input", { type: "checkbox", onchange }), " The whole IR after this pass");
-  return [head, label, faint("A line in which only the names of values differ is not marked."), text];
-}
-
-function passesView(first) {
-  const passes = [
-    { name: "(input)", listing: data.input, seconds: 0 },
-    ...data.passes,
-    { name: "(LLVM)", summary: "LLVM's passes and code generator.", listing: data.assembly, seconds: data.emitSeconds },
-  ];
-  const longest = greatest(passes.map((pass) => pass.seconds));
-  const details = html("section", {});
-  const rows = passes.map((pass, number) => {
-    const bar = html("div", { class: "bar", style: `width: ${(60 * pass.seconds) / longest}px` });
-    const lines = pass.lines && `+${pass.lines[0]} −${pass.lines[1]}`;
-    const onkeydown = (event) => event.key === "Enter" && show(number);
-    const attributes = { class: `choosable ${pass.listing ? "" : "faint"}`, tabindex: 0, onclick: () => show(number), onkeydown };
-    return row([pass.name, lines, pass.seconds > 0 && amount(pass.seconds, "s"), bar], attributes);
-  });
-  const list = table(["Pass", "Lines", "Time", ""], rows);
-  function show(number) {
-    choose(list, [rows[number]]);
-    details.replaceChildren(html("div", {}, passDetails(passes[number])));
-    details.scrollTo(0, 0);
-  }
-  show(rows[first] ? first : 0);
-  return [html("section", { class: "narrow" }, list), details];
-}
-
+/**
+ * Each function builds a view: its `panes`, and perhaps a function `show`. That takes the rest of the address, and
+ * returns the full address of what it then shows.
+ */
 const VIEWS = new Map([
   ["kernels", kernelsView],
   ["roofline", rooflineView],
+  ["source", sourceView],
   ["rewrites", rewritesView],
   ["passes", passesView],
-  ["assembly", () => html("section", {}, listing(data.assembly))],
+  ["assembly", () => ({ panes: [detailsPane(listing("assembly") ?? assemblyLeftOut())] })],
 ]);
+const tabs = new Map([...VIEWS.keys()].map((name) => [name, link(name, name[0].toUpperCase() + name.slice(1))]));
+let current = {};
 
 function route() {
-  const [wanted, number] = location.hash.slice(1).split("/");
-  const view = VIEWS.has(wanted) ? wanted : "kernels";
-  const tab = (name) => html("a", { href: `#${name}`, class: name === view ? "chosen" : "" }, name[0].toUpperCase(), name.slice(1));
-  document.querySelector("nav").replaceChildren(...[...VIEWS.keys()].map(tab));
-  document.querySelector("main").replaceChildren(...[VIEWS.get(view)(Number(number))].flat());
+  const [wanted, ...rest] = location.hash.slice(1).split("/");
+  const [name, main] = [VIEWS.has(wanted) ? wanted : "kernels", document.querySelector("main")];
+  if (current.name !== name) {
+    const followedLinkInView = main.contains(document.activeElement);
+    current = { name, ...VIEWS.get(name)() };
+    main.replaceChildren(...current.panes);
+    tabs.forEach((tab, other) => tab.setAttribute("aria-current", other === name));
+    if (followedLinkInView) focusDetails();
+  }
+  const address = `#${current.show?.(...rest) ?? name}`;
+  // A tab leads back to what was last chosen in it.
+  tabs.get(name).href = address;
+  if (address !== location.hash) history.replaceState(null, "", address);
 }
 
-const total = (field) => sum(data.kernels.map((kernel) => kernel[field]));
-const totals = work({ flops: total("flops"), integerOps: total("integerOps"), bytes: total("bytes"), seconds: total("seconds") });
-const compileTime = amount(sum(data.passes.map((pass) => pass.seconds)) + data.emitSeconds, "s");
+function header() {
+  const total = (field) => sum(data.calls.map((call) => call.kernel[field] ?? 0));
+  const totals = Object.fromEntries(["flops", "integer_ops", "bytes", "seconds"].map((field) => [field, total(field)]));
+  const calls = data.calls.length > data.kernels.length ? ` in ${data.calls.length} calls` : "";
+  return [
+    html("h1", {}, data.file),
+    html("p", {}, dotted([data.target, counted(data.kernels.length, "kernel") + calls, workOf(totals)])),
+    html("code", { class: "faint clipped", title: data.signature }, data.signature),
+    data.warnings.map((text) => html("p", { class: "warning" }, `Warning: ${text}.`)),
+  ];
+}
+
 document.title = `${data.file} · ropt explain`;
-document.querySelector("header").append(
-  html("h1", {}, data.file),
-  html("p", {}, `${data.target} · ${counted(data.kernels.length, "kernel")} · ${totals} · compiled in ${compileTime}`),
-  html("code", { class: "faint clipped", title: data.signature }, data.signature));
+filled(document.querySelector("header"), {}, header());
+document.querySelector("nav").append(...tabs.values());
+document.getElementById("skip").onclick = focusDetails;
 addEventListener("hashchange", route);
 route();

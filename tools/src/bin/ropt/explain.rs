@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use ropt::ir::Severity;
 use ropt::{Compiler, Explanation, Result};
 
 use crate::Source;
@@ -14,10 +15,13 @@ pub struct Explain {
     /// What to produce
     #[arg(long, value_enum, default_value = "html")]
     emit: Format,
-    /// Where to write [default: FILE's name with .html for the page, and standard output for the graph]
+    /// Write the report as one JSON object for scripts, without the IR and the assembly
+    #[arg(long, conflicts_with = "emit")]
+    json: bool,
+    /// Where to write [default: FILE's name with .html for the page, and standard output for JSON and the graph]
     #[arg(short, long)]
     output: Option<PathBuf>,
-    /// Also time each kernel, and plot it under a roofline
+    /// Also time each kernel, and compare it with this machine's roofline
     #[arg(long)]
     measure: bool,
 }
@@ -40,10 +44,13 @@ impl Explain {
                 let mut explanation = Explanation::new(compiler, module, &options)?;
                 if self.measure {
                     explanation.measure()?;
+                    let diagnostics = compiler.context().take_diagnostics().into_iter();
+                    diagnostics.filter(|it| it.severity == Severity::Warning).for_each(ropt::print_message);
                 }
                 // A pipe cannot be read again, so its ops are shown without their lines.
                 let text = if source.file.is_file() { ropt::read_file(&source.file)? } else { Vec::new() };
-                (explanation.to_html(std::str::from_utf8(&text).unwrap_or_default())?, Some("html"))
+                let text = std::str::from_utf8(&text).unwrap_or_default();
+                if self.json { (explanation.to_json(text), None) } else { (explanation.to_html(text)?, Some("html")) }
             }
         };
         let output = self.output.clone().unwrap_or(source.default_output(extension));

@@ -14,6 +14,9 @@ use regex::Regex;
 static NUMBERING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"%[\w-]+|\^bb\d+|#map\d*").expect("the pattern is valid"));
 
+/// A longer text would take a large part of the page even when compressed, so no time is spent on it.
+const MAX_TEXT_BYTES: usize = 12 << 20;
+
 /// Lines that each start with `+`, `-` or a space.
 pub(super) struct Listing {
     /// Gzip in Base64.
@@ -23,12 +26,17 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub fn plain(text: &str) -> Self {
-        Self { packed: pack(text.lines().map(|line| (' ', line))), added: 0, removed: 0 }
+    /// `None` if the text is too long.
+    pub fn plain(text: &str) -> Option<Self> {
+        let lines = text.lines().map(|line| (' ', line));
+        (text.len() <= MAX_TEXT_BYTES).then(|| Self { packed: pack(lines), added: 0, removed: 0 })
     }
 
-    /// All of `after`, and among it the lines of `before` that are gone.
-    pub fn difference(before: &str, after: &str) -> Self {
+    /// All of `after`, and among it the lines of `before` that are gone. `None` if either is too long.
+    pub fn difference(before: &str, after: &str) -> Option<Self> {
+        if before.len().max(after.len()) > MAX_TEXT_BYTES {
+            return None;
+        }
         let [old_keys, new_keys] = [before, after].map(|text| NUMBERING.replace_all(text, "%"));
         let keys = InternedInput::new(&*old_keys, &*new_keys);
         let mut diff = Diff::compute(Algorithm::Myers, &keys);
@@ -36,13 +44,13 @@ impl Listing {
         let [old, new] = [before, after].map(|text| text.lines().collect_vec());
         let (mut lines, mut shown) = (Vec::new(), 0);
         for hunk in diff.hunks() {
-            let [gone, come] = [hunk.before, hunk.after].map(|range| range.start as usize..range.end as usize);
-            lines.extend([(' ', &new[shown..come.start]), ('-', &old[gone]), ('+', &new[come.clone()])]);
-            shown = come.end;
+            let [removed, added] = [hunk.before, hunk.after].map(|range| range.start as usize..range.end as usize);
+            lines.extend([(' ', &new[shown..added.start]), ('-', &old[removed]), ('+', &new[added.clone()])]);
+            shown = added.end;
         }
         lines.push((' ', &new[shown..]));
         let marked = lines.into_iter().flat_map(|(mark, lines)| lines.iter().map(move |&line| (mark, line)));
-        Self { packed: pack(marked), added: diff.count_additions(), removed: diff.count_removals() }
+        Some(Self { packed: pack(marked), added: diff.count_additions(), removed: diff.count_removals() })
     }
 }
 

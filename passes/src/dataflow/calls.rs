@@ -1,0 +1,45 @@
+//! The kernels' names, read from the IR that the generators made, so that a report cannot disagree with the code.
+
+use std::collections::{HashMap, VecDeque};
+
+use ropt_dialects::{func, gpu};
+use ropt_ir::{Location, Op};
+
+/// The call or the launch that has replaced a fusion group.
+pub(super) struct Call {
+    pub name: String,
+    /// Those of a [`gpu::Launch`].
+    pub sizes: Option<[i64; 6]>,
+}
+
+/// A call has the location of its group's last op. Calls with equal locations are in the order of their groups.
+#[derive(Default)]
+pub(super) struct Calls(HashMap<Location, VecDeque<Call>>);
+
+impl Calls {
+    pub fn of(root: Op) -> Self {
+        let mut calls = Self::default();
+        for op in root.walk() {
+            let call = match op.name() {
+                "func.call" => generated_callee(op).map(|name| Call { name, sizes: None }),
+                "gpu.launch_func" => gpu::Launch::of(op)
+                    .map(|launch| Call { name: func::name(launch.kernel), sizes: Some(launch.sizes) }),
+                _ => None,
+            };
+            if let Some(call) = call {
+                calls.0.entry(op.location()).or_default().push_back(call);
+            }
+        }
+        calls
+    }
+
+    /// The call for the next group whose last op is at `location`.
+    pub fn take(&mut self, location: &Location) -> Option<Call> {
+        self.0.get_mut(location)?.pop_front()
+    }
+}
+
+/// `None` for a call of a function that the user wrote.
+fn generated_callee(call: Op) -> Option<String> {
+    call.attr("callee")?.as_str().filter(|name| name.starts_with("ropt.kernel")).map(str::to_owned)
+}
