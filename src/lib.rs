@@ -34,7 +34,7 @@ mod tool;
 /// What a [`Backend`] of your own is built from.
 pub mod target {
     pub use ropt_lowering::{Emitter, Machine, allow_fma, by_register, call_intrinsic};
-    pub use ropt_passes::Target as Description;
+    pub use ropt_passes::{Capabilities, Target as Description, Weights};
 }
 
 pub use ropt_dialects as dialects;

@@ -29,7 +29,7 @@ pub use loops::{ScheduledKernel, outline_kernels};
 pub use memory::Workspace;
 pub use prepare::{Dims, ENTRY, Interface};
 pub use schedule::Choice;
-pub use target::Target;
+pub use target::{Capabilities, Target, Weights};
 
 /// Runs egg on a clock that stands still. Its own takes longer to calibrate than a small kernel takes to optimise.
 pub fn without_clock<T>(work: impl FnOnce() -> T) -> T {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ropt_dialects::fixed::PACKED_DOTS;
 use ropt_dialects::hvx::Mode;
 use ropt_ir::{Configurable, Error, Op, Options, Pass, Result};
-use ropt_passes::Target;
+use ropt_passes::{Capabilities, Target};
 
 use crate::Machine;
 
@@ -12,6 +12,10 @@ use crate::Machine;
 const PROCESSORS: [(&str, Mode); 2] = [("v66", Mode::Bytes128), ("v66-64b", Mode::Bytes64)];
 /// Vector loads go straight to L2, so there is one level.
 const CACHE_BYTES: i64 = 512 << 10;
+/// The weights of the cost model that differ from the defaults. None is fitted to timings. They were chosen by counting
+/// packets under QEMU, which models no stalls and no caches.
+const WEIGHTS: [(&str, f64); 3] =
+    [("instruction_cycles", 0.04), ("code_size_share_per_op", 1.5e-4), ("code_size_cycles_per_op", 0.6)];
 
 fn feature(mode: Mode) -> String {
     format!("hvx-length{}b", mode.bytes())
@@ -47,11 +51,12 @@ impl Pass for SetTarget {
             Error::new(format!("unknown Hexagon processor '{name}'; choose from {known}"))
         })?;
         let mut target = Target::default();
-        (target.vector_bytes, target.registers, target.fixed_point) = (mode.bytes(), 32, true);
+        (target.vector_bytes, target.registers, target.capabilities) = (mode.bytes(), 32, Capabilities::NONE);
         (target.cache_bytes, target.threads, target.threads_are_fixed) = ([CACHE_BYTES; 3], 1, true);
         // `vrmpy` takes either sign in its scalar, and runs at half the rate with two vectors.
         let [_, (_, mixed), (_, unsigned)] = PACKED_DOTS;
         target.dots = vec![mixed, unsigned];
+        WEIGHTS.iter().try_for_each(|&(name, value)| target.weights.set(name, value)).map_err(Error::new)?;
         target.store(root);
         let features = vec!["hvxv66".into(), feature(mode)];
         Machine { triple: "hexagon-unknown-linux-musl".into(), tune: "hexagonv66".into(), features }.retarget(root)

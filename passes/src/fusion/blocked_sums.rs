@@ -52,9 +52,9 @@ impl Pass for BlockSums {
         let machine = match () {
             () if self.scalar => Machine::Scalar,
             () if Device::of(root).is_ok() => Machine::Gpu,
-            () => {
-                Some(Target::of(root)?).filter(|target| !target.fixed_point).map_or(Machine::Scalar, Machine::Vectors)
-            }
+            () => Some(Target::of(root)?)
+                .filter(|target| target.capabilities.all_lane_types)
+                .map_or(Machine::Scalar, Machine::Vectors),
         };
         Segment::for_each_where(root, is_long, |segment, old| {
             let new = old.rebuilt(|new, id, node| blocked(new, node, old.location(id), &machine, false));

@@ -10,7 +10,7 @@ use ropt_ir::{AffineExpr, Configurable, Number, Op, Pass, Result};
 use super::elementwise::{Instance, fuse_where, is_needed_whole, pays};
 use crate::Target;
 use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_ungrouped};
-use crate::schedule::suits_fixed_point;
+use crate::schedule::fits_integer_lanes;
 
 const MAX_TAPS: i64 = 81;
 const MAX_REACH: i64 = 16;
@@ -26,7 +26,7 @@ impl Configurable for InlineStencils {
 
 impl Pass for InlineStencils {
     fn run(&self, root: Op) -> Result<()> {
-        if !Target::of(root)?.fixed_point {
+        if Target::of(root)?.capabilities.unaligned_loads {
             return Ok(());
         }
         rewrite_ungrouped(root, |old| {
@@ -55,8 +55,8 @@ fn slides(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     sites.iter().all(is_neighbour)
         && first.iter().map(|at| at.stride(columns)).eq((0..=last).map(|dim| Some((dim == last).into())))
         && graph[*host].points() <= node.points()
-        && graph[*host].elementwise_body().is_some_and(suits_fixed_point)
-        && suits_fixed_point(body)
+        && graph[*host].elementwise_body().is_some_and(fits_integer_lanes)
+        && fits_integer_lanes(body)
         && body.reads().all(is_in_rows)
         && body.terms().iter().all(|term| !matches!(term.kind, TermKind::Index(_)))
         && !is_needed_whole(graph, id)
@@ -65,7 +65,7 @@ fn slides(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
 /// A reduction over a small window as an elementwise node, with each column of the window reduced first.
 fn unrolled(graph: &Graph, node: &Node<Tensor>) -> Option<Node<Tensor>> {
     let (body, rank, window) =
-        (node.body().filter(|body| suits_fixed_point(body))?, node.shape.len(), node.reduction());
+        (node.body().filter(|body| fits_integer_lanes(body))?, node.shape.len(), node.reduction());
     let [(combiner, _)] = body.combiners()?[..] else { return None };
     let taps = window.iter().try_fold(1i64, |taps, &size| taps.checked_mul(size))?;
     let moves = |expr: &AffineExpr| {

@@ -6,7 +6,7 @@ use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
 
 use crate::Target;
 use crate::prepare::entry_function;
-use crate::schedule::is_lane_type;
+use crate::schedule::is_integer_lane;
 
 #[derive(Default)]
 pub(crate) struct VectorizeCopies;
@@ -19,7 +19,8 @@ impl Configurable for VectorizeCopies {
 impl Pass for VectorizeCopies {
     fn run(&self, root: Op) -> Result<()> {
         let (target, function) = (Target::of(root)?, entry_function(root)?);
-        let is_held = |ty: Scalar| if target.fixed_point { is_lane_type(ty) } else { ty.bits() >= 8 };
+        let is_held =
+            |ty: Scalar| if target.capabilities.all_lane_types { ty.bits() >= 8 } else { is_integer_lane(ty) };
         for copy in function.find("scf.for").into_iter().filter_map(|op| RowCopy::of(op, function)) {
             if is_held(copy.element) && target.lanes(copy.element) <= copy.length {
                 copy.vectorize(target.lanes(copy.element));

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use itertools::{Itertools, iproduct};
 
 use super::cost::Model;
-use super::registers::{self, is_packable};
+use super::registers;
 use super::search::{Given, best_tiles, size_choices};
 use super::{FusionGroup, NestSchedule, Schedule, Scheduler};
 
@@ -84,7 +84,7 @@ fn other_threading(model: &Model, chosen: &Schedule) -> Vec<Priced> {
         return Vec::new();
     }
     let given = Given { parallel: Some(!chosen.tiling.parallel), ..model.given.clone() };
-    let found = best_tiles(&Model { given: &given, registers: model.registers.clone(), ..*model });
+    let found = best_tiles(&model.with_given(&given));
     let shape = &model.graph[model.group.root()].shape;
     let has_work_to_share = |schedule: &Schedule| schedule.tiling.counts(shape).iter().any(|&count| count > 1);
     found.into_iter().filter(|(schedule, _)| !schedule.tiling.parallel || has_work_to_share(schedule)).collect()
@@ -92,12 +92,12 @@ fn other_threading(model: &Model, chosen: &Schedule) -> Vec<Priced> {
 
 /// The best schedule for each of the next best register tiles of one loop nest.
 fn other_register_tiles(model: &Model, nest: usize, count: usize) -> Vec<Priced> {
-    let tiles = registers::ranked(model.graph, &model.graph[model.group.nests[nest].head], model.target).into_iter();
+    let tiles = registers::ranked(model.graph, &model.group.nests[nest], model.target).into_iter();
     let others = tiles.filter(|tile| tile.schedule != model.registers[nest].schedule).take(count);
     let searched = others.filter_map(|tile| {
-        let mut registers = model.registers.clone();
-        registers[nest] = Rc::new(tile);
-        best_tiles(&Model { registers, ..*model })
+        let mut changed = model.clone();
+        changed.registers[nest] = Rc::new(tile);
+        best_tiles(&changed)
     });
     searched.collect()
 }
@@ -105,7 +105,7 @@ fn other_register_tiles(model: &Model, nest: usize, count: usize) -> Vec<Priced>
 /// The chosen schedule, with one change to how a loop nest is blocked, packed or prefetched.
 fn other_blocking(model: &Model, chosen: &Schedule, nest: usize) -> Vec<Priced> {
     let (node, own) = (&model.graph[model.group.nests[nest].head], &chosen.nests[nest]);
-    let (rank, loops) = (node.shape.len(), own.unroll.len());
+    let rank = node.shape.len();
     let Some(&length) = node.reduction().first().filter(|_| own.vector.is_some_and(|vector| vector < rank)) else {
         return Vec::new();
     };
@@ -117,7 +117,7 @@ fn other_blocking(model: &Model, chosen: &Schedule, nest: usize) -> Vec<Priced> 
 
     let tile = &model.registers[nest];
     let pack = match own.pack == tile.schedule.pack {
-        true => tile.reads.iter().positions(|read| is_packable(&read.position, own.vector, rank, loops)).collect(),
+        true => tile.reads.iter().positions(|read| read.is_packable(own.vector, rank)).collect(),
         false => tile.schedule.pack.clone(),
     };
     variants.push(NestSchedule { prefetch: own.prefetch && !pack.is_empty(), pack, ..own.clone() });
@@ -126,7 +126,7 @@ fn other_blocking(model: &Model, chosen: &Schedule, nest: usize) -> Vec<Priced> 
     let priced = variants.into_iter().unique().filter(|variant| variant != own).filter_map(|variant| {
         let mut given = model.given.clone();
         given.nests[nest] = Some(variant);
-        Model { given: &given, registers: model.registers.clone(), ..*model }.evaluate(&chosen.tiling.sizes)
+        model.with_given(&given).evaluate(&chosen.tiling.sizes)
     });
     priced.collect()
 }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use ropt_ir::{Attr, Result};
 
-use super::registers::is_packable;
+use super::registers::Read;
 use super::search::Given;
 use super::{FusionGroup, NestSchedule, Schedule};
 use crate::Target;
@@ -151,9 +151,6 @@ fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedu
         "'block' must be positive, and needs a reduction loop",
     )?;
 
-    let reads = node.body().into_iter().flat_map(|body| body.reads());
-    let positions =
-        reads.map(|(operand, index)| node.position(index, graph.shape(node.operands[operand]))).collect_vec();
     let pack = integers(attr, "pack")?
         .unwrap_or_default()
         .into_iter()
@@ -161,8 +158,8 @@ fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedu
         .sorted()
         .dedup()
         .collect_vec();
-    let can_pack =
-        |&read: &usize| positions.get(read).is_some_and(|position| is_packable(position, vector, rank, loops));
+    let reads = if pack.is_empty() { Vec::new() } else { Read::all(graph, node) };
+    let can_pack = |&read: &usize| reads.get(read).is_some_and(|read| read.is_packable(vector, rank));
     require(
         pack.iter().all(can_pack),
         "'pack' may name only inputs that vary along a parallel 'vector' loop and a reduction loop",

@@ -1,41 +1,35 @@
-//! The cycles that a group takes with given tile sizes: arithmetic, data movement, and the balance between threads.
+//! The cost model of a fusion group with given tile sizes: its arithmetic, its data movement, and the balance between
+//! threads.
 //!
-//! Blocking and packing follow from the tile sizes, so they are decided here too. The rates are those of recent
-//! server cores to within a factor of two, which is enough to rank schedules.
+//! This module counts what one cache tile does, and [`super::features`] turns the counts into cycles. Data comes from
+//! the nearest cache that holds all that was touched since its last use. Take a softmax over rows of 1,024 floats. With
+//! tiles of 4 rows, the exponentials are 16 KiB, and are read back from L1 for free. As one tile of 4,096 rows they are
+//! 16 MiB, and come from L3.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use itertools::Itertools;
-use num_integer::div_ceil;
+use itertools::{Itertools, izip};
 
+use super::blocking::{Blocking, bytes_read, trips, used_spans};
+use super::features::{Level, Movement, NestFeatures, TileFeatures, Transfer};
 use super::group::Regions;
-use super::registers::{Read, RegisterTile, is_packable};
+use super::registers::RegisterTile;
 use super::search::Given;
-use super::{FusionGroup, Nest, NestSchedule, Schedule, Span, Storage, Stream, Tiling};
+use super::{FusionGroup, Schedule, Span, Storage, Tiling};
 use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
 
-/// Cycles for each byte that comes from L1, L2, L3 and memory.
-const CYCLES_PER_BYTE: [f64; 4] = [0.0, 1.0 / 40.0, 1.0 / 14.0, 1.0 / 5.0];
-/// Each jump in a stream from L3 or memory costs as much as this many more bytes, until the prefetcher catches up.
-const BYTES_PER_JUMP: f64 = 384.0;
-const CYCLES_PER_NEST: f64 = 30.0;
-const CYCLES_TO_FORK: f64 = 8000.0;
-/// The most streams that the prefetcher follows well at once.
-const STREAMS: i64 = 8;
-const PAGE: i64 = 4096;
-/// For an operand that is used more often than this, the wait for memory does not matter.
-const MAX_USES_TO_PREFETCH: i64 = 1024;
-/// The rows of a product's other operand arrive in the background, in up to this share of its arithmetic's time.
-const STREAMING_SHARE: f64 = 0.2;
+/// A loop nest prefetches for the others if that saves a share of its own time in this range. Less does not pay for
+/// the instructions. With more, memory is busy as it is.
+const PREFETCHED_SHARES: Range<f64> = 0.03..0.7;
+/// Code for which the number of threads is open may run on a machine that is this many times as large.
+const LARGER_MACHINE: i64 = 8;
+/// The part of a register tile's code that a variant for a remainder needs however short it is.
+const FIXED_SHARE_OF_CODE: f64 = 0.35;
 
-/// The share of a wait that prefetching hides.
-const HIDDEN_SHARE: f64 = 0.5;
-/// Less than this share of the arithmetic does not pay for the instructions. With more, memory is busy as it is.
-const HIDDEN_BY_ARITHMETIC: Range<f64> = 0.03..0.7;
-
+/// A group with its register tiles.
+#[derive(Clone)]
 pub(super) struct Model<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
@@ -43,6 +37,38 @@ pub(super) struct Model<'a> {
     /// One for each nest.
     pub registers: Vec<Rc<RegisterTile>>,
     pub given: &'a Given,
+    members: Rc<[Member]>,
+    /// For each nest, the position of its head among the members.
+    heads: Rc<[usize]>,
+}
+
+/// What is known of a member of the group whatever the tile sizes are.
+struct Member {
+    nest: usize,
+    /// The bytes of all its results at one point.
+    point_bytes: f64,
+    /// Where its first result is found as a whole tensor.
+    level: Level,
+    inputs: Vec<Input>,
+}
+
+/// One of a member's footprints that is in memory.
+struct Input {
+    footprint: usize,
+    element_bytes: f64,
+    is_linear: bool,
+    /// Where it is found, if it is not made by the group itself.
+    outside: Option<Level>,
+}
+
+/// What the model makes of one choice of tile sizes.
+pub(super) struct Estimate {
+    pub cycles: f64,
+    /// The cycles with the price of the code.
+    pub score: f64,
+    order: Vec<usize>,
+    parallel: bool,
+    blocking: Vec<Blocking>,
 }
 
 /// One choice of tile sizes.
@@ -51,335 +77,318 @@ struct Candidate<'a> {
     regions: Regions,
     counts: Vec<i64>,
     order: Vec<usize>,
-    nests: Vec<NestSchedule>,
-    /// The cycles of each tile's waits for memory that arithmetic hides.
-    hidden: f64,
+    blocking: Vec<Blocking>,
+    /// The bytes of the scratch buffers, which should stay in cache from their writer to their readers.
+    working_set: f64,
 }
 
-impl Model<'_> {
+impl<'a> Model<'a> {
+    pub fn new(
+        graph: &'a Graph,
+        target: &'a Target,
+        group: &'a FusionGroup,
+        registers: Vec<Rc<RegisterTile>>,
+        given: &'a Given,
+    ) -> Self {
+        let members = group.members.iter().map(|(&node, member)| {
+            let inputs = member.footprints.iter().enumerate().filter_map(|(number, footprint)| {
+                let (tensor, source) = (footprint.tensor, footprint.tensor.node);
+                let outside = match group.members.get(&source).map(|producer| producer.storage) {
+                    _ if graph[source].as_fill().is_some() => return None,
+                    Some(Storage::Registers | Storage::Inside(_)) => return None,
+                    Some(_) => None,
+                    None => Some(level_of(graph, target, tensor)),
+                };
+                let element_bytes = graph.element(tensor).bytes() as f64;
+                Some(Input { footprint: number, element_bytes, is_linear: footprint.is_linear(), outside })
+            });
+            let nest = group.nests.iter().position(|nest| nest.head == node || nest.epilogue == Some(node));
+            Member {
+                nest: nest.expect("each member is in a nest"),
+                point_bytes: graph[node].elements.iter().map(|element| element.bytes() as f64).sum(),
+                level: level_of(graph, target, node.into()),
+                inputs: inputs.collect(),
+            }
+        });
+        let heads = group.nests.iter().map(|nest| group.members.get_index_of(&nest.head).expect("a head is a member"));
+        Self { graph, target, group, registers, given, members: members.collect(), heads: heads.collect() }
+    }
+
+    /// The same group and register tiles, with other decisions fixed.
+    pub fn with_given(&self, given: &'a Given) -> Self {
+        Self { given, ..self.clone() }
+    }
+
     /// The schedule with these tile sizes and its cycles, unless the sizes are not allowed.
     pub fn evaluate(&self, sizes: &[i64]) -> Option<(Schedule, f64)> {
-        let regions = self.group.regions(self.graph, sizes)?;
-        let mut tiling = Tiling { sizes: sizes.to_vec(), order: Vec::new(), parallel: false };
-        let counts = tiling.counts(&self.graph[self.group.root()].shape);
-        let nests = itertools::izip!(&self.group.nests, &self.registers, &self.given.nests)
-            .map(|(nest, tile, given)| {
-                given.clone().unwrap_or_else(|| self.block_and_pack(nest, tile, &regions[&nest.head]))
-            })
-            .collect_vec();
+        let Estimate { cycles, order, parallel, blocking, .. } = self.estimate(sizes)?;
+        let nests = izip!(blocking, &self.registers, &self.given.nests)
+            .map(|(blocking, tile, given)| blocking.with_registers(given.as_ref().unwrap_or(&tile.schedule)));
+        Some((Schedule { tiling: Tiling { sizes: sizes.to_vec(), order, parallel }, nests: nests.collect() }, cycles))
+    }
 
+    pub fn estimate(&self, sizes: &[i64]) -> Option<Estimate> {
+        let (Self { target, given, .. }, weights) = (self, &self.target.weights);
+        let mut candidate = self.candidate(sizes)?;
+        let mut features = candidate.features();
+        if let Some((host, wait)) = candidate.overlap(&features.arithmetic) {
+            candidate.blocking[host].overlap |= given.nests[host].is_none();
+            features.prefetched_wait = if candidate.blocking[host].overlap { wait } else { 0.0 };
+        }
+        let tiles = candidate.counts.iter().map(|&count| count as f64).product();
+        let on = |threads: i64| features.cycles(weights, tiles, threads);
+        let larger = if target.threads_are_fixed { 0.0 } else { weights.larger_machine_share };
+        let shared = (1.0 - larger) * on(target.threads) + larger * on(LARGER_MACHINE * target.threads);
+        let (serial, shared) = (on(1), shared + weights.fork_cycles);
+        let parallel = given.parallel.unwrap_or(shared < serial);
+        let cycles = if parallel { shared } else { serial };
+        let score = weights.score(cycles, (0..self.registers.len()).map(|nest| candidate.code_size(nest)).sum());
+        Some(Estimate { cycles, score, order: candidate.order, parallel, blocking: candidate.blocking })
+    }
+
+    fn candidate(&self, sizes: &[i64]) -> Option<Candidate<'_>> {
+        let Self { graph, target, group, given, .. } = self;
+        let regions = group.regions(graph, sizes)?;
+        let counts = izip!(&graph[group.root()].shape, sizes).map(|(size, tile)| (size + tile - 1) / tile).collect();
+        let (mut blocking, mut moves_pack) = (Vec::with_capacity(group.nests.len()), vec![false; sizes.len()]);
+        for (nest, tile, given, &head) in izip!(&group.nests, &self.registers, &given.nests, self.heads.iter()) {
+            let spans = &regions[head];
+            let own =
+                given.as_ref().map_or_else(|| Blocking::choose(graph, target, group, nest, tile, spans), Blocking::of);
+            let packed = own.pack.iter().flat_map(|&read| used_spans(&tile.reads[read], spans));
+            packed.filter_map(|span| span.counter).for_each(|counter| moves_pack[counter] = true);
+            blocking.push(own);
+        }
         // What is packed for one tile serves the next ones too, if they differ only in loops that it does not use.
-        let mut moves_pack = vec![false; sizes.len()];
-        for (nest, tile, schedule) in itertools::izip!(&self.group.nests, &self.registers, &nests) {
-            let spans = schedule.pack.iter().flat_map(|&read| used_spans(&tile.reads[read], &regions[&nest.head]));
-            spans.filter_map(|span| span.counter).for_each(|counter| moves_pack[counter] = true);
-        }
-        let order = self
-            .given
-            .order
-            .clone()
-            .unwrap_or_else(|| (0..sizes.len()).sorted_by_key(|&dim| !moves_pack[dim]).collect());
-        let mut candidate = Candidate { model: self, regions, counts, order, nests, hidden: 0.0 };
-        if let Some((host, hidden)) = candidate.overlap() {
-            candidate.nests[host].overlap |= self.given.nests[host].is_none();
-            candidate.hidden = if candidate.nests[host].overlap { hidden } else { 0.0 };
-        }
-
-        let serial = candidate.cycles(1);
-        let shared = match self.target.threads {
-            threads if self.target.threads_are_fixed => candidate.cycles(threads),
-            // The code may run on a larger machine than this one.
-            threads => 0.93 * candidate.cycles(threads) + 0.07 * candidate.cycles(8 * threads),
-        };
-        tiling.parallel = self.given.parallel.unwrap_or(shared + CYCLES_TO_FORK < serial);
-        let cycles = if tiling.parallel { shared + CYCLES_TO_FORK } else { serial };
-        Some((Schedule { tiling: Tiling { order: candidate.order, ..tiling }, nests: candidate.nests }, cycles))
+        let order =
+            given.order.clone().unwrap_or_else(|| (0..sizes.len()).sorted_by_key(|&dim| !moves_pack[dim]).collect());
+        let mut candidate = Candidate { model: self, regions, counts, order, blocking, working_set: 0.0 };
+        let scratch = group.members.values().positions(|member| member.storage == Storage::Scratch);
+        candidate.working_set = scratch.map(|member| candidate.result_bytes(member)).sum();
+        Some(candidate)
     }
+}
 
-    fn block_and_pack(&self, nest: &Nest, tile: &RegisterTile, spans: &[Span]) -> NestSchedule {
-        let (mut schedule, rank) = (tile.schedule.clone(), self.graph[nest.head].shape.len());
-        let Some(vector) = schedule.vector.filter(|&vector| vector < rank && rank < spans.len()) else {
-            return schedule;
-        };
-        let (length, mut block) = (spans[rank].longest(), i64::MAX);
-        for (number, read) in tile
-            .reads
-            .iter()
-            .enumerate()
-            .filter(|(_, read)| is_packable(&read.position, Some(vector), rank, spans.len()))
-        {
-            let bytes = bytes_read(read, spans);
-            let passes: i64 = (0..rank)
-                .filter(|&dim| !read.position.uses(dim))
-                .map(|dim| trips(spans[dim], schedule.step(dim)))
-                .product();
-            let row = read.position.stride(spans.len() - 1).unwrap_or(PAGE).abs() * read.bytes;
-            // A register tile takes a thin column of the operand. Unpacked, that wastes lines, TLB entries and cache sets.
-            let is_thin = row > schedule.step(vector) * read.bytes;
-            let is_small = bytes_spanned(read, spans) <= self.target.cache_bytes[0] as f64 / 2.0;
-            if is_thin
-                && !is_small
-                && passes >= 3
-                && !schedule.pack.contains(&number)
-                && read.position.uses(spans.len() - 1)
-            {
-                schedule.pack.push(number);
-            }
-            if schedule.pack.contains(&number) || passes >= 3 {
-                let uses: i64 =
-                    (0..rank).filter(|&dim| !read.position.uses(dim)).map(|dim| spans[dim].longest()).product();
-                schedule.prefetch |= schedule.pack.contains(&number)
-                    && !self.target.fixed_point
-                    && uses <= MAX_USES_TO_PREFETCH
-                    && read.tensor_bytes > self.target.cache_bytes[1]
-                    && !self.group.members.contains_key(&self.graph[nest.head].operands[read.operand].node);
-                // What is prefetched needs as much room as the copy.
-                let room = self.target.cache_bytes[1] / if schedule.prefetch { 4 } else { 2 };
-                block = block.min((length as f64 * room as f64 / bytes) as i64);
-            } else if is_thin && !is_small && spans[vector].longest() > schedule.step(vector) {
-                // Used about once, so not worth a copy: stream a few rows at a time instead.
-                let inner: i64 = spans[rank + 1..].iter().map(|span| span.longest()).product();
-                // The prefetcher cannot tell rows within a page apart, so a plain reduction takes those one by one.
-                let is_plain = tile.reads.len() == 1 && row < PAGE;
-                block = block.min(if is_plain { 1 } else { STREAMS } / inner);
-            }
-        }
-        schedule.pack.sort_unstable();
-        if block < length {
-            let (step, blocks) = (schedule.step(rank), div_ceil(length, block.max(1)));
-            schedule.block = Some(div_ceil(div_ceil(length, blocks), step) * step).filter(|&block| block < length);
-        }
-        schedule
-    }
-
-    /// Cycles for each byte of a tensor that is not a tile's own.
-    fn whole_rate(&self, tensor: Tensor) -> f64 {
-        let elements: f64 = self.graph.shape(tensor).iter().map(|&size| size as f64).product();
-        // Other tensors share the caches, and another core may have written this one.
-        self.rate(2.0 * elements * self.graph.element(tensor).bytes() as f64).max(CYCLES_PER_BYTE[1])
-    }
-
-    /// Cycles for each byte of data that is reused after `bytes` of other data.
-    fn rate(&self, bytes: f64) -> f64 {
-        let level = self.target.cache_bytes.iter().position(|&size| bytes <= 0.7 * size as f64);
-        CYCLES_PER_BYTE[level.unwrap_or(3)]
-    }
+/// Where a tensor is found that is not a tile's own.
+fn level_of(graph: &Graph, target: &Target, tensor: Tensor) -> Level {
+    let elements: f64 = graph.shape(tensor).iter().map(|&size| size as f64).product();
+    // Other tensors share the caches, and another core may have written this one.
+    Level::after(2.0 * elements * graph.element(tensor).bytes() as f64, target).max(Level::L2)
 }
 
 impl Candidate<'_> {
-    fn cycles(&self, threads: i64) -> f64 {
-        let Model { group, registers, .. } = self.model;
-        let tiles = (self.counts.iter().map(|&count| count as f64).product::<f64>() / threads as f64).ceil();
-        let working_set = self.working_set();
-        let (mut cycles, mut background) = (0.0, HashMap::new());
-        for (nest, tile, schedule) in itertools::izip!(&group.nests, registers, &self.nests) {
-            let arithmetic = self.arithmetic(nest, tile, schedule);
-            cycles += arithmetic + self.reuse(nest, tile, schedule, tiles);
-            for (_, read) in
-                tile.reads.iter().enumerate().filter(|(read, _)| schedule.prefetch && !schedule.pack.contains(read))
-            {
-                background.insert(
-                    (nest.head, self.model.graph[nest.head].operands[read.operand]),
-                    STREAMING_SHARE * arithmetic,
-                );
-            }
+    fn features(&self) -> TileFeatures {
+        let Model { members, registers, target, .. } = self.model;
+        let mut features = TileFeatures {
+            arithmetic: (0..registers.len()).map(|nest| self.arithmetic(nest).cycles(&target.weights)).collect(),
+            transfers: Vec::with_capacity(4 * members.len()),
+            ..TileFeatures::default()
+        };
+        (0..registers.len()).for_each(|nest| self.count_reduction(nest, &mut features));
+        let mut fetched = Vec::new();
+        for member in 0..members.len() {
+            self.count_reads(member, &mut fetched, &mut features);
+            features.transfers.extend(self.write(member));
         }
-
-        let (graph, mut seen) = (self.model.graph, Vec::new());
-        for (&node, member) in &group.members {
-            let spans = &self.regions[&node];
-            for footprint in
-                member.footprints.iter().filter(|footprint| graph[footprint.tensor.node].as_fill().is_none())
-            {
-                let read = footprint.spans(graph, spans);
-                // Through a division the spans are too wide to be of use, but no more is read than there are points.
-                let most = if footprint.is_linear() { f64::INFINITY } else { elements(spans) / elements(&read) };
-                let bytes = elements(&read) * most.min(1.0) * graph.element(footprint.tensor).bytes() as f64;
-                let wait = bytes
-                    * match group.members.get(&footprint.tensor.node) {
-                        Some(producer) if matches!(producer.storage, Storage::Registers | Storage::Inside(_)) => 0.0,
-                        Some(_) => self.model.rate(working_set),
-                        None if seen.iter().any(|(tensor, spans): &(Tensor, Vec<Span>)| {
-                            *tensor == footprint.tensor
-                                && spans.iter().zip(&read).all(|(wide, span)| wide.covers(*span))
-                        }) =>
-                        {
-                            self.model.rate(working_set + bytes)
-                        }
-                        None => {
-                            let sharing = if working_set + bytes <= self.model.target.cache_bytes[1] as f64 {
-                                self.sharing(&read, tiles)
-                            } else {
-                                1.0
-                            };
-                            seen.push((footprint.tensor, read.clone()));
-                            self.global_rate(node, footprint.tensor, &read) / sharing
-                        }
-                    };
-                cycles += wait - 0.9 * background.get(&(node, footprint.tensor)).map_or(0.0, |&time| wait.min(time));
-            }
-            // A line is read before it is written.
-            cycles += 1.5
-                * self.result_bytes(node)
-                * match member.storage {
-                    Storage::Global => self.global_rate(node, node.into(), &spans[..graph[node].shape.len()]),
-                    Storage::Scratch => self.model.rate(working_set),
-                    Storage::Inside(_) | Storage::Registers => 0.0,
-                };
-        }
-        tiles * (cycles - self.hidden)
+        features
     }
 
-    /// The nest that should fetch for the others, and the cycles that this saves in each tile.
-    fn overlap(&self) -> Option<(usize, f64)> {
-        let Model { graph, target, group, registers, .. } = self.model;
-        let fastest = self.order.iter().copied().rfind(|&dim| self.counts[dim] > 1)?;
-        (group.nests.len() > 1 && !target.fixed_point).then_some(())?;
-        let cycles = itertools::izip!(&group.nests, registers, &self.nests)
-            .map(|(nest, tile, schedule)| self.arithmetic(nest, tile, schedule));
-        let (host, arithmetic) = cycles.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let streams = group.streams(graph, &self.regions, host, fastest);
-        let bytes: f64 = streams.iter().map(|stream| stream.bytes(graph)).sum();
-        let wait = |stream: &Stream| stream.bytes(graph) * (self.model.whole_rate(stream.tensor) - CYCLES_PER_BYTE[1]);
-        let hidden = HIDDEN_SHARE * streams.iter().map(wait).sum::<f64>();
-        let fits = 2.0 * bytes + self.working_set() <= target.cache_bytes[1] as f64 / 2.0;
-        (fits && self.nests[host].block.is_none() && HIDDEN_BY_ARITHMETIC.contains(&(hidden / arithmetic)))
-            .then_some((host, hidden))
+    /// A member's node, and the spans of its loops.
+    fn member(&self, member: usize) -> (NodeIndex, &[Span]) {
+        let (&node, spans) = self.regions.get_index(member).expect("each member has a region");
+        (node, spans)
     }
 
-    fn result_bytes(&self, node: NodeIndex) -> f64 {
-        let results = &self.model.graph[node];
-        elements(&self.regions[&node][..results.shape.len()])
-            * results.elements.iter().map(|element| element.bytes() as f64).sum::<f64>()
+    fn result_bytes(&self, member: usize) -> f64 {
+        let (node, spans) = self.member(member);
+        elements(&spans[..self.model.graph[node].shape.len()]) * self.model.members[member].point_bytes
     }
 
-    /// The scratch buffers, which should stay in cache from their writer to their readers.
-    fn working_set(&self) -> f64 {
-        let scratch = self.model.group.members.iter().filter(|(_, member)| member.storage == Storage::Scratch);
-        scratch.map(|(&node, _)| self.result_bytes(node)).sum()
-    }
-
-    /// How many tiles in a row on one thread have the same spans.
-    fn sharing(&self, spans: &[Span], tiles: f64) -> f64 {
-        let inner = self.order.iter().rev().take_while(|&&dim| spans.iter().all(|span| span.counter != Some(dim)));
-        inner.map(|&dim| self.counts[dim] as f64).product::<f64>().min(tiles)
-    }
-
-    /// Whether `node` is in a nest that prefetches `tensor`, or whose stores to it drain behind that much arithmetic.
-    fn hides_jumps(&self, node: NodeIndex, tensor: Tensor) -> bool {
-        let Model { graph, group, registers, .. } = self.model;
-        itertools::izip!(&group.nests, registers, &self.nests).any(|(nest, tile, schedule)| {
-            let is_packed = |&read: &usize| graph[nest.head].operands[tile.reads[read].operand] == tensor;
-            let is_own = nest.head == node || nest.epilogue == Some(node);
-            is_own && schedule.prefetch && (tensor.node == node || schedule.pack.iter().any(is_packed))
-        })
-    }
-
-    /// Cycles for each byte that `node` reads or writes in these spans of a whole tensor.
-    fn global_rate(&self, node: NodeIndex, tensor: Tensor, spans: &[Span]) -> f64 {
-        let (shape, bytes) = (self.model.graph.shape(tensor), self.model.graph.element(tensor).bytes() as f64);
-        let partial = spans.iter().zip(shape).rposition(|(span, &size)| span.longest() < size);
-        let jumps = partial
-            .filter(|&dim| elements(&spans[..dim]) > 1.0 && !self.hides_jumps(node, tensor))
-            .map_or(0.0, |dim| BYTES_PER_JUMP / (elements(&spans[dim..]) * bytes));
-        self.model.whole_rate(tensor) * (1.0 + jumps)
-    }
-
-    fn arithmetic(&self, nest: &Nest, tile: &RegisterTile, schedule: &NestSchedule) -> f64 {
-        let (graph, spans) = (self.model.graph, &self.regions[&nest.head]);
-        let node = &graph[nest.head];
-        if matches!(node.operation, Operation::Pad { .. })
-            && self
-                .model
-                .group
-                .members
-                .get(&node.operands[0].node)
-                .is_some_and(|source| source.storage == Storage::Inside(nest.head))
-        {
-            return CYCLES_PER_NEST;
+    fn arithmetic(&self, nest: usize) -> NestFeatures {
+        let Model { graph, group, registers, heads, .. } = self.model;
+        let ((head, spans), tile) = (self.member(heads[nest]), &registers[nest]);
+        let (node, schedule) = (&graph[head], &tile.schedule);
+        let is_in_place = |source: &Tensor| {
+            group.members.get(&source.node).is_some_and(|source| source.storage == Storage::Inside(head))
+        };
+        if matches!(node.operation, Operation::Pad { .. }) && is_in_place(&node.operands[0]) {
+            return NestFeatures::default();
         }
         // The register tile's price is for whole loops. Cutting one short adds a last step that is partly idle.
-        let sizes = node.loops();
-        let busy = |dim: usize, length: i64| {
-            let (step, rest) = (schedule.step(dim), length % schedule.step(dim));
-            (length - rest) as f64 + if rest == 0 { 0.0 } else { (rest as f64).max(0.75 * step as f64) }
+        let short_step_share = self.model.target.weights.short_step_share;
+        let busy = |length: i64, step: i64| match length % step {
+            0 => length as f64,
+            rest => (length - rest) as f64 + (rest as f64).max(short_step_share * step as f64),
         };
-        let points: f64 = (0..spans.len())
-            .map(|dim| busy(dim, spans[dim].longest()) * sizes[dim] as f64 / busy(dim, sizes[dim]))
-            .product();
-        let rows: f64 = (0..node.shape.len())
-            .filter(|&dim| schedule.vector != Some(dim))
-            .map(|dim| trips(spans[dim], schedule.step(dim)) as f64)
-            .product();
-        let epilogue =
-            nest.epilogue.and_then(|node| graph[node].body()).map_or(0.0, |body| f64::from(body.cost()) / 2.0);
-        CYCLES_PER_NEST
-            + points * tile.cycles_per_point
-            + 4.0 * rows
-            + epilogue * elements(&spans[..node.shape.len()]) / schedule.lanes as f64
+        let (mut points, mut rows) = (1.0, 1.0);
+        for (dim, (&span, &size)) in izip!(spans, node.shape.iter().chain(node.reduction())).enumerate() {
+            let (length, step) = (span.longest(), schedule.step(dim));
+            let is_even = step == 1 || length == size;
+            points *= if is_even { length as f64 } else { size as f64 * busy(length, step) / busy(size, step) };
+            rows *= if dim < node.shape.len() && schedule.vector != Some(dim) { trips(span, step) as f64 } else { 1.0 };
+        }
+        let epilogue = group.nests[nest].epilogue.and_then(|node| graph[node].body()).map_or(0, |body| body.cost());
+        let vectors = elements(&spans[..node.shape.len()]) / schedule.lanes as f64;
+        NestFeatures {
+            register_tile_cycles: points * tile.cycles_per_point,
+            rows,
+            epilogue_ops: f64::from(epilogue) * vectors,
+        }
     }
 
-    /// The cost of packing, of going over an operand once for each register tile, and of accumulators between blocks.
-    fn reuse(&self, nest: &Nest, tile: &RegisterTile, schedule: &NestSchedule, tiles: f64) -> f64 {
-        let (spans, rank) = (&self.regions[&nest.head], self.model.graph[nest.head].shape.len());
-        let Some(reduction) = spans.get(rank) else { return 0.0 };
-        let blocks = schedule.block.map_or(1, |block| trips(*reduction, block)) as f64;
-        let results = self.result_bytes(nest.head);
-        let shape = &self.model.graph[nest.head].shape;
-        let is_scattered = schedule.vector.is_some_and(|vector| shape.iter().skip(vector + 1).any(|&size| size > 1));
-        let moves = if is_scattered { 1.0 } else { 2.0 / self.model.target.vector_bytes as f64 };
-        let mut cycles = (blocks - 1.0) * results * (self.model.rate(2.0 * results) + moves);
+    /// Counts a reduction's packing, its passes over each operand, and the accumulators that wait between its blocks.
+    fn count_reduction(&self, nest: usize, features: &mut TileFeatures) {
+        let Model { graph, target, registers, heads, .. } = self.model;
+        let ((head, spans), tile, blocking) = (self.member(heads[nest]), &registers[nest], &self.blocking[nest]);
+        let (shape, schedule) = (&graph[head].shape, &tile.schedule);
+        let Some(&reduction) = spans.get(shape.len()) else { return };
+        let blocks = blocking.block.map_or(1, |block| trips(reduction, block)) as f64;
+        if blocks > 1.0 {
+            let results = self.result_bytes(heads[nest]);
+            let is_scattered = schedule.vector.is_some_and(|dim| shape.iter().skip(dim + 1).any(|&size| size > 1));
+            let moves_per_byte = if is_scattered { 1.0 } else { 2.0 / target.vector_bytes as f64 };
+            let (level, bytes) = (Level::after(2.0 * results, target), (blocks - 1.0) * results);
+            features.accumulator_moves += bytes * moves_per_byte;
+            features.transfers.push(Transfer::new(Movement::Read, level, bytes));
+        }
         for (number, read) in tile.reads.iter().enumerate() {
             let bytes = bytes_read(read, spans);
-            if schedule.pack.contains(&number) {
-                let sharing =
-                    if blocks == 1.0 { self.sharing(&used_spans(read, spans).collect_vec(), tiles) } else { 1.0 };
-                let is_contiguous = schedule.vector.is_some_and(|vector| read.position.stride(vector) == Some(1));
-                cycles += bytes * if is_contiguous { 0.06 } else { 0.15 } / sharing;
+            if blocking.pack.contains(&number) {
+                let is_contiguous = schedule.vector.is_some_and(|vector| read.stride(vector) == Some(1));
+                let movement = if is_contiguous { Movement::Pack } else { Movement::TransposingPack };
+                let tiles_served = if blocks == 1.0 { self.tiles_served(used_spans(read, spans)) } else { 1.0 };
+                features.transfers.push(Transfer { tiles_served, ..Transfer::new(movement, Level::L1, bytes) });
             }
             // A loop that the read does not use repeats all that is read inside that loop.
-            let outermost = (0..rank).find(|&dim| {
-                Some(dim) != schedule.vector && !read.position.uses(dim) && trips(spans[dim], schedule.step(dim)) > 1
-            });
-            if let Some(outermost) = outermost {
-                let passes: f64 = (0..rank)
-                    .filter(|&dim| Some(dim) != schedule.vector && !read.position.uses(dim))
-                    .map(|dim| trips(spans[dim], schedule.step(dim)) as f64)
-                    .product();
-                let outside: f64 = (0..outermost)
-                    .filter(|&dim| Some(dim) != schedule.vector && read.position.uses(dim))
-                    .map(|dim| spans[dim].longest() as f64)
-                    .product();
-                // Arithmetic hides loads from L2, but not from further away.
-                cycles += (passes - 1.0)
-                    * bytes
-                    * (self.model.rate(bytes / blocks / outside) - 0.9 * CYCLES_PER_BYTE[1]).max(0.0);
+            let (mut passes, mut bytes_in_a_pass) = (1.0, bytes / blocks);
+            for dim in (0..shape.len()).filter(|&dim| Some(dim) != schedule.vector) {
+                if !read.uses(dim) {
+                    passes *= trips(spans[dim], schedule.step(dim)) as f64;
+                } else if passes <= 1.0 {
+                    bytes_in_a_pass /= spans[dim].longest() as f64;
+                }
+            }
+            if passes > 1.0 {
+                let level = Level::after(bytes_in_a_pass, target);
+                features.transfers.push(Transfer::new(Movement::RepeatedRead, level, (passes - 1.0) * bytes));
             }
         }
-        cycles
+    }
+
+    /// Counts the first pass over each of a member's operands. `fetched` has what earlier members read from outside.
+    fn count_reads(&self, member: usize, fetched: &mut Vec<(Tensor, Vec<Span>)>, features: &mut TileFeatures) {
+        let Model { graph, target, group, registers, members, heads, .. } = self.model;
+        let (loops, nest) = (self.member(member).1, members[member].nest);
+        let scratch_level = Level::after(self.working_set, target);
+        for input in members[member].inputs.iter().filter(|input| input.outside.is_some() || scratch_level > Level::L1)
+        {
+            let footprint = &group.members[member].footprints[input.footprint];
+            let (tensor, spans) = (footprint.tensor, footprint.spans(graph, loops));
+            // Through a division the spans are too wide to be of use, but no more is read than there are points.
+            let count = if input.is_linear { elements(&spans) } else { elements(&spans).min(elements(loops)) };
+            let bytes = count * input.element_bytes;
+            // Whether the nest prefetches, and reads this tensor with or without packing it.
+            let prefetches = |is_packed: bool| {
+                let (blocking, head) = (&self.blocking[nest], &graph[group.nests[nest].head]);
+                let mut reads = registers[nest].reads.iter().positions(|read| head.operands[read.operand] == tensor);
+                blocking.prefetch && reads.any(|read| blocking.pack.contains(&read) == is_packed)
+            };
+            let movement = match heads[nest] == member && prefetches(false) {
+                true => Movement::BackgroundRead(features.arithmetic[nest]),
+                false => Movement::Read,
+            };
+            let covers = |(other, wide): &(Tensor, Vec<Span>)| {
+                *other == tensor && izip!(wide, &spans).all(|(wide, span)| wide.covers(*span))
+            };
+            features.transfers.push(match input.outside {
+                None => Transfer::new(movement, scratch_level, bytes),
+                Some(_) if fetched.iter().any(covers) => {
+                    Transfer::new(movement, Level::after(self.working_set + bytes, target), bytes)
+                }
+                Some(level) => {
+                    let stays_in_l2 = self.working_set + bytes <= target.cache_bytes[1] as f64;
+                    let tiles_served = if stays_in_l2 { self.tiles_served(spans.iter()) } else { 1.0 };
+                    let jumps = if prefetches(true) { 0.0 } else { count * jumps_per_element(graph, tensor, &spans) };
+                    fetched.push((tensor, spans));
+                    Transfer { movement, level, bytes, jumps, tiles_served }
+                }
+            });
+        }
+    }
+
+    fn write(&self, member: usize) -> Option<Transfer> {
+        let Model { graph, target, group, members, .. } = self.model;
+        let ((node, spans), bytes) = (self.member(member), self.result_bytes(member));
+        match group.members[member].storage {
+            Storage::Inside(_) | Storage::Registers => None,
+            Storage::Scratch => Some(Transfer::new(Movement::Write, Level::after(self.working_set, target), bytes)),
+            Storage::Global => {
+                let count = bytes / graph.element(node.into()).bytes() as f64;
+                let jumps = count * jumps_per_element(graph, node.into(), &spans[..graph[node].shape.len()]);
+                // A nest that prefetches has so much arithmetic that its stores drain meanwhile.
+                let jumps = if self.blocking[members[member].nest].prefetch { 0.0 } else { jumps };
+                Some(Transfer { jumps, ..Transfer::new(Movement::Write, members[member].level, bytes) })
+            }
+        }
+    }
+
+    /// How many tiles in a row have the same spans.
+    fn tiles_served<'s>(&self, spans: impl Iterator<Item = &'s Span> + Clone) -> f64 {
+        let inner = self.order.iter().rev().take_while(|&&dim| spans.clone().all(|span| span.counter != Some(dim)));
+        inner.map(|&dim| self.counts[dim] as f64).product()
+    }
+
+    /// The nest that should prefetch for the others, and the cycles that they would wait for that data in each tile.
+    fn overlap(&self, arithmetic: &[f64]) -> Option<(usize, f64)> {
+        let (Model { graph, target, group, members, .. }, weights) = (self.model, &self.model.target.weights);
+        let fastest = self.order.iter().copied().rfind(|&dim| self.counts[dim] > 1)?;
+        let host = arithmetic.iter().position_max_by(|a, b| a.total_cmp(b))?;
+        let is_beyond_l2 = |member: &Member| {
+            member.nest != host
+                && (member.level > Level::L2 || member.inputs.iter().any(|input| input.outside > Some(Level::L2)))
+        };
+        let room = target.cache_bytes[1] as f64 / 2.0 - self.working_set;
+        let is_possible = target.capabilities.prefetching && room >= 0.0 && self.blocking[host].block.is_none();
+        (is_possible && members.iter().any(is_beyond_l2)).then_some(())?;
+        let (mut bytes, mut wait) = (0.0, 0.0);
+        for stream in group.streams(graph, &self.regions, host, fastest) {
+            let rate = level_of(graph, target, stream.tensor).cycles_per_byte(weights) - weights.l2_cycles_per_byte;
+            bytes += stream.bytes(graph);
+            wait += stream.bytes(graph) * rate;
+        }
+        let pays = PREFETCHED_SHARES.contains(&(wait * weights.prefetched_share / arithmetic[host]));
+        (2.0 * bytes <= room && pays).then_some((host, wait))
+    }
+
+    /// A nest's generated ops. Cache tiles change the remainders of its loops, and each remainder has its own variant.
+    fn code_size(&self, nest: usize) -> f64 {
+        let ((head, spans), tile) = (self.member(self.model.heads[nest]), &self.model.registers[nest]);
+        let mut code_size = tile.code_size;
+        for (dim, (&span, &size)) in izip!(spans, &self.model.graph[head].shape).enumerate() {
+            let step = tile.schedule.step(dim);
+            let Some(last) = span.counter.filter(|_| step > 1).map(|counter| self.counts[counter] - 1) else {
+                continue;
+            };
+            let lengths = [0, last / 2, last].map(|tile| (span.at(tile).1 - span.at(tile).0).max(0));
+            code_size *= variants(&lengths, step) / variants(&[size], step).max(FIXED_SHARE_OF_CODE);
+        }
+        code_size
     }
 }
 
-fn trips(span: Span, step: i64) -> i64 {
-    div_ceil(span.longest(), step)
+/// The code for a loop that has the given lengths in turn, as a multiple of the code for one whole step.
+fn variants(lengths: &[i64], step: i64) -> f64 {
+    let remainders = lengths.iter().map(|length| length % step).dedup().filter(|&rest| rest > 0);
+    let size = |rest: i64| FIXED_SHARE_OF_CODE + (1.0 - FIXED_SHARE_OF_CODE) * rest as f64 / step as f64;
+    f64::from(lengths.iter().any(|&length| length >= step)) + remainders.map(size).sum::<f64>()
+}
+
+/// How often the addresses jump, for each element in these spans of a whole tensor.
+fn jumps_per_element(graph: &Graph, tensor: Tensor, spans: &[Span]) -> f64 {
+    let partial = spans.iter().zip(graph.shape(tensor)).rposition(|(span, &size)| span.longest() < size);
+    partial.filter(|&dim| elements(&spans[..dim]) > 1.0).map_or(0.0, |dim| 1.0 / elements(&spans[dim..]))
 }
 
 fn elements(spans: &[Span]) -> f64 {
     spans.iter().map(|span| span.longest().max(1) as f64).product()
-}
-
-fn used_spans<'a>(read: &'a Read, spans: &'a [Span]) -> impl Iterator<Item = Span> + 'a {
-    spans.iter().enumerate().filter(|(dim, _)| read.position.uses(*dim)).map(|(_, span)| *span)
-}
-
-/// The size of a read's packed copy.
-fn bytes_read(read: &Read, spans: &[Span]) -> f64 {
-    used_spans(read, spans).map(|span| span.longest().max(1) as f64).product::<f64>() * read.bytes as f64
-}
-
-/// The distance from the first byte of a read to its last.
-fn bytes_spanned(read: &Read, spans: &[Span]) -> f64 {
-    let reach =
-        |dim: usize| read.position.stride(dim).unwrap_or(PAGE).abs() as f64 * (spans[dim].longest() - 1).max(0) as f64;
-    ((0..spans.len()).map(reach).sum::<f64>() + 1.0) * read.bytes as f64
 }

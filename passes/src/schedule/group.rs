@@ -5,7 +5,7 @@ use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Interval};
 
 use super::Span;
-use super::fixed_point::share_lanes;
+use super::dsp::share_lanes;
 use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
 
@@ -75,7 +75,7 @@ impl FusionGroup {
                 _ if escapes => Storage::Global,
                 Ok(only)
                     if is_epilogue(graph, node, only)
-                        && (!target.fixed_point || share_lanes(&graph[node], &graph[only]))
+                        && (target.capabilities.partial_vectors || share_lanes(&graph[node], &graph[only]))
                         && group.nests.iter().all(|nest| nest.epilogue != Some(only)) =>
                 {
                     group.nests.push(Nest { head: node, epilogue: Some(only) });

@@ -7,8 +7,10 @@
 mod access;
 mod alternatives;
 mod attrs;
+mod blocking;
 mod cost;
-mod fixed_point;
+mod dsp;
+mod features;
 mod group;
 mod pattern;
 mod reasons;
@@ -24,7 +26,7 @@ use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
 pub(crate) use self::attrs::read_groups;
-pub(crate) use self::fixed_point::{is_lane_type, suits_fixed_point};
+pub(crate) use self::dsp::{fits_integer_lanes, is_integer_lane};
 pub(crate) use self::group::{FusionGroup, Nest, Storage};
 pub(crate) use self::pattern::Pattern;
 pub use self::reasons::Choice;
@@ -35,6 +37,9 @@ pub(crate) use self::streams::Stream;
 use crate::Target;
 use crate::fusion::fuse_tiles;
 use crate::graph::{GROUP, Graph, TILING, rewrite_graphs};
+
+/// The size of a page of memory, within which a hardware prefetcher works.
+const PAGE_BYTES: i64 = 4096;
 
 /// How a group's last node is cut into tiles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -137,7 +142,7 @@ pub(crate) fn complete(
     let mut scheduler = Scheduler::new(graph, target);
     let scheduled = |group: FusionGroup| {
         let given = attrs::read(graph, &group, sizes)?;
-        let (schedule, _) = scheduler.schedule(&group, &given).ok_or_else(|| {
+        let schedule = scheduler.complete(&group, &given).ok_or_else(|| {
             graph
                 .location(group.root())
                 .error("with these tile sizes, tiles would overlap in a result that is used outside the group")

@@ -1,8 +1,14 @@
 //! What the passes know of a machine.
 
+mod capabilities;
+mod weights;
+
 use ropt_dialects::AttrValue;
 use ropt_dialects::fixed::{Integer, PACKED_DOTS};
 use ropt_ir::{Attr, Op, Result, Scalar};
+
+pub use self::capabilities::Capabilities;
+pub use self::weights::Weights;
 
 const ATTRIBUTE: &str = "ropt.target";
 
@@ -18,7 +24,9 @@ pub struct Target {
     pub fma: bool,
     /// The `fixed.packed` ops that are one instruction: the parts of a vector, and those of a broadcast scalar.
     pub dots: Vec<[Integer; 2]>,
-    /// Whether the vector unit is a fixed-point one, which has only whole registers of integers of up to 32 bits.
+    /// What the vector unit can do.
+    pub capabilities: Capabilities,
+    /// A short way to say that it has [none](Capabilities::NONE) of the capabilities, whatever they list.
     pub fixed_point: bool,
     /// The sizes of the data caches that one core can use, nearest first.
     pub cache_bytes: [i64; 3],
@@ -26,6 +34,8 @@ pub struct Target {
     pub threads: i64,
     /// Whether the code always runs on that many. If not, it asks at run time.
     pub threads_are_fixed: bool,
+    /// What the cost model charges for each feature of a schedule.
+    pub weights: Weights,
 }
 
 impl Default for Target {
@@ -37,10 +47,12 @@ impl Default for Target {
             registers: 16,
             fma: false,
             dots: Vec::new(),
+            capabilities: Capabilities::default(),
             fixed_point: false,
             cache_bytes,
             threads: 4,
             threads_are_fixed: false,
+            weights: Weights::default(),
         }
     }
 }
@@ -52,9 +64,26 @@ impl Target {
             op.remark(format!("the module has no '{ATTRIBUTE}'; assuming a machine with 16-byte vectors"));
             return Ok(Self::default());
         };
-        Self::from_attr(&attr).ok_or_else(|| op.root().error(format!("'{ATTRIBUTE}' is incomplete or impossible")))
+        let mut target = Self::from_attr(&attr)
+            .ok_or_else(|| op.root().error(format!("'{ATTRIBUTE}' is incomplete or impossible")))?;
+        target.read_optional(&attr).map_err(|reason| op.root().error(format!("illegal '{ATTRIBUTE}': {reason}")))?;
+        Ok(target)
     }
 
+    fn read_optional(&mut self, attr: &Attr) -> Result<(), String> {
+        if self.fixed_point {
+            self.capabilities = Capabilities::NONE;
+        }
+        if let Some(lacks) = attr.get("lacks") {
+            self.capabilities = self.capabilities.without(lacks)?;
+        }
+        if let Some(weights) = attr.get("weights") {
+            self.weights = Weights::from_attr(weights)?;
+        }
+        Ok(())
+    }
+
+    /// The entries that every description has.
     fn from_attr(attr: &Attr) -> Option<Self> {
         let flag = |name: &str| attr.get(name)?.as_int().map(|value| value != 0);
         let count = |name: &str| attr.get(name)?.as_int().filter(|value| (1..=1 << 16).contains(value));
@@ -75,22 +104,26 @@ impl Target {
             cache_bytes: caches?.try_into().ok()?,
             threads: count("threads")?,
             threads_are_fixed: flag("threads_are_fixed")?,
+            ..Self::default()
         })
     }
 
     /// Records this target on the module that holds `op`.
     pub fn store(&self, op: Op) {
+        let capabilities = if self.fixed_point { Capabilities::NONE } else { self.capabilities };
         let entries = [
             ("vector_bytes", self.vector_bytes.into()),
             ("registers", self.registers.into()),
             ("fma", self.fma.into()),
             ("dots", self.dots.iter().map(|parts| Attr::from_iter(parts.map(Integer::into_attr))).collect()),
-            ("fixed_point", self.fixed_point.into()),
+            ("fixed_point", (capabilities == Capabilities::NONE).into()),
             ("cache_bytes", Attr::from_iter(self.cache_bytes)),
             ("threads", self.threads.into()),
             ("threads_are_fixed", self.threads_are_fixed.into()),
         ];
-        op.root().set_attr(ATTRIBUTE, Attr::dict(entries));
+        let optional = [("lacks", capabilities.lacks()), ("weights", self.weights.to_attr())];
+        let present = optional.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        op.root().set_attr(ATTRIBUTE, Attr::dict(entries.into_iter().chain(present)));
     }
 
     /// What each buffer of the module that holds `op` starts at a multiple of: a cache line, or a longer register.

@@ -1,4 +1,4 @@
-//! What a fixed-point vector unit changes in the choice of a register tile.
+//! Scheduling for a DSP's vector unit, which lacks some of the [`Capabilities`](crate::Capabilities) of a large core's.
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
@@ -14,22 +14,22 @@ const MAX_UNROLLED_TERMS: i64 = 2400;
 /// A shorter loop is quicker on the scalar core than through masked loads and stores.
 pub(super) const MIN_LANES: i64 = 8;
 
-pub(crate) fn is_lane_type(ty: Scalar) -> bool {
+pub(crate) fn is_integer_lane(ty: Scalar) -> bool {
     matches!(ty, Scalar::I8 | Scalar::I16 | Scalar::I32)
 }
 
-/// Whether such a unit can evaluate all of a body. Any other runs on the scalar core.
-pub(crate) fn suits_fixed_point(body: &Body) -> bool {
+/// Whether a unit that has only integer lanes can evaluate all of a body. Any other body runs on the scalar core.
+pub(crate) fn fits_integer_lanes(body: &Body) -> bool {
     use ScalarOp::*;
     let terms = body.terms();
-    let are_lanes = body.results().iter().all(|&result| is_lane_type(terms[result].ty));
+    let are_lanes = body.results().iter().all(|&result| is_integer_lane(terms[result].ty));
     are_lanes
         && terms.iter().all(|term| match term.kind {
             TermKind::Constant(_) | TermKind::Index(_) => true,
-            TermKind::Read(..) | TermKind::Accumulator(_) => is_lane_type(term.ty),
+            TermKind::Read(..) | TermKind::Accumulator(_) => is_integer_lane(term.ty),
             TermKind::Lookup(_) | TermKind::Apply(DivSI | DivUI | RemSI | RemUI | CtPop | Ctlz) => false,
             TermKind::Apply(op) => {
-                let is_held = |ty: Scalar| is_lane_type(ty) || ty == Scalar::I1;
+                let is_held = |ty: Scalar| is_integer_lane(ty) || ty == Scalar::I1;
                 is_held(term.ty)
                     && (op == IndexCast || term.arguments.iter().all(|&argument| is_held(terms[argument].ty)))
             }
@@ -38,18 +38,18 @@ pub(crate) fn suits_fixed_point(body: &Body) -> bool {
 
 /// The narrowest lanes in a body, which must fill a register.
 pub(super) fn narrowest(body: &Body) -> Scalar {
-    body.terms().iter().map(|term| term.ty).filter(|&ty| is_lane_type(ty)).min().unwrap_or(Scalar::I32)
+    body.terms().iter().map(|term| term.ty).filter(|&ty| is_integer_lane(ty)).min().unwrap_or(Scalar::I32)
 }
 
 /// Whether a reduction's vectors suit its epilogue. Narrower lanes would each fill only a part of a register.
 pub(super) fn share_lanes(reduction: &Node<Tensor>, epilogue: &Node<Tensor>) -> bool {
-    let [own, theirs] = [reduction, epilogue].map(|node| node.body().filter(|body| suits_fixed_point(body)));
+    let [own, theirs] = [reduction, epilogue].map(|node| node.body().filter(|body| fits_integer_lanes(body)));
     own.is_none_or(|own| theirs.is_some_and(|theirs| narrowest(theirs) >= narrowest(own)))
 }
 
-/// Unrolls an elementwise nest. A packet holds four instructions, so a body needs a few independent vectors; in a
-/// stencil they are of neighbouring rows, which share their loads.
-pub(super) fn unroll(schedule: &mut NestSchedule, loops: &[i64], body: &Body, reads: &[Read]) {
+/// Unrolls an elementwise nest for a VLIW core. A packet holds four instructions, so a body needs a few independent
+/// vectors. In a stencil they come from neighbouring rows, which share their loads.
+pub(super) fn fill_packets(schedule: &mut NestSchedule, loops: &[i64], body: &Body, reads: &[Read]) {
     let Some(vector) = schedule.vector else { return };
     schedule.unroll.fill(1);
     let most = (MAX_UNROLLED_TERMS / body.terms().len() as i64).max(1);
@@ -57,7 +57,7 @@ pub(super) fn unroll(schedule: &mut NestSchedule, loops: &[i64], body: &Body, re
     let row = (0..vector).rfind(|&dim| loops[dim] > 1);
     let height = row.map_or(1, |row| {
         let rows = reads.iter().filter_map(|read| {
-            let pitch = read.position.stride(row).filter(|&pitch| pitch > 0)?;
+            let pitch = read.stride(row).filter(|&pitch| pitch > 0)?;
             Some((read.operand, read.position.offset().div_euclid(pitch)))
         });
         rows.unique().counts_by(|(tensor, _)| tensor).into_values().max().unwrap_or(1) as i64
