@@ -1,5 +1,7 @@
 //! The `func` dialect.
 
+use std::collections::HashMap;
+
 use ropt_ir::{Attr, Builder, Op, Type, Value};
 
 /// The attribute of an argument or result that gives its element type outside MLIR, such as `u8` or `pred`.
@@ -28,8 +30,14 @@ pub fn set_outside_types(function: Op, names: [Vec<String>; 2]) {
 /// Declares an external function, unless the module that `b` adds to has a symbol of that name.
 pub fn declare(b: Builder, name: &str, ty: Type) {
     if lookup(b.block().parent(), name).is_none() {
-        make_private(b.op("func.func").attr("sym_name", name).attr("function_type", ty).regions(1).build());
+        declare_new(b, name, ty);
     }
+}
+
+/// [`declare`] without the scan of the module, for a caller that knows that the name is free.
+#[doc(hidden)]
+pub fn declare_new(b: Builder, name: &str, ty: Type) {
+    make_private(b.op("func.func").attr("sym_name", name).attr("function_type", ty).regions(1).build());
 }
 
 /// The name of a function or another symbol.
@@ -37,9 +45,15 @@ pub fn name(symbol: Op) -> String {
     symbol.attr("sym_name").as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned()
 }
 
-/// The symbol with the given name in a module.
+/// The symbol with the given name in a module. This scans the module.
 pub fn lookup<'m>(module: Op<'m>, symbol: &str) -> Option<Op<'m>> {
-    module.body().ops().into_iter().find(|op| name(*op) == symbol)
+    std::iter::successors(module.body().first_op(), |op| op.next()).find(|op| name(*op) == symbol)
+}
+
+/// A module's symbols by name, for a pass that would otherwise [`lookup`] one for each op.
+#[doc(hidden)]
+pub fn symbol_table(module: Op<'_>) -> HashMap<String, Op<'_>> {
+    module.body().ops().into_iter().map(|op| (name(op), op)).collect()
 }
 
 /// A function's argument and result types.

@@ -176,9 +176,22 @@ pub struct Launch<'m> {
 impl<'m> Launch<'m> {
     /// `None` unless the sizes are constants, and there are no tokens, clusters or shared memory of dynamic size.
     pub fn of(op: Op<'m>) -> Option<Self> {
+        Self::read(op, |module, kernel| func::lookup(func::lookup(op.root(), module)?, kernel))
+    }
+
+    /// Each `gpu.launch_func` under `root` with its [`Launch::of`], in time linear in the size of the module.
+    #[doc(hidden)]
+    pub fn all(root: Op<'m>) -> Vec<(Op<'m>, Option<Self>)> {
+        let modules = root.root().body().ops().into_iter().filter(|op| op.name() == "gpu.module");
+        let tables: HashMap<_, _> = modules.map(|module| (func::name(module), func::symbol_table(module))).collect();
+        let find_kernel = |module: &str, kernel: &str| tables.get(module)?.get(kernel).copied();
+        root.find("gpu.launch_func").into_iter().map(|op| (op, Self::read(op, find_kernel))).collect()
+    }
+
+    fn read(op: Op<'m>, find_kernel: impl Fn(&str, &str) -> Option<Op<'m>>) -> Option<Self> {
         let Attr::Text(path) = op.attr("kernel")? else { return None };
         let (module, kernel) = path.split("::").map(|name| name.trim_matches(['@', '"'])).collect_tuple()?;
-        let kernel = func::lookup(func::lookup(op.root(), module)?, kernel).filter(|op| op.name() == "gpu.func")?;
+        let kernel = find_kernel(module, kernel).filter(|op| op.name() == "gpu.func")?;
         let groups = op.attr("operandSegmentSizes")?.as_ints()?;
         matches!(groups[..], [0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, _, 0] if op.results().is_empty()).then_some(())?;
         let mut sizes = op.operands();

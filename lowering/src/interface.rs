@@ -1,10 +1,9 @@
 //! What the C interfaces of all targets share: `int ropt_main(const void *const *inputs, void *const *outputs)`.
 
-use std::collections::HashSet;
-
 use itertools::Itertools;
+use ropt_dialects::llvm::{Linkage, Symbols};
 use ropt_dialects::{func, llvm, status};
-use ropt_ir::{Attr, Builder, Error, Number, Op, Result, Scalar, Type, Value};
+use ropt_ir::{Builder, Error, Op, Result, Scalar, Type, Value};
 use ropt_passes::{ENTRY, Interface, Workspace};
 
 use crate::reserved::is_reserved;
@@ -25,8 +24,12 @@ pub(crate) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Adds the text that `wrapper` gives, which defines `symbol`, and hides all other functions.
-pub(crate) fn export(root: Op, symbol: &str, wrapper: impl FnOnce(&Interface, Workspace) -> String) -> Result<()> {
+/// Has `add_entry_point` define `symbol` and its companions, and hides all other functions.
+pub(crate) fn export<'m>(
+    root: Op<'m>,
+    symbol: &str,
+    add_entry_point: impl FnOnce(&Symbols<'m>, &Interface, Workspace),
+) -> Result<()> {
     let module = root.root();
     if exported_symbol(module).is_some() {
         return Ok(());
@@ -43,28 +46,25 @@ pub(crate) fn export(root: Op, symbol: &str, wrapper: impl FnOnce(&Interface, Wo
         );
     };
     return_status(module);
-    add_symbols(module, &wrapper(&interface, workspace))?;
+    add_entry_point(&Symbols::of(module), &interface, workspace);
     for op in module.body().ops().into_iter().filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
-        let is_exported = SUFFIXES.iter().any(|suffix| func::name(op) == format!("{symbol}{suffix}"));
-        op.set_attr(
-            "linkage",
-            Attr::text(if is_exported { "#llvm.linkage<external>" } else { "#llvm.linkage<internal>" }),
-        );
+        let is_exported = func::name(op).strip_prefix(symbol).is_some_and(|suffix| SUFFIXES.contains(&suffix));
+        op.set_attr("linkage", if is_exported { Linkage::External } else { Linkage::Internal });
     }
     module.set_attr(ATTRIBUTE, symbol);
     Ok(())
 }
 
-/// Makes the kernel's function return a status, and each function return where a check has failed.
+/// Makes the program's function return a status, and makes every function return early where a check has failed.
 fn return_status(module: Op) {
     let entry = func::lookup(module, ENTRY).expect("the caller has found it");
-    let status = |b, status: i32| llvm::constant(b, Number::int(Scalar::I32, status.into()));
     for exit in entry.find("llvm.return") {
-        Builder::before(exit).op("llvm.return").operands(&[status(Builder::before(exit), 0)]).build();
+        let b = Builder::before(exit);
+        llvm::return_values(b, &[llvm::i32(b, 0)]);
         exit.erase();
     }
-    let arguments = entry.body().arguments().into_iter().map(Value::ty).join(", ");
-    entry.set_attr("function_type", Type::Text(format!("!llvm.func<i32 ({arguments})>")));
+    let arguments = entry.body().arguments().into_iter().map(Value::ty).collect_vec();
+    entry.set_attr("function_type", llvm::function_type(&arguments, Some(Scalar::I32.into())));
 
     for function in module.find("llvm.func") {
         let leaves = status::leaves(function);
@@ -73,42 +73,32 @@ fn return_status(module: Op) {
             let b = Builder::before(leave);
             // The caller tests the flag that was set, and does not use a result.
             let poison = |result: Value| b.op("llvm.mlir.poison").value(result.ty());
-            let results = match function == entry {
-                true => vec![status(b, status::FAILED_CHECK)],
+            let results: Vec<Value> = match function == entry {
+                true => vec![llvm::i32(b, status::FAILED_CHECK)],
                 false => exit.into_iter().flat_map(Op::operands).map(poison).collect(),
             };
-            b.op("llvm.return").operands(&results).build();
+            llvm::return_values(b, &results);
             std::iter::successors(Some(leave), |op| op.next()).collect_vec().into_iter().for_each(Op::erase);
         }
     }
 }
 
-/// The kernel's declaration, the loads of `%inputs0` and the other pointers, and the call with those and `%workspace`,
-/// which gives `%status`.
-pub(crate) fn entry_call(interface: &Interface) -> (String, String, String) {
-    let buffers = [("inputs", interface.inputs.len()), ("outputs", interface.outputs.len())];
-    let buffers =
-        buffers.into_iter().flat_map(|(list, count)| (0..count).map(move |position| (list, position))).collect_vec();
-    let loads = buffers.iter().map(|(list, n)| {
-        format!(
-            "%at_{list}{n} = llvm.getelementptr %{list}[{n}] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr
-             %{list}{n} = llvm.load %at_{list}{n} : !llvm.ptr -> !llvm.ptr"
-        )
-    });
-    let arguments = buffers.iter().map(|(list, n)| format!("%{list}{n}, ")).join("");
-    let pointers = vec!["!llvm.ptr"; buffers.len() + 1].join(", ");
-    let call = format!("%status = llvm.call @{ENTRY}({arguments}%workspace) : ({pointers}) -> i32");
-    (format!("llvm.func @{ENTRY}({pointers}) -> i32\n"), loads.format("\n").to_string(), call)
+/// The types of the parameters `inputs` and `outputs`, followed by `more`.
+pub(crate) fn parameters(more: &[Type]) -> Vec<Type> {
+    [&[llvm::pointer(), llvm::pointer()], more].concat()
 }
 
-/// Adds symbols from text to a module. The text declares all that it calls; declarations of what the module already
-/// has are dropped.
-pub(crate) fn add_symbols(module: Op, text: &str) -> Result<()> {
-    let known: HashSet<String> = module.body().ops().into_iter().map(func::name).collect();
-    let added = Builder::at_end(module.body()).parse(text)?;
-    added
-        .into_iter()
-        .filter(|&op| op.name() == "llvm.func" && op.blocks().is_empty() && known.contains(&func::name(op)))
-        .for_each(Op::erase);
-    Ok(())
+/// Loads the pointer to each array from the first two parameters of the function that `b` builds.
+pub(crate) fn load_buffers<'m>(b: Builder<'m>, interface: &Interface) -> Vec<Value<'m>> {
+    let lists = b.block().parent().body().arguments();
+    let load = |list: Value<'m>, position: usize| {
+        llvm::load(b, llvm::pointer(), llvm::element_address(b, list, llvm::pointer(), position))
+    };
+    let inputs = (0..interface.inputs.len()).map(|position| load(lists[0], position));
+    inputs.chain((0..interface.outputs.len()).map(|position| load(lists[1], position))).collect()
+}
+
+/// Calls the program's function, and returns its status.
+pub(crate) fn call_program<'m>(b: Builder<'m>, buffers: &[Value<'m>], workspace: Value<'m>) -> Value<'m> {
+    llvm::call(b, ENTRY, &[buffers, &[workspace]].concat(), Some(Scalar::I32.into())).result()
 }

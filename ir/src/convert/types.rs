@@ -69,6 +69,36 @@ pub(crate) unsafe fn read_type(raw: MlirType) -> Type {
     }
 }
 
+impl Context {
+    /// `ty` with elements of type `to`, if it is a tensor or memref of `from`. Unlike [`Type::with_element`], this keeps
+    /// dynamic sizes, layouts and memory spaces.
+    #[doc(hidden)]
+    pub fn replace_element(&self, ty: &Type, from: Scalar, to: Scalar) -> Option<Type> {
+        let (raw, element) = (write_type(self, ty).ok()?, write_type(self, &to.into()).ok()?);
+        // SAFETY: both types are of this context, and each accessor is called only on the kind of type that it is for.
+        // The new type differs from a valid one only in its scalar element, so it is valid too.
+        unsafe {
+            if !mlirTypeIsAShaped(raw) || read_scalar(mlirShapedTypeGetElementType(raw)) != Some(from) {
+                return None;
+            }
+            let rank = if mlirShapedTypeHasRank(raw) { mlirShapedTypeGetRank(raw) as isize } else { 0 };
+            let shape: Vec<i64> = (0..rank).map(|dim| mlirShapedTypeGetDimSize(raw, dim)).collect();
+            Some(read_type(if mlirTypeIsAMemRef(raw) {
+                let (layout, space) = (mlirMemRefTypeGetLayout(raw), mlirMemRefTypeGetMemorySpace(raw));
+                mlirMemRefTypeGet(element, rank, shape.as_ptr(), layout, space)
+            } else if mlirTypeIsAUnrankedMemRef(raw) {
+                mlirUnrankedMemRefTypeGet(element, mlirUnrankedMemrefGetMemorySpace(raw))
+            } else if mlirTypeIsARankedTensor(raw) {
+                mlirRankedTensorTypeGet(rank, shape.as_ptr(), element, mlirRankedTensorTypeGetEncoding(raw))
+            } else if mlirTypeIsAUnrankedTensor(raw) {
+                mlirUnrankedTensorTypeGet(element)
+            } else {
+                return None;
+            }))
+        }
+    }
+}
+
 fn is_valid_shape(shape: &[i64], least: i64) -> bool {
     let count = shape.iter().try_fold(1i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= least));
     count.is_some_and(|count| count <= MAX_ELEMENTS)

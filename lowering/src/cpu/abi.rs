@@ -1,15 +1,15 @@
-//! The C interface on a processor with a C library: it checks the processor, and provides the workspace.
+//! The entry point on a processor with a C library. It checks the processor, provides the workspace, and calls the
+//! program. All of that is one function, because each function costs LLVM about a millisecond.
 
-use ropt_dialects::{func, memref, status};
-use ropt_ir::{Configurable, Op, Options, Pass, Result};
-use ropt_passes::{Interface, Workspace};
+use ropt_dialects::llvm::{self, Ordering, Symbols};
+use ropt_dialects::status;
+use ropt_ir::{Attr, Builder, Configurable, Op, Options, Pass, Result, Scalar};
 
 use super::threads::{self, SET_PARALLEL_FOR};
-use crate::interface::{DEFAULT_SYMBOL, entry_call, export};
-use crate::{Machine, gpu, x86};
-
-/// A workspace up to this size goes on the stack.
-const MAX_STACK_BYTES: i64 = 16 << 10;
+use super::workspace::Allocation;
+use crate::interface::{DEFAULT_SYMBOL, call_program, export, load_buffers, parameters};
+use crate::x86::ProcessorCheck;
+use crate::{Machine, gpu};
 
 pub(crate) struct AddCInterface {
     symbol: String,
@@ -32,113 +32,49 @@ impl Configurable for AddCInterface {
 
 impl Pass for AddCInterface {
     fn run(&self, root: Op) -> Result<()> {
-        let (module, machine) = (root.root(), Machine::of(root)?);
-        export(root, &self.symbol, |interface, workspace| {
-            let call = call_function(module, &self.symbol, interface, workspace);
-            let setter = threads::uses_pool(module).then(|| parallel_for_setter(&self.symbol));
-            call + &exported_function(&self.symbol, &machine) + &setter.unwrap_or_default()
+        let check = ProcessorCheck::of(&Machine::of(root)?);
+        export(root, &self.symbol, |symbols, interface, workspace| {
+            let (mut b, _) = symbols.function(&self.symbol, &parameters(&[]), Some(Scalar::I32.into()));
+            if let Some(check) = &check {
+                b = check_processor(symbols, b, check);
+            }
+            let (b, allocation) = Allocation::acquire(symbols, b, workspace);
+            let mut status = call_program(b, &load_buffers(b, interface), allocation.address);
+            allocation.release(symbols, b);
+            if symbols.contains(gpu::SIMULATOR) {
+                // A kernel that the simulator stopped may leave data that fails a check, so its status takes priority.
+                let simulated = symbols.call_external(b, gpu::STATUS, &[], Some(Scalar::I32.into())).result();
+                status = llvm::select(b, llvm::truncate(b, simulated, Scalar::I1), simulated, status);
+                gpu::add_error_function(symbols, &self.symbol);
+            }
+            llvm::return_values(b, &[status]);
+            if threads::uses_pool(root.root()) {
+                add_parallel_for_setter(symbols, &self.symbol);
+            }
         })
     }
 }
 
-/// Nothing may use an instruction that the processor lacks before the check, so this is compiled for the baseline.
-fn exported_function(symbol: &str, machine: &Machine) -> String {
-    let signature = format!("llvm.func @{symbol}(%inputs: !llvm.ptr, %outputs: !llvm.ptr) -> i32");
-    let call = "%status = llvm.call @ropt.call(%inputs, %outputs) : (!llvm.ptr, !llvm.ptr) -> i32
-                llvm.return %status : i32";
-    let Some(check) = x86::processor_check(machine) else { return format!("{signature} {{ {call} }}\n") };
-    format!(
-        "llvm.mlir.global internal @ropt.processor_fits(0 : i8) : i8
-         {signature} attributes {{target_features = #llvm.target_features<[\"+sse2\"]>}} {{
-           %flag = llvm.mlir.addressof @ropt.processor_fits : !llvm.ptr
-           %known = llvm.load %flag atomic monotonic {{alignment = 1 : i64}} : !llvm.ptr -> i8
-           %is_known = llvm.trunc %known : i8 to i1
-           llvm.cond_br %is_known, ^call, ^check
-         ^check:
-           %found = {check}
-           llvm.store %found, %flag atomic monotonic {{alignment = 1 : i64}} : i8, !llvm.ptr
-           %fits = llvm.trunc %found : i8 to i1
-           llvm.cond_br %fits, ^call, ^refuse
-         ^refuse:
-           %refusal = llvm.mlir.constant({} : i32) : i32
-           llvm.return %refusal : i32
-         ^call:
-           {call}
-         }}\n",
-        status::WRONG_PROCESSOR
-    )
+/// Returns [`status::WRONG_PROCESSOR`] from the entry point if the check fails. A pass is remembered for later calls.
+fn check_processor<'m>(symbols: &Symbols<'m>, b: Builder<'m>, check: &ProcessorCheck) -> Builder<'m> {
+    // The entry point runs before anything is known of the processor, so it may use only baseline instructions.
+    b.block().parent().set_attr("target_features", Attr::text(r#"#llvm.target_features<["+sse2"]>"#));
+    let flag = symbols.variable("ropt.processor_fits", Scalar::I8.into(), 1).address(b);
+    let has_passed = llvm::atomic_load(b, Scalar::I8, flag, Ordering::Monotonic);
+    let [first_call, rest] = [(); 2].map(|()| llvm::new_block(b, &[]));
+    llvm::branch_if(b, llvm::truncate(b, has_passed, Scalar::I1), rest, first_call);
+
+    let (b, refuse) = (first_call, llvm::new_block(b, &[]));
+    let passes = check.build(b);
+    llvm::atomic_store(b, passes, flag, Ordering::Monotonic);
+    llvm::branch_if(b, llvm::truncate(b, passes, Scalar::I1), rest, refuse);
+    llvm::return_values(refuse, &[llvm::i32(refuse, status::WRONG_PROCESSOR)]);
+    rest
 }
 
-fn parallel_for_setter(symbol: &str) -> String {
-    format!(
-        "llvm.func @{SET_PARALLEL_FOR}(!llvm.ptr, !llvm.ptr, i32)
-         llvm.func @{symbol}_set_parallel_for(%run: !llvm.ptr, %pool: !llvm.ptr, %threads: i32) {{
-           llvm.call @{SET_PARALLEL_FOR}(%run, %pool, %threads) : (!llvm.ptr, !llvm.ptr, i32) -> ()
-           llvm.return
-         }}\n"
-    )
-}
-
-/// `ropt.call` runs the kernel with a workspace, and returns the status.
-fn call_function(module: Op, symbol: &str, interface: &Interface, workspace: Workspace) -> String {
-    let Workspace { shared, per_worker, max_workers, .. } = workspace;
-    let (mut support, loads, call) = entry_call(interface);
-    let call = format!("{loads}\n{call}");
-    let (most, line) = (shared + per_worker * max_workers, memref::ALIGNMENT);
-    let body = if most <= MAX_STACK_BYTES {
-        format!(
-            "%size = llvm.mlir.constant({most} : i64) : i64
-             %workspace = llvm.alloca %size x i8 {{alignment = {line} : i64}} : (i64) -> !llvm.ptr
-             {call}"
-        )
-    } else {
-        support += include_str!("workspace.mlir");
-        let mut threads = format!("llvm.mlir.constant({max_workers} : i32) : i32");
-        if let Some(function) = threads::thread_count(module) {
-            support += &format!("llvm.func @{function}() -> i32\n");
-            threads = format!("llvm.call @{function}() : () -> i32");
-        }
-        format!(
-            "%threads = {threads}
-             %available = llvm.sext %threads : i32 to i64
-             %limit = llvm.mlir.constant({max_workers} : i64) : i64
-             %workers = llvm.intr.smin(%available, %limit) : (i64, i64) -> i64
-             %per_worker = llvm.mlir.constant({per_worker} : i64) : i64
-             %private = llvm.mul %workers, %per_worker : i64
-             %shared = llvm.mlir.constant({} : i64) : i64
-             %size = llvm.add %shared, %private : i64
-             %block = llvm.call @ropt.acquire(%size) : (i64) -> !llvm.ptr
-             %null = llvm.mlir.zero : !llvm.ptr
-             %failed = llvm.icmp \"eq\" %block, %null : !llvm.ptr
-             llvm.cond_br %failed, ^fail, ^run
-           ^fail:
-             %failure = llvm.mlir.constant({} : i32) : i32
-             llvm.return %failure : i32
-           ^run:
-             %workspace = llvm.getelementptr %block[{line}] : (!llvm.ptr) -> !llvm.ptr, i8
-             {call}
-             llvm.call @ropt.release(%block) : (!llvm.ptr) -> ()",
-            shared + line,
-            status::NO_RESOURCES
-        )
-    };
-    let mut end = "llvm.return %status : i32".to_owned();
-    if func::lookup(module, gpu::SIMULATOR).is_some() {
-        support += &format!("llvm.func @{}() -> i32\n{}", gpu::STATUS, gpu::error_function(symbol));
-        // A kernel that the simulator stopped may have left what then fails a check, so its status goes first.
-        end = format!(
-            "%simulated = llvm.call @{}() : () -> i32
-             %has_failed = llvm.trunc %simulated : i32 to i1
-             %first = llvm.select %has_failed, %simulated, %status : i1, i32
-             llvm.return %first : i32",
-            gpu::STATUS
-        );
-    }
-    format!(
-        "{support}
-         llvm.func @ropt.call(%inputs: !llvm.ptr, %outputs: !llvm.ptr) -> i32 {{
-           {body}
-           {end}
-         }}\n"
-    )
+fn add_parallel_for_setter(symbols: &Symbols, symbol: &str) {
+    let types = [llvm::pointer(), llvm::pointer(), Scalar::I32.into()];
+    let (b, arguments) = symbols.function(&format!("{symbol}_set_parallel_for"), &types, None);
+    symbols.call_external(b, SET_PARALLEL_FOR, &arguments, None);
+    llvm::return_values(b, &[]);
 }

@@ -2,6 +2,7 @@
 
 mod abi;
 mod threads;
+mod workspace;
 
 pub(crate) use self::abi::AddCInterface;
 pub(crate) use self::threads::{ForkWorkers, OutlineWorkers, POOL_ASSEMBLY, POOL_OBJECT, uses_libgomp, uses_pool};

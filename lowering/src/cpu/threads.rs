@@ -1,18 +1,25 @@
-//! Threads, through the pool in `runtime/pool.c`.
+//! Runs parallel loops on the thread pool in `runtime/pool.c`, in two steps.
 //!
-//! A parallel loop first becomes a function that computes a range of tiles as one worker, and a call for all tiles as
-//! worker 0. That is still the same program. Once buffers are plain pointers, the call hands the function to the pool.
+//! `ropt-outline-workers` moves the body of a loop over workers into a function that computes a range of tiles, and
+//! calls that for all tiles as worker 0. The result is a sequential program with the same meaning. Loops with equal
+//! bodies, such as the launches of one kernel, share the function.
+//!
+//! Once buffers are plain pointers, `ropt-fork-workers` stores the call's arguments in a closure, and hands the function
+//! to the pool: `f(0, 0, tiles, 0, workers, a, b)` becomes `ropt_pool_share(f, &{workers, a, b}, tiles, workers)`.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::llvm::{self, Symbols};
 use ropt_dialects::ropt::{EndTile, FirstTile, RunStart, Workers, parallel_workers};
 use ropt_dialects::{func, scf};
-use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, replace_each};
+use ropt_ir::{Attr, Block, Builder, Configurable, Error, Op, Pass, Result, Scalar, Type, Value, replace_each};
 use ropt_passes::Target;
 
 use crate::Machine;
-use crate::interface::add_symbols;
 
 const THREAD_COUNT: &str = "ropt_pool_threads";
 pub(super) const SET_PARALLEL_FOR: &str = "ropt_pool_set_parallel_for";
@@ -63,31 +70,79 @@ impl Pass for OutlineWorkers {
             first.remark("the thread pool is built only for this machine's architecture, so one thread will run this");
             return Ok(());
         }
-        for ((parallel, workers), number) in loops.into_iter().zip(0..) {
-            outline(module.located(&parallel.location()), &format!("ropt.workers{number}"), parallel, workers)?;
+        let (mut names, mut shared_names) = ((0..).map(|number| format!("ropt.workers{number}")), HashMap::new());
+        for (parallel, workers) in loops {
+            let captured: IndexSet<Value> = [workers].into_iter().chain(parallel.body().captured()).collect();
+            let tiles = tile_count(parallel)?;
+            let mut new_function = || {
+                let name = names.next().expect("there are always more names");
+                outline(module.located(&parallel.location()), &name, parallel, &captured, tiles.is_some())?;
+                Ok::<_, Error>(name)
+            };
+            let name = match BodyKey::of(parallel.body(), &captured).map(|key| shared_names.entry(key)) {
+                Some(Entry::Occupied(known)) => String::clone(known.get()),
+                Some(Entry::Vacant(new)) => new.insert(new_function()?).clone(),
+                None => new_function()?,
+            };
+            let b = Builder::before(parallel);
+            let (zero, tiles) = (arith::index(b, 0), tiles.map_or(workers, |count| arith::index(b, count)));
+            let call = b.op("func.call").operands(&[zero, zero, tiles, zero]).operands(&Vec::from_iter(captured));
+            call.attr("callee", Attr::Symbol(name)).attr(SHARED, Attr::Unit).build();
+            parallel.erase();
         }
-        replace_each(root, |b, op| {
-            let limit = Workers::cast(op)?.limit();
-            if target.threads_are_fixed {
-                return Some(arith::index(b, limit.min(target.threads)));
-            }
-            func::declare(module, THREAD_COUNT, Type::Function(Vec::new(), vec![Scalar::I32.into()]));
-            let threads = Expr::new(b, func::call(b, THREAD_COUNT, &[], &[Scalar::I32.into()])[0]);
-            Some(threads.resize(Scalar::Index).min(limit).value())
-        });
+        lower_worker_counts(root, &target);
         Ok(())
     }
 }
 
-fn outline<'m>(module: Builder<'m>, name: &str, parallel: Op<'m>, workers: Value<'m>) -> Result<()> {
-    let captured: IndexSet<Value> = [workers].into_iter().chain(parallel.body().captured()).collect();
+/// All that an outlined function depends on. Launches of one kernel on different buffers have equal keys.
+#[derive(PartialEq, Eq, Hash)]
+struct BodyKey {
+    /// The types of the captured values, then of the worker's number, then of the ops' results.
+    types: Vec<Type>,
+    ops: Vec<OpKey>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct OpKey {
+    name: String,
+    attrs: Vec<(String, Attr)>,
+    /// Positions in [`BodyKey::types`].
+    operands: Vec<usize>,
+    result_count: usize,
+}
+
+impl BodyKey {
+    /// `None` unless the body is straight-line code, as a launch is. Ops of the `llvm` dialect are left out too, because
+    /// they have flags that are not attributes.
+    fn of<'m>(body: Block<'m>, captured: &IndexSet<Value<'m>>) -> Option<Self> {
+        let ops = body.ops().into_iter().dropping_back(1).collect_vec();
+        let results = ops.iter().flat_map(|op| op.results());
+        let values: IndexSet<Value> = captured.iter().copied().chain(body.arguments()).chain(results).collect();
+        let key = |op: &Op<'m>| {
+            (op.regions().is_empty() && op.dialect() != "llvm").then_some(())?;
+            let operands = op.operands().iter().map(|operand| values.get_index_of(operand)).collect::<Option<_>>()?;
+            Some(OpKey { name: op.name().to_owned(), attrs: op.attrs(), operands, result_count: op.results().len() })
+        };
+        let ops = ops.iter().map(key).collect::<Option<_>>()?;
+        Some(Self { types: values.iter().map(|value| value.ty()).collect(), ops })
+    }
+}
+
+/// Moves the body of a loop over workers into a new function. `has_tiles` says that the body asks for a range of tiles.
+fn outline<'m>(
+    module: Builder<'m>,
+    name: &str,
+    parallel: Op<'m>,
+    captured: &IndexSet<Value<'m>>,
+    has_tiles: bool,
+) -> Result<()> {
     let types = vec![Scalar::Index.into(); RANGE_ARGUMENTS].into_iter().chain(captured.iter().map(|value| value.ty()));
     let function = func::function(module, name, &types.collect_vec(), &[]);
     func::make_private(function);
     let (b, arguments) = (Builder::at_end(function.body()), function.body().arguments());
     let ([worker, first, end, run_start], rest) = arguments.split_first_chunk().expect("these were just added");
 
-    let tiles = tile_count(parallel)?;
     replace_each(parallel, |_, op| match op.name() {
         FirstTile::NAME => Some(*first),
         EndTile::NAME => Some(*end),
@@ -97,24 +152,42 @@ fn outline<'m>(module: Builder<'m>, name: &str, parallel: Op<'m>, workers: Value
     let move_body = |b: Builder<'m>, worker: Value<'m>| {
         parallel.body().arguments()[0].replace_uses(worker);
         for op in parallel.body().ops().into_iter().dropping_back(1) {
-            op.rename(&captured, rest);
+            op.rename(captured, rest);
             b.adopt(op);
         }
         Ok(Vec::new())
     };
-    match tiles {
-        Some(_) => move_body(b, *worker)?,
-        // The body deals out the work itself, so each of its iterations is one tile.
-        None => scf::for_loop(b, *first..*end, &[], |tile, _| move_body(tile.builder(), tile.value()))?,
-    };
+    if has_tiles {
+        move_body(b, *worker)?;
+    } else {
+        // The body divides the work itself, so each of its iterations counts as one tile.
+        scf::for_loop(b, *first..*end, &[], |tile, _| move_body(tile.builder(), tile.value()))?;
+    }
     func::return_values(b, &[]);
-
-    let b = Builder::before(parallel);
-    let (zero, tiles) = (arith::index(b, 0), tiles.map_or(workers, |count| arith::index(b, count)));
-    let call = b.op("func.call").operands(&[zero, zero, tiles, zero]).operands(&captured.into_iter().collect_vec());
-    call.attr("callee", Attr::Symbol(name.to_owned())).attr(SHARED, Attr::Unit).build();
-    parallel.erase();
     Ok(())
+}
+
+/// Replaces each `ropt.workers`. The pool's thread count does not change during a call, so a function asks for it once.
+fn lower_worker_counts<'m>(root: Op<'m>, target: &Target) {
+    let ask_pool = |b: Builder<'m>| {
+        let ty = Type::Function(Vec::new(), vec![Scalar::I32.into()]);
+        func::declare(Builder::at_end(root.root().body()), THREAD_COUNT, ty);
+        Expr::new(b, func::call(b, THREAD_COUNT, &[], &[Scalar::I32.into()])[0]).resize(Scalar::Index).value()
+    };
+    let mut thread_counts = HashMap::new();
+    replace_each(root, |b, op| {
+        let limit = Workers::cast(op)?.limit();
+        if target.threads_are_fixed {
+            return Some(arith::index(b, limit.min(target.threads)));
+        }
+        let threads = match op.ancestors().find(|outer| outer.name() == "func.func") {
+            Some(function) => {
+                *thread_counts.entry(function).or_insert_with(|| ask_pool(Builder::at_start(function.body())))
+            }
+            None => ask_pool(b),
+        };
+        Some(Expr::new(b, threads).min(limit).value())
+    });
 }
 
 /// The number of tiles that a loop over workers shares, if its body asks for a range of them.
@@ -136,52 +209,43 @@ impl Configurable for ForkWorkers {
 
 impl Pass for ForkWorkers {
     fn run(&self, root: Op) -> Result<()> {
-        let calls = root.find("llvm.call").into_iter().filter(|call| call.attr(SHARED).is_some()).collect_vec();
-        if calls.is_empty() {
-            return Ok(());
-        }
-        let mut text = format!("llvm.func @{SHARE}(!llvm.ptr, !llvm.ptr, i64, i64)\n");
-        for call in calls {
-            let (callee, operands) = (ropt_dialects::llvm::callee(call), call.operands());
-            if !callee.chars().all(|c| c.is_ascii_alphanumeric() || c == '.') || operands.len() <= RANGE_ARGUMENTS {
+        let symbols = Symbols::of(root.root());
+        let (mut converted, mut closures) = (HashSet::new(), HashMap::new());
+        for call in root.find("llvm.call").into_iter().filter(|call| call.attr(SHARED).is_some()) {
+            let (name, operands) = (llvm::callee(call), call.operands());
+            let callee = symbols.get(&name).filter(|callee| !callee.blocks().is_empty());
+            let caller = call.ancestors().find(|op| op.name() == "llvm.func");
+            let (Some(callee), Some(caller), &[_, _, tiles, _, workers, ..]) = (callee, caller, &operands[..]) else {
                 return Err(call.error(format!("'{SHARED}' is only for the calls that ropt-outline-workers makes")));
+            };
+            let captured = &operands[RANGE_ARGUMENTS..];
+            let types = captured.iter().map(|value| value.ty()).collect_vec();
+            if converted.insert(name.clone()) {
+                take_closure(callee, &types);
             }
-            text += &fork(&callee, &operands[RANGE_ARGUMENTS..].iter().map(|value| value.ty()).collect_vec());
-            call.set_attr("callee", Attr::Symbol(format!("{callee}.fork")));
-            call.remove_attr(SHARED);
+            // The pool is done with a closure when it returns, so a caller needs only one of each type.
+            let (closure, fields) = closures.entry((caller, types)).or_insert_with_key(|(_, types)| {
+                let b = Builder::before(caller.body().first_op().expect("a block has a terminator"));
+                let closure = llvm::alloca(b, llvm::structure(types));
+                (closure, llvm::field_addresses(b, closure, types))
+            });
+            let b = Builder::before(call);
+            izip!(captured, &*fields).for_each(|(&value, &field)| llvm::store(b, value, field));
+            symbols.call_external(b, SHARE, &[llvm::address_of(b, &name), *closure, tiles, workers], None);
+            call.erase();
         }
-        add_symbols(root.root(), &text)
+        Ok(())
     }
 }
 
-/// `NAME.fork` puts its arguments in a struct, and the pool calls `NAME.tiles` with that for each range of tiles. The
-/// first of `types` is that of the number of workers.
-fn fork(name: &str, types: &[Type]) -> String {
-    let (list, numbers) = (types.iter().join(", "), 0..types.len());
-    let record = format!("!llvm.struct<({list})>");
-    let parameters = izip!(numbers.clone(), types).map(|(n, ty)| format!("%a{n}: {ty}")).join(", ");
-    let arguments = numbers.clone().map(|n| format!("%a{n}")).join(", ");
-    let pack =
-        numbers.clone().map(|n| format!("%r{} = llvm.insertvalue %a{n}, %r{n}[{n}] : {record}", n + 1)).join("\n");
-    let unpack = numbers.map(|n| format!("%a{n} = llvm.extractvalue %record[{n}] : {record}")).join("\n");
-    let (packed, range) = (types.len(), "%worker: i64, %first: i64, %end: i64, %run_start: i64");
-    format!(
-        "llvm.func @{name}(i64, i64, i64, i64, {list})
-         llvm.func @{name}.tiles(%shared: !llvm.ptr, {range}) {{
-           %record = llvm.load %shared : !llvm.ptr -> {record}
-           {unpack}
-           llvm.call @{name}(%worker, %first, %end, %run_start, {arguments}) : (i64, i64, i64, i64, {list}) -> ()
-           llvm.return
-         }}
-         llvm.func @{name}.fork({range}, {parameters}) {{
-           %one = llvm.mlir.constant(1 : i32) : i32
-           %shared = llvm.alloca %one x {record} : (i32) -> !llvm.ptr
-           %r0 = llvm.mlir.poison : {record}
-           {pack}
-           llvm.store %r{packed}, %shared : {record}, !llvm.ptr
-           %compute = llvm.mlir.addressof @{name}.tiles : !llvm.ptr
-           llvm.call @{SHARE}(%compute, %shared, %end, %a0) : (!llvm.ptr, !llvm.ptr, i64, i64) -> ()
-           llvm.return
-         }}\n"
-    )
+/// Makes an outlined function a `tile_function` of `runtime/tiles.h`. It then loads the values that it captures from a
+/// closure: a struct with fields of these types, whose address is its first argument.
+fn take_closure(old: Op, types: &[Type]) {
+    let parameters = [vec![llvm::pointer()], vec![Scalar::I64.into(); RANGE_ARGUMENTS]].concat();
+    let (b, arguments) = llvm::function(Builder::before(old), &func::name(old), &parameters, None);
+    let fields = llvm::field_addresses(b, arguments[0], types);
+    let captured = izip!(types, fields).map(|(ty, field)| llvm::load(b, ty.clone(), field));
+    let old_arguments = arguments[1..].iter().copied().chain(captured).collect_vec();
+    llvm::move_body(b, old, &old_arguments);
+    old.erase();
 }

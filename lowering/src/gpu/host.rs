@@ -1,15 +1,16 @@
-//! The host's side of a GPU kernel: the C functions, and what the host needs of the device's memory.
+//! The host code of a GPU program: its entry points, and its accesses to device memory.
 
 use itertools::Itertools;
-use ropt_dialects::func;
+use ropt_dialects::llvm::{self, Symbols};
 use ropt_ir::{Attr, Builder, Configurable, Number, Op, Options, Pass, Result, Scalar, Type, Value};
 use ropt_passes::{ENTRY, Interface, Workspace};
 
 use crate::DEFAULT_SYMBOL;
-use crate::interface::{entry_call, export};
+use crate::interface::{call_program, export, load_buffers, parameters};
 
 /// The global that [`emit`](super::emit) defines as the kernels' code.
 pub(super) const IMAGE: &str = "ropt_gpu_image";
+const ENQUEUE: &str = "ropt.enqueue";
 
 pub(super) struct AddCInterface {
     symbol: String,
@@ -39,34 +40,39 @@ impl Pass for AddCInterface {
         if crate::exported_symbol(root).is_some() {
             return Ok(());
         }
-        for op in func::lookup(root.root(), ENTRY).into_iter().flat_map(Op::walk) {
-            redirect(op)?;
+        let symbols = Symbols::of(root.root());
+        for op in symbols.get(ENTRY).into_iter().flat_map(Op::walk) {
+            redirect_to_driver(&symbols, op)?;
         }
-        export(root, &self.symbol, |interface, workspace| functions(&self.symbol, interface, workspace))
+        export(root, &self.symbol, |symbols, interface, workspace| {
+            add_entry_points(symbols, &self.symbol, interface, workspace)
+        })
     }
 }
 
-/// Every buffer of the host function is on the device.
-fn redirect(op: Op) -> Result<()> {
-    let pointer = || Type::Text("!llvm.ptr".into());
+/// All buffers are in device memory, so the host code must go through the driver to read or allocate one.
+fn redirect_to_driver<'m>(symbols: &Symbols<'m>, op: Op<'m>) -> Result<()> {
     let symbol = |name: &str| op.attr(name).as_ref().and_then(Attr::as_str).unwrap_or_default().to_owned();
+    let copy_through = |b: Builder<'m>, function: &str, pointer: Value<'m>, bytes: i64| {
+        symbols.call_external(b, function, &[pointer, llvm::i64(b, bytes)], Some(llvm::pointer())).result()
+    };
     match (op.name(), op.results().first().map(|result| result.ty())) {
         ("llvm.load", Some(Type::Scalar(ty))) => {
-            op.set_operands(&[call(Builder::before(op), "ropt_gpu_read", op.operand(0), ty.bytes())]);
+            op.set_operands(&[copy_through(Builder::before(op), "ropt_gpu_read", op.operand(0), ty.bytes())]);
         }
         ("llvm.mlir.addressof", _) => {
-            let bytes = match func::lookup(op.root(), &symbol("global_name"))
-                .filter(|global| global.attr("constant").is_some())
-                .and_then(|global| global.attr("value"))
-            {
+            let constant = symbols.get(&symbol("global_name")).filter(|global| global.attr("constant").is_some());
+            let bytes = match constant.and_then(|global| global.attr("value")) {
                 Some(Attr::Dense(ty, elements)) => ty.element_count() * elements.element().bytes(),
                 Some(Attr::Number(number)) => number.ty().bytes(),
                 _ => return Err(op.error("a GPU kernel can use only the globals that are constants")),
             };
-            op.result().retype(pointer(), |host| call(Builder::after(op), "ropt_gpu_constant", host, bytes));
+            let to_device = |host| copy_through(Builder::after(op), "ropt_gpu_constant", host, bytes);
+            op.result().retype(llvm::pointer(), to_device);
         }
-        ("llvm.call", _) if matches!(&symbol("callee")[..], "malloc" | "free") => {
-            op.set_attr("callee", Attr::Symbol(format!("ropt_gpu_{}", symbol("callee"))));
+        ("llvm.call", result) if matches!(&symbol("callee")[..], "malloc" | "free") => {
+            let function = format!("ropt_gpu_{}", symbol("callee"));
+            op.replace(&symbols.call_external(Builder::before(op), &function, &op.operands(), result).results());
         }
         ("llvm.load" | "llvm.store" | "llvm.intr.memcpy", _) => {
             return Err(op.error("this access to a buffer cannot be moved to the GPU"));
@@ -76,63 +82,34 @@ fn redirect(op: Op) -> Result<()> {
     Ok(())
 }
 
-fn call<'m>(b: Builder<'m>, function: &str, pointer: Value<'m>, bytes: i64) -> Value<'m> {
-    let bytes = ropt_dialects::llvm::constant(b, Number::int(Scalar::I64, bytes));
-    ropt_dialects::llvm::call(b, function, &[pointer, bytes], Some(pointer.ty())).result()
-}
-
-/// The exported functions pass on to `runtime/driver.c`, with its `struct signature` and the function that launches.
-fn functions(symbol: &str, interface: &Interface, workspace: Workspace) -> String {
-    let (declaration, loads, call) = entry_call(interface);
+/// Each entry point calls `runtime/driver.c` with the program's `struct signature`, and a function that enqueues its
+/// launches.
+fn add_entry_points(symbols: &Symbols, symbol: &str, interface: &Interface, workspace: Workspace) {
     let counts = [workspace.shared, interface.inputs.len() as i64, interface.outputs.len() as i64];
-    let numbers = counts.into_iter().chain(interface.bytes()).collect_vec();
-    let (count, numbers) = (numbers.len(), numbers.iter().join(", "));
-    let forward = |suffix: &str, parameters: &str, prologue: &str, function: &str| {
-        format!(
-            "llvm.func @{symbol}{suffix}(%inputs: !llvm.ptr, %outputs: !llvm.ptr{parameters}) -> i32 {{
-               {prologue}
-               %signature = llvm.mlir.addressof @ropt.signature : !llvm.ptr
-               %body = llvm.mlir.addressof @ropt.enqueue : !llvm.ptr
-               %status = llvm.call @{function}(%signature, %body, %inputs, %outputs, %last)
-                 : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
-               llvm.return %status : i32
-             }}"
-        )
-    };
-    format!(
-        "{declaration}
-         llvm.func @ropt_gpu_read(!llvm.ptr, i64) -> !llvm.ptr
-         llvm.func @ropt_gpu_constant(!llvm.ptr, i64) -> !llvm.ptr
-         llvm.func @ropt_gpu_malloc(i64) -> !llvm.ptr
-         llvm.func @ropt_gpu_free(!llvm.ptr)
-         llvm.func @ropt_gpu_check(i32)
-         llvm.mlir.global private constant @ropt.signature(dense<[{numbers}]> : tensor<{count}xi64>) : !llvm.array<{count} x i64>
-         llvm.func @ropt.enqueue(%inputs: !llvm.ptr, %outputs: !llvm.ptr, %workspace: !llvm.ptr) {{
-           {loads}
-           {call}
-           llvm.call @ropt_gpu_check(%status) : (i32) -> ()
-           llvm.return
-         }}
-         llvm.func @ropt_gpu_run(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
-         llvm.func @ropt_gpu_run_on_device(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
-         {}
-         {}
-         {}
-         {}",
-        forward("", "", "%last = llvm.mlir.zero : !llvm.ptr", "ropt_gpu_run"),
-        forward("_time", ", %last: !llvm.ptr", "", "ropt_gpu_run"),
-        forward("_device", ", %last: !llvm.ptr", "", "ropt_gpu_run_on_device"),
-        error_function(symbol)
-    )
+    let numbers = counts.into_iter().chain(interface.bytes()).map(|number| Number::int(Scalar::I64, number));
+    let signature = symbols.constant_array("ropt.signature", Scalar::I64, &numbers.collect_vec(), 8);
+
+    let (b, arguments) = symbols.function(ENQUEUE, &parameters(&[llvm::pointer()]), None);
+    let status = call_program(b, &load_buffers(b, interface), arguments[2]);
+    symbols.call_external(b, "ropt_gpu_check", &[status], None);
+    llvm::return_values(b, &[]);
+
+    // The last parameter is where `_time` stores the seconds, or the stream of `_device`.
+    let last = [llvm::pointer()];
+    for (suffix, more, driver_function) in
+        [("", &[][..], "ropt_gpu_run"), ("_time", &last, "ropt_gpu_run"), ("_device", &last, "ropt_gpu_run_on_device")]
+    {
+        let (b, given) = symbols.function(&format!("{symbol}{suffix}"), &parameters(more), Some(Scalar::I32.into()));
+        let last = given.get(2).copied().unwrap_or_else(|| llvm::null(b));
+        let arguments = [signature.address(b), llvm::address_of(b, ENQUEUE), given[0], given[1], last];
+        let call = symbols.call_external(b, driver_function, &arguments, Some(Scalar::I32.into()));
+        llvm::return_values(b, &call.results());
+    }
+    add_error_function(symbols, symbol);
 }
 
-/// `SYMBOL_error`, which says why the calling thread's last call failed.
-pub(crate) fn error_function(symbol: &str) -> String {
-    format!(
-        "llvm.func @ropt_gpu_error() -> !llvm.ptr
-         llvm.func @{symbol}_error() -> !llvm.ptr {{
-           %text = llvm.call @ropt_gpu_error() : () -> !llvm.ptr
-           llvm.return %text : !llvm.ptr
-         }}\n"
-    )
+/// Defines `SYMBOL_error`, which says why the calling thread's last call failed.
+pub(crate) fn add_error_function(symbols: &Symbols, symbol: &str) {
+    let (b, _) = symbols.function(&format!("{symbol}_error"), &[], Some(llvm::pointer()));
+    llvm::return_values(b, &symbols.call_external(b, "ropt_gpu_error", &[], Some(llvm::pointer())).results());
 }

@@ -1,23 +1,26 @@
-//! Launches as calls.
+//! Lowers kernel launches to calls of the driver or the simulator.
 //!
 //! A launch first becomes a call of a function with the kernel's arguments. Once those are plain pointers and numbers,
-//! the call packs them into an array, as the driver and the simulator both want.
+//! the call packs them into an array, which the driver and the simulator both take.
+
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use ropt_dialects::func;
 use ropt_dialects::gpu::Launch;
-use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Type};
+use ropt_dialects::llvm::{self, Symbols};
+use ropt_ir::{Attr, Builder, Configurable, Number, Op, Pass, Result, Scalar, Type, Value};
 
 use super::simulate::SIMULATOR;
 use crate::Machine;
-use crate::interface::{add_symbols, is_identifier};
+use crate::interface::is_identifier;
 
 /// Marks a call that stands for a launch, and holds its [sizes](Launch::sizes).
 const SIZES: &str = "ropt.launch";
 const PREFIX: &str = "ropt.device.";
 const DRIVER: &str = "ropt_gpu_launch";
 
-/// What both CUDA and HIP allow. The second also limits the threads along each dimension of the grid to 32 bits.
+/// What both CUDA and HIP allow. HIP also limits the threads along each dimension of the grid to 32 bits.
 const MAX_SIZES: [i64; 6] = [i32::MAX as i64, 65535, 65535, 1024, 1024, 64];
 const MAX_THREADS: i64 = 1024;
 const MAX_ARGUMENTS: usize = 512;
@@ -34,10 +37,14 @@ pub(super) fn call<'m>(op: Op<'m>, launch: &Launch<'m>) {
     op.erase();
 }
 
-/// The launch, if any GPU can do it.
-pub(super) fn checked(op: Op) -> Result<Launch> {
-    let launch = Launch::of(op)
-        .ok_or_else(|| op.error("a launch needs a gpu.func, constant sizes, and no tokens or clusters"))?;
+/// The launches under `root`. It is an error if one exceeds a GPU's limits.
+pub(super) fn checked_launches(root: Op<'_>) -> Result<Vec<(Op<'_>, Launch<'_>)>> {
+    Launch::all(root).into_iter().map(|(op, launch)| Ok((op, checked(op, launch)?))).collect()
+}
+
+fn checked<'m>(op: Op, launch: Option<Launch<'m>>) -> Result<Launch<'m>> {
+    let launch =
+        launch.ok_or_else(|| op.error("a launch needs a gpu.func, constant sizes, and no tokens or clusters"))?;
     let Launch { sizes, arguments, kernel, .. } = &launch;
     let fits = sizes.iter().zip(MAX_SIZES).all(|(size, most)| (1..=most).contains(size))
         && sizes[3..].iter().product::<i64>() <= MAX_THREADS
@@ -64,10 +71,12 @@ impl Configurable for CallKernels {
 
 impl Pass for CallKernels {
     fn run(&self, root: Op) -> Result<()> {
-        for op in root.find("gpu.launch_func") {
-            let launch = checked(op)?;
-            let ty = Type::Function(launch.arguments.iter().map(|argument| argument.ty()).collect(), Vec::new());
-            func::declare(Builder::at_end(root.root().body()), &stand_in(launch.kernel), ty);
+        let mut declared: HashSet<String> = func::symbol_table(root.root()).into_keys().collect();
+        for (op, launch) in checked_launches(root)? {
+            if declared.insert(stand_in(launch.kernel)) {
+                let ty = Type::Function(launch.arguments.iter().map(|argument| argument.ty()).collect(), Vec::new());
+                func::declare_new(Builder::at_end(root.root().body()), &stand_in(launch.kernel), ty);
+            }
             call(op, &launch);
         }
         Machine::require(root);
@@ -85,69 +94,62 @@ impl Configurable for PackLaunches {
 
 impl Pass for PackLaunches {
     fn run(&self, root: Op) -> Result<()> {
-        let calls = root.find("llvm.call").into_iter().filter(|call| call.attr(SIZES).is_some()).collect_vec();
-        let (mut text, mut runtimes) = (String::new(), Vec::new());
-        for (call, number) in calls.into_iter().zip(0..) {
-            let callee = ropt_dialects::llvm::callee(call);
+        let (symbols, mut numbers) = (Symbols::of(root.root()), HashMap::new());
+        for call in root.find("llvm.call").into_iter().filter(|call| call.attr(SIZES).is_some()) {
+            let callee = llvm::callee(call);
             let kernel = callee.strip_prefix(PREFIX).filter(|name| is_identifier(name));
             let sizes =
                 call.attr(SIZES).and_then(|sizes| sizes.as_ints()).filter(|sizes| sizes.len() == MAX_SIZES.len());
-            let (Some(kernel), Some(sizes)) = (kernel, &sizes) else {
+            let (Some(kernel), Some(sizes)) = (kernel, sizes) else {
                 return Err(call.error(format!("'{SIZES}' is only for the calls that ropt makes of launches")));
             };
-            let is_simulated = func::lookup(root.root(), &callee).is_some_and(|callee| !callee.blocks().is_empty());
-            let types = call.operands().iter().map(|value| value.ty()).collect_vec();
-            text += &packing(number, kernel, sizes, &types, is_simulated);
-            runtimes.push(if is_simulated { SIMULATOR } else { DRIVER });
-            call.set_attr("callee", Attr::Symbol(format!("ropt.launch{number}")));
+            let next = numbers.len();
+            let number = *numbers.entry((kernel.to_owned(), sizes)).or_insert_with_key(|(kernel, sizes)| {
+                add_launcher(&symbols, next, kernel, sizes, &call.operands().into_iter().map(Value::ty).collect_vec());
+                next
+            });
+            call.set_attr("callee", Attr::Symbol(launcher_name(number)));
             call.remove_attr(SIZES);
         }
-        for runtime in runtimes.into_iter().unique() {
-            text += &format!("llvm.func @{runtime}(!llvm.ptr, !llvm.ptr, !llvm.ptr)\n");
-        }
-        if text.is_empty() { Ok(()) } else { add_symbols(root.root(), &text) }
+        Ok(())
     }
 }
 
-/// `ropt.launchN` puts each argument into 8 bytes, and passes them on with a `struct launch` of `runtime/launch.h`.
-/// The simulator also gets a function that unpacks them and runs one thread.
-fn packing(number: usize, kernel: &str, sizes: &[i64], types: &[Type], is_simulated: bool) -> String {
-    let (name, count, list) = (format!("ropt.launch{number}"), types.len(), types.iter().join(", "));
-    let slot = |n: usize| format!("%at{n} = llvm.getelementptr %slots[{n}] : (!llvm.ptr) -> !llvm.ptr, i64");
-    let each = |line: &dyn Fn(usize, &Type) -> String, separator: &str| {
-        types.iter().enumerate().map(|(n, ty)| line(n, ty)).join(separator)
-    };
-    let parameters = each(&|n, ty| format!("%a{n}: {ty}"), ", ");
-    let stores = each(&|n, ty| format!("{}\nllvm.store %a{n}, %at{n} : {ty}, !llvm.ptr", slot(n)), "\n");
-    let (runtime, thread, function) = if is_simulated {
-        let loads = each(&|n, ty| format!("{}\n%a{n} = llvm.load %at{n} : !llvm.ptr -> {ty}", slot(n)), "\n");
-        let function = format!(
-            "llvm.func @{name}.thread(%slots: !llvm.ptr) {{
-               {loads}
-               llvm.call @{PREFIX}{kernel}({}) : ({list}) -> ()
-               llvm.return
-             }}
-             llvm.func @{PREFIX}{kernel}({list})",
-            each(&|n, _| format!("%a{n}"), ", ")
-        );
-        (SIMULATOR, format!("llvm.mlir.addressof @{name}.thread"), function)
+fn launcher_name(number: usize) -> String {
+    format!("ropt.launch{number}")
+}
+
+/// Defines the function for all launches of one kernel with these sizes. It stores each argument in a slot of 8 bytes,
+/// and passes the slots on with a `struct launch` of `runtime/launch.h`.
+fn add_launcher(symbols: &Symbols, number: usize, kernel: &str, sizes: &[i64], types: &[Type]) {
+    let (name, callee) = (launcher_name(number), format!("{PREFIX}{kernel}"));
+    let words = [number as i64, types.len() as i64].into_iter().chain(sizes.iter().copied());
+    let bytes = words.flat_map(|word| (word as u32).to_le_bytes()).chain(kernel.bytes()).chain([0]);
+    let bytes = bytes.map(|byte| Number::from_bits(Scalar::I8, byte.into())).collect_vec();
+    let record = symbols.constant_array(&format!("{name}.record"), Scalar::I8, &bytes, 4);
+
+    let (b, arguments) = symbols.function(&name, types, None);
+    let slots = llvm::stack_slot(b, llvm::array(types.len() as i64, Scalar::I64), 8);
+    for (position, argument) in arguments.into_iter().enumerate() {
+        llvm::store(b, argument, llvm::element_address(b, slots, Scalar::I64, position));
+    }
+    let (runtime, thread) = if symbols.get(&callee).is_some_and(|callee| !callee.blocks().is_empty()) {
+        let thread = format!("{name}.thread");
+        add_simulated_thread(symbols, &thread, &callee, types);
+        (SIMULATOR, llvm::address_of(b, &thread))
     } else {
-        (DRIVER, "llvm.mlir.zero".into(), String::new())
+        (DRIVER, llvm::null(b))
     };
-    let words =
-        [number as i64, count as i64].iter().chain(sizes).flat_map(|&word| (word as u32).to_le_bytes()).collect_vec();
-    let record = words.into_iter().chain(kernel.bytes()).chain([0]).map(|byte| format!("\\{byte:02X}")).join("");
-    format!(
-        "{function}
-         llvm.mlir.global private constant @{name}.record(\"{record}\") {{alignment = 4 : i64}}
-         llvm.func @{name}({parameters}) {{
-           %count = llvm.mlir.constant({count} : i32) : i32
-           %slots = llvm.alloca %count x i64 : (i32) -> !llvm.ptr
-           {stores}
-           %record = llvm.mlir.addressof @{name}.record : !llvm.ptr
-           %thread = {thread} : !llvm.ptr
-           llvm.call @{runtime}(%record, %slots, %thread) : (!llvm.ptr, !llvm.ptr, !llvm.ptr) -> ()
-           llvm.return
-         }}\n"
-    )
+    symbols.call_external(b, runtime, &[record.address(b), slots, thread], None);
+    llvm::return_values(b, &[]);
+}
+
+/// Defines the function that the simulator runs for each thread. It loads the arguments from their slots.
+fn add_simulated_thread(symbols: &Symbols, name: &str, callee: &str, types: &[Type]) {
+    let (b, slots) = symbols.function(name, &[llvm::pointer()], None);
+    let load = |(position, ty): (usize, &Type)| {
+        llvm::load(b, ty.clone(), llvm::element_address(b, slots[0], Scalar::I64, position))
+    };
+    llvm::call(b, callee, &types.iter().enumerate().map(load).collect_vec(), None);
+    llvm::return_values(b, &[]);
 }

@@ -18,7 +18,7 @@ use ropt_ir::Registry;
 
 pub(crate) use self::emit::SIMULATOR_OBJECT;
 pub use self::emit::emit;
-pub(crate) use self::host::error_function;
+pub(crate) use self::host::add_error_function;
 pub(crate) use self::simulate::{SIMULATOR, STATUS};
 pub use self::target::{Processor, Vendor};
 

@@ -46,8 +46,7 @@ impl Pass for Simulate {
             return Err(root.error("kernels that are bound to a driver can run only on their GPU"));
         }
         select_matrix_ops(root)?;
-        for op in root.find("gpu.launch_func") {
-            let mut launch = launch::checked(op)?;
+        for (op, mut launch) in launch::checked_launches(root)? {
             let b = Builder::before(op);
             for buffer in &launch.kernel.body().arguments()[launch.arguments.len()..] {
                 let layout = memref::static_layout(*buffer).filter(|_| gpu::is_shared(*buffer));

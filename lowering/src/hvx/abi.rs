@@ -1,12 +1,13 @@
-//! The C interface with no C library, and linking a program that QEMU can run.
+//! The entry point on Hexagon, which needs no C library, and the linking of an executable that QEMU can run.
 
 use itertools::Itertools;
 use ropt_dialects::func;
+use ropt_dialects::llvm::{self, Ordering, Predicate, Symbols};
 use ropt_dialects::status::MISALIGNED;
-use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result};
+use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result, Scalar};
 use ropt_passes::{ENTRY, Interface, Workspace};
 
-use crate::interface::{add_symbols, entry_call, export};
+use crate::interface::{call_program, export, load_buffers, parameters};
 use crate::{DEFAULT_SYMBOL, Output};
 
 /// A workspace up to this size goes on the stack.
@@ -14,6 +15,7 @@ const MAX_STACK_BYTES: i64 = 8 << 10;
 /// An offset into a buffer is a signed 32-bit number.
 const MAX_BUFFER_BYTES: i64 = i32::MAX as i64;
 const ADDRESS_SPACE_BYTES: i64 = 1 << 32;
+const COPY: &str = "ropt.copy";
 
 pub(crate) struct AddCInterface {
     symbol: String,
@@ -40,13 +42,15 @@ impl Pass for AddCInterface {
         let (alignment, copies) = (super::mode(root)?.bytes(), root.find("llvm.intr.memcpy"));
         check_addresses(root.root())?;
         if !copies.is_empty() {
-            add_symbols(root.root(), include_str!("copy.mlir"))?;
+            add_copy_function(&Symbols::of(root.root()));
         }
         for copy in copies {
-            ropt_dialects::llvm::call(Builder::before(copy), "ropt.copy", &copy.operands(), None);
+            llvm::call(Builder::before(copy), COPY, &copy.operands(), None);
             copy.erase();
         }
-        export(root, &self.symbol, |interface, workspace| wrapper(&self.symbol, interface, workspace, alignment))
+        export(root, &self.symbol, |symbols, interface, workspace| {
+            add_entry_point(symbols, &self.symbol, interface, workspace, alignment)
+        })
     }
 }
 
@@ -68,67 +72,46 @@ fn check_addresses(module: Op) -> Result<()> {
     }
 }
 
-fn wrapper(symbol: &str, interface: &Interface, workspace: Workspace, alignment: i64) -> String {
-    let (declaration, loads, call) = entry_call(interface);
-    let lists = [("inputs", interface.inputs.len()), ("outputs", interface.outputs.len())];
-    let pointers = lists.into_iter().flat_map(|(list, count)| (0..count).map(move |n| format!("%{list}{n}")));
-    let merges = pointers.enumerate().map(|(n, pointer)| {
-        format!(
-            "%address{n} = llvm.ptrtoint {pointer} : !llvm.ptr to i32\n%bits{} = llvm.or %bits{n}, %address{n} : i32",
-            n + 1
-        )
-    });
+/// Defines the byte-by-byte `memcpy` that LLVM would take from the C library. Large copies are vector loops by now.
+fn add_copy_function(symbols: &Symbols) {
+    let (b, arguments) = symbols.function(COPY, &[llvm::pointer(), llvm::pointer(), Scalar::I64.into()], None);
+    let (target, source, count) = (arguments[0], arguments[1], llvm::truncate(b, arguments[2], Scalar::I32));
+    let test = llvm::new_block(b, &[Scalar::I32.into()]);
+    let [body, end] = [(); 2].map(|()| llvm::new_block(b, &[]));
+    llvm::branch(b, test, &[llvm::i32(b, 0)]);
+
+    let done = test.block().arguments()[0];
+    llvm::branch_if(test, llvm::compare(test, Predicate::UnsignedLess, done, count), body, end);
+    let byte = llvm::load(body, Scalar::I8, llvm::byte_address(body, source, done));
+    llvm::store(body, byte, llvm::byte_address(body, target, done));
+    llvm::branch(body, test, &[llvm::add(body, done, llvm::i32(body, 1))]);
+    llvm::return_values(end, &[]);
+}
+
+fn add_entry_point(symbols: &Symbols, symbol: &str, interface: &Interface, workspace: Workspace, alignment: i64) {
+    let (b, _) = symbols.function(symbol, &parameters(&[]), Some(Scalar::I32.into()));
+    let (buffers, zero) = (load_buffers(b, interface), llvm::i32(b, 0));
+    let addresses = buffers.iter().map(|&buffer| llvm::pointer_to_integer(b, buffer, Scalar::I32));
+    let all_bits = addresses.fold(zero, |bits, address| llvm::or(b, bits, address));
+    let low_bits = llvm::and(b, all_bits, llvm::i32(b, alignment as i32 - 1));
+    let b = llvm::return_unless(b, llvm::compare(b, Predicate::Equal, low_bits, zero), MISALIGNED);
+
     let size = workspace.shared + workspace.per_worker * workspace.max_workers;
-    let (globals, run) = if size <= MAX_STACK_BYTES {
-        let run = format!(
-            "%size = llvm.mlir.constant({size} : i32) : i32
-            %workspace = llvm.alloca %size x i8 {{alignment = {alignment} : i64}} : (i32) -> !llvm.ptr
-            llvm.cond_br %is_aligned, ^run, ^refuse
-            ^run:
-            {call}"
-        );
-        (String::new(), run)
-    } else {
-        // There is no heap, so calls at the same time take turns at one static workspace.
-        let globals = format!(
-            "llvm.mlir.global internal @ropt.workspace(#llvm.zero) {{alignment = {alignment} : i64}} : !llvm.array<{size} x i8>
-            llvm.mlir.global internal @ropt.lock(0 : i32) : i32"
-        );
-        let run = format!(
-            "%workspace = llvm.mlir.addressof @ropt.workspace : !llvm.ptr
-            %lock = llvm.mlir.addressof @ropt.lock : !llvm.ptr
-            %taken = llvm.mlir.constant(1 : i32) : i32
-            llvm.cond_br %is_aligned, ^wait, ^refuse
-            ^wait:
-            %before = llvm.atomicrmw xchg %lock, %taken acquire : !llvm.ptr, i32
-            %was_free = llvm.icmp \"eq\" %before, %bits0 : i32
-            llvm.cond_br %was_free, ^run, ^wait
-            ^run:
-            {call}
-            %after = llvm.atomicrmw xchg %lock, %bits0 release : !llvm.ptr, i32"
-        );
-        (globals, run)
-    };
-    format!(
-        "{declaration}
-        {globals}
-        llvm.func @{symbol}(%inputs: !llvm.ptr, %outputs: !llvm.ptr) -> i32 {{
-            {loads}
-            %bits0 = llvm.mlir.constant(0 : i32) : i32
-            {merges}
-            %mask = llvm.mlir.constant({mask} : i32) : i32
-            %low_bits = llvm.and %bits{count}, %mask : i32
-            %is_aligned = llvm.icmp \"eq\" %low_bits, %bits0 : i32
-            {run}
-            llvm.return %status : i32
-            ^refuse:
-            %misaligned = llvm.mlir.constant({MISALIGNED} : i32) : i32
-            llvm.return %misaligned : i32
-        }}",
-        merges = merges.format("\n"),
-        mask = alignment - 1,
-        count = interface.inputs.len() + interface.outputs.len(),
-    )
+    let bytes = llvm::array(size, Scalar::I8);
+    if size <= MAX_STACK_BYTES {
+        let status = call_program(b, &buffers, llvm::stack_slot(b, bytes, alignment));
+        return llvm::return_values(b, &[status]);
+    }
+    // There is no heap, so concurrent calls take turns at one static workspace, behind a spin lock.
+    let workspace = symbols.variable("ropt.workspace", bytes, alignment).address(b);
+    let lock = symbols.variable("ropt.lock", Scalar::I32.into(), 4).address(b);
+    let [wait, run] = [(); 2].map(|()| llvm::new_block(b, &[]));
+    llvm::branch(b, wait, &[]);
+    let was_locked = llvm::atomic_exchange(wait, lock, llvm::i32(wait, 1), Ordering::Acquire);
+    llvm::branch_if(wait, llvm::compare(wait, Predicate::Equal, was_locked, zero), run, wait);
+    let status = call_program(run, &buffers, workspace);
+    llvm::atomic_exchange(run, lock, zero, Ordering::Release);
+    llvm::return_values(run, &[status]);
 }
 
 /// A static executable of the module and of `driver`, which is assembly that starts at the symbol `entry`.

@@ -1,12 +1,13 @@
-//! Asking the processor that runs a kernel whether it has the instruction sets that the kernel uses.
+//! The run-time check that the processor has the instruction sets that a program was compiled for.
 
 use itertools::Itertools;
+use ropt_dialects::llvm;
+use ropt_ir::{Builder, Scalar, Value};
 
 use crate::Machine;
 
-/// A register that the processor reports, as the instructions that put it into `ecx`. Each may be asked for only if
-/// those before it had the bits wanted.
-const REPORTS: [&str; 5] = [
+/// Each query puts one word of feature bits into `ecx`. A query may run only if those before it found the wanted bits.
+const QUERIES: [&str; 5] = [
     "mov $$1, %eax; cpuid",
     // The registers that the operating system saves.
     "xor %ecx, %ecx; xgetbv; mov %eax, %ecx",
@@ -15,7 +16,7 @@ const REPORTS: [&str; 5] = [
     "mov $$0x80000001, %eax; cpuid",
 ];
 
-/// For each instruction set and those that LLVM takes it to imply, the bits that must be set in each of the [`REPORTS`].
+/// For each instruction set and those that LLVM takes it to imply, the bits that must be set in each of the [`QUERIES`].
 const BITS: [(&str, [&[u32]; 5]); 15] = [
     ("sse4.2", [&[0, 9, 19, 20], &[], &[], &[], &[]]),
     ("popcnt", [&[23], &[], &[], &[], &[]]),
@@ -34,18 +35,24 @@ const BITS: [(&str, [&[u32]; 5]); 15] = [
     ("avx512vbmi", [&[], &[], &[], &[1], &[]]),
 ];
 
-/// An op that gives the `i8` 1 if the processor can run the machine's code, and 0 if not. `None` if any x86 can, or
-/// the machine is no x86.
-pub(crate) fn processor_check(machine: &Machine) -> Option<String> {
-    let used = BITS.iter().filter(|(name, _)| machine.is_x86() && machine.has(name)).collect_vec();
-    let test = |(position, report): (usize, &&str)| {
-        let mask = used.iter().flat_map(|(_, bits)| bits[position]).fold(0u32, |mask, bit| mask | 1 << bit);
-        (mask != 0).then(|| format!("{report}; not %ecx; test $${mask:#x}, %ecx; jnz 1f; "))
-    };
-    let tests = REPORTS.iter().enumerate().filter_map(test).join("");
-    let constraints = "={al},~{ebx},~{ecx},~{edx},~{flags}";
-    (!used.is_empty())
-        .then(|| format!("llvm.inline_asm has_side_effects \"{tests}1: setz %al\", \"{constraints}\" : () -> i8"))
+/// Inline assembly that tests the processor's feature bits.
+pub(crate) struct ProcessorCheck(String);
+
+impl ProcessorCheck {
+    /// `None` if the machine is not an x86, or if any x86 can run its code.
+    pub fn of(machine: &Machine) -> Option<Self> {
+        let used = BITS.iter().filter(|(name, _)| machine.is_x86() && machine.has(name)).collect_vec();
+        let test = |(position, query): (usize, &&str)| {
+            let mask = used.iter().flat_map(|(_, bits)| bits[position]).fold(0u32, |mask, bit| mask | 1 << bit);
+            (mask != 0).then(|| format!("{query}; not %ecx; test $${mask:#x}, %ecx; jnz 1f; "))
+        };
+        (!used.is_empty()).then(|| Self(QUERIES.iter().enumerate().filter_map(test).join("") + "1: setz %al"))
+    }
+
+    /// Runs the check. The result is the `i8` 1 if the processor can run the machine's code, and 0 if not.
+    pub fn build<'m>(&self, b: Builder<'m>) -> Value<'m> {
+        llvm::inline_asm(b, &self.0, "={al},~{ebx},~{ecx},~{edx},~{flags}", Scalar::I8)
+    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ mod select;
 mod shuffles;
 mod target;
 
-pub(crate) use cpuid::processor_check;
+pub(crate) use cpuid::ProcessorCheck;
 pub(crate) use target::usable_features;
 
 /// Adds the `ropt_x86` dialect and the x86 passes.

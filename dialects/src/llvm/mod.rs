@@ -1,6 +1,15 @@
 //! Constants and calls in the `llvm` dialect.
 
+mod control;
+mod instructions;
+mod symbols;
+mod types;
+
 use ropt_ir::{Attr, Builder, Number, Op, Type, Value};
+
+// What ropt builds its host code with. It is not part of the stable interface.
+#[doc(hidden)]
+pub use self::{control::*, instructions::*, symbols::*, types::*};
 
 /// A scalar constant.
 pub fn constant(b: Builder<'_>, number: Number) -> Value<'_> {
