@@ -53,7 +53,7 @@ pub fn for_loop<'m>(
     op
 }
 
-/// A choice with two empty blocks, the first of which runs if no expression of `conditions` is negative.
+/// An `affine.if` with two empty blocks, the first of which runs if no expression of `conditions` is negative.
 pub fn if_else<'m>(
     b: Builder<'m>,
     conditions: &[AffineExpr],
@@ -78,7 +78,7 @@ fn syntax(expr: &AffineExpr) -> String {
     expr.terms().iter().map(term).chain([expr.offset().to_string()]).join(" + ")
 }
 
-/// Ends the body of a loop or a choice.
+/// Ends the body of an `affine.for` or an `affine.if`.
 pub fn yield_values<'m>(b: Builder<'m>, values: &[Value<'m>]) {
     b.op("affine.yield").operands(values).build();
 }

@@ -11,7 +11,7 @@ use crate::{dialect, func};
 /// The side of the square matrices that [`MultiplyFragments`] works on.
 pub const FRAGMENT_SIDE: i64 = 16;
 
-/// The attribute of a kernel that asks for few enough registers to run this many blocks on a unit at once.
+/// The attribute of a kernel that limits its registers so that this many blocks fit on a compute unit at once.
 pub const RESIDENT_BLOCKS: &str = "ropt.resident_blocks";
 
 const MODULE: &str = "ropt.kernels";
@@ -22,8 +22,9 @@ dialect! {
     /// All lanes of a warp must execute these ops together.
     pub static DIALECT = "ropt_gpu";
 
-    /// A fragment of factor 0 or 1 from shared memory. Element (line, depth) of the matrix is at
-    /// `offset + line * line_stride + depth * depth_stride`. One stride is 1; the other and `offset` are multiples of 8.
+    /// A fragment of factor 0 or 1 from shared memory. A *line* is a row of factor 0 or a column of factor 1, and
+    /// *depth* is the contracted index. Element (line, depth) of the matrix is at `offset + line * line_stride + depth
+    /// * depth_stride`. One stride is 1; the other and `offset` are multiples of 8.
     op LoadFragment = "load_fragment"(buffer, offset) { factor: i64, line_stride: i64, depth_stride: i64 }
     pure: false,
     verify: |op| {
@@ -36,7 +37,7 @@ dialect! {
         }
     };
 
-    /// Adds to `sums[i, j]` the product of line `i` of `left` with line `j` of `right`. `i16` factors hold `bf16`.
+    /// Adds to `sums[i, j]` the dot product of line `i` of `left` with line `j` of `right`. `i16` factors hold `bf16`.
     op MultiplyFragments = "multiply_fragments"(left, right, sums)
     pure: false,
     verify: |op| {
@@ -127,7 +128,7 @@ pub fn barrier(b: Builder) {
     b.op("gpu.barrier").build();
 }
 
-/// The scalar `value` of the lane whose number differs from this one's in the bits of `mask`.
+/// A butterfly shuffle: the scalar `value` of the lane whose number is this one's xor `mask`.
 pub fn exchange(value: Expr, mask: i64, lanes: i64) -> Expr {
     match value.element() {
         Scalar::Index => exchange(value.resize(Scalar::I64), mask, lanes).resize(Scalar::Index),

@@ -40,7 +40,8 @@ pub struct Generic<'m> {
 }
 
 impl<'m> Generic<'m> {
-    /// Adds the op. Any in-bounds indices will do: linalg's stricter rules on shapes are met here.
+    /// Adds the op. Any in-bounds indices are accepted, since this adapts the operands to linalg's stricter rules on
+    /// shapes.
     pub fn new(b: Builder<'m>, inputs: &[Access<'m>], inits: &[Value<'m>], reduction: &[i64]) -> Self {
         let rank = inits[0].ty().shape().len();
         let loops = [inits[0].ty().shape(), reduction].concat();
@@ -87,7 +88,8 @@ impl<'m> Generic<'m> {
     }
 }
 
-/// linalg insists that a dimension indexed directly by a loop is as long as the loop, so cut off the rest.
+/// Slices an operand to the loops' sizes, since linalg requires a dimension that a loop indexes directly to be as long
+/// as it.
 fn cropped<'m>(b: Builder<'m>, access: &Access<'m>, loops: &[i64]) -> Access<'m> {
     let ty = access.tensor.ty();
     let sizes = access.index.iter().zip(ty.shape()).map(|(e, &size)| e.as_dim().map_or(size, |dim| loops[dim]));

@@ -47,7 +47,7 @@ pub fn copy<'m>(b: Builder<'m>, source: Value<'m>, target: Value<'m>) {
     b.op("memref.copy").operands(&[source, target]).build();
 }
 
-/// The same buffer under a type that says less or more of its layout.
+/// The same buffer under a type that specifies less or more of its layout.
 pub fn cast<'m>(b: Builder<'m>, buffer: Value<'m>, ty: Type) -> Value<'m> {
     if buffer.ty() == ty { buffer } else { b.op("memref.cast").operands(&[buffer]).value(ty) }
 }
@@ -57,7 +57,7 @@ pub fn static_layout(buffer: Value) -> Option<(Vec<i64>, Scalar)> {
     Some((buffer.dims()?.into_iter().collect::<Option<_>>()?, buffer.element_type().element()?))
 }
 
-/// The `memref.alloc` that `buffer` is all of, under whatever shape.
+/// The `memref.alloc` that `buffer` covers entirely, under whatever shape.
 pub fn allocation(buffer: Value) -> Option<Op> {
     let op = buffer.producer().filter(|_| matches!(buffer.ty(), Type::MemRef(..)))?;
     match op.name() {
@@ -106,7 +106,7 @@ pub fn store_tensor<'m>(b: Builder<'m>, tensor: Value<'m>, buffer: Value<'m>) {
     b.op("bufferization.materialize_in_destination").operands(&[tensor, buffer]).attr("writable", Attr::Unit).build();
 }
 
-/// Asks for an element of a one-dimensional buffer to be brought into the second level of cache.
+/// Prefetches an element of a one-dimensional buffer into the L2 cache.
 pub fn prefetch<'m>(b: Builder<'m>, buffer: Value<'m>, index: Value<'m>) {
     b.op("memref.prefetch")
         .operands(&[buffer, index])

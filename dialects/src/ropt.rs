@@ -39,8 +39,9 @@ dialect! {
     verify: |op| verify_indices(op.op()),
     expand: |b, op| ((Expr::new(b, op.worker()) + 1) * op.count() / Expr::new(b, op.workers())).value();
 
-    /// Where the worker's unbroken run of tiles up to `first` started. It is `first`, unless the worker's last range
-    /// ended there, in which case its scratch buffers still hold what the tile before `first` left in them.
+    /// The tile at which the worker's consecutive run of tiles up to `first` started. It is `first`, unless the
+    /// worker's previous range ended at `first`. In that case its scratch buffers still hold what the tile before
+    /// `first` left in them.
     op RunStart = "run_start"(first)
     pure: true,
     traits: [SameType],
@@ -54,7 +55,7 @@ fn verify_indices(op: Op) -> Result<(), String> {
     if are_indices { Ok(()) } else { Err("takes and gives only indices".into()) }
 }
 
-/// Deals `0..count` among at most `limit` workers, and builds `body` for one range of it.
+/// Divides `0..count` among at most `limit` workers, and builds `body` for one worker's range.
 pub fn share<'m, T>(
     b: Builder<'m>,
     count: i64,

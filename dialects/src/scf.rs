@@ -61,7 +61,7 @@ pub fn do_while<'m>(b: Builder<'m>, initial: &[Value<'m>], passed: &[Value<'m>])
     op
 }
 
-/// A choice. `branch` is called with `true` and then with `false`, and gives that side's values.
+/// An `scf.if`. `branch` is called with `true` and then with `false`, and returns that side's values.
 pub fn if_else<'m>(
     condition: Expr<'m>,
     results: &[Type],

@@ -1,4 +1,4 @@
-//! How a call of a kernel ends early: checks in the IR, and the statuses that the C function returns.
+//! How a call of a program ends early: checks in the IR, and the statuses that the entry point returns.
 
 use ropt_ir::{Attr, Builder, Op};
 
@@ -18,7 +18,8 @@ const IN_RANGE: &str = "ropt.indices_in_range";
 
 /// Returns from the enclosing function after a failed check, from inside any loops and branches.
 ///
-/// Structured control flow cannot say that, so this is a marked trap. It becomes a return with the C interface.
+/// Structured control flow cannot express that, so this is a marked trap. The pass that adds the C interface makes it a
+/// return.
 pub fn leave(b: Builder) {
     b.op("llvm.intr.trap").attr(LEAVE, Attr::Unit).build();
 }
@@ -33,7 +34,7 @@ pub fn assert<'m>(condition: Expr<'m>, message: &str) -> Op<'m> {
     condition.builder().op("cf.assert").operands(&[condition.value()]).attr("msg", message).build()
 }
 
-/// Records that no index under `module` needs a check.
+/// Records that no index under `module` needs a bounds check.
 pub fn promise_indices_in_range(module: Op) {
     module.set_attr(IN_RANGE, Attr::Unit);
 }

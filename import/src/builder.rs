@@ -1,4 +1,4 @@
-//! Kernels written in Rust, as loops over tensors.
+//! Programs written in Rust, as loops over tensors.
 //!
 //! ```
 //! use ropt_import::builder::{build_kernel, loops};
@@ -61,19 +61,19 @@ impl<'m> Tensor<'m> {
     }
 }
 
-/// Adds to the kernel that [`build_kernel`] is building.
+/// Adds to the program that [`build_kernel`] is building.
 #[derive(Clone, Copy)]
 pub struct KernelBuilder<'m> {
     b: Builder<'m>,
 }
 
 impl<'m> KernelBuilder<'m> {
-    /// The kernel's next argument.
+    /// The program's next argument.
     pub fn input(self, shape: &[i64], element: Scalar) -> Tensor<'m> {
         Tensor(self.b.block().add_argument(Type::Tensor(shape.to_vec(), element)))
     }
 
-    /// A tensor each of whose elements `compute` gives from the elements that it reads.
+    /// An elementwise op: `compute` gives each element of the result from the elements that it reads.
     #[track_caller]
     pub fn map<const N: usize>(
         self,

@@ -1,4 +1,4 @@
-//! Other compilers' programs into MLIR. It knows no target.
+//! Imports other compilers' programs into MLIR. It knows no target.
 
 pub mod builder;
 mod hlo;

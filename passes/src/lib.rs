@@ -31,7 +31,7 @@ pub use prepare::{Dims, ENTRY, Interface};
 pub use schedule::Choice;
 pub use target::{Capabilities, Target, Weights};
 
-/// Runs egg on a clock that stands still. Its own takes longer to calibrate than a small kernel takes to optimise.
+/// Runs egg with a mock clock. Its real one takes longer to calibrate than a small program takes to optimise.
 pub fn without_clock<T>(work: impl FnOnce() -> T) -> T {
     quanta::with_clock(&quanta::Clock::mock().0, work)
 }

@@ -155,7 +155,7 @@ impl<'m> Expr<'m> {
         self.binary(self.by_type(ScalarOp::MinimumF, ScalarOp::MinSI), other)
     }
 
-    /// The magnitude.
+    /// The absolute value.
     pub fn abs(self) -> Self {
         self.unary(self.by_type(ScalarOp::AbsF, ScalarOp::AbsI))
     }

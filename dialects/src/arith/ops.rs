@@ -48,12 +48,12 @@ const FLOAT_TESTS: [FloatTest; 16] = {
     [False, Oeq, Ogt, Oge, Olt, Ole, One, Ord, Ueq, Ugt, Uge, Ult, Ule, Une, Uno, True]
 };
 
-/// Marks an `arith.addf` or `arith.mulf` that must be rounded exactly where it stands.
+/// Marks an `arith.addf` or `arith.mulf` that must be rounded as written: it is neither reordered nor fused.
 const STRICT: &str = "ropt.strict";
 
 macro_rules! scalar_ops {
     ($($variant:ident $name:literal $cost:literal,)*) => {
-        /// An op that works on each element by itself.
+        /// An elementwise op.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         pub enum ScalarOp {

@@ -1,4 +1,4 @@
-//! The values that an integer can have.
+//! Interval arithmetic on wrapping integers.
 
 use ropt_ir::{Number, Scalar};
 
@@ -98,14 +98,14 @@ impl ScalarOp {
     }
 
     fn binary_range(self, a: Range, b: Range, ty: Scalar) -> Option<Range> {
-        type Ends = (i128, i128);
+        type Bounds = (i128, i128);
         let (u, v, x, y) = (a.unsigned(), b.unsigned(), a.signed(), b.signed());
         // For an op that is monotonic in each operand while the other stays fixed.
-        let corners = |(a, b): Ends, (c, d): Ends, op: fn(i128, i128) -> Option<i128>| {
+        let corners = |(a, b): Bounds, (c, d): Bounds, op: fn(i128, i128) -> Option<i128>| {
             let all = [op(a, c)?, op(a, d)?, op(b, c)?, op(b, d)?];
             Some(Range::new(ty, *all.iter().min()?, *all.iter().max()?))
         };
-        let either_sign = |right: [Ends; 2], op| {
+        let either_sign = |right: [Bounds; 2], op| {
             let readings = itertools::iproduct!([u, x], right).filter_map(|(left, right)| corners(left, right, op));
             readings.reduce(Range::tighter)
         };

@@ -1,4 +1,4 @@
-//! Ops that MLIR leaves undefined for some operands, with the results that ropt promises there.
+//! Defined results for the ops that MLIR leaves undefined for some operands.
 
 use ropt_ir::{Attr, Number, Op, Scalar};
 

@@ -1,4 +1,4 @@
-//! Integer types with a sign, which MLIR's lack.
+//! Signed and unsigned integer types. MLIR's own are signless.
 
 use std::fmt;
 
@@ -38,7 +38,7 @@ impl Integer {
         Self { ty, signed: false }
     }
 
-    /// Whether all numbers between two ends are of this type.
+    /// Whether this type holds all numbers from `min` to `max`.
     pub fn holds(self, (min, max): (i128, i128)) -> bool {
         self.ends().0 <= min && max <= self.ends().1
     }
@@ -48,7 +48,7 @@ impl Integer {
         self.read(Range::any(self.ty))
     }
 
-    /// The ends of a range, read with this sign.
+    /// The least and the greatest value of a range, read with this signedness.
     pub fn read(self, range: Range) -> (i128, i128) {
         if self.signed { range.signed() } else { range.unsigned() }
     }

@@ -91,7 +91,7 @@ dialect! {
     },
     expand: |b, op| op.to().saturate(Expr::new(b, op.input()), op.from().signed).value();
 
-    /// The sum, or the end of the type's range that it is beyond.
+    /// The sum, clamped to the type's range.
     op SaturatingAdd = "saturating_add"(lhs, rhs) { of: Integer }
     pure: true,
     traits: [SameType],
@@ -99,7 +99,7 @@ dialect! {
     verify: |op| all_are(op.op(), op.of().ty),
     expand: |b, op| op.of().saturate(wide(b, op.lhs(), op.of()) + wide(b, op.rhs(), op.of()), true).value();
 
-    /// The difference, or the end of the type's range that it is beyond.
+    /// The difference, clamped to the type's range.
     op SaturatingSub = "saturating_sub"(lhs, rhs) { of: Integer }
     pure: true,
     traits: [SameType],

@@ -75,7 +75,7 @@ fn expand<'m>(b: Builder<'m>, op: Op<'m>) -> Value<'m> {
         let left = (Expr::index(b, buffer.ty().element_count()) - Expr::new(b, index)).min(lanes).resize(Scalar::I32);
         let steps = vector::steps(b, Scalar::I32, lanes, 1);
         let mask = steps.lt(left.with(vector::broadcast(b, left.value(), lanes))).value();
-        // Not zero, which could hide a use of these lanes.
+        // The filler is not zero, which could hide a use of these lanes.
         let outside = arith::splat(b, &ty, Number::int(element, 0x5B5B_5B5B));
         b.op("vector.maskedload").operands(&[buffer, index, mask, outside]).value(ty)
     };

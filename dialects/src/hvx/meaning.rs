@@ -1,4 +1,4 @@
-//! What the instructions compute, in `arith` and `vector`.
+//! The reference expansions: what the instructions compute, in `arith` and `vector`.
 //!
 //! A widening instruction puts the results of the even lanes in the low register of a pair, and those of the odd lanes
 //! in the high one. Most narrowing instructions undo that: they take the odd lanes from `u` and the even from `v`.

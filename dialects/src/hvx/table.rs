@@ -61,7 +61,7 @@ instructions! {
     (u, v) -> d in 1 {
         vand = logic(AndI), vor = logic(OrI), vxor = logic(XOrI),
     }
-    /// Inverts each bit, or gives each lane's magnitude, set bits or leading zeros.
+    /// Inverts each bit, or gives each lane's absolute value, number of set bits or number of leading zeros.
     (u) -> d in 1 {
         vnot = not(), vabsb = unary(B, AbsI), vabsh = unary(H, AbsI), vabsw = unary(W, AbsI),
         vpopcounth = unary(H, CtPop), vcl0h = unary(H, Ctlz), vcl0w = unary(W, Ctlz),
@@ -90,7 +90,7 @@ instructions! {
         vmaxuh = binary(UH, MaxUI), vminb = binary(B, MinSI), vminh = binary(H, MinSI), vminw = binary(W, MinSI),
         vminub = binary(UB, MinUI), vminuh = binary(UH, MinUI),
     }
-    /// The distance between each two lanes, which is unsigned.
+    /// The absolute difference of each two lanes, which is unsigned.
     (u, v) -> d in 1 {
         vabsdiffub = exact(UB, |u, v| (u - v).abs()), vabsdiffh = exact(H, |u, v| (u - v).abs()),
         vabsdiffuh = exact(UH, |u, v| (u - v).abs()), vabsdiffw = exact(W, |u, v| (u - v).abs()),

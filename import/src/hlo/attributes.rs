@@ -21,7 +21,7 @@ pub struct Window {
     pub stride: i64,
     pub dilation: i64,
     pub reversed: bool,
-    /// Of the operand, before the window slides over it.
+    /// The padding of the operand, which is applied before the window slides over it.
     pub padding: Padding,
 }
 
@@ -37,7 +37,7 @@ impl Window {
 
 /// Where a convolution's operand keeps each of its dimensions.
 pub struct Labels {
-    /// Batch and feature, or for the kernel output and input feature.
+    /// Batch and feature; or for the weights, output feature and input feature.
     pub named: [usize; 2],
     pub spatial: Vec<usize>,
 }
@@ -156,7 +156,7 @@ impl<'s> Instruction<'s> {
         Ok(window)
     }
 
-    /// `b01f_01io->b01f`, for the input, the kernel and the output.
+    /// `b01f_01io->b01f`, for the input, the weights and the output.
     pub fn dim_labels(&self, rank: usize) -> Result<[Labels; 3]> {
         let mut text = self.required("dim_labels")?;
         let parse = |labels: &str, named: [char; 2]| {

@@ -59,7 +59,7 @@ fn number(text: &mut Cursor, element: Element) -> Result<Number> {
     let word = text.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
     let number = match (element.kind, word) {
         (Kind::Float, "nan" | "-nan") => return nan(text, ty, word == "-nan"),
-        // Straight to f32, since a decimal rounded through f64 can be off by one.
+        // Parsed straight to f32, since a decimal that is rounded through f64 can be off by one ulp.
         (Kind::Float, _) if ty == Scalar::F32 => word.parse::<f32>().ok().map(|value| Number::float(ty, value.into())),
         (Kind::Float, _) => word.parse().ok().map(|value| Number::float(ty, value)),
         (Kind::Pred, "true" | "1") => Some(Number::int(ty, 1)),

@@ -20,7 +20,7 @@ pub fn import_hlo(context: &Context, name: &str, text: &str) -> Result<Module> {
     let mut module = Module::new(context, &source.location(0));
     module.edit(|root| {
         lower::entry_function(root, &program)?;
-        // HLO clamps or drops each index that is data, and the lowering has spelled that out.
+        // HLO clamps or drops each index that depends on the inputs, and the lowering has made that explicit.
         let is_indexed =
             |op: &Op| op.dialect() == "tensor" && op.operands().iter().any(|at| at.ty() == Scalar::Index.into());
         if root.walk().iter().any(is_indexed) {

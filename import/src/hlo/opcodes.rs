@@ -20,7 +20,7 @@ pub const ON_A_COMPUTATION: &str = "execution_thread backend_config";
 /// Opcodes, the attributes that their lowering reads, and those that are harmless to ignore.
 ///
 /// The harmless ones are promises that ropt does not rely on, such as `indices_are_sorted`; requests that it always
-/// grants, such as `is_stable`; and leave to be less precise, such as `operand_precision`.
+/// grants, such as `is_stable`; and permissions to be less precise, such as `operand_precision`.
 const SUPPORTED: [(&str, &str, &str); 27] = [
     (
         "abs add add-dependency after-all and atan2 bitcast bitcast-convert ceil clamp constant convert copy \

@@ -1,4 +1,4 @@
-//! What LLVM IR does not say of a function, and its caller must.
+//! What LLVM IR does not say about a function, so that the caller must: its arguments' shapes, and its launch sizes.
 
 use std::str::FromStr;
 

@@ -1,6 +1,8 @@
-//! Which memory each pointer may point into, and how each piece of memory is to be typed.
+//! Points-to analysis: which buffers each pointer may point into. It also infers each buffer's element type from the
+//! accesses.
 //!
-//! Arrays are taken not to overlap, as ropt's C interface demands.
+//! The analysis is flow-insensitive and inclusion-based (Andersen's), without pointers in memory. So `c ? a + 1 : b`
+//! may point into `a` or `b`. Arrays are assumed not to overlap, as ropt's C interface requires.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +30,7 @@ pub(super) struct Buffer {
     pub dims: Vec<i64>,
     /// Whether the dimensions were declared. If not, there is one.
     pub has_shape: bool,
-    /// What a pointer into it counts, in bytes: an element if all offsets are whole elements, and else a byte.
+    /// The unit of an offset into it, in bytes: one element if all offsets are whole elements, and otherwise one byte.
     pub unit: i64,
     pub is_written: bool,
 }
@@ -41,7 +43,7 @@ pub(super) enum Home {
     Private,
     /// Memory of a work-group.
     Local,
-    /// A global variable, with its first contents.
+    /// A global variable, with its initial contents.
     Global(Dense),
 }
 
@@ -223,7 +225,7 @@ fn accesses(function: &Function) -> Vec<Access> {
     accesses
 }
 
-/// A buffer whose elements are as wide as every access allows, and floats if any access is of those.
+/// A buffer without a declared type. Its elements are as wide as every access allows, and are floats if any access is.
 fn untyped(name: String, home: Home, bytes: i64, dims: &[i64], accesses: &[&Access]) -> Result<Buffer> {
     if !(0..=MAX_BYTES).contains(&bytes) {
         return Err(Error::new(format!("{name} must have less than 2 GiB")));

@@ -1,6 +1,6 @@
-//! LLVM IR into MLIR, as high as it can be proven to go.
+//! Imports LLVM IR into MLIR, and raises it to the highest level that can be proven equivalent.
 //!
-//! 1. `read` parses the file, and `convention` writes a driver that binds the function's arguments.
+//! 1. `read` parses the file, and `convention` writes a *driver*: a wrapper that calls the function with its arguments.
 //! 2. LLVM inlines and simplifies the driver, which is read into the plain data of `program`.
 //! 3. `memory` finds the array behind each pointer, and `lower` builds loops on buffers or a `gpu` kernel.
 //! 4. `raise` replaces the loops by linalg ops, if it can.
@@ -29,14 +29,14 @@ pub use self::source::is_llvm;
 
 /// The most instructions that a function may have with all its calls inlined.
 const MAX_INSTRUCTIONS: usize = 200_000;
-/// Building the blocks recurses, as does measuring the calls.
+/// These limits bound the recursion that builds the blocks, and the one that measures the calls.
 const MAX_BLOCKS: usize = 4096;
 const MAX_CALL_DEPTH: usize = 256;
 
 /// Reads LLVM IR, as text or bitcode. `name` is the file name in locations.
 ///
 /// The result has one function on tensors, with the name of the one that was called. A remark says how far it was
-/// raised, and why no further.
+/// raised, and what prevented raising it further.
 pub fn import_llvm(context: &Context, name: &str, bytes: &[u8], call: &Call) -> Result<Module> {
     let (source, file) = (Source::new(name, bytes)?, Location::file(name));
     let libraries: Vec<Source> = call.libraries.iter().map(|(name, bytes)| Source::new(name, bytes)).try_collect()?;

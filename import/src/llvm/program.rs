@@ -55,7 +55,7 @@ pub(super) struct Outline {
     pub is_kernel: bool,
     /// The number of instructions; 0 for a declaration.
     pub size: usize,
-    /// Once for each call.
+    /// The name of the function that each call in it calls.
     pub callees: Vec<String>,
     /// The only work-group size that a kernel accepts, if it names one.
     pub required_size: Vec<i64>,
@@ -174,7 +174,7 @@ pub(super) struct Object {
     pub bytes: i64,
     /// The dimensions, if it is an array.
     pub dims: Vec<i64>,
-    /// The first contents, unless they are undefined.
+    /// The initial contents, unless they are undefined.
     pub contents: Option<Vec<u8>>,
     /// Whether only the function can change it.
     pub is_own: bool,

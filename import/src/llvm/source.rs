@@ -1,4 +1,4 @@
-//! A file of LLVM IR, and places in it. LLVM keeps no line numbers, so places are found again in the text.
+//! A file of LLVM IR, and source locations in it. LLVM keeps no line numbers, so they are found by searching the text.
 
 use std::borrow::Cow;
 
@@ -22,7 +22,8 @@ fn is_bitcode(source: &[u8]) -> bool {
     source.starts_with(b"BC\xC0\xDE") || source.starts_with(b"\xDE\xC0\x17\x0B")
 }
 
-/// Without a byte-order mark, the bytes stay as they are: bitcode is no text, and a string constant need not be.
+/// Decodes a file that has a byte-order mark. Any other stays as it is, since bitcode and string constants are not
+/// text.
 fn decoded(source: &[u8]) -> Cow<'_, [u8]> {
     match encoding_rs::Encoding::for_bom(source) {
         Some((encoding, _)) => encoding.decode(source).0.into_owned().into_bytes().into(),

@@ -8,7 +8,8 @@ use ropt_ir::{Builder, Number, Scalar, Value};
 
 use super::target::MatrixUnit;
 
-/// Each 16 lanes hold one line each. For WMMA both such groups hold all depths, and for MFMA each of four holds four.
+/// A lane loads from line `lane % 16`. For WMMA it holds all 16 depths. For MFMA, each of the four groups of 16 lanes
+/// holds four depths.
 pub(super) fn load<'m>(lane: Expr<'m>, op: LoadFragment<'m>, unit: MatrixUnit) -> Value<'m> {
     let (b, count) = (lane.builder(), op.result().ty().element_count());
     let mut first = (lane % FRAGMENT_SIDE) * op.line_stride() + lane.with(op.offset());

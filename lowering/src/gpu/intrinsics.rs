@@ -1,4 +1,4 @@
-//! What upstream's conversions of GPU kernels would leave to a vendor's library, or cannot convert.
+//! Lowers the ops that upstream's conversions of GPU kernels would leave to a vendor's library, or cannot convert.
 
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type, replace_each};

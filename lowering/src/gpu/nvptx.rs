@@ -7,21 +7,21 @@ use ropt_ir::{Attr, Builder, Number, Op, Scalar, Type, Value};
 
 use crate::call_intrinsic;
 
-/// `ldmatrix` loads four quarters of 8 × 8. Each lane names one row of one quarter.
+/// `ldmatrix` loads four 8 × 8 quarters. Each lane gives the address of one row of one quarter.
 pub(super) fn load<'m>(lane: Expr<'m>, op: LoadFragment<'m>) -> Value<'m> {
-    let (b, row, is_turned) = (lane.builder(), lane & 7, op.depth_stride() != 1);
+    let (b, row, is_transposed) = (lane.builder(), lane & 7, op.depth_stride() != 1);
     // `mma.sync` wants the left factor's quarters by lines first, and the right one's by depths first.
     let (first, second) = (lane & 8, (lane & 16) >> 1);
     let (line, depth) = if op.factor() == 0 { (first, second) } else { (second, first) };
-    let (line, depth) = if is_turned { (line, depth + row) } else { (line + row, depth) };
+    let (line, depth) = if is_transposed { (line, depth + row) } else { (line + row, depth) };
     let position = line * op.line_stride() + depth * op.depth_stride() + lane.with(op.offset());
-    let load = b.op("nvgpu.ldmatrix").operands(&[op.buffer(), position.value()]).attr("transpose", is_turned);
+    let load = b.op("nvgpu.ldmatrix").operands(&[op.buffer(), position.value()]).attr("transpose", is_transposed);
     let quarters =
         load.attr("numTiles", Number::int(Scalar::I32, 4)).value(Type::Vector(vec![4, 2], op.result().element()));
     vector::reshape(b, quarters, &[8])
 }
 
-/// One instruction gives 16 × 8 sums, so it takes two.
+/// One instruction gives 16 × 8 sums, so a fragment takes two.
 pub(super) fn multiply<'m>(b: Builder<'m>, [left, right]: [Value<'m>; 2], sums: Value<'m>) -> Value<'m> {
     let [low, high] = [[0, 1, 2, 3], [4, 5, 6, 7]].map(|half| {
         let [right, sums] =

@@ -32,7 +32,8 @@ impl Pass for Select {
     }
 }
 
-/// No compiler on the way would object to too much, and the driver only when the kernel is loaded.
+/// Checks the size of a kernel's shared memory. LLVM would accept too much, and the driver would fail only on loading
+/// it.
 fn check_shared_memory(kernel: Op, processor: Processor) -> Result<()> {
     /// No buffer is aligned to more than this.
     const ALIGNMENT: u64 = 16;

@@ -1,7 +1,8 @@
-//! Kernels as host functions that `runtime/simulator.c` runs once for each thread.
+//! Turns GPU kernels into host functions that `runtime/simulator.c` runs once for each thread.
 //!
-//! The code is the kernel's own, after instruction selection. Only what involves other threads becomes a call, and each
-//! access to memory is announced first. The simulator knows the matrix units' layouts independently of the compiler.
+//! The code is the kernel's own, after instruction selection. Only an op that involves other threads becomes a call,
+//! and each memory access is first reported to the simulator. The simulator knows the matrix units' layouts
+//! independently of the compiler.
 
 use std::collections::HashMap;
 
@@ -21,12 +22,12 @@ pub(crate) const STATUS: &str = "ropt_simulator_status";
 /// The ops that `ropt_simulator_id` answers, with three numbers each.
 const IDS: [&str; 4] = ["gpu.grid_dim", "gpu.block_dim", "gpu.block_id", "gpu.thread_id"];
 
-/// As in the C file.
+/// The ops that a whole warp executes together, numbered as in `runtime/simulator.c`.
 #[derive(Clone, Copy)]
-enum Together {
+enum WarpOp {
     Shuffle,
     LoadMatrix,
-    LoadMatrixTurned,
+    LoadMatrixTransposed,
     Mma,
     Wmma,
     Mfma,
@@ -116,9 +117,9 @@ impl<'m> Site<'_, 'm> {
         let lanes = operands.iter().map(|operand| operand.ty().element_count()).collect_vec();
         let is_half = operands.first().is_some_and(|first| first.ty().element().is_some_and(Scalar::is_half));
         match op.name() {
-            "memref.load" | "vector.load" => self.announce(&operands, op.result().ty().element_count(), 0),
-            "memref.store" | "vector.store" => self.announce(&operands[1..], lanes[0], 1),
-            "memref.atomic_rmw" => self.announce(&operands[1..], 1, 2),
+            "memref.load" | "vector.load" => self.report_access(&operands, op.result().ty().element_count(), 0),
+            "memref.store" | "vector.store" => self.report_access(&operands[1..], lanes[0], 1),
+            "memref.atomic_rmw" => self.report_access(&operands[1..], 1, 2),
             "gpu.barrier" => {
                 self.call("barrier", &[], &[]);
                 op.erase();
@@ -128,20 +129,20 @@ impl<'m> Site<'_, 'm> {
                 op.replace(&self.call("id", &[self.number(number as i64)], &[Scalar::Index.into()]));
             }
             "gpu.shuffle" if text("mode").contains("xor") && operands[0].ty() == Scalar::I32.into() => {
-                let word = self.together(Together::Shuffle, &operands, &Type::Vector(vec![1], Scalar::I32));
+                let word = self.warp_op(WarpOp::Shuffle, &operands, &Type::Vector(vec![1], Scalar::I32));
                 op.replace(&[vector::extract(self.b, word, 0), arith::constant(self.b, Number::int(Scalar::I1, 1))]);
             }
             "nvgpu.ldmatrix" if operands.len() == 2 && op.result().ty().shape() == [4, 2] => {
                 let row = memref::load_aligned(self.b, operands[0], operands[1], 8);
                 let load = row.producer().expect("it was just built");
                 Site { b: Builder::before(load), op: load, ..*self }.simulate()?;
-                let kind = if sizes(&["transpose"]) == [0] { Together::LoadMatrix } else { Together::LoadMatrixTurned };
-                op.replace(&[self.together(kind, &[row], &op.result().ty())]);
+                let kind = if sizes(&["transpose"]) == [0] { WarpOp::LoadMatrix } else { WarpOp::LoadMatrixTransposed };
+                op.replace(&[self.warp_op(kind, &[row], &op.result().ty())]);
             }
-            "nvgpu.mma.sync" if is_half && lanes == [8, 4, 4] => self.multiply(Together::Mma),
-            "amdgpu.wmma" if is_half && lanes == [16, 16, 8] => self.multiply(Together::Wmma),
+            "nvgpu.mma.sync" if is_half && lanes == [8, 4, 4] => self.multiply(WarpOp::Mma),
+            "amdgpu.wmma" if is_half && lanes == [16, 16, 8] => self.multiply(WarpOp::Wmma),
             "amdgpu.mfma" if is_half && lanes == [4, 4, 4] && sizes(&["m", "k"]) == [16, 16] => {
-                self.multiply(Together::Mfma)
+                self.multiply(WarpOp::Mfma)
             }
             "gpu.return" => {}
             name if matches!(op.dialect(), "gpu" | "nvgpu" | "nvvm" | "amdgpu" | "rocdl") => {
@@ -163,8 +164,8 @@ impl<'m> Site<'_, 'm> {
         func::call(self.b, &name, arguments, results)
     }
 
-    /// Announces an access to `count` elements, of kind read, write or atomic. `place` is the buffer and the index.
-    fn announce(&self, place: &[Value<'m>], count: i64, kind: i64) {
+    /// Reports an access to `count` elements, of kind read, write or atomic. `place` is the buffer and the index.
+    fn report_access(&self, place: &[Value<'m>], count: i64, kind: i64) {
         let (b, buffer) = (self.b, place[0]);
         let (mut position, mut size) = (Expr::index(b, 0), Expr::index(b, 1));
         for (dim, &at) in place[1..].iter().enumerate() {
@@ -185,14 +186,14 @@ impl<'m> Site<'_, 'm> {
         self.call("access", &[&[(position * bytes).value(), (size * bytes).value()], &numbers[..]].concat(), &[]);
     }
 
-    fn multiply(&self, unit: Together) {
+    fn multiply(&self, unit: WarpOp) {
         let is_bf16 = self.op.operand(0).ty().element() == Some(Scalar::BF16);
         let format = arith::constant(self.b, Number::int(Scalar::I32, is_bf16.into()));
-        self.op.replace(&[self.together(unit, &[self.op.operands(), vec![format]].concat(), &self.op.result().ty())]);
+        self.op.replace(&[self.warp_op(unit, &[self.op.operands(), vec![format]].concat(), &self.op.result().ty())]);
     }
 
     /// An op of the whole warp. Operands and the result pass as 32-bit words.
-    fn together(&self, kind: Together, operands: &[Value<'m>], result: &Type) -> Value<'m> {
+    fn warp_op(&self, kind: WarpOp, operands: &[Value<'m>], result: &Type) -> Value<'m> {
         let (b, word) = (self.b, [Scalar::I32.into()]);
         for &operand in operands {
             let words = match operand.ty() {

@@ -1,4 +1,4 @@
-//! What each GPU has.
+//! The description of each GPU.
 
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Configurable, Error, Op, Options, Pass, Result};
@@ -29,11 +29,11 @@ pub(super) enum MatrixUnit {
 pub struct Processor {
     name: &'static str,
     pub(super) unit: MatrixUnit,
-    /// The multiprocessors or compute units of the largest product.
+    /// The number of multiprocessors or compute units in the largest model.
     units: i64,
 }
 
-/// Each vendor's first is its default.
+/// The first GPU of each vendor is its default.
 const PROCESSORS: [Processor; 4] = [
     Processor { name: "gfx1100", unit: MatrixUnit::Wmma, units: 96 },
     Processor { name: "gfx942", unit: MatrixUnit::Mfma, units: 304 },

@@ -24,7 +24,7 @@ pub(super) struct Address<'m> {
 }
 
 impl<'m> Addresses<'m> {
-    /// What an index is, through any `affine.apply`.
+    /// An index as an affine expression, looking through any `affine.apply`.
     pub fn of(&self, index: Value<'m>) -> AffineExpr {
         let applied = || self.results(index.produced_by("affine.apply")?, "map", 0)?.pop();
         let constant = arith::constant_number(index).map(|number| number.signed().into());
@@ -63,7 +63,7 @@ impl<'m> Addresses<'m> {
         index.offset() % factor == 0 && index.terms().iter().all(is_multiple)
     }
 
-    /// Whether a variable is the index of a loop that starts at a multiple of `factor`, and steps by one.
+    /// Whether a variable is the counter of a loop whose start and step are both multiples of `factor`.
     fn counts_in(&self, variable: usize, factor: i64) -> bool {
         let index = self.variables.borrow()[variable];
         let for_loop = index.block().parent();
@@ -107,7 +107,7 @@ pub(super) fn step(for_loop: Op) -> i64 {
 }
 
 /// Whether `op`, or anything in it, may change `buffer`. Only an argument marked `llvm.noalias` is known to have no
-/// other name.
+/// alias.
 pub(super) fn may_write(op: Op, buffer: Value) -> bool {
     let only_reads = |op: &Op| matches!(op.name(), Load::NAME | "affine.load" | "affine.vector_load" | "memref.load");
     let is_buffer = |value: &Value| value.element_type() != value.ty() && !matches!(value.ty(), Type::Vector(..));
@@ -121,7 +121,7 @@ fn is_unique(buffer: Value) -> bool {
     position.and_then(|position| attrs.as_ref()?.as_array()?.get(position)?.get("llvm.noalias")).is_some()
 }
 
-/// For each vector load in a block, a number that two loads from one buffer share if no write comes between them.
+/// For each vector load in a block, the *version* of its buffer: two loads share it if no write comes between them.
 pub(super) fn versions<'m>(block: Block<'m>) -> HashMap<Op<'m>, usize> {
     let (mut versions, mut current) = (HashMap::new(), HashMap::<Value, usize>::new());
     for op in block.ops() {

@@ -1,11 +1,12 @@
-//! The values that loops and choices pass on.
+//! The values that `affine.for` carries and that `affine.if` yields.
 
 use ropt_ir::{Op, Value};
 
-/// The values that stand for one variable, and the operands that it is given, each as an op and a position.
+/// One such variable: the results and block arguments that hold it, and the operands that set it, each as an op and a
+/// position.
 pub(super) type Variable<'m> = (Vec<Value<'m>>, Vec<(Op<'m>, usize)>);
 
-/// A variable for each result of a loop or a choice.
+/// A variable for each result of an `affine.for` or an `affine.if`.
 pub(super) fn passed_on(op: Op) -> Vec<Variable> {
     let (results, is_loop) = (op.results(), op.name() == "affine.for");
     let one = |(position, &result)| {

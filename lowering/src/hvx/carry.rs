@@ -1,6 +1,18 @@
-//! Keeping in a register what the next iteration of a loop would compute again.
+//! Keeps in a register what the next iteration of a loop would compute again. This is predictive commoning, which
+//! Halide calls loop carry.
 //!
-//! A stencil computes each stage for the current vector and for the one after it, which is the next iteration's current.
+//! After [`slide`](super::slide), a stencil computes each stage `f` for the current vector and for the one after it:
+//!
+//! ```text
+//! for x step 128 { a = f(x); b = f(x + 128); use(a, b) }
+//! ```
+//!
+//! Value numbering runs over the body twice, at `x` and at `x + 128`. It finds that the next iteration's `a` is this
+//! iteration's `b`, so the loop becomes:
+//!
+//! ```text
+//! a = f(0); for x step 128 { b = f(x + 128); use(a, b); a = b }
+//! ```
 
 use std::collections::HashMap;
 
@@ -30,7 +42,7 @@ impl Pass for Carry {
     }
 }
 
-/// Equal for two values that are sure to be equal.
+/// The key for value numbering. Two values with equal keys are equal.
 #[derive(PartialEq, Eq, Hash)]
 enum Key<'m> {
     Outside(Value<'m>),
@@ -53,7 +65,8 @@ fn carry<'m>(op: Op<'m>) -> Option<()> {
     let [now, next] = [0, step(op)].map(|ahead| for_loop.keys(ahead, &mut keys));
     let computing: HashMap<usize, Value> = now.iter().rev().map(|(&value, &key)| (key, value)).collect();
 
-    // Each value whose next one is at hand. An aligned load is as cheap as the copy that carrying it takes.
+    // The value of this iteration that `value` will equal in the next. Only results of instructions are carried, since
+    // an aligned load is as cheap as the register copy that carrying needs.
     let source = |value: &Value<'m>| Some(*computing.get(next.get(value)?)?).filter(|_| now[value] != next[value]);
     let is_wanted = |value: &&Value<'m>| {
         let is_outermost = value.users().iter().any(|user| user.results().first().and_then(source).is_none());
@@ -73,7 +86,8 @@ impl<'m> Loop<'m> {
         Address { index: address.index.substitute(&replace), ..address }
     }
 
-    /// The keys of the values that depend only on memory that the loop leaves alone, with its index moved `ahead`.
+    /// The value numbers of all that depends only on memory that the loop does not write, with the loop's index moved
+    /// `ahead`.
     fn keys(&self, ahead: i64, keys: &mut IndexSet<Key<'m>>) -> IndexMap<Value<'m>, usize> {
         let (mut known, mut is_written) = (IndexMap::new(), HashMap::new());
         for op in self.op.body().ops().into_iter().filter(|op| op.results().len() == 1) {
@@ -136,7 +150,8 @@ impl<'m> Loop<'m> {
         ends.is_some_and(|ends| ends.into_iter().all(|end| (end - start.clone()).as_constant() > Some(0)))
     }
 
-    /// Replaces the loop by one in which each first value of `carried` is the last iteration's second.
+    /// Replaces the loop by one that carries each pair of `carried`: the first value becomes the previous iteration's
+    /// second.
     fn extend(&self, start: &AffineExpr, carried: &[(Value<'m>, Value<'m>)]) {
         let (old, mut known) = (self.op, HashMap::new());
         let initial = carried.iter().map(|&(value, _)| self.first(value, start, &mut known)).collect_vec();

@@ -1,7 +1,7 @@
-//! Comparisons of floats, hidden from LLVM.
+//! Hides comparisons of floats from LLVM.
 //!
-//! Its Hexagon back end turns a choice between two floats by their order into `sfmax` or `sfmin`, which treat NaN and
-//! the zeros differently. It leaves a comparison alone if that is an intrinsic.
+//! Its Hexagon back end turns a comparison and a select into `sfmax` or `sfmin`, which treat NaN and the zeros
+//! differently. It leaves a comparison alone if that is an intrinsic.
 
 use ropt_dialects::arith::{Expr, FloatTest, ScalarOp};
 use ropt_ir::{Op, Scalar, replace_each};

@@ -1,4 +1,5 @@
-//! What the scalar core has no instruction for. LLVM would call a runtime library, which the object must not need.
+//! Helper functions for the ops that the scalar core has no instruction for. LLVM would call a runtime library, which
+//! the object must not need.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -49,7 +50,7 @@ fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[
     Some(match op {
         DivF | Sqrt => call(op, x),
         MulF | Fma if x[0].element() == Scalar::F64 => call(op, x),
-        // LLVM multiplies by a constant's reciprocal.
+        // LLVM divides by a constant with a multiply, and needs no helper for that.
         DivSI | DivUI | RemSI | RemUI if arith::constant_number(x[1].value()).is_none() => {
             let (ty, is_signed) = (x[0].element(), matches!(op, DivSI | RemSI));
             let wide = if ty.bits() > 32 { Scalar::I64 } else { Scalar::I32 };

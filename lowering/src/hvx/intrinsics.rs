@@ -1,4 +1,4 @@
-//! The last step that knows HVX: instructions as LLVM's intrinsics.
+//! Lowers `hvx` ops to LLVM's intrinsics. This is the last step that knows of HVX.
 
 use ropt_dialects::arith;
 use ropt_dialects::hvx::{self, Instruction, Mode};

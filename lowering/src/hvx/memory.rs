@@ -1,7 +1,7 @@
-//! Loads and stores of registers, by their alignment.
+//! Lowers the loads and stores of registers, according to their alignment.
 //!
-//! Every buffer starts at a multiple of the register length. So an aligned register with one byte in the buffer lies
-//! on one of the buffer's pages, and may be loaded whole. Nothing is ever stored outside a buffer.
+//! Every buffer starts at a multiple of the register length. So an aligned register with one byte in the buffer lies on
+//! one of the buffer's pages, and may be loaded whole. Nothing is ever stored outside a buffer.
 
 use ropt_dialects::arith::{Expr, IntTest, ScalarOp};
 use ropt_dialects::hvx::{Instruction, Load, Mode};
@@ -96,7 +96,7 @@ impl<'m> Memory<'m> {
     }
 }
 
-/// A register that starts with `value`: the one that it was cut from, if it was.
+/// A whole register that starts with `value`. If `value` is the start of a register, that one is reused.
 fn whole_register<'m>(b: Builder<'m>, value: Value<'m>, lanes: i64) -> Value<'m> {
     let count = value.ty().element_count();
     let is_cut = |shuffle: &Op| {

@@ -1,4 +1,4 @@
-//! Code that was written for another machine.
+//! Handles imported code that was written for another register length, or for a GPU.
 
 use ropt_dialects::hvx::Instruction;
 use ropt_ir::{Configurable, Op, Pass, Result};

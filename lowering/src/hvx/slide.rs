@@ -1,8 +1,13 @@
-//! A stencil's neighbours, from vectors that are already in registers.
+//! Gets a stencil's neighbours by shuffling vectors that are already in registers: a sliding window within vectors.
 //!
-//! Where a block computes one expression at several offsets of a few lanes, it need only compute it at the first
-//! offset, and for the few lanes that follow that vector. Each other offset is a window on those two. That replaces
-//! unaligned loads by aligned ones, and computes the first stage of a separable filter once instead of once for each tap.
+//! A block may compute one expression at several offsets of a few lanes. It need only compute it at the first offset,
+//! and for the few lanes after that vector. Every other offset is a shuffle of those two. Value numbering modulo the
+//! offset finds such expressions.
+//!
+//! In a 3×3 box filter, let `c(x)` be the sum of a column, so that the block needs `c(x) + c(x + 1) + c(x + 2)`. The
+//! pass computes `c(x)` and two lanes of `c(x + 128)`, and shuffles the other two terms out of them. That replaces
+//! unaligned loads by aligned ones, and computes the first stage of a separable filter once instead of once for each
+//! tap. [`carry`](super::carry) then reuses `c(x + 128)` in the next iteration.
 
 use std::collections::HashMap;
 
@@ -44,7 +49,7 @@ impl Pass for Slide {
 enum Expression<'m> {
     Constant(Number),
     Broadcast(Value<'m>),
-    /// From the first of some neighbouring loads, in one version of the buffer.
+    /// A load, identified by the address of the first of its neighbours, and by the buffer's version.
     Load(Address<'m>, usize, Type),
     Apply(ScalarOp, Type, Vec<usize>),
 }
@@ -113,7 +118,7 @@ impl<'a, 'm> Stencil<'a, 'm> {
         for (&value, &(expression, offset)) in &self.values {
             copies.entry(expression).or_default().extend(offset.map(|offset| (value, offset)));
         }
-        // To widen or scale a vector is about as cheap as to slide it, and is best left to merge with its user.
+        // Widening or scaling a vector is about as cheap as sliding it, and can often merge with its user instead.
         let is_worthwhile = |value: Value<'m>| {
             let operands = value.producer().map(Op::operands).unwrap_or_default();
             let varying = operands.iter().filter(|operand| matches!(self.values.get(*operand), Some((_, Some(_)))));
@@ -121,7 +126,7 @@ impl<'a, 'm> Stencil<'a, 'm> {
         };
         copies.retain(|_, copies| !copies.iter().map(|(_, offset)| offset).all_equal() && is_worthwhile(copies[0].0));
 
-        // From the users back: a value that only a chosen expression uses is computed as a part of that.
+        // This goes from users to producers. A value that only a chosen expression uses is computed as a part of that.
         let mut is_inside: HashMap<Value, bool> = HashMap::new();
         let mut chosen = IndexSet::new();
         for (&value, (expression, _)) in self.values.iter().rev() {
@@ -134,7 +139,7 @@ impl<'a, 'm> Stencil<'a, 'm> {
             is_inside.insert(value, !is_needed || copies.contains_key(expression));
         }
         copies.retain(|expression, _| chosen.contains(expression));
-        // Users first, so that each is rebuilt from operands that are still as they were.
+        // Users go first, so that each is rebuilt from operands that have not yet been changed.
         copies.reverse();
         copies
     }

@@ -23,7 +23,7 @@ fn lowest_bit_if(condition: Expr) -> Expr {
     condition.resize_unsigned(Scalar::I64)
 }
 
-/// The nearest positive float of `like`'s type. The significand has two more bits, the last set if any later one is.
+/// Rounds to the nearest positive float of `like`'s type. The significand has a guard bit and a sticky bit at its end.
 fn pack<'m>(exponent: Expr<'m>, significand: Expr<'m>, like: Expr<'m>) -> Expr<'m> {
     let (fraction, bias) = format(like);
     let shift = (-exponent + 1).max(0).min(63);
@@ -39,7 +39,7 @@ fn is_infinite(x: Expr) -> Expr {
     x.abs().eq(f64::INFINITY)
 }
 
-/// `size` with the sign of a product, or NaN.
+/// `size` with the sign of `x * y`, or NaN if the operation is invalid or an operand is NaN.
 fn signed<'m>(size: Expr<'m>, [x, y]: [Expr<'m>; 2], is_invalid: Expr<'m>) -> Expr<'m> {
     let sign = (x.to_bits() ^ y.to_bits()).bitcast(x.element());
     size.binary(ScalarOp::CopySign, sign).unless(is_invalid | x.is_nan() | y.is_nan(), f64::NAN)
@@ -75,18 +75,18 @@ fn shifted<'m>(op: ScalarOp, word: Expr<'m>, by: Expr<'m>) -> Expr<'m> {
 
 impl<'m> Wide<'m> {
     /// Shifts right, and sets the lowest bit if any bit that is lost was set.
-    fn shrunk(self, by: Expr<'m>) -> Self {
+    fn shift_right_sticky(self, by: Expr<'m>) -> Self {
         use ScalarOp::{ShLI, ShRUI};
         let (Self { high, low }, by) = (self, by.max(0).min(127));
         let kept = Self {
             high: shifted(ShRUI, high, by),
             low: shifted(ShRUI, low, by) | shifted(ShLI, high, -by + 64) | shifted(ShRUI, high, by - 64),
         };
-        let back = kept.grown(by);
+        let back = kept.shift_left(by);
         Self { low: kept.low | lowest_bit_if(back.high.ne(high) | back.low.ne(low)), ..kept }
     }
 
-    fn grown(self, by: Expr<'m>) -> Self {
+    fn shift_left(self, by: Expr<'m>) -> Self {
         use ScalarOp::{ShLI, ShRUI};
         let high = shifted(ShLI, self.high, by) | shifted(ShRUI, self.low, -by + 64) | shifted(ShLI, self.low, by - 64);
         Self { high, low: shifted(ShLI, self.low, by) }
@@ -110,11 +110,11 @@ pub(super) fn multiply_add<'m>(x: Expr<'m>, y: Expr<'m>, z: Expr<'m>) -> Expr<'m
     let product = Wide { high: high_product(a << 10, b << 10, false), low: (a * b) << 20 };
     let (addend, product_exponent) = (Wide { high: c << 8, low: c.constant(0) }, x_exponent + y_exponent - bias);
     let exponent = product_exponent.max(z_exponent);
-    let product = product.shrunk(exponent - product_exponent).negated_if((x.to_bits() ^ y.to_bits()).lt(0));
-    let sum = product.plus(addend.shrunk(exponent - z_exponent).negated_if(z.to_bits().lt(0)));
+    let product = product.shift_right_sticky(exponent - product_exponent).negated_if((x.to_bits() ^ y.to_bits()).lt(0));
+    let sum = product.plus(addend.shift_right_sticky(exponent - z_exponent).negated_if(z.to_bits().lt(0)));
     let size = sum.negated_if(sum.high.lt(0));
     let zeros = size.high.unary(ScalarOp::Ctlz).unless(size.high.eq(0), size.low.unary(ScalarOp::Ctlz) + 64);
-    let significand = size.grown(zeros).shrunk(zeros.constant(128 - 55)).low;
+    let significand = size.shift_left(zeros).shift_right_sticky(zeros.constant(128 - 55)).low;
     let rounded = pack(exponent + 3 - zeros, significand, x).binary(ScalarOp::CopySign, sum.high.bitcast(Scalar::F64));
 
     let is_finite = |value: Expr<'m>| value.abs().lt(f64::INFINITY);
@@ -123,8 +123,8 @@ pub(super) fn multiply_add<'m>(x: Expr<'m>, y: Expr<'m>, z: Expr<'m>) -> Expr<'m
     is_ordinary.select(ordinary, plain + z)
 }
 
-/// Finds a result's bits from the top. Each is set if what `trial` makes of the result so far, and of that bit, can be
-/// taken from the rest.
+/// Restoring digit recurrence: finds a result's bits from the top. A bit is set if `trial(result so far, bit)` can be
+/// subtracted from the remainder.
 fn digits<'m>(fraction: i64, rest: Expr<'m>, trial: impl Fn(Expr<'m>, Expr<'m>) -> Expr<'m>) -> Result<Expr<'m>> {
     let b = rest.builder();
     let start = [rest.constant(0), rest, rest.constant(4 << fraction)].map(Expr::value);
@@ -152,7 +152,8 @@ pub(super) fn square_root(x: Expr) -> Result<Expr> {
     Ok(root.unless(x.eq(0.0) | x.eq(f64::INFINITY) | x.is_nan(), x).unless(x.lt(0.0), f64::NAN))
 }
 
-/// One of the maxima and minima. Of two equal floats, the AND of the bits is the greater, and their OR the lesser.
+/// A maximum or a minimum. Of two equal floats, such as 0 and -0, the AND of the bits is the greater, and their OR the
+/// lesser.
 pub(super) fn extreme<'m>(op: ScalarOp, x: Expr<'m>, y: Expr<'m>) -> Expr<'m> {
     let (wins, tie) = match op {
         ScalarOp::MaximumF | ScalarOp::MaxNumF => (x.gt(y), x.to_bits() & y.to_bits()),

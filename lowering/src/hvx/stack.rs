@@ -29,7 +29,7 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
     }
 }
 
-/// The module with its call moved to a static stack, if frames of these sizes would pass [`STACK_BYTES`].
+/// The module with its call moved to a static stack, if frames of these sizes would exceed [`STACK_BYTES`].
 fn on_static_stack(module: &Module, frames: &HashMap<String, u64>) -> Result<Option<Module>> {
     let mut moved = module.clone();
     let is_deep = moved.edit(|root| {
@@ -60,7 +60,7 @@ fn deepest_chain(module: Op, frames: &HashMap<String, u64>) -> Result<u64> {
             alloca.block() == Some(function.body()) && alloca.operand(0).produced_by("llvm.mlir.constant").is_some()
         };
         if let Some(alloca) = function.find("llvm.alloca").into_iter().find(|alloca| !is_static(alloca)) {
-            return Err(unbounded(alloca, "an array of open size on the stack"));
+            return Err(unbounded(alloca, "an array of dynamic size on the stack"));
         }
     }
     let callers_first =

@@ -1,4 +1,4 @@
-//! What Hexagon processors have.
+//! The description of each Hexagon processor.
 
 use itertools::Itertools;
 use ropt_dialects::fixed::PACKED_DOTS;
@@ -10,7 +10,7 @@ use crate::Machine;
 
 /// The first is the default.
 const PROCESSORS: [(&str, Mode); 2] = [("v66", Mode::Bytes128), ("v66-64b", Mode::Bytes64)];
-/// Vector loads go straight to L2, so there is one level.
+/// Vector loads go straight to L2, so that is the only level of cache.
 const CACHE_BYTES: i64 = 512 << 10;
 /// The weights of the cost model that differ from the defaults. None is fitted to timings. They were chosen by counting
 /// packets under QEMU, which models no stalls and no caches.

@@ -1,7 +1,7 @@
-//! Sums over all lanes, accumulated in one register.
+//! Accumulates a sum over all lanes in one register.
 //!
-//! A total of bytes in 32 bits takes four registers if each lane keeps its own sum. But no one sees those sums, so four
-//! neighbours may be added first, which is one `vrmpy`.
+//! A 32-bit total of bytes takes four registers if each lane keeps its own sum. But only the final total is used, so
+//! each four neighbouring lanes may be added first, which is one `vrmpy`.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -17,7 +17,7 @@ pub(crate) struct FoldTotals;
 
 impl Configurable for FoldTotals {
     const NAME: &'static str = "ropt-hvx-totals";
-    const SUMMARY: &'static str = "Adds each four lanes at once, where four registers of words are only summed.";
+    const SUMMARY: &'static str = "Where four registers of `i32` are only summed over all lanes, adds each four neighbouring lanes first, so that one register is enough.";
 }
 
 impl Pass for FoldTotals {
@@ -35,7 +35,8 @@ impl Pass for FoldTotals {
     }
 }
 
-/// The values that are one sum with `value`, and the operands that make them. `None` unless it only adds or passes on.
+/// The values that hold the same running sum as `value`, and the operands that define them. `None` unless `value` is an
+/// add, or is carried by a loop or a branch.
 fn definition(value: Value) -> Option<Variable> {
     let op = value.producer().unwrap_or_else(|| value.block().parent());
     let is_carried = |x: Value| x.producer().is_none_or(|op| !op.blocks().is_empty() || definition(x).is_some());

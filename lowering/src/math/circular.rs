@@ -12,7 +12,8 @@ use super::lanes::with_rare_lanes;
 
 const WORD: i64 = 0xFFFF_FFFF;
 
-/// With `|x| = n π/2 + r`: an integer whose two lowest bits are those of `n`, and `r`.
+/// Cody and Waite's range reduction. With `|x| = n π/2 + r`, returns an integer whose two lowest bits are those of `n`,
+/// and `r`.
 fn reduce(x: Expr) -> [Expr; 2] {
     let size = x.abs();
     let (n, quadrant) = nearest(size * FRAC_2_PI, 0);
@@ -20,20 +21,21 @@ fn reduce(x: Expr) -> [Expr; 2] {
     let exact = leading.iter().fold(size, |r, &part| n * -part + r);
     let rounded = n * -middle + exact;
     let r = rounded + (n * -last + (n * -middle + (exact - rounded)));
-    // The products are exact only for a short `n`, and too few digits are left if nearly all of them cancel.
+    // The products are exact only for a small `n`, and too few digits remain if nearly all of them cancel. Such lanes
+    // take the slow path.
     let (longest, least) = x.by_width((2f64.powi(16), 2f64.powi(-27)), (2f64.powi(26), 2f64.powi(-52)));
     with_rare_lanes([quadrant, r], n.ge(longest) | r.abs().lt(n * least), size, reduce_exactly)
 }
 
-/// Payne and Hanek's reduction: `x` times only those bits of `2 / π` that neither give a multiple of 4 nor are too
-/// small to matter, in integers. `x` is positive, and at least ½ unless the result is not used.
+/// Payne and Hanek's range reduction, in integers. It multiplies `x` by only those bits of `2 / π` that neither give a
+/// multiple of 4 nor are too small to matter. `x` is positive, and at least ½ unless the result is not used.
 fn reduce_exactly(x: Expr) -> [Expr; 2] {
     let (bits, digits) = (x.to_bits().resize(Scalar::I64), x.mantissa_bits());
     let mantissa = bits & ((1i64 << digits) - 1) | 1i64 << digits;
     let factors = [mantissa & WORD, mantissa >> 32];
     let window = bits_of_two_over_pi((bits >> digits) + (62 - x.bias() - digits), x.bias(), x.by_width(4, 6));
 
-    // Words from the lowest up. The highest starts with the two bits before the point.
+    // The product's words, from the lowest up. The highest starts with the two bits before the binary point.
     let mut product = vec![bits.constant(0); window.len()];
     for (shift, &factor) in factors[..x.by_width(1, 2)].iter().enumerate() {
         let mut carry = bits.constant(0);
@@ -44,7 +46,7 @@ fn reduce_exactly(x: Expr) -> [Expr; 2] {
     }
     let (first, second, third, fourth) = product.into_iter().rev().next_tuple().expect("there are four words");
     let (high, low) = (first << 32 | second, third << 32 | fourth);
-    // Read with a sign, each part is the distance to the nearest multiple of the one before it.
+    // Read as signed, each part is the distance to the nearest multiple of the unit of the part before it.
     let quadrant = (high + (1i64 << 61)) >> 62;
     let (high, float) = (high - (quadrant << 62) + (low >> 63), |n| Expr::cast(n, ScalarOp::SIToFP, x.element()));
     let leading = upper_half(float(high));
@@ -94,7 +96,7 @@ pub(super) fn tan(x: Expr) -> Expr {
     flipped((quadrant & 1).eq(0).select(tangent, x.constant(-1.0) / tangent), x.to_bits())
 }
 
-/// Whether `|x| > ½`; and if so `acos(|x|)`, or else `asin(|x|)`.
+/// Returns whether `|x| > ½`, and an angle: `acos(|x|)` if it is, and `asin(|x|)` if not.
 fn arc(x: Expr) -> (Expr, Expr) {
     let (size, is_large) = (x.abs(), x.abs().gt(0.5));
     let square = is_large.select(minus(0.5, size * 0.5), x * x);

@@ -7,7 +7,8 @@ use ropt_dialects::arith::Expr;
 use super::constants::{ERF, EXP, LN_2, LOG2_ERFC, SCALED_ERFC, SINH};
 use super::float::{Float, Wide, minus, nearest};
 
-/// With `x = n ln(2) + r`: bits whose lowest are `n + offset`, and `r`.
+/// Cody and Waite's range reduction. With `x = n ln(2) + r`, returns an integer whose low bits are `n + offset`, and
+/// `r`.
 fn reduce(x: Expr, offset: i64) -> (Expr, Expr) {
     let (n, exponent) = nearest(x * LOG2_E, offset);
     (exponent, LN_2.of(x).iter().fold(x, |r, &part| n * -part + r))
@@ -32,7 +33,7 @@ fn scale<'m>(x: Expr<'m>, exponent: Expr<'m>) -> Expr<'m> {
     x * power_of_two(half) * power_of_two(exponent - half)
 }
 
-/// A power of two that overflows, and whose reciprocal rounds to 0, with room to spare.
+/// An exponent `n`, with a margin, for which `2^n` overflows and `2^-n` rounds to 0.
 fn out_of_range(x: Expr) -> f64 {
     (x.bias() + x.mantissa_bits() + 8) as f64
 }
@@ -59,7 +60,7 @@ pub(super) fn exp2_of_sum<'m>([large, small]: [Expr<'m>; 2]) -> Expr<'m> {
 
 pub(super) fn expm1(x: Expr) -> Expr {
     let (least, greatest) = (-(x.mantissa_bits() + 4) as f64, x.bias() as f64 + 1.25);
-    // Half of the result comes first, since `2^n` itself may overflow where the result does not.
+    // Half of the result is computed first, since `2^n` itself may overflow where the result does not.
     let (exponent, r) = reduce(x.at_least(least * consts::LN_2).at_most(greatest * consts::LN_2), x.bias() - 1);
     let power = power_of_two(exponent);
     let half = small_expm1(r) * power + (power - 0.5);
@@ -105,7 +106,7 @@ pub(super) fn erf(x: Expr) -> Expr {
 
 pub(super) fn erfc(x: Expr) -> Expr {
     let size = x.abs().at_most(x.by_width(10.5, 27.5));
-    // Rounding `x²` would cost as many ulps as `x²` is large.
+    // Rounding `x²` would cause an error of about `x²` ulps, so it is kept in two parts.
     let [square, rest] = Wide::sum(&[size]) * Wide::sum(&[size]);
     let (n, exponent) = nearest((square + rest) * -LOG2_E, 2 * x.bias());
     let r = LN_2.of(x).iter().fold(-square, |r, &part| n * -part + r) - rest;

@@ -1,11 +1,11 @@
-//! What lets one formula serve `f32` and `f64`.
+//! Helpers with which one formula serves both `f32` and `f64`.
 
 use std::ops::Mul;
 
 use ropt_dialects::arith::{Expr, IntoExpr, ScalarOp};
 use ropt_ir::Scalar;
 
-/// Numbers that differ with the precision.
+/// Constants for each precision.
 pub(super) struct Table {
     pub single: &'static [f64],
     pub double: &'static [f64],
@@ -17,7 +17,7 @@ impl Table {
         x.by_width(self.single, self.double)
     }
 
-    /// The polynomial with these coefficients, at `x`.
+    /// The polynomial with these coefficients at `x`, by Horner's rule.
     pub fn at<'m>(&self, x: Expr<'m>) -> Expr<'m> {
         let (&highest, rest) = self.of(x).split_last().expect("there are coefficients");
         rest.iter().rev().fold(x.constant(highest), |sum, &coefficient| sum * x + coefficient)
@@ -30,7 +30,8 @@ impl Table {
     }
 }
 
-/// The layout of a float, and steps that several functions share. The layout can be asked of its bits too.
+/// The layout of a float, and steps that several functions share. The layout methods also work on the float's bits as
+/// an integer.
 pub(super) trait Float<'m>: Copy {
     fn by_width<T>(self, single: T, double: T) -> T;
     fn with_sign_of(self, other: Self) -> Self;
@@ -49,7 +50,7 @@ pub(super) trait Float<'m>: Copy {
         self.by_width(127, 1023)
     }
 
-    /// From here on, every float is a whole number.
+    /// The least power of two from which every float is a whole number.
     fn all_whole(self) -> f64 {
         (1i64 << self.mantissa_bits()) as f64
     }
@@ -98,7 +99,7 @@ pub(super) fn upper_half(x: Expr) -> Expr {
     (x.to_bits() & x.by_width(-1i64 << 12, -1 << 27)).to_float()
 }
 
-/// A number with half as many digits again as its type has, as a sum.
+/// A number with one and a half times the precision of its type, as an unevaluated sum, like a double-double.
 #[derive(Clone, Copy)]
 pub(super) struct Wide<'m> {
     /// An [`upper_half`].
@@ -107,7 +108,7 @@ pub(super) struct Wide<'m> {
 }
 
 impl<'m> Wide<'m> {
-    /// The sum of terms that shrink, each cancelling exactly with what the ones before it leave.
+    /// The sum of terms of decreasing size. Each must cancel exactly with the remainder that the terms before it leave.
     pub fn sum(terms: &[Expr<'m>]) -> Self {
         let high = upper_half(terms[1..].iter().fold(terms[0], |sum, &term| sum + term));
         Self { high, low: terms[1..].iter().fold(terms[0] - high, |sum, &term| sum + term) }

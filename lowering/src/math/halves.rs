@@ -87,7 +87,8 @@ impl Halves {
         if x.element() == Scalar::BF16 {
             return (bits << 16).bitcast(Scalar::F32);
         }
-        // In place, the fields make a float that is too small by the difference of the biases, subnormals included.
+        // Shifted into place, the exponent and the mantissa make an `f32` that is too small by the difference of the
+        // biases. That holds for subnormals too.
         let fields = (bits & 0x7FFF) << 13;
         let finite = (fields.bitcast(Scalar::F32) * 2f64.powi(112)).to_bits();
         (finite.unless(fields.ge(0x7C00 << 13), fields | 0x7F80_0000) | (bits & 0x8000) << 16).bitcast(Scalar::F32)
@@ -99,7 +100,8 @@ impl Halves {
         if has_instruction {
             return x.resize(to);
         }
-        // Just under half, plus the lowest bit that stays, carries exactly when rounding to even goes up.
+        // Adding just under half a unit, plus the lowest bit that is kept, carries exactly when rounding to even goes
+        // up.
         let rounded =
             |bits: Expr<'m>, dropped: i64| (bits + ((1i64 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
         let bits = x.to_bits();
@@ -122,7 +124,7 @@ fn odd_in_53_bits(x: Expr, is_signed: bool) -> Expr {
     x.unless(is_large, (x | ((x & 0x7FF) + 0x7FF)) & !0x7FFi64)
 }
 
-/// From `f64` to `f32` such that rounding the result again equals rounding once.
+/// Rounds `f64` to `f32` to odd, so that rounding the result again equals rounding only once.
 fn round_to_odd(x: Expr) -> Expr {
     let nearest = x.resize(Scalar::F32);
     let (back, bits) = (nearest.resize(Scalar::F64), nearest.to_bits());

@@ -37,9 +37,10 @@ pub(super) fn while_any<'m, const N: usize>(
     placed(b, &results.expect(INFALLIBLE))
 }
 
-/// `usual`, except in the lanes of `is_rare`, which get what `rare` makes of that lane of `x`.
+/// `usual`, except in the lanes where `is_rare` holds, which get `rare` of that lane of `x`.
 ///
-/// `rare` is built once, for a scalar, behind a branch: it costs little to compile and nothing when it is not needed.
+/// `rare` is built once, for a scalar, behind a branch. So it costs little to compile, and nothing to run when no lane
+/// needs it.
 pub(super) fn with_rare_lanes<'m, const N: usize>(
     usual: [Expr<'m>; N],
     is_rare: Expr<'m>,

@@ -1,7 +1,11 @@
-//! The portable math library: which formula stands for which op.
+//! The portable math library: replaces each math op by a formula in plain arithmetic.
 //!
-//! Every formula serves `f32` and `f64`, scalars and vectors, and reads no memory. It must keep its accuracy whether
-//! or not a multiply and an add fuse, so a product that has to be exact has factors with few digits.
+//! Most formulas have the classic three steps: range reduction, a polynomial on the reduced range, and reconstruction.
+//! For `exp(3)`, the reduction gives `3 = 4 ln(2) + 0.2274`, the polynomial gives `exp(0.2274) = 1.2553`, and scaling
+//! by `2^4` gives 20.086. `fit.py` fits the polynomials. Special values are handled by selects.
+//!
+//! Every formula serves `f32` and `f64`, scalars and vectors, and reads no memory. It must keep its accuracy whether or
+//! not a multiply and an add fuse, so a product that has to be exact has factors with few digits.
 
 use itertools::Itertools;
 use ropt_dialects::arith::{Expr, ScalarOp, expand_composites};

@@ -21,7 +21,7 @@ fn unscaled<'m>(x: Expr<'m>, n: Expr<'m>) -> Expr<'m> {
     (x.to_bits() - (n << x.mantissa_bits())).to_float()
 }
 
-/// Few processors convert vectors of 64-bit integers.
+/// Converts an exponent through `i32`, since few processors can convert vectors of 64-bit integers.
 fn as_float<'m>(n: Expr<'m>, like: Expr<'m>) -> Expr<'m> {
     n.resize(Scalar::I32).cast(ScalarOp::SIToFP, like.element())
 }
@@ -39,25 +39,25 @@ fn join<'m>(n: Expr<'m>, f: Expr<'m>) -> Expr<'m> {
     n * LN_2.of(f)[0] + (LOG.at(f) * (f * f) + n * LN_2.of(f)[1] + f)
 }
 
-/// A logarithm of any `x`, given its value where `x` is positive and finite.
-fn completed<'m>(x: Expr<'m>, finite: Expr<'m>) -> Expr<'m> {
+/// Adds the special cases to a logarithm of `x`, given its value where `x` is positive and finite.
+fn with_special_cases<'m>(x: Expr<'m>, finite: Expr<'m>) -> Expr<'m> {
     x.lt(f64::INFINITY).select(finite, x).unless(x.lt(0.0), f64::NAN).unless(x.eq(0.0), f64::NEG_INFINITY)
 }
 
 pub(super) fn log(x: Expr) -> Expr {
     let (n, f) = split(x);
-    completed(x, join(n, f))
+    with_special_cases(x, join(n, f))
 }
 
 pub(super) fn log2(x: Expr) -> Expr {
     let (n, f) = split(x);
-    completed(x, (LOG.at(f) * (f * f) + f) * LOG2_E + n)
+    with_special_cases(x, (LOG.at(f) * (f * f) + f) * LOG2_E + n)
 }
 
 /// With extra digits, so that a power of ten gives a whole number.
 pub(super) fn log10(x: Expr) -> Expr {
     let [large, small] = wide_log2(x) * Wide::constant(x, &LOG10_2);
-    completed(x, large + small)
+    with_special_cases(x, large + small)
 }
 
 pub(super) fn log1p(x: Expr) -> Expr {
@@ -65,7 +65,7 @@ pub(super) fn log1p(x: Expr) -> Expr {
     let sum = x + 1.0;
     let n = exponent(sum);
     let f = unscaled(x, n) + (unscaled(x.constant(1.0), n.min(x.bias())) - 1.0);
-    completed(sum, join(as_float(n, x), f).with_sign_of(x))
+    with_special_cases(sum, join(as_float(n, x), f).with_sign_of(x))
 }
 
 /// By `log(1 + f) = 2 atanh(s) = ⅔ s (3 + s² + …)` with `s = f / (2 + f)`.
@@ -83,7 +83,7 @@ fn wide_log2(x: Expr) -> Wide {
 }
 
 pub(super) fn pow<'m>(x: Expr<'m>, y: Expr<'m>) -> Expr<'m> {
-    // With so large an exponent, any base but ±1 overflows or underflows. It is even, as all beyond it are.
+    // From this exponent on, any base but ±1 overflows or underflows. The limit is even, as all larger floats are.
     let (size, limit) = (x.abs(), x.all_whole() * 4096.0);
     let bounded = y.at_least(-limit).at_most(limit);
     let finite = exp2_of_sum(wide_log2(size) * Wide::sum(&[bounded]));
@@ -106,8 +106,8 @@ pub(super) fn cbrt(x: Expr) -> Expr {
     (size.gt(0.0) & size.lt(f64::INFINITY)).select(root.with_sign_of(x), x)
 }
 
-/// `log1p(near)`, or for an `x` whose square might overflow, `log(2x)`.
-fn area<'m>(x: Expr<'m>, near: Expr<'m>) -> Expr<'m> {
+/// The last step of `asinh` and `acosh`: `log1p(near)`, or `log(2x)` if the square of `x` might overflow.
+fn inverse_hyperbolic<'m>(x: Expr<'m>, near: Expr<'m>) -> Expr<'m> {
     let is_huge = x.gt(x.all_whole());
     let result = log1p(is_huge.select(x, near));
     result.unless(is_huge, result + consts::LN_2)
@@ -115,12 +115,13 @@ fn area<'m>(x: Expr<'m>, near: Expr<'m>) -> Expr<'m> {
 
 pub(super) fn asinh(x: Expr) -> Expr {
     let (size, square) = (x.abs(), x * x);
-    area(size, square / ((square + 1.0).unary(ScalarOp::Sqrt) + 1.0) + size).with_sign_of(x)
+    inverse_hyperbolic(size, square / ((square + 1.0).unary(ScalarOp::Sqrt) + 1.0) + size).with_sign_of(x)
 }
 
 pub(super) fn acosh(x: Expr) -> Expr {
     let excess = x - 1.0;
-    area(x, (excess * excess + (excess + excess)).unary(ScalarOp::Sqrt) + excess).unless(x.lt(1.0), f64::NAN)
+    inverse_hyperbolic(x, (excess * excess + (excess + excess)).unary(ScalarOp::Sqrt) + excess)
+        .unless(x.lt(1.0), f64::NAN)
 }
 
 pub(super) fn atanh(x: Expr) -> Expr {

@@ -1,4 +1,4 @@
-//! Arithmetic that a target has no instruction for, in terms of arithmetic that it has.
+//! Expands the arithmetic that a target has no instruction for into arithmetic that it has.
 
 mod circular;
 mod constants;

@@ -29,7 +29,8 @@ pub(super) fn trunc(x: Expr) -> Expr {
     floor(x.abs()).with_sign_of(x)
 }
 
-/// Long division, one bit of the quotient at a time. Each subtraction is of numbers within a factor of 2, so exact.
+/// Long division, one bit of the quotient at a time. Each subtraction is exact, since its operands are within a factor
+/// of 2 (Sterbenz's lemma).
 pub(super) fn remainder<'m>(x: Expr<'m>, y: Expr<'m>) -> Expr<'m> {
     let is_defined = x.abs().lt(f64::INFINITY) & y.abs().gt(0.0);
     let has_work = is_defined & x.abs().ge(y.abs());

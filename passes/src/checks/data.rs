@@ -1,7 +1,11 @@
-//! Which values depend on the kernel's inputs, and not only on constants, counters and thread ids.
+//! A taint analysis: which values depend on the program's inputs, and not only on constants, counters and thread ids.
 //!
-//! This is a taint analysis: what is read from memory is data, and so is all that flows from it. The counter of a loop
-//! whose end is data counts too, as in `while (a[i]) i++`.
+//! Such values are called data. The sources are function arguments, the results of calls, and all that is read from an
+//! array. A worklist then follows uses forwards, through yields and loop-carried values. The counter of a loop whose
+//! exit test is data is tainted too, as in `while (a[i]) i++`.
+//!
+//! In `for i in 0..8 { y[i] = table[x[i] + 1] }`, `x[i]` and `x[i] + 1` are data, and `i` is not. So of the three
+//! accesses, only the one to `table` may need a bounds check.
 
 use std::collections::HashSet;
 
@@ -16,7 +20,7 @@ pub(super) fn data_values(root: Op) -> HashSet<Value> {
         if !value.is_buffer() && data.insert(value) {
             for user in value.users().into_iter().unique() {
                 let positions = user.operands().into_iter().positions(|operand| operand == value);
-                pending.extend(positions.flat_map(|position| receivers(user, position)));
+                pending.extend(positions.flat_map(|position| tainted_by(user, position)));
             }
         }
     }
@@ -24,11 +28,11 @@ pub(super) fn data_values(root: Op) -> HashSet<Value> {
 }
 
 /// The results of an op, and the arguments of its blocks.
-fn everything(op: Op) -> Vec<Value> {
+fn defined_values(op: Op) -> Vec<Value> {
     op.blocks().into_iter().flat_map(Block::arguments).chain(op.results()).collect()
 }
 
-/// A value that a counted loop carries, inside the loop and after it.
+/// A loop-carried value of a `for` loop: its block argument, and its result.
 fn carried(for_loop: Op, position: usize) -> Vec<Value> {
     vec![for_loop.body().arguments()[position + 1], for_loop.results()[position]]
 }
@@ -40,18 +44,18 @@ fn sources(op: Op) -> Vec<Value> {
         "func.call" if op.attr("callee").is_some_and(|name| name.as_str().is_some_and(is_defined)) => op.results(),
         // These only pass on the arrays that they are given.
         "scf.for" | "scf.while" | "affine.for" | "scf.forall" => Vec::new(),
-        _ if op.operands().into_iter().any(Value::is_buffer) => everything(op),
+        _ if op.operands().into_iter().any(Value::is_buffer) => defined_values(op),
         _ => Vec::new(),
     }
 }
 
-/// The values that depend on an operand.
-fn receivers(user: Op, position: usize) -> Vec<Value> {
+/// The values that become data when this operand of `user` is.
+fn tainted_by(user: Op, position: usize) -> Vec<Value> {
     let parent = user.parent().unwrap_or(user);
     match (user.name(), parent.name()) {
         ("scf.for" | "affine.for", _) => match position.checked_sub(user.operands().len() - user.results().len()) {
             Some(at) => carried(user, at),
-            None => everything(user),
+            None => defined_values(user),
         },
         ("scf.yield", "scf.for") | ("affine.yield", "affine.for") => carried(parent, position),
         ("scf.while", _) => vec![user.body().arguments()[position]],
@@ -59,11 +63,11 @@ fn receivers(user: Op, position: usize) -> Vec<Value> {
         ("scf.condition", _) if position > 0 => {
             vec![parent.blocks()[1].arguments()[position - 1], parent.results()[position - 1]]
         }
-        ("scf.condition", _) => everything(parent),
+        ("scf.condition", _) => defined_values(parent),
         ("scf.yield", _) => vec![parent.results()[position]],
         ("cf.assert", _) => Vec::new(),
-        _ if user.dialect() == "cf" => everything(parent),
+        _ if user.dialect() == "cf" => defined_values(parent),
         _ if user.block().and_then(Block::terminator) == Some(user) => parent.results(),
-        _ => everything(user),
+        _ => defined_values(user),
     }
 }

@@ -16,12 +16,12 @@ pub(crate) struct GuardIndices;
 
 impl Configurable for GuardIndices {
     const NAME: &'static str = "ropt-guard-indices";
-    const SUMMARY: &'static str = "Asserts that each index that is data lies in its array, unless the module has `ropt.indices_in_range`, and moves asserts out of linalg ops.";
+    const SUMMARY: &'static str = "Asserts that each index that depends on the inputs lies in its array, unless the module has `ropt.indices_in_range`, and moves asserts out of linalg ops.";
 }
 
 impl Pass for GuardIndices {
     fn run(&self, root: Op) -> Result<()> {
-        // A module with a workspace has been through this pass's pipeline, and its accesses are generated ones.
+        // A module with a workspace has already been through this pass, and any new accesses in it are ropt's own.
         if !status::indices_are_in_range(root) && Workspace::of(root).is_none() {
             guard_all(root)?;
         }
@@ -44,8 +44,9 @@ fn guard_all(root: Op) -> Result<()> {
         return Ok(());
     }
     let guard = Guard { data: data_values(root), ranges: Ranges::default() };
-    let may_steer = |value: &Value| guard.data.contains(value) && !value.element().is_float() || is_open(value);
-    accesses.retain(|op| op.operands().iter().any(may_steer));
+    let may_affect_index =
+        |value: &Value| guard.data.contains(value) && !value.element().is_float() || has_dynamic_size(value);
+    accesses.retain(|op| op.operands().iter().any(may_affect_index));
     if !accesses.is_empty() {
         accesses.into_iter().try_for_each(|op| guard.protect(op))?;
         erase_dead_ops(root);
@@ -54,8 +55,8 @@ fn guard_all(root: Op) -> Result<()> {
     Ok(())
 }
 
-/// Whether a value is an array whose size is known only at run time.
-fn is_open(value: &Value) -> bool {
+/// Whether a value is an array with a dynamic dimension.
+fn has_dynamic_size(value: &Value) -> bool {
     value.dims().is_some_and(|dims| dims.contains(&None))
 }
 
@@ -74,7 +75,7 @@ impl<'m> Guard<'m> {
 
     fn protect(&self, op: Op<'m>) -> Result<()> {
         let Some(Access { array, extents }) = Access::of(op) else {
-            // These take an offset that nothing here can check. Other ops only pass arrays on, or give them sizes.
+            // These ops take an offset that this pass cannot check. Other ops only pass arrays on, or give them sizes.
             let moves_by_index = matches!(op.dialect(), "memref" | "vector" | "affine")
                 && op.blocks().is_empty()
                 && op.operands().iter().any(|value| is_index(value) && self.data.contains(value))

@@ -1,6 +1,7 @@
-//! Asserts in the body of a linalg op, as a reduction and one assert before the op.
+//! Moves an assert out of the body of a linalg op: a reduction computes whether it holds at all points, and one assert
+//! before the op tests that.
 //!
-//! The op is then free of effects, and so is fused and tuned like any other. The reduction computes only the condition.
+//! The op is then free of side effects, so it is fused and scheduled like any other.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,7 +14,7 @@ use ropt_ir::{Builder, Number, Op, Scalar, Value};
 pub(super) fn hoist_asserts(root: Op) {
     for op in root.find("cf.assert").into_iter().filter_map(Op::parent).unique() {
         let Some(structured) = Structured::of(op) else { continue };
-        // In order, and no further than the first that must stay, since a condition may read what an earlier one guards.
+        // Asserts move in order, up to the first that must stay, since a condition may read what an earlier one guards.
         let asserts = structured.body.ops().into_iter().filter(|inner| !inner.find("cf.assert").is_empty());
         for assert in asserts {
             let Some(slice) = computation(assert, &structured) else { break };

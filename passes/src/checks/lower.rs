@@ -1,7 +1,8 @@
-//! From `cf.assert` to an early return with a status.
+//! Lowers `cf.assert` to an early return with a status.
 //!
-//! A failed assert leaves its function at once. If that is not the kernel's own, or the assert is in a parallel loop, it
-//! first sets a flag in the workspace. The flag is tested, by a further assert, after the call, the launch or the loop.
+//! A failed assert returns from its function at once. If that is not the program's own function, or the assert is in a
+//! parallel loop, it first sets a flag in the workspace. A further assert tests the flag after the call, launch or
+//! loop.
 
 use std::collections::{HashMap, HashSet};
 
@@ -30,7 +31,7 @@ impl Pass for LowerAsserts {
     }
 }
 
-/// The place and the message of each check that can make a call of the module's kernel fail.
+/// The location and the message of each check that can make a call of the program fail.
 #[doc(hidden)]
 pub fn checks(root: Op) -> Vec<(Location, String)> {
     let check = |entry: &Attr| {
@@ -66,7 +67,7 @@ pub(crate) fn lower_asserts(root: Op) -> Result<bool> {
 struct Lowering<'m> {
     entry: Op<'m>,
     pending: Vec<Op<'m>>,
-    /// Each function's name for the flag.
+    /// The value that holds the flag in each function.
     flags: HashMap<Op<'m>, Value<'m>>,
     /// The parallel loops after which the flag is tested.
     tested: HashSet<Op<'m>>,
@@ -126,7 +127,7 @@ fn set<'m>(b: Builder<'m>, flag: Value<'m>, number: i64) {
     memref::store(b, arith::constant(b, Number::int(Scalar::I32, number)), flag, &[]);
 }
 
-/// What a return at `assert` would fail to free, of the buffers that are allocated before it within `scope`.
+/// The deallocations that a return at `assert` would skip, for buffers that are allocated before it within `scope`.
 fn skipped_deallocations<'m>(assert: Op<'m>, scope: Op<'m>) -> impl Iterator<Item = Op<'m>> {
     assert.ancestors().take_while(move |&op| op != scope).flat_map(|op| {
         let later = std::iter::successors(op.next(), |op| op.next()).collect_vec();
@@ -143,7 +144,7 @@ fn calls<'m>(op: Op<'m>, function: Op<'m>) -> bool {
     }
 }
 
-/// A kernel's block has its shared memory after its parameters.
+/// Adds a last parameter. In a GPU kernel, the block arguments for shared memory come after it.
 fn add_parameter(function: Op, ty: Type) -> Value {
     let (mut parameters, results) = func::signature(function);
     let parameter = function.body().insert_argument(parameters.len(), ty.clone());

@@ -1,8 +1,8 @@
-//! Checks at run time. An index that is data never leaves its array, and `cf.assert` never ends the process.
+//! Run-time checks. An index that depends on the inputs never leaves its array, and `cf.assert` never ends the process.
 //!
 //! [`guard`] puts a `cf.assert` before each access whose index depends on [`data`]. [`hoist`] moves asserts out of
-//! linalg ops, so that those are still tuned. Once all tensors are buffers, [`lower`] makes each assert end the call
-//! with a status.
+//! linalg ops, so that those are still scheduled. Once all tensors are buffers, [`lower`] makes each assert end the
+//! call with a status.
 
 mod accesses;
 mod data;

@@ -1,9 +1,17 @@
-//! Choosing one node from each class, so that the whole program is cheap and a shared term is paid for once.
+//! Extraction: choosing one node from each e-class, so that the whole program is cheap.
 //!
-//! egg's own extractor prices a term once for each use, and would rather recompute a tensor nine times than share it.
-//! This one starts from the original program, and counts the references to each class. Switching a class to another
-//! node then has an exact price: what comes alive, less what dies. It takes each switch that pays, so the result is
-//! never dearer than the input.
+//! The cost is that of the DAG, in which a shared term counts once. Minimising it is NP-hard. egg's own extractor
+//! minimises the tree cost instead, which counts a term once for each use, so it would rather recompute a tensor nine
+//! times than share it.
+//!
+//! The method here is local search (hill climbing) with reference counts. It starts from the original program, and
+//! counts the references to each class. Switching a class to another node then has an exact price: the cost of the
+//! nodes that become live, less that of the nodes that die. The search takes each switch that lowers the cost and makes
+//! no cycle, so the result is never more expensive than the input.
+//!
+//! For example, let a root be either `use(shared)`, where `use` costs 1 and `shared` 10, or a leaf that costs 9. With
+//! one such root, switching saves 11 and pays 9, so the leaf is chosen. With three, `shared` stays live after any one
+//! switch, which would save only 1. So all three keep it, for a total of 13 and not 27.
 
 use std::collections::{HashMap, HashSet};
 
@@ -37,7 +45,8 @@ pub(super) fn extract<L: Language, A: Analysis<L>>(
     for _ in 0..MAX_SWEEPS {
         let mut improved = false;
         for &class in classes.iter().filter(|&&class| egraph[class].len() > 1) {
-            // Held alive meanwhile, so that even an unused class is at its best when a switch comes to need it.
+            // The class is kept live during its turn, so that even an unused one has its best node when a later switch
+            // needs it.
             selection.count(&[class], 1);
             for node in &egraph[class].nodes {
                 improved |= selection.try_switch(class, priced(node));
@@ -64,7 +73,7 @@ struct Selection<L> {
 }
 
 impl<L: Language> Selection<L> {
-    /// Adds 1 or -1 to the references of `classes`, and returns the cost of all that came alive or died.
+    /// Adds 1 or -1 to the reference counts of `classes`, and returns the cost of all nodes that became live or died.
     fn count(&mut self, classes: &[Id], change: i64) -> f64 {
         let (mut pending, mut cost) = (classes.to_vec(), 0.0);
         while let Some(class) = pending.pop() {

@@ -1,13 +1,14 @@
-//! Rewriting with e-graphs: of tensor expressions, and of the scalar bodies inside them.
+//! Equality saturation, on one e-graph of tensor expressions and one for each scalar body inside them.
 //!
 //! A rule only adds an equal form; extraction then chooses among the forms. Every rule must:
-//! - keep the result bit for bit, for every input, NaN and the sign of zero included, unless it waits for `fast-math`;
+//! - keep the result bit for bit, for every input, NaN and the sign of zero included, unless it requires `fast-math`;
 //! - have a case in `tests/library/rules.rs`, which executes it on edge values;
 //! - fire only on proof of its condition, never for lack of a counterexample;
 //! - be narrow. Blanket commutativity or associativity swell the graph and find nothing.
 //!
-//! A rule that is a pair of patterns is a row of a `PATTERNS` table, and one that has to compute is a function. Users add
-//! rules of the first kind as a [`Rule`]. For rules on the ops of a dialect of your own, see [`Rewriter`].
+//! A rule that is a pair of patterns is a row of a `PATTERNS` table, and one that needs to compute something is a
+//! function. Users add rules of the first kind as a [`Rule`]. For rules on the ops of a dialect of your own, see
+//! [`Rewriter`].
 
 mod extract;
 mod ops;
@@ -48,20 +49,20 @@ pub fn pattern_rules() -> &'static [Rule] {
     &RULES
 }
 
-/// The options of a pass that rewrites.
+/// The options of a rewriting pass, which select its rules.
 #[derive(Default)]
-struct Choice {
+struct RuleOptions {
     fast_math: bool,
     disabled: Vec<String>,
 }
 
-impl Choice {
+impl RuleOptions {
     fn declare(&mut self, options: &mut Options) {
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
         options.add("disable", &mut self.disabled, "Rules to leave out, by the names that the statistics show.");
     }
 
-    /// The given rules, and then the built-in patterns and the users' that are for this kind of e-graph.
+    /// The given rules, followed by the built-in and user-written patterns that apply to this kind of e-graph.
     fn of<'r, L, A>(
         &self,
         context: &Context,
@@ -96,13 +97,14 @@ impl Choice {
     }
 }
 
-/// A named rule: given a node, it adds an equal one and gives its class, or declines.
+/// A rule written as a function. Given a node, it adds an equal one and returns its class, or declines.
 struct ComputedRule<L: Language, A: Analysis<L>> {
     name: &'static str,
     rewrite: fn(&mut EGraph<L, A>, &L) -> Option<Id>,
 }
 
-/// Our rules look at operands' shapes and constants, which egg's patterns cannot, so each searches for itself.
+/// A searcher that matches every class. Our rules test operands' shapes and constants, which egg's patterns cannot, so
+/// each does its own matching.
 struct EveryClass;
 
 impl<L: Language, A: Analysis<L>> Searcher<L, A> for EveryClass {
@@ -132,8 +134,8 @@ impl<L: Language, A: Analysis<L>> Applier<L, A> for ComputedRule<L, A> {
     }
 }
 
-/// egg looks at its limit only between rules, and by then one rule that feeds on its own results may have used up
-/// all memory. This looks after each class.
+/// A scheduler that checks the node limit after each class. egg checks it only between rules, and by then a rule that
+/// matches its own results may have used up all memory.
 struct Bounded {
     max_nodes: usize,
 }
@@ -151,7 +153,8 @@ impl<L: Language, A: Analysis<L>> RewriteScheduler<L, A> for Bounded {
     }
 }
 
-/// Applies the rules until they add nothing or a limit is met. No limit is a time, so results never depend on load.
+/// Applies the rules until they add nothing or a limit is reached. There is no time limit, so results never depend on
+/// load.
 fn saturate<L: Language, A: Analysis<L> + Default>(
     egraph: EGraph<L, A>,
     rules: &[Rewrite<L, A>],

@@ -1,4 +1,7 @@
-//! Division by multiplication, where the range of the dividend keeps the product in 32 bits.
+//! Division by a constant as a multiply and a shift, after Granlund and Montgomery.
+//!
+//! It applies where the range of the dividend keeps the product in 32 bits. For a sum of nine bytes, which is at most
+//! 2,295, `x / 9` becomes `x * 1821 >> 14`.
 
 use itertools::Itertools;
 use num_integer::div_ceil;

@@ -1,6 +1,6 @@
-//! Shifts, clamps and magnitudes, which need all of their operand and not just its low bits.
+//! Lifts shifts, clamps and absolute values, which need all bits of their operand and not just the low ones.
 //!
-//! An idiom counts only if the ranges show that the arithmetic it was written in did not wrap.
+//! An idiom is recognised only if the ranges show that the arithmetic that it was written in did not wrap.
 
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::fixed::{
@@ -20,7 +20,8 @@ fn with_constant(value: Value, op: ScalarOp, of: Integer) -> Option<(Value, i128
 }
 
 impl<'m> Lifter<'m> {
-    /// Two values, in a type narrower than `own`, of which `value` is the sum or the difference plus `constant`.
+    /// Matches `value` as `a + sign * b + constant`, where `a` and `b` fit a type narrower than `own`. Returns them and
+    /// that type.
     fn narrow_pair(
         &self,
         value: Value<'m>,
@@ -35,7 +36,7 @@ impl<'m> Lifter<'m> {
             _ => return None,
         };
         let common = self.common(&pair, own.signed);
-        // Their sum has one more bit and their difference a sign, so a wider type that can be read so holds it.
+        // The sum needs one more bit, which any wider type has. The difference also needs that type to be signed.
         (sum.products.is_empty() && common.ty < own.ty && (sign == 1 || own.signed)).then_some((pair, common))
     }
 
@@ -61,7 +62,7 @@ impl<'m> Lifter<'m> {
             && let of = self.common(&[rest], is_signed)
             && of.ty.bits() <= 32
             && amount < of.ty.bits().into()
-            // Otherwise the constant is as well added with the rest of a sum.
+            // Otherwise it is just as cheap to add the constant with the rest of the sum.
             && (of.ty < whole.ty || self.is_clamped(x[0]))
         {
             let rounded = RoundingShift::build(b, self.low(rest, of.ty).value(), of, amount, shape.with_element(of.ty));
@@ -76,7 +77,8 @@ impl<'m> Lifter<'m> {
                 let shifted = self
                     .operand(b, x[0], whole.ty)
                     .binary(whole.shift_right(), amount.min(i64::from(whole.ty.bits()) - 1));
-                // Where it changes nothing, saturation is the quicker way to narrow: it comes with the shift.
+                // If the result fits, a saturating narrow is faster than a truncation, because one instruction also
+                // does the shift.
                 let (least, greatest) = own.read(self.ranges.of(x[0]));
                 let holds = |to: &Integer| to.ty == ty && to.holds((least >> amount, greatest >> amount));
                 let is_halved = whole.signed && (ty, whole.ty) == (Scalar::I8, Scalar::I16) && amount < 8;
@@ -90,7 +92,7 @@ impl<'m> Lifter<'m> {
         }
     }
 
-    /// Whether the shift of `value` goes on into a minimum or a maximum.
+    /// Whether a minimum or a maximum uses the shift of `value`.
     fn is_clamped(&self, value: Value<'m>) -> bool {
         use ScalarOp::*;
         let mut users = value.users().into_iter().flat_map(|shift| shift.results()).flat_map(Value::users);
@@ -128,7 +130,8 @@ impl<'m> Lifter<'m> {
         of.extend(self.operand(b, x[0], of.ty).binary(kind, self.low(x[1], of.ty)), ty)
     }
 
-    /// What `value` clamps, if the bounds are those of a narrower type. The range may make one of them needless.
+    /// Matches `value` as a clamp to the range of a narrower type, and returns the clamped input and that type. A bound
+    /// may be missing if the input's range already meets it.
     fn saturation(&self, value: Value<'m>, own: Integer) -> Option<(Value<'m>, Integer)> {
         use ScalarOp::*;
         let [min, max] = if own.signed { [MinSI, MaxSI] } else { [MinUI, MaxUI] };
@@ -147,7 +150,7 @@ impl<'m> Lifter<'m> {
         };
         let from = self.common(&[input], own.signed).ty;
         let mut narrower =
-            Integer::ALL.into_iter().filter(|to| (self.floor..from).contains(&to.ty) && from.bits() <= 32);
+            Integer::ALL.into_iter().filter(|to| (self.narrowest_lane..from).contains(&to.ty) && from.bits() <= 32);
         Some((input, narrower.find(is_bounded_so).filter(|_| input != value)?))
     }
 

@@ -1,7 +1,16 @@
-//! Rebuilding vector arithmetic from its users back, each value in as few bits as will do.
+//! Narrows integer vector arithmetic, and lifts it to the ops of the `fixed` dialect.
 //!
-//! Two facts narrow a value. Its range may fit a narrower type, of which it is then the extension. Or its user may need
-//! only its low bits, which in a sum or a product depend only on the low bits of the operands.
+//! Image and quantised code widens its bytes to `i32` so that nothing overflows. Compiled as written, it would use four
+//! registers where one will do, and miss the instructions that saturate or round. This pass does what Halide's
+//! `FindIntrinsics` does, with two analyses:
+//!
+//! - Interval analysis, forwards. If a value's range fits a narrower type, the value is computed in that and extended.
+//! - Demanded bits, backwards. A user may need only the low bits of a value. The low bits of a sum or a product depend
+//!   only on the low bits of its operands.
+//!
+//! [`Lifter::low`] rebuilds a value in a given width, starting from the stores and other ops that stay as they are. For
+//! vectors `a` and `b` of `u8`, `trunc((zext(a) + zext(b) + 1) >> 1)` needs 8 bits of a sum that cannot wrap in `i32`.
+//! So it becomes one `fixed.rounding_average` on bytes.
 
 use std::collections::HashMap;
 
@@ -27,9 +36,10 @@ impl Pass for LiftFixedPoint {
         for function in root.find("func.func") {
             let ops = function.walk();
             let types = ops.iter().flat_map(|op| op.results()).filter_map(integer_lanes).filter(|&ty| ty != Scalar::I1);
-            let Some(floor) = types.min() else { continue };
-            let mut lifter = Lifter { ranges: Ranges::default(), floor, built: HashMap::new() };
-            // All are built before any is used, since the rules look at the users of the old values.
+            let Some(narrowest_lane) = types.min() else { continue };
+            let mut lifter = Lifter { ranges: Ranges::default(), narrowest_lane, built: HashMap::new() };
+            // All new values are built before any replaces an old one, since the rules look at the users of the old
+            // values.
             let lifted = ops.into_iter().filter(|&op| kind(op).is_none()).map(|op| {
                 let whole = |operand| integer_lanes(operand).map_or(operand, |ty| lifter.low(operand, ty).value());
                 (op, op.operands().into_iter().map(whole).collect_vec())
@@ -53,7 +63,7 @@ fn integer_lanes(value: Value) -> Option<Scalar> {
 pub(super) enum Kind {
     Constant,
     Broadcast,
-    /// A window on two vectors.
+    /// A shuffle that takes consecutive lanes from the concatenation of two vectors.
     Slide,
     Apply(ScalarOp),
 }
@@ -97,16 +107,17 @@ pub(super) fn applied(value: Value) -> Option<(ScalarOp, Vec<Value>)> {
 
 pub(super) struct Lifter<'m> {
     pub ranges: Ranges<'m>,
-    /// The narrowest lanes that the function has. The vectors' lengths are chosen to fill registers with these.
-    pub floor: Scalar,
+    /// The narrowest lane type in the function. The vectors' lengths were chosen to fill registers with it, so
+    /// narrowing further gains nothing.
+    pub narrowest_lane: Scalar,
     built: HashMap<(Value<'m>, Scalar), Value<'m>>,
 }
 
 impl<'m> Lifter<'m> {
-    /// The narrowest type that `value` is an extension of, and its ends in that type.
+    /// The narrowest type that `value` is an extension of, and its bounds in that type.
     pub fn fit(&self, value: Value<'m>) -> Option<(Integer, (i128, i128))> {
         let (integer, ends) = narrowest(self.ranges.of(value))?;
-        Some((if integer.ty < self.floor { Integer::signed(self.floor) } else { integer }, ends))
+        Some((if integer.ty < self.narrowest_lane { Integer::signed(self.narrowest_lane) } else { integer }, ends))
     }
 
     /// The narrowest type that holds all of `values`, when they are read with or without sign.
@@ -115,12 +126,12 @@ impl<'m> Lifter<'m> {
         let holds = |integer: &Integer| values.iter().all(|&value| integer.holds(own.read(self.ranges.of(value))));
         Integer::ALL
             .into_iter()
-            .filter(|integer| (self.floor..=own.ty).contains(&integer.ty))
+            .filter(|integer| (self.narrowest_lane..=own.ty).contains(&integer.ty))
             .find(holds)
             .unwrap_or(own)
     }
 
-    /// The low bits of `value`, built where that is defined. `ty` is no wider than it.
+    /// The low bits of `value` in a type that is no wider than its own. They are built where `value` is defined.
     pub fn low(&mut self, value: Value<'m>, ty: Scalar) -> Expr<'m> {
         let op = value.producer();
         let b = op.map_or_else(|| Builder::at_start(value.block()), Builder::after);
@@ -153,7 +164,7 @@ impl<'m> Lifter<'m> {
             }
             (Kind::Broadcast, _) => vector::broadcast(b, Expr::new(b, op.operand(0)).resize(ty).value(), lanes),
             (_, Some(fit)) if fit.ty < ty => fit.extend(self.operand(b, value, fit.ty), ty).value(),
-            // Once for all users, whatever each needs.
+            // A shared value is computed once in its full width, and truncated for each user.
             _ if ty < full && full.bits() <= 32 && !is_cast && value.users().len() > 1 => {
                 self.operand(b, value, full).resize(ty).value()
             }

@@ -1,8 +1,8 @@
 //! Integer arithmetic in the least width that provably holds it.
 //!
-//! On tensors, [`divisions`] become products, and [`narrow`] shrinks what is stored between nodes. On the vectors of
-//! the generated loops, [`lift`] shrinks each op and finds the idioms of the `fixed` dialect: [`sums`] of products, and
-//! the rest in [`idioms`].
+//! On tensors, [`divisions`] become multiplies, and [`narrow`] shrinks the tensors that are stored between nodes. On
+//! the vectors of the generated loops, [`lift`] shrinks each op and finds the idioms of the `fixed` dialect: dot
+//! products in [`sums`], and the rest in [`idioms`].
 
 mod divisions;
 mod idioms;

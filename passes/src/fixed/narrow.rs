@@ -28,13 +28,13 @@ impl Pass for NarrowTensors {
                 let stored = truncated(new, node, integer, old.location(id));
                 Some(vec![new.add_cast(stored, integer.extension(), node.elements[0], old.location(id))])
             });
-            // The extensions go into their consumers.
+            // Fusion moves the extensions into their consumers.
             Ok(if has_narrowed { fuse_elementwise(&new.pruned()) } else { new })
         })
     }
 }
 
-/// Whether the node takes memory, and all that use it could widen it as they read.
+/// Whether the node is stored in memory, and all its consumers could widen it as they read it.
 fn is_stored_for_reads(graph: &Graph, id: NodeIndex) -> bool {
     let reads = |consumer: NodeIndex| {
         let is_padded = matches!(graph[consumer].operation, Operation::Pad { .. });

@@ -9,7 +9,7 @@ use ropt_dialects::fixed::Integer;
 use ropt_dialects::linalg::Structured;
 use ropt_ir::{Scalar, Value};
 
-/// Ranges of scalars, and of all lanes of vectors, each worked out when it is first asked for.
+/// Interval analysis of scalars, and of all lanes of a vector together. Each range is computed when it is first needed.
 #[derive(Default)]
 pub struct Ranges<'m>(RefCell<HashMap<Value<'m>, Range>>);
 
@@ -44,7 +44,7 @@ impl<'m> Ranges<'m> {
     }
 }
 
-/// The narrowest type whose extension gives back each value of a range, and the range's ends in that type.
+/// The narrowest type that holds every value of a range, and the range's bounds in that type.
 pub(super) fn narrowest(range: Range) -> Option<(Integer, (i128, i128))> {
     Integer::ALL.into_iter().map(|integer| (integer, integer.read(range))).find(|(integer, ends)| integer.holds(*ends))
 }

@@ -1,6 +1,10 @@
-//! Sums of products, regrouped into dot products of narrow factors.
+//! Regroups sums of products into dot products of narrow factors.
 //!
-//! Wrapping addition and multiplication may be regrouped freely, so all here holds modulo the width of the result.
+//! A tree of adds, subtractions, multiplies and left shifts is flattened into a [`Sum`]. Products whose factors fit 8
+//! or 16 bits are then grouped into `fixed.dot2` to `fixed.dot4`. For vectors of `u8` in a sum of `i16`, `3 * a + 5 *
+//! b` becomes one `fixed.dot2`.
+//!
+//! Wrapping addition and multiplication may be regrouped freely, so all of this holds modulo the width of the result.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -10,7 +14,7 @@ use ropt_ir::{Builder, Number, Scalar, Type, Value};
 
 use super::lift::{Lifter, applied, slide_start};
 
-type Ends = (i128, i128);
+type Bounds = (i128, i128);
 
 /// A value as a constant, plus multiples of other values, plus products of two.
 #[derive(Default)]
@@ -34,7 +38,7 @@ impl<'m> Sum<'m> {
         self
     }
 
-    /// A sum that others use too stays a term, so that it is computed once.
+    /// Adds `weight * value`. A sum with other users is not flattened, so that it is still computed once.
     fn add(&mut self, value: Value<'m>, weight: i64, is_root: bool) {
         use ScalarOp::*;
         let constant = |value: Value| arith::constant_number(value).map(Number::signed);
@@ -60,7 +64,7 @@ impl<'m> Sum<'m> {
         }
     }
 
-    /// A multiple of a sum is left as that, rather than multiplied out.
+    /// As [`Sum::add`], but a multiple of a sum stays one term, and is not multiplied out.
     fn scale(&mut self, value: Value<'m>, weight: i64, is_own: bool) {
         if is_own && weight.unsigned_abs() == 1 { self.add(value, weight, false) } else { self.term(value, weight) }
     }
@@ -82,7 +86,7 @@ enum Factor<'m> {
 #[derive(Clone)]
 struct Product<'m> {
     factors: [Factor<'m>; 2],
-    ends: [Ends; 2],
+    ends: [Bounds; 2],
 }
 
 impl<'m> Product<'m> {
@@ -90,7 +94,7 @@ impl<'m> Product<'m> {
         if let Factor::Constant(weight) = self.factors[1] { Some(weight) } else { None }
     }
 
-    /// The two vectors that the first factor is a window on, and where it starts.
+    /// The two vectors that the first factor slides over, and the lane at which it starts.
     fn window(&self) -> Option<(Vec<Value<'m>>, i64)> {
         let Factor::Values(values) = &self.factors[0] else { return None };
         let mut value = *values.iter().exactly_one().ok()?;
@@ -108,10 +112,11 @@ fn is_broadcast(value: Value) -> bool {
 }
 
 impl<'m> Lifter<'m> {
-    /// The narrowest types of one width, less than `ty`'s, that hold the factors of all the products.
+    /// The narrowest pair of types that holds the factors of all the products. Both have one width, less than `ty`'s.
     fn factor_types(&self, products: &[Product<'m>], ty: Scalar) -> Option<[Integer; 2]> {
-        let widths =
-            [Scalar::I8, Scalar::I16].into_iter().filter(|width| (self.floor..ty).contains(width) && ty.bits() <= 32);
+        let widths = [Scalar::I8, Scalar::I16]
+            .into_iter()
+            .filter(|width| (self.narrowest_lane..ty).contains(width) && ty.bits() <= 32);
         widths.into_iter().find_map(|width| {
             let holding = |side: usize, is_signed: bool| {
                 let mut types = [is_signed, !is_signed].map(|signed| Integer { ty: width, signed }).into_iter();
@@ -133,7 +138,7 @@ impl<'m> Lifter<'m> {
         let factor = |value: Value<'m>| {
             (Factor::Values(vec![value]), self.fit(value).map_or((i128::MIN, i128::MAX), |fit| fit.1))
         };
-        let product = |[a, b]: [(Factor<'m>, Ends); 2]| {
+        let product = |[a, b]: [(Factor<'m>, Bounds); 2]| {
             Some(Product { factors: [a.0, b.0], ends: [a.1, b.1] })
                 .filter(|one| self.factor_types(std::slice::from_ref(one), ty).is_some())
         };
@@ -195,7 +200,8 @@ impl<'m> Lifter<'m> {
         }
     }
 
-    /// The products of each dot: neighbouring bytes as many as fit a lane of the sum, and the others in twos.
+    /// Groups the products into dot products. Bytes from neighbouring lanes go together, as many as one lane of the sum
+    /// has room for. The other products go in pairs.
     fn grouped(&self, products: Vec<Product<'m>>, ty: Scalar) -> Vec<Vec<Product<'m>>> {
         let are_bytes =
             |group: &[Product<'m>]| self.factor_types(group, ty).is_some_and(|types| types[0].ty == Scalar::I8);
@@ -208,7 +214,7 @@ impl<'m> Lifter<'m> {
             let continues = |run: &&mut Vec<Product<'m>>| {
                 let follows =
                     place(&run[run.len() - 1]).is_some_and(|(source, at)| place(&product) == Some((source, at + 1)));
-                // In a sum of twice the width, a third neighbour comes for free only as it is.
+                // In a sum of twice the width, an instruction can add a third neighbour only with a weight of 1.
                 let has_room = if ty == Scalar::I32 {
                     run.len() < 4
                 } else {
@@ -224,7 +230,7 @@ impl<'m> Lifter<'m> {
         let (mut groups, rest): (Vec<_>, Vec<_>) =
             runs.into_iter().partition(|run| run.len() > 1 + usize::from(ty == Scalar::I32));
 
-        // Factors with one weight are added first, while that sum is still narrow.
+        // Factors with the same weight are added before they are multiplied, while their sum is still narrow.
         let order = |product: &Product| product.weight().map(|weight| (weight.abs(), weight < 0));
         #[expect(clippy::result_large_err, reason = "`coalesce` takes back both products as an `Err`")]
         let merged = rest.concat().into_iter().sorted_by_key(order).coalesce(|a, b| {

@@ -8,7 +8,7 @@ use ropt_ir::{Interval, Scalar};
 
 use crate::graph::{Body, Graph, NodeIndex, Operation, Tensor, TermKind};
 
-/// The nodes of which more is known than their type.
+/// The range of each node for which more is known than its type.
 pub(super) fn tensor_ranges(graph: &Graph) -> HashMap<NodeIndex, Range> {
     let mut ranges = HashMap::new();
     for id in graph.nodes() {

@@ -17,7 +17,7 @@ use crate::{Device, Target};
 const BLOCK: i64 = 256;
 /// A sum is blocked if one accumulator would take more terms than this.
 const LONGEST_SUM: i64 = 1024;
-/// The same for a contraction. Matmuls of the usual depths are left whole, as BLAS libraries for GPUs leave them.
+/// The same limit for a contraction. Matmuls of the usual depths are not blocked, as in BLAS libraries for GPUs.
 const LONGEST_CONTRACTION: i64 = 4096;
 /// The blocks' sums may have this many elements, or an eighth of the operands' if that is more.
 const MIN_PARTIAL_SUMS: i64 = 1 << 16;

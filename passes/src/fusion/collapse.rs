@@ -1,4 +1,4 @@
-//! Merging a short innermost loop into the one around it, so that vectors are full.
+//! Loop collapsing: merges a short innermost loop with the one around it, so that vectors are full.
 //!
 //! An image of `[height, width, 4]` becomes `[height, width * 4]`. Only neighbouring dimensions are merged, so every
 //! tensor keeps its bytes, and each consumer's index stays linear.
@@ -23,7 +23,7 @@ impl Configurable for CollapseLoops {
 impl Pass for CollapseLoops {
     fn run(&self, root: Op) -> Result<()> {
         rewrite_ungrouped(root, |old| {
-            // Each new tensor stands for its old one under a reshape, which the next consumer looks through.
+            // Each new tensor replaces its old one behind a reshape, which the next consumer looks through.
             Ok(old.rebuilt(|new, id, node| {
                 old.needs_code(id).then_some(())?;
                 let mut node = without_reshapes(new, node);
@@ -72,7 +72,7 @@ fn collapsed(graph: &mut Graph, node: &Node<Tensor>) -> Option<Node<Tensor>> {
             operands,
         });
     }
-    // Only the first loop of a reduction can be blocked, so a plain one gains from having just one.
+    // Only the first loop of a reduction can be blocked, so a reduction with a single read gains from having just one.
     let is_plain = node.reduction().len() > 1 && node.body()?.reads().count() == 1;
     let ends = [(is_short(&node.shape), rank), (is_short(node.reduction()) || is_plain, loops)];
     ends.into_iter().filter(|(pays, _)| *pays).find_map(|(_, end)| merge_loops(graph, node, end - 2))
@@ -97,7 +97,8 @@ fn merge_loops(graph: &mut Graph, node: &Node<Tensor>, outer: usize) -> Option<N
             }
             _ => return None,
         };
-        // Merge the operand's dimensions to match. For a computed one, that would hide it from tile fusion.
+        // Merge the operand's dimensions to match. A computed operand is left alone: a reshape would hide it from tile
+        // fusion.
         let mut shape = graph.shape(operand).to_vec();
         let may_reshape = !graph.needs_code(graph.underlying(operand).node);
         while let Some(dim) =

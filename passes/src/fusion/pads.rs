@@ -1,7 +1,7 @@
-//! All taps of a stencil from one tensor.
+//! Makes all taps of a stencil read the same padded tensor.
 //!
-//! A tap that never reaches the border is rewritten to read the pad's source. Once it is fused with taps that do, that
-//! only keeps the source in memory beside the pad.
+//! The e-graph rewrites a tap that never reaches the border to read the pad's source. Once that tap is fused with taps
+//! that do reach the border, the only effect is that the source stays in memory beside the pad. This pass undoes it.
 
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};

@@ -1,10 +1,11 @@
-//! Contractions of small integers, two or four products at a time.
+//! Packs contractions of 8- and 16-bit integers for dot-product instructions, which do two or four multiplies per lane.
 //!
 //! Each operand is rewritten with its neighbours along the last reduction loop in one `i32`. What remains is an
-//! ordinary contraction of a half or a quarter of the length, which tiles and packs like any other.
+//! ordinary contraction of a half or a quarter of the length, which is tiled and packed like any other.
 //!
-//! Instructions take only some mixes of signed and unsigned bytes. Flipping the top bit of each byte of one operand
-//! changes its sign and moves it by 128, which a sum over the other operand alone makes good.
+//! The instructions take only some mixes of signed and unsigned bytes. Flipping the top bit of each byte of one operand
+//! changes its signedness and moves it by 128, and a sum over the other operand corrects for that. For example, with
+//! `u8 × s8` only, a contraction of two `s8` operands becomes `Σ (a + 128) b − Σ 128 b`.
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp::{self, AddI, AndI, ExtSI, ExtUI, MulI, OrI, ShLI, SubI, XOrI};
@@ -38,7 +39,7 @@ impl Pass for PackProducts {
                 has_corrections |= contraction.flips();
                 Some(contraction.pack(new, old.location(id)))
             });
-            // A reduction has one epilogue, so a correction must merge with what follows it.
+            // A reduction can have only one epilogue, so the correction must be fused with the ops that follow it.
             Ok(if has_corrections { super::fuse_elementwise(&new) } else { new })
         })
     }
@@ -49,7 +50,7 @@ struct Factor {
     tensor: Tensor,
     index: Vec<AffineExpr>,
     integer: Integer,
-    /// The one dimension of the tensor that the last loop runs along, with nothing else in its index.
+    /// The one dimension of the tensor that the last loop indexes. No other loop is in that index.
     dim: usize,
 }
 
@@ -74,7 +75,7 @@ impl Factor {
         part.holds(self.integer.ends())
     }
 
-    /// The tensor of the first `count` words.
+    /// Adds the packed tensor, with `count` words along [`Factor::dim`].
     fn packed(&self, graph: &mut Graph, part: Integer, count: i64, location: &Location) -> Tensor {
         let (mut shape, bits) = (graph.shape(self.tensor).to_vec(), i64::from(part.ty.bits()));
         shape[self.dim] = count;
@@ -108,9 +109,9 @@ fn with_constant(builder: &mut BodyBuilder<Tensor>, op: ScalarOp, term: usize, c
 
 struct Contraction<'a> {
     node: &'a Node<Tensor>,
-    /// The one that will fill vectors, and the one that will be broadcast.
+    /// The factor that will fill vectors, and the one that will be broadcast.
     factors: [Factor; 2],
-    /// What each is packed as.
+    /// The type that each factor is packed as.
     parts: [Integer; 2],
 }
 
@@ -167,7 +168,8 @@ impl<'a> Contraction<'a> {
         graph.add_results(Node::map(&node.shape, &builder, &[corrected]), location)
     }
 
-    /// The contraction of packed operands. Without `lanes`, that operand is what flipping makes of zeros.
+    /// The contraction of packed operands. Without `lanes`, that operand is all zeros with their top bits flipped,
+    /// which gives the correction.
     fn sum(&self, loops: &[i64], lanes: Option<Tensor>, broadcast: Tensor, init: Tensor) -> Node<Tensor> {
         let mut builder = BodyBuilder::new(loops);
         let lanes = match lanes {

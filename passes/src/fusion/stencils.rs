@@ -1,7 +1,7 @@
-//! Whole stencils as one expression, for a target that makes a vector's neighbours in registers.
+//! Makes a stencil one expression, for a target that gets a vector's neighbours by shuffling registers.
 //!
-//! A small window is written out tap by tap, and a stage that is read at neighbouring columns is inlined at each. That
-//! repeats work only on paper: the back end computes an expression once, however many columns it occurs at.
+//! A small window is unrolled tap by tap, and a stage that is read at neighbouring columns is inlined at each. That
+//! repeats work only in this IR: the back end computes an expression once, however many columns it occurs at.
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
@@ -37,7 +37,7 @@ impl Pass for InlineStencils {
     }
 }
 
-/// Whether one node reads this one, and only at neighbouring columns.
+/// Whether only one node reads this one, and only at neighbouring columns.
 fn slides(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     let (node, (host, first)) = (&graph[id], &sites[0]);
     let (Some(body), Some(last), Some(columns)) =

@@ -36,7 +36,7 @@ pub struct Term {
     pub arguments: Vec<usize>,
 }
 
-/// Distinct terms, each after its arguments, in an order that depends only on what they compute.
+/// A list of distinct terms, each after its arguments. Their order depends only on what they compute.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Body {
     terms: Vec<Term>,
@@ -62,7 +62,7 @@ impl Body {
         })
     }
 
-    /// Whether an operand is read at indices that are data.
+    /// Whether an operand is read at computed indices, as in a gather.
     pub fn looks_up(&self, operand: usize) -> bool {
         self.terms.iter().any(|term| term.kind == TermKind::Lookup(operand))
     }

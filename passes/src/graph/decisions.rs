@@ -1,4 +1,4 @@
-//! The attributes in which passes say how tensor ops will run. Users may edit them, so no pass drops them in silence.
+//! The attributes that hold fusion groups and schedules. Users may edit them, so no pass drops them silently.
 
 use ropt_ir::{Op, Result};
 
@@ -9,7 +9,7 @@ pub(crate) const TILING: &str = "ropt.tiling";
 pub(crate) const SCHEDULE: &str = "ropt.schedule";
 pub(crate) const MAPPING: &str = "ropt.mapping";
 
-/// [`rewrite_graphs`] for a pass that comes before grouping. It leaves alone what has been through that already.
+/// [`rewrite_graphs`] for a pass that runs before fusion groups are chosen. It skips a graph that already has them.
 pub(crate) fn rewrite_ungrouped(root: Op, mut transform: impl FnMut(Graph) -> Result<Graph>) -> Result<()> {
     rewrite_graphs(root, |graph| {
         if graph.nodes().any(|node| graph.decision(node, GROUP).is_some()) { Ok(graph) } else { transform(graph) }

@@ -1,9 +1,9 @@
-//! One value of the source has one rounding, however often it is computed.
+//! Every copy of a recomputed value must round the same way.
 //!
 //! A fused multiply-add does not round its product. In `x * c - max(x * c)`, fusion computes `x * c` twice, once in
 //! each loop nest. If the second copy fused with the subtraction, the greatest element would no longer give 0, and the
 //! softmax around it could overflow. So each pass that copies a computation makes the copies' multiplies
-//! [strict](ScalarOp::StrictMulF), and the generators make strict every multiply but those that one add alone uses.
+//! [strict](ScalarOp::StrictMulF), and the generators make every multiply strict unless its only user is an add.
 //! Instruction selection then fuses exactly the multiplies that are left, and LLVM fuses none.
 
 use itertools::Itertools;
@@ -42,12 +42,13 @@ impl<T> Node<T> {
         self
     }
 
-    /// Whether each point of the node's loops is known to read another element at `index` of a tensor of this shape.
+    /// Whether it is known that no two points of the node's loops read the same element at `index` of a tensor of this
+    /// shape.
     pub(crate) fn reads_each_once(&self, index: &[AffineExpr], shape: &[i64]) -> bool {
         let position = self.position(index, shape);
         let loops = self.loops().into_iter().enumerate().filter(|&(_, size)| size > 1);
         let steps = loops.map(|(dim, size)| (position.stride(dim).map_or(0, i64::abs), size));
-        // From the smallest stride up, each loop must step over all that the ones before it reach.
+        // From the smallest stride up, each loop's stride must exceed the total reach of the loops before it.
         let reach = steps.sorted().try_fold(0, |reach, (step, size)| (step > reach).then(|| reach + step * (size - 1)));
         reach.is_some()
     }

@@ -1,7 +1,8 @@
 //! A chunk's loads and stores.
 //!
-//! Gathers are slow, so an index is taken apart into a start and a constant stride between lanes. What cannot be taken
-//! apart, such as a coordinate clamped to an image, is tested at run time: it usually counts up by one.
+//! Gathers are slow, so an index is analysed as a start plus a constant stride between lanes. A part of it that cannot
+//! be analysed, such as a coordinate clamped to an image, is assumed to count up by one from lane to lane. That is
+//! tested at run time, with a gather as the fallback.
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
@@ -11,9 +12,9 @@ use ropt_ir::{Builder, Dense, Number, Op, Result, Scalar, Type, Value};
 use super::chunk::{Chunk, Mask, is_vector};
 use super::group::store;
 
-/// With more elements between two lanes, reading them all is no quicker than a gather.
+/// The largest stride at which loading all elements and shuffling them is faster than a gather.
 const MAX_STRIDE: i64 = 16;
-/// How deep an index is taken apart.
+/// The number of ops through which an index is analysed.
 const MAX_DEPTH: u32 = 8;
 
 /// An index that is `first + lane * stride`, if each of `assumed` counts up by one.
@@ -83,7 +84,7 @@ impl<'m> Chunk<'_, 'm> {
                 let (factor, x) = (if kind == ScalarOp::MulI { constant()?.signed() } else { power()? }, operand(0));
                 x.stride.checked_mul(factor).and_then(|stride| scale(x, stride))
             }
-            // A whole index that is in bounds has not wrapped.
+            // This is the last op of the index, and an index that is in bounds has not wrapped.
             ScalarOp::ShRSI if depth == 0 => {
                 let (divisor, x) = (power()?, operand(0));
                 Some(x.stride / divisor).filter(|_| x.stride % divisor == 0).and_then(|stride| scale(x, stride))
@@ -95,8 +96,8 @@ impl<'m> Chunk<'_, 'm> {
         }
     }
 
-    /// Builds `dense` for when all lanes are on and a short stride apart, and `scattered` for when they are not. With a
-    /// stride of 1, `dense` must heed the mask itself.
+    /// Builds `dense` for the case that all lanes are active and a short stride apart, and `scattered` for any other.
+    /// With a stride of 1, `dense` must apply the mask itself.
     fn by_stride(
         &self,
         b: Builder<'m>,
@@ -125,7 +126,7 @@ impl<'m> Chunk<'_, 'm> {
         }
     }
 
-    /// Where each part of an element of a private array is: the work-items' copies of one element are neighbours.
+    /// The address of each part of an element of a private array. The work-items' copies of one element are adjacent.
     fn private(&self, b: Builder<'m>, array: Value<'m>, index: Value<'m>, count: i64) -> Option<Vec<Expr<'m>>> {
         array.produced_by("memref.alloca")?;
         let (start, index) = (Expr::new(b, self.number) * array.ty().element_count(), self.parts[&index][0]);
@@ -206,7 +207,7 @@ impl<'m> Chunk<'_, 'm> {
             if count == 1 {
                 return vec![self.gather(b, buffer, indices, mask)];
             }
-            // Some lane is on, so the buffer has at least `count` elements.
+            // Some lane is active, so the buffer has at least `count` elements.
             let safe = mask.map_or(indices, |mask| indices.with(mask.value()).select(indices, 0));
             let load = |lane| {
                 self.load_lanes(b, buffer, as_index(safe.with(vector::extract(b, safe.value(), lane))).value(), count)
@@ -248,16 +249,16 @@ impl<'m> Chunk<'_, 'm> {
             let all = concat(b, &parts.iter().map(|&part| self.widen(b, part).value()).collect_vec());
             let order =
                 positions.clone().map(|at| (at % stride).min(count - 1) * self.lanes + at / stride).collect_vec();
-            let woven = vector::shuffle(b, all, all, &order);
+            let interleaved = vector::shuffle(b, all, all, &order);
             if let Some(mask) = mask.filter(|_| stride == 1) {
-                b.op("vector.maskedstore").operands(&[buffer, first.value(), mask.value(), woven]).build();
+                b.op("vector.maskedstore").operands(&[buffer, first.value(), mask.value(), interleaved]).build();
             } else if stride == count {
-                store(b, woven, buffer, first.value());
+                store(b, interleaved, buffer, first.value());
             } else {
                 let used =
                     Dense::new(Scalar::I1, positions.map(|at| Number::int(Scalar::I1, (at % stride < count).into())));
-                let used = arith::dense(b, &woven.ty().with_element(Scalar::I1), used);
-                b.op("vector.maskedstore").operands(&[buffer, first.value(), used, woven]).build();
+                let used = arith::dense(b, &interleaved.ty().with_element(Scalar::I1), used);
+                b.op("vector.maskedstore").operands(&[buffer, first.value(), used, interleaved]).build();
             }
             Vec::new()
         };
@@ -271,7 +272,7 @@ impl<'m> Chunk<'_, 'm> {
         self.by_stride(b, (linear, count, mask), &[], dense, scattered).map(drop)
     }
 
-    /// One lane after the other.
+    /// Does an atomic update for one active lane after another.
     pub fn atomic(&self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
         let (values, buffer, ty) =
             (self.vector(b, op.operand(0)), self.parts[&op.operand(1)][0], op.result().element());
@@ -285,9 +286,9 @@ impl<'m> Chunk<'_, 'm> {
             });
         let bits = self.bits(b, mask, None);
         scf::for_loop(b, arith::index(b, 0)..arith::index(b, self.lanes), &[values.value()], |lane, old| {
-            let is_on = ((lane.with(bits.value()) >> lane.resize(bits.element())) & 1).ne(0);
-            scf::if_else(is_on, &[values.ty()], |b, is_on| {
-                if !is_on {
+            let is_active = ((lane.with(bits.value()) >> lane.resize(bits.element())) & 1).ne(0);
+            scf::if_else(is_active, &[values.ty()], |b, is_active| {
+                if !is_active {
                     return Ok(old.to_vec());
                 }
                 let lane = Expr::new(b, lane.value());

@@ -1,7 +1,8 @@
-//! A kernel's ops for one chunk of work-items.
+//! Vectorises a kernel's ops for one chunk of work-items.
 //!
-//! Each value becomes a list of *parts*, one for each of its own lanes. A part is a scalar if it is the same for the
-//! whole chunk, and else a vector. Code runs only while its mask has a lane on, so a scalar access needs no mask.
+//! Each value becomes a list of *parts*: one for a scalar, and one for each element of a short vector such as a
+//! `float4`. A part is a scalar if it is uniform, and otherwise a vector with a lane for each work-item. Code runs only
+//! while its mask has an active lane, so a scalar access needs no mask.
 
 use std::collections::HashMap;
 
@@ -10,13 +11,13 @@ use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::{memref, scf, vector};
 use ropt_ir::{Block, Builder, Number, Op, Result, Scalar, Type, Value};
 
-use super::group::{Group, store, unflatten};
+use super::group::{WorkGroup, store, unflatten};
 
-/// The work-items that run; all of them if there is none.
+/// The active work-items. `None` means all of them.
 pub(super) type Mask<'m> = Option<Expr<'m>>;
 
 pub(super) struct Chunk<'g, 'm> {
-    pub group: &'g Group<'g, 'm>,
+    pub group: &'g WorkGroup<'g, 'm>,
     pub lanes: i64,
     pub number: Value<'m>,
     /// The ids of its first work-item.
@@ -38,7 +39,7 @@ pub(super) fn both<'m>(b: Builder<'m>, mask: Mask<'m>, condition: Expr<'m>) -> E
 }
 
 impl<'g, 'm> Chunk<'g, 'm> {
-    pub fn new(group: &'g Group<'g, 'm>, number: Expr<'m>) -> Self {
+    pub fn new(group: &'g WorkGroup<'g, 'm>, number: Expr<'m>) -> Self {
         let (plan, mut first) = (group.plan, unflatten(number, group.plan.chunk_grid()));
         first[plan.axis] = (number.with(first[plan.axis]) * plan.lanes).value();
         Self { group, lanes: plan.lanes, number: number.value(), first, parts: HashMap::new() }
@@ -67,20 +68,20 @@ impl<'g, 'm> Chunk<'g, 'm> {
         self.widen(b, first.value()) + self.iota(b, Scalar::I32)
     }
 
-    /// The lanes that have a work-item.
+    /// The lanes that hold a work-item, if the work-group does not fill its last chunk.
     pub fn real_lanes(&self, b: Builder<'m>) -> Mask<'m> {
         let size = self.group.plan.local[self.group.plan.axis];
         (size % self.lanes != 0).then(|| self.thread_ids(b).lt(size))
     }
 
-    /// An integer with a bit for each lane that is on in both masks.
+    /// An integer with a bit for each lane that is active in both masks.
     pub fn bits(&self, b: Builder<'m>, mask: Mask<'m>, other: Mask<'m>) -> Expr<'m> {
         let mask = other.map(|other| both(b, mask, other)).or(mask).unwrap_or_else(|| self.splat(b, Scalar::I1, 1));
         let ty = Scalar::integer(self.lanes as u32).expect("a mask is as wide as an integer");
         Expr::new(b, vector::extract(b, vector::bitcast(b, mask.value(), ty), 0))
     }
 
-    /// The types of the parts of a value that is carried, chosen or kept in a slot.
+    /// The types of the parts of a value that is loop-carried, the result of a branch, or kept in a slot.
     fn types(&self, value: Value<'m>) -> Vec<Type> {
         let ty = if self.group.plan.is_varying(value) {
             Type::Vector(vec![self.lanes], value.element())
@@ -91,7 +92,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
     }
 
     /// The parts of `values`, with the types of those of `targets`.
-    fn hand_over(&self, b: Builder<'m>, values: &[Value<'m>], targets: &[Value<'m>]) -> Vec<Value<'m>> {
+    fn parts_like(&self, b: Builder<'m>, values: &[Value<'m>], targets: &[Value<'m>]) -> Vec<Value<'m>> {
         let parts = izip!(values, targets)
             .flat_map(|(value, &target)| self.parts[value].iter().map(move |&part| (part, target)));
         parts
@@ -110,7 +111,7 @@ impl<'g, 'm> Chunk<'g, 'm> {
         if self.group.plan.is_varying(value) { (Expr::new(b, self.number) * self.lanes).value() } else { self.number }
     }
 
-    /// Makes a value from before the last barrier available.
+    /// Makes a value from before the last barrier available, by computing it again or loading it from its slot.
     pub fn fetch(&mut self, b: Builder<'m>, value: Value<'m>) {
         if self.parts.contains_key(&value) {
             return;
@@ -137,13 +138,13 @@ impl<'g, 'm> Chunk<'g, 'm> {
 
     /// Writes a value to the slot of `target`.
     pub fn spill(&self, b: Builder<'m>, value: Value<'m>, target: Value<'m>, mask: Mask<'m>) {
-        for (part, slot) in izip!(self.hand_over(b, &[value], &[target]), self.group.slot(target)) {
+        for (part, slot) in izip!(self.parts_like(b, &[value], &[target]), self.group.slot(target)) {
             let (part, at) = (Expr::new(b, part).resize(slot.element()), self.place(b, target));
             self.overwrite(b, part, slot, at, mask.filter(|_| is_vector(part.value())));
         }
     }
 
-    /// Stores the lanes that are on, in memory that no other thread uses.
+    /// Stores the active lanes with a load, a select and a store. No other thread may use this memory.
     pub fn overwrite(&self, b: Builder<'m>, part: Expr<'m>, buffer: Value<'m>, at: Value<'m>, mask: Mask<'m>) {
         let kept = |mask: Expr<'m>| Expr::new(b, mask.value()).select(part, self.load_lanes(b, buffer, at, self.lanes));
         store(b, mask.map_or(part, kept).value(), buffer, at);
@@ -178,8 +179,8 @@ impl<'g, 'm> Chunk<'g, 'm> {
                 b.copy(op).set_operands(&[none_fails]);
                 Vec::new()
             }
-            ("scf.if", _) => self.choice(b, op, mask)?,
-            ("scf.while", _) => self.repeat(b, op, mask)?,
+            ("scf.if", _) => self.if_op(b, op, mask)?,
+            ("scf.while", _) => self.while_op(b, op, mask)?,
             ("arith.constant", _) => {
                 let elements =
                     arith::constant_elements(op.result()).ok_or_else(|| op.error("this constant cannot be read"))?;
@@ -201,13 +202,13 @@ impl<'g, 'm> Chunk<'g, 'm> {
             }
             ("vector.bitcast", _) => self.bitcast(b, of(0), op.result().element()),
             _ if matches!(op.dialect(), "arith" | "math") && op.results().len() == 1 => self.elementwise(b, op),
-            (name, _) => return Err(op.error(format!("'{name}' cannot be in a kernel for a processor"))),
+            (name, _) => return Err(op.error(format!("'{name}' cannot be in a kernel for a CPU"))),
         };
         self.bind(&op.results(), &parts);
         Ok(())
     }
 
-    /// Values that are all scalars, or else all vectors.
+    /// The parts as they are if all are scalars, and otherwise all as vectors.
     fn alike(&self, b: Builder<'m>, parts: &[Value<'m>]) -> Vec<Expr<'m>> {
         let any = parts.iter().copied().any(is_vector);
         parts.iter().map(|&part| if any { self.widen(b, part) } else { Expr::new(b, part) }).collect()
@@ -250,12 +251,12 @@ impl<'g, 'm> Chunk<'g, 'm> {
         types.iter().map(|ty| arith::splat(b, ty, Number::int(ty.element().expect("it is a number"), 0))).collect()
     }
 
-    fn choice(&mut self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
+    fn if_op(&mut self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
         let (blocks, results, condition) = (op.blocks(), op.results(), Expr::new(b, self.parts[&op.operand(0)][0]));
         let types = results.iter().flat_map(|&result| self.types(result)).collect_vec();
         let side = |this: &mut Self, b: Builder<'m>, position: usize, mask: Mask<'m>| {
             let Some(&block) = blocks.get(position) else { return Ok(Vec::new()) };
-            this.block(b, block, mask).map(|()| this.hand_over(b, &block.passed(), &results))
+            this.block(b, block, mask).map(|()| this.parts_like(b, &block.passed(), &results))
         };
         if !is_vector(condition.value()) {
             return scf::if_else(condition, &types, |b, holds| side(self, b, usize::from(!holds), mask));
@@ -276,11 +277,12 @@ impl<'g, 'm> Chunk<'g, 'm> {
             .collect())
     }
 
-    /// If lanes may leave at different times, the loop also carries its mask and the results of those that have left.
-    fn repeat(&mut self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
+    /// Vectorises an `scf.while`. If lanes may exit at different times, the loop also carries its mask, and the results
+    /// of the lanes that have exited.
+    fn while_op(&mut self, b: Builder<'m>, op: Op<'m>, mask: Mask<'m>) -> Result<Vec<Value<'m>>> {
         let (parameters, results, passed) = (op.body().arguments(), op.results(), op.body().passed());
         let diverges = self.group.plan.is_varying(passed[0]);
-        let mut initial = self.hand_over(b, &op.operands(), &parameters);
+        let mut initial = self.parts_like(b, &op.operands(), &parameters);
         let carried = initial.len();
         initial.extend(self.zeros(b, &results.iter().flat_map(|&result| self.types(result)).collect_vec()));
         let end = initial.len();
@@ -292,8 +294,8 @@ impl<'g, 'm> Chunk<'g, 'm> {
         self.bind(&parameters, &arguments);
         self.block(b, op.body(), own.or(mask))?;
 
-        let mut next = self.hand_over(b, &passed[1..], &parameters);
-        let latest = izip!(self.hand_over(b, &passed[1..], &results), &arguments[carried..]);
+        let mut next = self.parts_like(b, &passed[1..], &parameters);
+        let latest = izip!(self.parts_like(b, &passed[1..], &results), &arguments[carried..]);
         next.extend(
             latest.map(|(value, &old)| own.map_or(value, |own| own.select(own.with(value), own.with(old)).value())),
         );

@@ -1,7 +1,7 @@
-//! One work-group: a loop over its chunks for each run of ops between barriers.
+//! Runs one work-group: each stretch of ops between barriers becomes a loop over the group's chunks.
 //!
-//! A value that lives across a barrier is kept in a slot with a place for each work-item. So is the mask of a choice or
-//! a loop that holds a barrier, which therefore need not be the same for all work-items.
+//! A value that is live across a barrier is kept in a *slot*, a buffer with a place for each work-item. So is the mask
+//! of a branch or a loop that holds a barrier, whose condition therefore need not be the same for all work-items.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -15,20 +15,20 @@ use ropt_ir::{Block, Builder, Number, Op, Result, Scalar, Value};
 use super::chunk::Chunk;
 use super::plan::{Plan, has_barrier};
 
-pub(super) struct Group<'p, 'm> {
+pub(super) struct WorkGroup<'p, 'm> {
     pub plan: &'p Plan<'m>,
     pub ids: [Value<'m>; 3],
-    /// What each argument, local array and private array of the kernel is now.
+    /// The buffer or value that replaces each argument, local array and private array of the kernel.
     pub bindings: HashMap<Value<'m>, Value<'m>>,
-    /// Adds before the loop over groups.
+    /// Builds before the loop over work-groups.
     allocator: Builder<'m>,
     slots: RefCell<HashMap<Value<'m>, Vec<Value<'m>>>>,
 }
 
-/// For each chunk, a bit for each work-item that runs. Without it, all do.
+/// A buffer with a bit mask of the active work-items for each chunk. `None` means that all are active.
 type Masks<'m> = Option<Value<'m>>;
 
-/// What a run does for each chunk after its own ops.
+/// Code to build for each chunk after the ops of a stretch between barriers.
 type Epilogue<'e, 'm> = &'e dyn Fn(&mut Chunk<'_, 'm>, Builder<'m>, Option<Expr<'m>>);
 
 /// The index of a point of a grid, with x fastest.
@@ -40,7 +40,7 @@ pub(super) fn unflatten<'m>(number: Expr<'m>, grid: [i64; 3]) -> [Value<'m>; 3] 
     [0, 1, 2].map(|dim| along(dim).value())
 }
 
-/// Runs the groups with the given numbers.
+/// Builds the loop over the work-groups with the given numbers.
 pub(super) fn run<'m>(b: Builder<'m>, plan: &Plan<'m>, numbers: Range<Value<'m>>) -> Result<()> {
     let parameters = plan.kernel.body().arguments();
     let mut bindings: HashMap<Value, Value> = izip!(parameters.clone(), plan.arguments.clone()).collect();
@@ -49,7 +49,7 @@ pub(super) fn run<'m>(b: Builder<'m>, plan: &Plan<'m>, numbers: Range<Value<'m>>
         + plan.arguments.len()
         < parameters.len()
     {
-        return Err(plan.kernel.error("a kernel for a processor must use 'memref.alloca' for its private arrays"));
+        return Err(plan.kernel.error("a kernel for a CPU must use 'memref.alloca' for its private arrays"));
     }
     for (array, copies) in parameters[plan.arguments.len()..].iter().map(|&local| (local, 1)).chain(private) {
         let (shape, element) = memref::static_layout(array).expect("the plan has checked it");
@@ -57,13 +57,13 @@ pub(super) fn run<'m>(b: Builder<'m>, plan: &Plan<'m>, numbers: Range<Value<'m>>
     }
     scf::for_loop(b, numbers, &[], |number, _| {
         let (ids, allocator) = (unflatten(number, plan.groups), Builder::before(number.builder().block().parent()));
-        let group = Group { plan, ids, bindings, allocator, slots: RefCell::default() };
+        let group = WorkGroup { plan, ids, bindings, allocator, slots: RefCell::default() };
         group.block(number.builder(), plan.kernel.body(), None, &|_, _, _| {}).map(|()| Vec::new())
     })
     .map(drop)
 }
 
-impl<'m> Group<'_, 'm> {
+impl<'m> WorkGroup<'_, 'm> {
     /// A buffer for each part of a value.
     pub fn slot(&self, value: Value<'m>) -> Vec<Value<'m>> {
         let length = self.plan.chunks() * if self.plan.is_varying(value) { self.plan.lanes } else { 1 };
@@ -97,8 +97,8 @@ impl<'m> Group<'_, 'm> {
             match op.name() {
                 "gpu.barrier" if run.is_empty() => {}
                 "gpu.barrier" => self.sweep(b, &run, op, masks, &|_, _, _| {})?,
-                "scf.if" if has_barrier(op) => self.choice(b, &run, op, masks)?,
-                "scf.while" if has_barrier(op) => self.repeat(b, &run, op, masks)?,
+                "scf.if" if has_barrier(op) => self.if_op(b, &run, op, masks)?,
+                "scf.while" if has_barrier(op) => self.while_op(b, &run, op, masks)?,
                 _ if Some(op) == block.terminator() => self.sweep(b, &run, op, masks, epilogue)?,
                 _ => {
                     run.push(op);
@@ -110,7 +110,8 @@ impl<'m> Group<'_, 'm> {
         Ok(())
     }
 
-    /// Runs ops, and then the epilogue, which may use the operands of the op `next`, for each chunk.
+    /// Builds a loop over the chunks that runs the ops and then the epilogue. The epilogue may use the operands of
+    /// `next`.
     fn sweep(
         &self,
         b: Builder<'m>,
@@ -151,7 +152,7 @@ impl<'m> Group<'_, 'm> {
         })
     }
 
-    fn choice(&self, b: Builder<'m>, run: &[Op<'m>], op: Op<'m>, masks: Masks<'m>) -> Result<()> {
+    fn if_op(&self, b: Builder<'m>, run: &[Op<'m>], op: Op<'m>, masks: Masks<'m>) -> Result<()> {
         let sides = [self.empty_masks(b)?, self.empty_masks(b)?];
         self.sweep(b, run, op, masks, &|chunk, b, mask| {
             let condition = chunk.vector(b, op.operand(0));
@@ -166,7 +167,7 @@ impl<'m> Group<'_, 'm> {
         })
     }
 
-    fn repeat(&self, b: Builder<'m>, run: &[Op<'m>], op: Op<'m>, masks: Masks<'m>) -> Result<()> {
+    fn while_op(&self, b: Builder<'m>, run: &[Op<'m>], op: Op<'m>, masks: Masks<'m>) -> Result<()> {
         let (active, parameters, passed) = (self.empty_masks(b)?, op.body().arguments(), op.body().passed());
         self.sweep(b, run, op, masks, &|chunk, b, mask| {
             izip!(op.operands(), &parameters).for_each(|(value, &parameter)| chunk.spill(b, value, parameter, None));

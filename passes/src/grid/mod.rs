@@ -1,7 +1,16 @@
-//! GPU kernels on a processor: work-groups over threads, and work-items over the lanes of vectors.
+//! Runs GPU kernels on a CPU: work-groups are shared among threads, and work-items become the lanes of vectors.
 //!
-//! A work-group is cut into *chunks* of neighbouring work-items, one vector each. The code between two barriers runs for
-//! one chunk after the other ([`group`]), with a mask for the work-items that a branch has turned off ([`chunk`]).
+//! The method is whole-function vectorisation (Karrenberg and Hack), with loop fission at barriers as in MCUDA and
+//! PoCL:
+//!
+//! 1. A work-group is cut into *chunks* of neighbouring work-items, one vector each. A divergence analysis finds the
+//!    values that are uniform within a chunk, which stay scalars ([`plan`]).
+//! 2. The code between two barriers becomes a loop over the chunks ([`group`]).
+//! 3. A divergent branch runs both sides under masks, and skips a side in which no lane is active ([`chunk`]).
+//!
+//! Take `tile[i] = x[i]; barrier(); if (i > 0) y[i] = tile[i - 1];` with 64 work-items and 16 lanes. It becomes two
+//! loops over four chunks. The first does a vector load and store. The second computes `i` again, and loads and stores
+//! under the mask `i > 0`.
 
 mod access;
 mod chunk;
@@ -14,7 +23,7 @@ use ropt_ir::{Builder, Configurable, Op, Pass, Result};
 use self::plan::Plan;
 use crate::Target;
 
-/// The most workers, when their number is known only at run time. Each has its own local memory.
+/// The most workers, when their number is known only at run time. Each needs its own copy of the local memory.
 const MAX_WORKERS: i64 = 256;
 
 #[derive(Default)]

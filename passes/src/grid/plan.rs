@@ -1,4 +1,4 @@
-//! How a work-group is laid over vectors, and which values differ between their lanes.
+//! Chooses how a work-group is cut into chunks, and finds the values that differ between lanes (divergence analysis).
 
 use std::collections::HashSet;
 
@@ -25,7 +25,8 @@ pub(super) struct Plan<'m> {
     pub lanes: i64,
     /// The values that may differ between the lanes of a chunk.
     varying: HashSet<Value<'m>>,
-    /// The values that follow from a work-item's place alone, and so can be computed again after a barrier.
+    /// The values that depend only on a work-item's ids and the kernel's arguments, and so can be computed again after
+    /// a barrier.
     recomputable: HashSet<Value<'m>>,
 }
 
@@ -108,7 +109,8 @@ impl<'m> Plan<'m> {
                 let sides = op.blocks().into_iter().flat_map(|block| izip!(block.passed(), op.results()));
                 sides.for_each(|(value, result)| flow(&[op.operand(0), value], result));
             }
-            // The lanes that have left a loop no longer matter inside it, but they left with values of their own.
+            // A lane that has exited no longer matters inside the loop. But if lanes exit at different times, the
+            // results differ between them.
             "scf.while" => {
                 let passed = op.body().passed();
                 izip!(op.operands(), &passed[1..], op.body().arguments())
@@ -135,14 +137,10 @@ fn check(op: Op) -> Result<()> {
         _ => value.ty().element().is_some() && value.ty().shape().len() < 2 && !value.ty().is_tensor(),
     };
     match op.name() {
-        "scf.while" if !forwards(op.blocks()[1]) => {
-            Err(op.error("in a kernel for a processor, a loop must test at its end"))
-        }
-        "gpu.func" if op.blocks().len() > 1 => {
-            Err(op.error("a kernel for a processor must have structured control flow"))
-        }
+        "scf.while" if !forwards(op.blocks()[1]) => Err(op.error("in a kernel for a CPU, a loop must test at its end")),
+        "gpu.func" if op.blocks().len() > 1 => Err(op.error("a kernel for a CPU must have structured control flow")),
         _ if !arguments.chain(op.results()).all(is_plain) => {
-            Err(op.error("a kernel for a processor may use only flat buffers, scalars and vectors of one dimension"))
+            Err(op.error("a kernel for a CPU may use only flat buffers, scalars and vectors of one dimension"))
         }
         _ => Ok(()),
     }

@@ -1,6 +1,6 @@
-//! Local arrays of short vectors, such as pixels, as one array for each of their lanes.
+//! Splits a local array of short vectors, such as pixels, into one array for each component: a structure of arrays.
 //!
-//! A chunk keeps each lane of a value in a vector of its own. From such planes it loads that without shuffling.
+//! A chunk keeps each component of a value in a vector of its own, which it can then load without shuffling.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{Expr, ScalarOp};

@@ -1,4 +1,4 @@
-//! Defined results where MLIR has none.
+//! Gives defined results to the arithmetic that MLIR leaves undefined.
 
 use itertools::Itertools;
 use ropt_dialects::arith::{Expr, ScalarOp, expand_composites, is_partial, total};

@@ -1,4 +1,4 @@
-//! Ops that are not one loop nest, as ops that are.
+//! Decomposes ops that are not a single loop nest into ops that are.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -41,7 +41,7 @@ impl Pass for Decompose {
     }
 }
 
-/// A constant is stored in the kernel's file element by element, so a large one with equal elements is computed instead.
+/// The object file stores a constant element by element, so a large splat becomes a fill.
 fn fill_for_splat(op: Op) -> Option<()> {
     const MAX_STORED_ELEMENTS: i64 = 1024;
     let large = op.results().pop().filter(|_| matches!(op.name(), "arith.constant" | "memref.get_global"))?;
@@ -59,7 +59,7 @@ fn fill_for_splat(op: Op) -> Option<()> {
         op.run_after("symbol-dce");
         return Some(());
     }
-    // A structured op takes the number into its body, and never reads the array.
+    // A structured op inlines the number into its body, and never reads the array.
     let number = arith::constant_number(large)?;
     let users = large.users().into_iter().filter(|&user| Structured::of(user).is_none()).collect_vec();
     let b = users.first().map(|_| Builder::after(op))?;

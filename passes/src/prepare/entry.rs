@@ -1,4 +1,4 @@
-//! Which function is the kernel, and what it takes and gives.
+//! Selects the function that is the program, and records its inputs and outputs.
 
 use itertools::Itertools;
 use ropt_dialects::func;
@@ -6,19 +6,19 @@ use ropt_ir::{Attr, Builder, Configurable, Op, Options, Pass, Result, Scalar, Ty
 
 use super::signature::take_tensors;
 
-/// The name that the kernel's function gets. No C symbol can clash with it.
+/// The name that the program's function gets. No C symbol can clash with it.
 pub const ENTRY: &str = "ropt.main";
 
 const ATTRIBUTE: &str = "ropt.interface";
 
-/// The kernel's arrays as callers see them, each written like `u8[2,3]`. It is stored on the module as
+/// The program's arrays as callers see them, each written like `u8[2,3]`. It is stored on the module as
 /// `ropt.interface`, since lower levels no longer show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Interface {
     /// The name that the function had.
     pub name: String,
-    /// The arrays that the kernel reads.
+    /// The arrays that the program reads.
     pub inputs: Vec<String>,
     /// The arrays that it writes.
     pub outputs: Vec<String>,
@@ -43,13 +43,13 @@ impl Interface {
         })
     }
 
-    /// Removes the record, so that a kernel can be chosen anew.
+    /// Removes the record, so that the program can be selected again.
     pub(crate) fn forget(op: Op) {
         op.root().remove_attr(ATTRIBUTE);
     }
 }
 
-/// The kernel's function, which is chosen now if no pass has done so.
+/// The program's function, which is selected now if no pass has done so.
 pub(crate) fn entry_function(root: Op) -> Result<Op> {
     if root != root.root() {
         return Err(root.error("this pass works on the whole module, and cannot be nested"));
@@ -66,7 +66,7 @@ pub(crate) struct SelectEntry {
 impl Configurable for SelectEntry {
     const NAME: &'static str = "ropt-select-entry";
     const SUMMARY: &'static str =
-        "Renames the kernel's function to `ropt.main`, records its interface, and makes all other functions private.";
+        "Renames the program's function to `ropt.main`, records its interface, and makes all other functions private.";
 
     fn options(&mut self, options: &mut Options) {
         options.add("name", &mut self.name, "The function to compile; without it, `main` or the only public one.");
@@ -79,20 +79,20 @@ impl Pass for SelectEntry {
             return Ok(());
         }
         let entry = choose_function(root, self.name.as_deref())?;
-        // The kernel is a copy, since other functions may call the original.
-        let kernel = Builder::after(entry).copy(entry);
+        // The program is a copy of the function, since other functions may call the original.
+        let program = Builder::after(entry).copy(entry);
         functions(root).into_iter().for_each(func::make_private);
-        kernel.set_attr("sym_name", ENTRY);
+        program.set_attr("sym_name", ENTRY);
         ["sym_visibility", "arg_attrs", "res_attrs", "llvm.emit_c_interface"]
             .iter()
-            .for_each(|name| kernel.remove_attr(name));
-        Builder::at_end(root.body()).adopt(kernel);
+            .for_each(|name| program.remove_attr(name));
+        Builder::at_end(root.body()).adopt(program);
 
-        let (declared, written) = (func::signature(entry), take_tensors(kernel));
+        let (declared, written) = (func::signature(entry), take_tensors(program));
         let outside = |list: &str, position: usize| {
             entry.attr(list)?.as_array()?.get(position)?.get(func::OUTSIDE_TYPE)?.as_str().map(str::to_owned)
         };
-        let (arguments, results) = func::signature(kernel);
+        let (arguments, results) = func::signature(program);
         let inputs = describe(entry, "argument", &arguments, |position| outside("arg_attrs", position))?;
         let outputs = describe(entry, "result", &results, |position| match position.checked_sub(declared.1.len()) {
             Some(extra) => outside("arg_attrs", written[extra]),
@@ -128,7 +128,7 @@ fn describe(function: Op, role: &str, types: &[Type], outside: impl Fn(usize) ->
     let describe = |(position, ty): (usize, &Type)| {
         let Type::Tensor(_, element) = ty else {
             return Err(function.error(format!(
-                "{role} {position} is {ty}, but a kernel takes and gives scalars, and tensors and buffers of static shape, with \
+                "{role} {position} is {ty}, but a program takes and returns scalars, and tensors and buffers of static shape, with \
                  signless integer, f16, bf16, f32 or f64 elements"
             )));
         };
@@ -145,7 +145,7 @@ fn describe(function: Op, role: &str, types: &[Type], outside: impl Fn(usize) ->
     types.iter().enumerate().map(describe).collect()
 }
 
-/// What callers may call an element type, the default first.
+/// The names that callers may use for an element type, the default first.
 fn outside_names(element: Scalar) -> Vec<String> {
     let integers = ["s", "u"].map(|sign| format!("{sign}{}", element.bits())).into_iter();
     match element {

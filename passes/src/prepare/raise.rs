@@ -1,4 +1,4 @@
-//! linalg on buffers as linalg on tensors, which is what all optimisation works on.
+//! Raises linalg on buffers to linalg on tensors, which is what all optimisation works on.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ pub(crate) struct RaiseBuffers;
 
 impl Configurable for RaiseBuffers {
     const NAME: &'static str = "ropt-raise-buffers";
-    const SUMMARY: &'static str = "Replaces each buffer that only linalg ops and copies in its own block touch by the tensors that it holds in turn.";
+    const SUMMARY: &'static str = "Replaces a buffer by the successive tensors that it holds, if only linalg ops and copies in its own block use it.";
 }
 
 impl Pass for RaiseBuffers {
@@ -52,7 +52,7 @@ fn raise(block: Block) {
     }
 }
 
-/// The buffers of a block that have no alias, and whose every user works on such buffers alone.
+/// The buffers of a block that have no alias, and whose users all work only on such buffers.
 fn raisable(block: Block) -> IndexSet<Value> {
     let is_source = |op: &Op| match op.name() {
         "memref.alloc" | "memref.alloca" => true,

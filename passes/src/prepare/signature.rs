@@ -1,11 +1,11 @@
-//! Making a function take and give only tensors of static shape, as the C ABI does.
+//! Makes a function take and return only tensors of static shape, as the C ABI does.
 
 use itertools::Itertools;
 use ropt_dialects::{func, linalg, memref, tensor};
 use ropt_ir::{Builder, Op, Type, Value};
 
 /// Scalars become tensors of rank 0. A buffer becomes an input; if the function may write it, it also becomes a result,
-/// after the function's own. Returns the positions of such arguments.
+/// after the function's own. Returns the positions of the arguments that may be written.
 pub(super) fn take_tensors(function: Op) -> Vec<usize> {
     let (b, mut written) = (Builder::at_start(function.body()), Vec::new());
     for (position, argument) in function.body().arguments().into_iter().enumerate() {

@@ -1,4 +1,4 @@
-//! From dynamic dimensions to the sizes that a caller gives.
+//! Specialises dynamic dimensions to the sizes that a caller gives.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::func;
@@ -31,7 +31,7 @@ pub(crate) struct Specialize {
 
 impl Configurable for Specialize {
     const NAME: &'static str = "ropt-specialize";
-    const SUMMARY: &'static str = "Gives the kernel's dynamic dimensions their sizes, and lets upstream's folding carry them through the program.";
+    const SUMMARY: &'static str = "Gives the program's dynamic dimensions their sizes, and lets upstream's folding carry them through the program.";
 
     fn options(&mut self, options: &mut Options) {
         options.add("name", &mut self.name, "The function to compile; without it, `main` or the only public one.");

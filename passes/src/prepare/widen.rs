@@ -16,7 +16,7 @@ impl Configurable for WidenSums {
 
 impl Pass for WidenSums {
     fn run(&self, root: Op) -> Result<()> {
-        // Only these ops go through the graph, which keeps the reference independent of it everywhere else.
+        // Only these ops are read into a graph, so that for all others the reference does not depend on the graph code.
         let may_sum_halves = |op: Op| {
             op.results().iter().any(|result| result.ty().element().is_some_and(Scalar::is_half))
                 && op.indexing_maps().and_then(|mut maps| maps.pop()).is_some_and(|map| map.results.len() < map.dims)

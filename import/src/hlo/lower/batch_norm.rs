@@ -96,7 +96,8 @@ impl<'p, 'm> Site<'p, 'm> {
     pub(super) fn batch_norm_training(&self) -> Result<Vec<Array<'m>>> {
         let (features, [x, scale, offset]) = self.features(&[0])?;
         let mean = features.mean(x);
-        // From the deviations, since the mean square minus the squared mean would cancel.
+        // The variance comes from the deviations, since the mean square minus the squared mean would lose digits by
+        // cancellation.
         let square = |[x, mean]: [Expr<'m>; 2]| (x - mean) * (x - mean);
         let variance = features.mean(features.map([x, mean], square));
         features.results([features.normalize([x, scale, offset, mean, variance]), mean, variance])

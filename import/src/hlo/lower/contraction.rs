@@ -1,4 +1,4 @@
-//! `dot` and `convolution`: one sum of products, with different indices.
+//! `dot` and `convolution`, which are both contractions and differ only in their indices.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::linalg::{Access, Generic};
@@ -15,7 +15,7 @@ fn working_type(operands: [Element; 2], result: Element) -> Element {
     match all.into_iter().filter(|element| element.kind == Kind::Float).max_by_key(|element| element.scalar.bits()) {
         Some(widest) if widest.scalar.is_half() && !all.iter().all_equal() => Element::F32,
         Some(widest) => widest,
-        // Integers wrap, so narrowing them first changes nothing. A `pred` is no narrowed integer, though.
+        // Integers wrap, so narrowing them first changes nothing. That does not hold for a `pred` result.
         None if result.kind != Kind::Pred => result,
         None => {
             operands.into_iter().max_by_key(|element| (element.is_integer(), element.scalar.bits())).unwrap_or(result)
@@ -31,7 +31,8 @@ impl<'m> Site<'_, 'm> {
         reduction: &[i64],
     ) -> Result<Array<'m>> {
         check_size(dims)?;
-        // Any precision is granted, but XLA once also said here that operands are packed.
+        // Any precision is accepted. But XLA once also used this attribute to say that operands are packed, which is
+        // refused.
         if let Some(mut text) = self.instruction.attribute("operand_precision") {
             text.expect("{")?;
             text.list("}", |text| match text.clone().name("a precision")?.to_lowercase().as_str() {

@@ -1,4 +1,4 @@
-//! Ops that compute each element by itself.
+//! Elementwise ops.
 
 use itertools::Itertools;
 use ropt_dialects::arith;

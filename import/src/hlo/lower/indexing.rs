@@ -1,4 +1,4 @@
-//! Ops whose indices are data: dynamic slices, `gather` and `scatter`.
+//! Ops whose indices are operands: dynamic slices, `gather` and `scatter`.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, ScalarOp};
@@ -46,7 +46,7 @@ fn last_starts(starts: &[Array], operand: Array, sizes: &[i64]) -> Result<Vec<i6
 }
 
 impl<'m> Site<'_, 'm> {
-    /// As a lookup, which can be fused into its consumers.
+    /// Lowered to a lookup, which can be fused into its consumers.
     pub(super) fn dynamic_slice(&self) -> Result<Array<'m>> {
         let (operands, sizes) = (self.operands.concat(), self.instruction.integers("dynamic_slice_sizes")?);
         ensure(!operands.is_empty(), "expected an array and its start indices")?;

@@ -103,7 +103,7 @@ pub fn check_size(dims: &[i64]) -> Result<()> {
     ensure(count.is_some_and(|count| count <= 1 << 40), "an array may have at most 2^40 elements")
 }
 
-/// The error gets the place of the instruction on its way out.
+/// The caller adds the instruction's location to the error.
 fn ensure(condition: bool, message: impl std::fmt::Display) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::new(message)) }
 }
@@ -199,7 +199,7 @@ impl<'p, 'm> Site<'p, 'm> {
                     _ => one(scalar::lower(self.b, self.instruction, &self.operands.concat(), self.result()?.element)),
                 }
             }
-            // linalg has no meaning for loops over nothing, and neither needs one.
+            // linalg does not define loops of zero iterations, and an empty result needs no computation.
             _ if !leaves.is_empty() && leaves.iter().all(|leaf| leaf.dims.contains(&0)) => {
                 let empty = |leaf: &&ArrayShape| tensor::empty(self.b, &leaf.dims, leaf.element.scalar);
                 Ok(leaves.iter().map(|leaf| Array { value: empty(leaf), element: leaf.element }).collect())

@@ -80,7 +80,7 @@ fn arity(opcode: &str) -> Option<usize> {
     }
 }
 
-/// `declared` is the result's element type, which only conversions take on trust.
+/// `declared` is the result's declared element type. Conversions use it; all other ops infer their own.
 pub(super) fn lower<'m>(
     b: Builder<'m>,
     instruction: &Instruction,
@@ -240,7 +240,7 @@ fn compare<'m>(instruction: &Instruction, x: Expr<'m>, y: Expr<'m>, kind: Kind) 
     })
 }
 
-/// Through `exp(-|x|)`, which cannot overflow, so that tiny results keep their digits.
+/// Computed from `exp(-|x|)`, which cannot overflow, so that tiny results keep their digits.
 fn logistic(x: Expr) -> Expr {
     let wide = if x.element().is_half() { x.resize(Scalar::F32) } else { x };
     let small = (-wide.abs()).unary(ScalarOp::Exp);

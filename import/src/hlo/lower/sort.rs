@@ -1,4 +1,8 @@
-//! Stable sorts, as a bitonic network: each round is one parallel op in which every element meets one partner.
+//! Stable sorts, as Batcher's bitonic network. Each round is one parallel op, in which every element is compared with
+//! one partner.
+//!
+//! The partner of position `i` is `i ^ mask`. Four elements take the masks 1, 3 and 1. Ties are broken by the original
+//! positions, which makes the sort stable.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
@@ -76,7 +80,7 @@ impl<'m> Site<'_, 'm> {
     }
 }
 
-/// One round. Both partners ask the same question, so the result is a permutation whatever the comparator does.
+/// One round. Both partners evaluate the same comparison, so the result is a permutation whatever the comparator does.
 fn exchange<'m>(
     b: Builder<'m>,
     arrays: &[Array<'m>],

@@ -1,5 +1,5 @@
 //! Calling conventions. Each writes a driver in LLVM IR that calls the function with a global variable for each array
-//! and a constant for all else. Once LLVM has inlined the call, no convention is left.
+//! and a constant for each other argument. Once LLVM has inlined the call, all conventions look the same.
 
 mod halide;
 mod opencl;
@@ -13,7 +13,7 @@ use super::arguments::{Binding, Call, Flow, Shape};
 use super::program::{Outline, Parameter, Ty};
 use super::read::{DRIVER, KERNEL};
 
-/// The global of a driver whose name is this and a number is the array at that position.
+/// The prefix of a driver's globals. The number after it is the array's position.
 pub(super) const ARRAY: &str = "ropt.array.";
 
 /// Memory that the function is given.

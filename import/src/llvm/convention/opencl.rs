@@ -7,7 +7,7 @@ use crate::llvm::arguments::Call;
 use crate::llvm::program::{Outline, Ty};
 use crate::llvm::read::SUPPLIED;
 
-/// The functions that are left of all queries. Each takes a constant dimension.
+/// The two functions that all queries about a work-item are reduced to. Each takes a constant dimension.
 pub(in crate::llvm) const THREAD_ID: &str = "ropt.thread_id";
 pub(in crate::llvm) const BLOCK_ID: &str = "ropt.block_id";
 
@@ -84,7 +84,7 @@ impl Grid {
         functions.iter().enumerate().filter_map(define).chain(ids).chain([implicit]).collect()
     }
 
-    /// Instructions that leave the answer for one dimension in `%v` and its number.
+    /// The instructions that answer a query for one dimension. The result is named `%v` followed by the dimension.
     fn answer(&self, query: &str, dim: usize) -> Option<String> {
         let (local, groups) = (self.local.get(dim).unwrap_or(&1), self.groups.get(dim).unwrap_or(&1));
         let id = |name: &str, size: &i64| match size {

@@ -1,7 +1,7 @@
-//! Pointers, and accesses through them.
+//! Lowers pointers, and the accesses through them.
 //!
-//! A pointer that can point into only one buffer is an `i32` offset, in that buffer's unit. Any other is an `i64`
-//! whose upper bits number the buffer, and whose lower ones count bytes.
+//! A pointer that can point into only one buffer is an `i32` offset, in that buffer's unit. Any other is *tagged*: an
+//! `i64` whose upper bits are the buffer's number, and whose lower bits are an offset in bytes.
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
@@ -13,7 +13,7 @@ use super::instruction::reinterpret;
 use crate::llvm::memory::NULL;
 use crate::llvm::program::{Definition, Id, Kind};
 
-/// A buffer starts at its number, counted from 1, shifted by this.
+/// In a tagged pointer, the position of the buffer's number, which counts from 1.
 const TAG_SHIFT: i64 = 40;
 
 /// What a GPU's arrays are aligned to.
@@ -25,7 +25,7 @@ struct Place<'m> {
     memref: Value<'m>,
     element: Scalar,
     index: Expr<'m>,
-    /// What to promise of a vector's address, in bytes.
+    /// The alignment in bytes to declare for a vector access.
     alignment: Option<i64>,
 }
 
@@ -69,7 +69,7 @@ impl<'m> Lowering<'_, 'm> {
         if self.only_target(pointer).is_some() { Scalar::I32 } else { Scalar::I64 }.into()
     }
 
-    /// Any pointer in the form that numbers its buffer.
+    /// Any pointer in its tagged form.
     pub(super) fn tagged(&self, b: Builder<'m>, pointer: Id) -> Result<Expr<'m>> {
         let value = self.expr(b, pointer)?;
         Ok(self
@@ -77,7 +77,7 @@ impl<'m> Lowering<'_, 'm> {
             .map_or(value, |buffer| scaled(value.resize(Scalar::I64), self.unit(pointer)) + start(buffer)))
     }
 
-    /// A value in the form of `user`, the phi or select that it is an operand of.
+    /// An operand of `user`, which is a phi or a select, in the form that `user` has: an offset or a tagged pointer.
     pub(super) fn value_as(&self, b: Builder<'m>, id: Id, user: Id) -> Result<Value<'m>> {
         if self.only_target(user).is_some() { self.value(b, id) } else { Ok(self.tagged(b, id)?.value()) }
     }
@@ -95,7 +95,7 @@ impl<'m> Lowering<'_, 'm> {
         if self.only_target(left).is_none() || self.only_target(left) != self.only_target(right) {
             return Ok(self.tagged(b, left)?.binary(test, self.tagged(b, right)?).value());
         }
-        // An offset is negative just before its buffer.
+        // Offsets compare as signed, since one that points just before its buffer is negative.
         let signed = match test {
             ScalarOp::CmpI(IntTest::Ult) => ScalarOp::CmpI(IntTest::Slt),
             ScalarOp::CmpI(IntTest::Ule) => ScalarOp::CmpI(IntTest::Sle),
@@ -106,7 +106,7 @@ impl<'m> Lowering<'_, 'm> {
         Ok(self.expr(b, left)?.binary(signed, self.expr(b, right)?).value())
     }
 
-    /// Builds `access` for each buffer that the pointer may point into, under a test of which it does.
+    /// Builds `access` for each buffer that the pointer may point into, under a run-time test of its tag.
     fn access(
         &self,
         b: Builder<'m>,
@@ -134,7 +134,7 @@ impl<'m> Lowering<'_, 'm> {
         dispatch(self.expr(b, pointer)?, &targets, results, &place)
     }
 
-    /// Only a kernel's arrays are aligned for more than their elements.
+    /// Declares an access's alignment. Only an OpenCL kernel's arrays are aligned to more than their elements.
     fn aligned(&self, place: Place<'m>, bytes: i64) -> Place<'m> {
         Place { alignment: self.input.driver.grid.map(|_| bytes.min(MAX_ALIGNMENT)), ..place }
     }
@@ -179,7 +179,7 @@ impl<'m> Lowering<'_, 'm> {
         Ok(self.access(b, pointer, &[value.ty()], &update)?[0])
     }
 
-    /// A fill or a copy, as a loop over elements.
+    /// Lowers a `memset`, `memcpy` or `memmove` to a loop over elements.
     pub(super) fn bytes(&self, b: Builder<'m>, Definition { kind, operands, .. }: &Definition) -> Result<()> {
         let length = self.expr(b, operands[2])?;
         let fill = |b: Builder<'m>, target: Place<'m>| {
@@ -223,7 +223,7 @@ fn dispatch<'m>(
     }
 }
 
-/// Runs `body` with the number of each element in `bytes` bytes, and with how many there are.
+/// Builds a loop over the elements in `bytes` bytes. `body` gets the element's index, and the number of elements.
 fn each_element<'m>(
     b: Builder<'m>,
     bytes: Expr<'m>,

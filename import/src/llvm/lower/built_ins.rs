@@ -56,7 +56,7 @@ fn lanes(value: Expr) -> Vec<Expr> {
     }
 }
 
-/// Truth is 1 in a scalar, and the highest bit in a vector's lane.
+/// OpenCL's relational functions. True is 1 in a scalar, and has the highest bit set in a vector's lane.
 fn relational<'m>(name: &str, operands: &[Expr<'m>]) -> Option<Expr<'m>> {
     let (x, is_vector) = (operands[0], !operands[0].ty().shape().is_empty());
     operands.iter().all(|operand| operand.element().bits() == x.element().bits()).then_some(())?;
@@ -130,7 +130,8 @@ fn length(x: Expr) -> Option<Expr> {
     Some(dot(x, x)?.unary(ScalarOp::Sqrt) * scale)
 }
 
-/// As OpenCL says, zeros stay as they are, and infinite elements count as ±1 beside which all others vanish.
+/// As OpenCL specifies, a zero vector stays as it is. If any element is infinite, those count as ±1 and all others as
+/// 0.
 fn normalize(x: Expr) -> Option<Expr> {
     let is_infinite = x.abs().eq(f64::INFINITY);
     let limit = (x * 0.0).unless(is_infinite, x.constant(1.0).binary(ScalarOp::CopySign, x));

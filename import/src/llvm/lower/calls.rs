@@ -11,7 +11,7 @@ use crate::llvm::convention::{BLOCK_ID, THREAD_ID};
 use crate::llvm::memory::allocation;
 use crate::llvm::program::{Definition, Ty};
 
-/// These only tell an optimiser something.
+/// These are only hints to an optimiser, and are dropped.
 const HINTS: [&str; 5] =
     ["llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.", "llvm.invariant.", "llvm.prefetch."];
 const BARRIERS: [&str; 3] = ["llvm.r600.group.barrier", "_Z7barrierj", "_Z18work_group_barrierj"];
@@ -58,7 +58,7 @@ impl<'m> Lowering<'_, 'm> {
         let targets = &self.input.memory.targets;
         let is_allocated =
             || (0..targets.len()).any(|id| is_allocation(id) && !targets[id].is_disjoint(&targets[pointer]));
-        // Halide's functions may have any name, but no other takes just a context and memory that was allocated.
+        // Halide's function for freeing may have any name, but no other takes just a context and allocated memory.
         let is_halides = self.input.driver.is_halide && call.operands.len() == 2;
         (name == "free" || is_halides && !name.starts_with("llvm.")) && is_allocated()
     }

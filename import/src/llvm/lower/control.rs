@@ -1,7 +1,11 @@
-//! Jumps as `scf.if` and `scf.while`, without copying any block.
+//! Structures a reducible control-flow graph into `scf.if` and `scf.while`, without copying any block.
 //!
-//! A region of code gives its caller the jumps that leave it, each with a flag that says whether it is the one taken.
-//! The block that such a jump aims at is built further out, under that flag.
+//! The translation recurses over the dominator tree, as in Ramsey's "Beyond Relooper". `scf` has no jumps out of a
+//! region, so a region returns the jumps that leave it, each with a flag that says whether it is the one taken. The
+//! target of such a jump is built further out, under that flag.
+//!
+//! For `if (a && b) X; else Y;`, both tests can jump to `Y`. The result is `go_y = if a { if b { X; false } else { true
+//! } } else { true }`, followed by `if go_y { Y }`.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -49,7 +53,7 @@ impl<'m> Lowering<'_, 'm> {
         if !self.nodes[block].is_header {
             return self.block(b, block, arguments);
         }
-        let jumps = self.repeat(b, block, arguments)?;
+        let jumps = self.build_loop(b, block, arguments)?;
         self.follow(b, jumps, &self.nodes[block].exits)
     }
 
@@ -63,7 +67,7 @@ impl<'m> Lowering<'_, 'm> {
             Exit::Return => self.jump(RETURN, Vec::new()),
             Exit::Jump(target) => self.go(b, position, target)?,
             Exit::Branch(condition, targets) => {
-                self.choose(b, self.value(b, condition)?, |this, b, side| this.go(b, position, targets[side]))?
+                self.build_if(b, self.value(b, condition)?, |this, b, side| this.go(b, position, targets[side]))?
             }
         };
         self.follow(b, jumps, &self.nodes[position].joins)
@@ -88,7 +92,7 @@ impl<'m> Lowering<'_, 'm> {
             let Jump { is_taken, arguments } = jumps.shift_remove(&block).expect("its predecessors are built");
             jumps = match jumps.is_empty() {
                 true => self.subtree(b, block, arguments)?,
-                false => self.choose(b, is_taken, |this, b, side| match side {
+                false => self.build_if(b, is_taken, |this, b, side| match side {
                     0 => this.subtree(b, block, arguments.clone()),
                     _ => Ok(this.settled(jumps.clone())),
                 })?,
@@ -105,19 +109,20 @@ impl<'m> Lowering<'_, 'm> {
         jumps
     }
 
-    fn choose(
+    fn build_if(
         &mut self,
         b: Builder<'m>,
         condition: Value<'m>,
         mut side: impl FnMut(&mut Self, Builder<'m>, usize) -> Result<Jumps<'m>>,
     ) -> Result<Jumps<'m>> {
-        // An op's results are fixed when it is made, so its regions are first built in a draft.
+        // An op's results are fixed when it is built, and are not yet known. So its regions are first built in a draft
+        // op.
         let draft = b.op("scf.if").regions(2).build();
         let blocks = [0, 1].map(|region| draft.add_block(region, &[]));
         let sides = [side(self, Builder::at_end(blocks[0]), 0)?, side(self, Builder::at_end(blocks[1]), 1)?];
         let targets = sides.iter().flat_map(Jumps::keys).copied().unique().collect_vec();
 
-        // Of one jump no flag is needed, and of two only the first.
+        // A single jump needs no flag. Of two, the second's flag is the negation of the first's.
         let flagged = if targets.len() > 2 { targets.len() } else { targets.len() - 1 };
         let flags = |target| {
             sides.each_ref().map(|jumps| Some(jumps.get(target).map_or(self.flag(false), |jump| jump.is_taken)))
@@ -143,7 +148,8 @@ impl<'m> Lowering<'_, 'm> {
         self.function.blocks.get(target).map_or(0, |block| block.phis.len())
     }
 
-    /// Replaces the draft of a choice, and gives for each pair the value of the side that ran, if that side has one.
+    /// Replaces the draft by an `scf.if`. For each pair, returns the value from the side that ran, if that side has
+    /// one.
     fn merge(
         &self,
         b: Builder<'m>,
@@ -176,7 +182,7 @@ impl<'m> Lowering<'_, 'm> {
         pairs.iter().map(merged).collect()
     }
 
-    fn repeat(&mut self, b: Builder<'m>, header: usize, initial: Vec<Value<'m>>) -> Result<Jumps<'m>> {
+    fn build_loop(&mut self, b: Builder<'m>, header: usize, initial: Vec<Value<'m>>) -> Result<Jumps<'m>> {
         let draft = b.op("scf.while").regions(1).build();
         let body = draft.add_block(0, &initial.iter().map(|value| value.ty()).collect_vec());
         let mut jumps = self.block(Builder::at_end(body), header, body.arguments())?;

@@ -1,4 +1,5 @@
-//! Where each block of a reducible control-flow graph goes in a tree of loops and choices.
+//! Places each block of a reducible control-flow graph in a tree of loops and branches, from its dominators and its
+//! natural loops.
 
 use std::collections::BTreeSet;
 
@@ -16,9 +17,9 @@ pub(super) struct Node {
     pub is_header: bool,
     /// Whether the block is in a loop.
     pub is_repeated: bool,
-    /// Its only predecessor outside its own loop, if it goes where that one jumps to it.
+    /// Its only predecessor outside its own loop, if the block is built in place of that predecessor's jump to it.
     pub inlined_in: Option<usize>,
-    /// The blocks where paths from this one meet, which follow it in this order.
+    /// The blocks where paths from this one merge. They are built after it, in this order.
     pub joins: Vec<usize>,
     /// For a header, the blocks that follow its loop.
     pub exits: Vec<usize>,

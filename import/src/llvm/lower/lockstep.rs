@@ -1,7 +1,7 @@
-//! The barriers that r600 did not need.
+//! Adds the barriers that a kernel written for r600 could omit.
 //!
-//! It ran 64 work-items in lockstep, so a kernel could read what its neighbours had just stored in local memory. A
-//! barrier keeps that working elsewhere, and cannot make a kernel wrong if every work-item reaches it.
+//! That GPU ran 64 work-items in lockstep, so a kernel could read what its neighbours had just stored in local memory.
+//! A barrier keeps that working on other machines, and cannot make a kernel wrong if every work-item reaches it.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use itertools::izip;
 use ropt_dialects::gpu;
 use ropt_ir::{Block, Builder, Op, Value};
 
-struct Kernel<'a, 'm> {
+struct BarrierInserter<'a, 'm> {
     locals: &'a [Value<'m>],
     /// The values that may differ between the work-items of a group.
     varying: HashSet<Value<'m>>,
@@ -24,15 +24,15 @@ struct Pending<'m> {
     written: HashSet<Value<'m>>,
 }
 
-/// Puts a barrier between a store and a load of one of `locals`, in either order, wherever the whole group passes.
-/// Gives their number.
+/// Puts a barrier between a store and a load of one of `locals`, in either order, wherever control flow is uniform for
+/// the work-group. Returns the number of barriers added.
 pub(super) fn add_barriers<'m>(kernel: Op<'m>, locals: &[Value<'m>]) -> usize {
-    let mut state = Kernel { locals, varying: varying(kernel), pending: Pending::default(), added: 0 };
+    let mut state = BarrierInserter { locals, varying: varying(kernel), pending: Pending::default(), added: 0 };
     state.block(kernel.body(), true);
     state.added
 }
 
-impl<'m> Kernel<'_, 'm> {
+impl<'m> BarrierInserter<'_, 'm> {
     fn block(&mut self, block: Block<'m>, is_first_visit: bool) {
         for op in block.ops() {
             match op.name() {

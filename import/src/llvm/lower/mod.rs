@@ -1,5 +1,5 @@
-//! A function as `scf` loops on flat buffers, or as a `gpu` kernel and its launch. Either way, what the caller sees is
-//! a function on tensors.
+//! Lowers a function to `scf` loops on flat buffers, or to a `gpu` kernel and its launch. Either way, the caller sees a
+//! function on tensors.
 
 mod access;
 mod built_ins;
@@ -45,7 +45,7 @@ struct Lowering<'a, 'm> {
     constants: RefCell<HashMap<(Type, Dense), Value<'m>>>,
 }
 
-/// Adds the function to a module. Gives it, and the memref of each buffer unless it is a kernel.
+/// Adds the function to a module. Returns it, and the memref of each buffer unless it is an OpenCL kernel.
 pub(super) fn lower<'m>(module: Builder<'m>, input: Input) -> Result<(Op<'m>, Vec<Value<'m>>)> {
     let buffers = &input.memory.buffers;
     let (function, contents) = interface(module, input.name, buffers);
@@ -67,7 +67,7 @@ pub(super) fn lower<'m>(module: Builder<'m>, input: Input) -> Result<(Op<'m>, Ve
     Ok((function, memrefs.into_iter().flatten().collect()))
 }
 
-/// An unfinished function on tensors, and the first contents of each buffer that has any.
+/// Starts a function on tensors. Returns it, and the initial contents of each buffer that has any.
 pub(super) fn interface<'m>(module: Builder<'m>, name: &str, buffers: &[Buffer]) -> (Op<'m>, Vec<Option<Value<'m>>>) {
     let ty = |buffer: &Buffer| Type::Tensor(buffer.dims.clone(), buffer.element);
     let sides =

@@ -1,8 +1,11 @@
-//! Reading loops of constant length and affine accesses as statements.
+//! Affine analysis: reads loops with constant trip counts and affine accesses as statements.
 //!
-//! Each store is one statement. A value that a loop carries is an induction variable, or else it gets a temporary
-//! array, and so statements too. Both sides of a choice are read, each under its condition. [`dependence`] then checks
-//! that each statement may run to its end before the next starts.
+//! Each store becomes one statement. A loop-carried value is either an induction variable, or gets a temporary array
+//! (scalar expansion), whose stores are statements too. Both sides of a branch are read, each under its condition
+//! (if-conversion). [`dependence`] then checks that the loops may be distributed over the statements.
+//!
+//! For example, `for i { s = 0; for k { s += a[i][k]; } y[i] = s; }` becomes three statements: `t[i] = 0`, `t[i] = t[i]
+//! + a[i][k]` and `y[i] = t[i]`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,7 +17,8 @@ use super::statements::{Program, Statement, Term, TermId};
 use super::{Refusal, dependence, is_interface, out_of_bounds};
 use crate::llvm::memory::Buffer;
 
-/// A loop of nests that must take turns, such as the time steps of a stencil, is unrolled up to this length.
+/// The longest loop that is unrolled because it carries a dependence between the nests in it, as the time steps of a
+/// stencil do.
 const MAX_UNROLL: i64 = 64;
 const MAX_STATEMENTS: usize = 256;
 const MAX_TEMPORARY: i64 = 1 << 28;
@@ -30,7 +34,7 @@ struct Walker<'a, 'm> {
     loops: Vec<usize>,
     /// The condition under which the current code runs.
     guard: Option<TermId>,
-    /// For each temporary in use, the position of its element and a term that equals what is there now.
+    /// For each temporary in use, the position of its current element, and a term that equals that element's value.
     held: BTreeMap<usize, (AffineExpr, Option<TermId>)>,
     fault: Option<ropt_ir::Error>,
 }
@@ -40,7 +44,7 @@ pub(super) fn analyze<'m>(
     memrefs: &[Value<'m>],
     buffers: &[Buffer],
 ) -> Result<Result<Program, Refusal>> {
-    // If unrolling does not help, the reason for trying it is the one to report.
+    // If unrolling does not help, the first refusal is the one to report.
     let (mut unrolled, mut first) = (Vec::new(), None);
     loop {
         let mut walker = Walker {
@@ -96,14 +100,14 @@ impl<'m> Walker<'_, 'm> {
         values.iter().map(|value| self.values[value]).collect()
     }
 
-    /// Gives the operands of the block's terminator.
+    /// Reads a block's ops, and returns the terms of its terminator's operands.
     fn block(&mut self, block: Block<'m>) -> Result<Vec<TermId>, Refusal> {
         for op in block.ops().into_iter().filter(|&op| !is_interface(op)) {
             let results = match op.name() {
                 "scf.yield" | "scf.condition" => return Ok(self.terms(&op.operands())),
-                "scf.if" => self.choice(op)?,
+                "scf.if" => self.if_op(op)?,
                 "scf.while" if self.unrolled.contains(&op) || counts_with_flag(op) => self.unroll(op)?,
-                "scf.while" => self.repeat(op)?,
+                "scf.while" => self.while_op(op)?,
                 "memref.load" => {
                     let (array, position) = self.place(op.operand(0), op.operand(1), self.guard.is_some())?;
                     vec![self.program.read(array, &position, &self.loops)]
@@ -130,18 +134,23 @@ impl<'m> Walker<'_, 'm> {
         Some(self.program.op(ScalarOp::of(op)?, scalar(result), &operands))
     }
 
-    fn place(&mut self, memref: Value<'m>, index: Value<'m>, may_stray: bool) -> Result<(usize, AffineExpr), Refusal> {
+    fn place(
+        &mut self,
+        memref: Value<'m>,
+        index: Value<'m>,
+        may_be_outside: bool,
+    ) -> Result<(usize, AffineExpr), Refusal> {
         let array = self.memrefs.iter().position(|&other| other == memref).expect("every memref is a buffer");
         let (buffer, ranges) = (&self.buffers[array], self.program.ranges());
         let position = self.program.exact(self.values[&index], true);
         let position = position.ok_or(format!("an index into {} is not affine", buffer.name))?.simplified(&ranges);
         let (bounds, length) = (position.bounds(&ranges), buffer.length());
-        let slack = if may_stray { length } else { 0 };
+        let slack = if may_be_outside { length } else { 0 };
         let Some(outside) = [bounds.min, bounds.max].into_iter().find(|end| !(-slack..length + slack).contains(end))
         else {
             return Ok((array, position));
         };
-        // Under a condition it may never happen, and the trace will tell.
+        // Under a condition, the access may never run. Tracing will find out.
         self.fault = self.guard.is_none().then(|| out_of_bounds(buffer, outside));
         Err(format!("only a condition keeps an access inside {}", buffer.name))
     }
@@ -170,7 +179,7 @@ impl<'m> Walker<'_, 'm> {
         *held.insert(self.program.read(temporary, position, &self.loops))
     }
 
-    fn choice(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
+    fn if_op(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
         let (condition, blocks) = (self.values[&op.operand(0)], op.blocks());
         if let Some(known) = self.program.number(condition) {
             return self.block(blocks[usize::from(known.bits() == 0)]);
@@ -212,7 +221,7 @@ impl<'m> Walker<'_, 'm> {
         Err("a loop's length is not constant".into())
     }
 
-    fn repeat(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
+    fn while_op(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
         let (body, exit) = (op.body(), op.body().terminator().expect("the loop is complete"));
         let (parameters, next, initial) = (body.arguments(), exit.operands().split_off(1), self.terms(&op.operands()));
         let (dim, mut carried) = (self.program.add_loop(2), Vec::new());
@@ -226,11 +235,11 @@ impl<'m> Walker<'_, 'm> {
                 None => carried.push((position, self.temporary(initial[position], scalar(parameter), &carried)?)),
             }
         }
-        let size = self.length(exit.operand(0), body, dim).ok_or("a loop's length is not constant")?;
+        let size = self.trip_count(exit.operand(0), body, dim).ok_or("a loop's length is not constant")?;
 
         self.loops.push(dim);
         let outer = self.held.clone();
-        // What an enclosing loop's temporary holds may change in here only if this loop has taken it over.
+        // An enclosing loop's temporary may change in this loop only if this loop shares it.
         self.held.values_mut().for_each(|(_, held)| *held = None);
         for &(position, (temporary, _)) in &carried {
             let value = self.reload(temporary);
@@ -256,7 +265,8 @@ impl<'m> Walker<'_, 'm> {
         Ok(results)
     }
 
-    /// An array for a carried value, and whether it is that of an enclosing loop, which holds the value already.
+    /// The temporary array for a loop-carried value, and whether it is shared with an enclosing loop, in which case it
+    /// already holds the initial value.
     fn temporary(
         &mut self,
         initial: TermId,
@@ -297,7 +307,7 @@ impl<'m> Walker<'_, 'm> {
     }
 
     /// Finds and records the number of iterations of the loop `dim`, which repeats while `condition` holds.
-    fn length(&mut self, condition: Value<'m>, body: Block<'m>, dim: usize) -> Option<i64> {
+    fn trip_count(&mut self, condition: Value<'m>, body: Block<'m>, dim: usize) -> Option<i64> {
         let negated = condition
             .produced_by("arith.xori")
             .filter(|op| arith::constant_number(op.operand(1)).is_some_and(|n| n.bits() == 1));
@@ -305,7 +315,8 @@ impl<'m> Walker<'_, 'm> {
         let ScalarOp::CmpI(test) = ScalarOp::of(comparison)? else { return None };
         let repeats = |difference: i64| test.holds(difference.cmp(&0), difference.cmp(&0)) != negated.is_some();
 
-        // The ranges decide what is affine, so the guess from the first iterations is confirmed over all of them.
+        // Whether a term is affine depends on the loop's range. So the trip count is guessed from the first iterations,
+        // and then confirmed over all of them.
         let guess = self.difference(test, comparison, body)?;
         let (start, slope) = (guess.offset(), guess.stride(dim)?);
         (guess.used_dims().iter().all(|&used| used == dim)).then_some(())?;

@@ -1,7 +1,12 @@
-//! Whether statements that share loops may run one after the other, each as one linalg op.
+//! Dependence analysis for loop distribution: whether statements that share loops may each run to its end before the
+//! next starts, as one linalg op.
 //!
-//! That reverses the order of two accesses exactly if the one that is later in the text ran in an earlier iteration.
-//! So no such pair may meet at one element, unless both only read, or they are the two halves of a reduction.
+//! Distribution reverses two accesses exactly if the one that is later in the text ran in an earlier iteration. So no
+//! such pair may touch the same element, unless both only read, or they are the load and the store of a reduction. The
+//! test is a bounded search for a solution of one linear Diophantine equation, pruned by Banerjee's bounds.
+//!
+//! In `for i { a[i] = b[i]; b[i + 1] = a[i]; }`, iteration `i + 1` reads the `b[i + 1]` that iteration `i` writes. That
+//! loop cannot be distributed.
 
 use std::collections::BTreeMap;
 
@@ -13,14 +18,14 @@ use super::index::Region;
 use super::statements::{Program, Term};
 use crate::llvm::memory::Buffer;
 
-/// After this many steps of search, two accesses are taken to meet.
+/// After this many steps of search, two accesses are assumed to touch the same element.
 const MAX_STEPS: u32 = 10_000;
 
 struct Access<'p> {
     array: usize,
     position: &'p AffineExpr,
     loops: &'p [usize],
-    /// Reads come before the statement of the same number.
+    /// The position in the text: a statement's number, and whether this is its store. Reads sort before that store.
     order: (usize, bool),
     /// The statement whose running value this reads.
     accumulates: Option<usize>,
@@ -72,7 +77,7 @@ pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusa
             continue;
         }
         let shared = first.loops.iter().zip(second.loops).take_while(|(a, b)| a == b).count();
-        if let Some(level) = (0..shared).find(|&level| may_meet(first, second, level, &program.sizes)) {
+        if let Some(level) = (0..shared).find(|&level| may_overlap(first, second, level, &program.sizes)) {
             return Err((
                 format!("a loop carries a dependence through {}", name(first.array)),
                 Some(first.loops[level]),
@@ -83,7 +88,7 @@ pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusa
 }
 
 /// Whether `second` may access an element that `first` accesses in a later iteration of their loop at `level`.
-fn may_meet(first: &Access, second: &Access, level: usize, sizes: &[i64]) -> bool {
+fn may_overlap(first: &Access, second: &Access, level: usize, sizes: &[i64]) -> bool {
     let stride = |access: &Access, of: usize| i128::from(access.position.stride(of).expect("the position is linear"));
     let last = |of: usize| i128::from(sizes[of] - 1);
     // The difference of the positions is `constant` plus each coefficient times a number from 0 to its limit.
@@ -104,7 +109,8 @@ fn may_meet(first: &Access, second: &Access, level: usize, sizes: &[i64]) -> boo
     last(carrier) > 0 && may_sum_to(-constant, &merged.into_iter().collect_vec(), &mut 0)
 }
 
-/// Whether multiples of the coefficients, which ascend, may add up to `total`, with each factor from 0 to its limit.
+/// Whether `total` may be a sum of multiples of the coefficients, with each factor from 0 to its limit. The
+/// coefficients must be in ascending order.
 fn may_sum_to(total: i128, terms: &[(i128, i128)], steps: &mut u32) -> bool {
     let Some((&(coefficient, limit), rest)) = terms.split_last() else { return total == 0 };
     let reach: i128 = rest.iter().map(|(coefficient, limit)| coefficient * limit).sum();
@@ -122,9 +128,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_meeting_is_missed() {
+    fn no_overlap_is_missed() {
         let (sizes, loops, strides) = ([3, 4], [0, 1], [-4, -1, 0, 1, 2, 4]);
-        let (mut meetings, mut proofs) = (0, 0);
+        let (mut overlaps, mut proofs) = (0, 0);
         for (a, b, c, d, offset, level) in iproduct!(strides, strides, strides, strides, -5..=5, 0..2) {
             let positions =
                 [(a, b, offset), (c, d, 0)].map(|(i, j, k)| AffineExpr::dim(0) * i + AffineExpr::dim(1) * j + k);
@@ -136,15 +142,15 @@ mod tests {
                 accumulates: None,
             });
             let points = || iproduct!(0..sizes[0], 0..sizes[1]).map(|(i, j)| [i, j]);
-            let meets = iproduct!(points(), points().collect_vec()).any(|(late, early)| {
+            let does_overlap = iproduct!(points(), points().collect_vec()).any(|(late, early)| {
                 late[..level] == early[..level]
                     && late[level] > early[level]
                     && positions[0].evaluate(&late) == positions[1].evaluate(&early)
             });
-            let found = may_meet(&first, &second, level, &sizes);
-            assert!(found || !meets, "{positions:?} at level {level}");
-            (meetings, proofs) = (meetings + u32::from(meets), proofs + u32::from(!found));
+            let found = may_overlap(&first, &second, level, &sizes);
+            assert!(found || !does_overlap, "{positions:?} at level {level}");
+            (overlaps, proofs) = (overlaps + u32::from(does_overlap), proofs + u32::from(!found));
         }
-        assert!(meetings > 1000 && proofs > 1000);
+        assert!(overlaps > 1000 && proofs > 1000);
     }
 }

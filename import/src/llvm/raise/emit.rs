@@ -1,4 +1,4 @@
-//! Statements as linalg ops.
+//! Builds a linalg op for each statement.
 
 use std::collections::HashMap;
 
@@ -18,7 +18,7 @@ use crate::llvm::memory::Buffer;
 struct Emitter<'p, 'm> {
     b: Builder<'m>,
     program: &'p Program,
-    /// For each array, its tensor from each time on.
+    /// For each array, its successive tensors, each with the number of the first statement that sees it.
     versions: Vec<Vec<(usize, Value<'m>)>>,
 }
 
@@ -62,7 +62,7 @@ impl<'m> Emitter<'_, 'm> {
         self.versions[statement.array].push((at + 1, tensor::reshape(b, new, dims)));
     }
 
-    /// What a statement leaves in its region, which held `old`.
+    /// The new contents of the region that a statement writes, given its `old` contents.
     fn compute(&self, at: usize, region: &Region, old: Value<'m>) -> Value<'m> {
         let (b, program, statement) = (self.b, self.program, &self.program.statements[at]);
         let others =
@@ -125,7 +125,8 @@ impl<'m> Emitter<'_, 'm> {
         generic.finish(&[values[&statement.value]])[0]
     }
 
-    /// A read as an operand: in the array's own shape if its indices fit that, and padded wherever they leave it.
+    /// A read as a linalg operand. It has the array's own shape if the indices fit that, and is padded wherever they
+    /// leave it.
     fn access(&self, read: &Read, rename: &impl Fn(usize) -> AffineExpr, ranges: &[Interval]) -> Access<'m> {
         let (mut tensor, array) = (self.tensor(read.array, read.time), &self.program.arrays[read.array]);
         let mut index = read.index.iter().map(|expr| expr.substitute(rename).simplified(ranges)).collect_vec();

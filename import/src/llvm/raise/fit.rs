@@ -1,7 +1,10 @@
-//! One affine formula for all the elements of a traced array.
+//! Fits one affine formula to all the elements of a traced array.
 //!
-//! The elements' formulas are taken apart side by side. A chain of one op whose terms have one form is a reduction.
-//! Each map is guessed from a few elements, and then checked at all of them.
+//! The elements' formulas are compared top-down, side by side (anti-unification). A chain of one op whose terms have
+//! the same form is a reduction. Each indexing map is guessed from a few elements, and then checked at all of them.
+//!
+//! Suppose that the trace has `y[0] = x[0] + x[1] + x[2]`, `y[1] = x[2] + x[3] + x[4]`, and so on. The position moves
+//! by 2 from one element to the next, and by 1 along a chain. So the guess is `y[i] = Σk x[2i + k]`, for `k` below 3.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{IntTest, ScalarOp};
@@ -13,10 +16,10 @@ use super::statements::{Program, Read, Statement, Term, TermId};
 use super::trace::{Cell, Form, Trace};
 use crate::llvm::memory::Buffer;
 
-/// Formulas share parts, so taking them apart could take for ever.
+/// Formulas share subterms, so walking them as trees could take exponential time.
 const MAX_VISITS: usize = 1 << 25;
 const MAX_DEPTH: usize = 128;
-/// A shorter chain is just arithmetic.
+/// A shorter chain stays plain arithmetic, and does not become a reduction.
 const MIN_REDUCTION: usize = 3;
 
 struct Fitter<'t> {
@@ -77,7 +80,7 @@ impl<'t> Fitter<'t> {
         Some(positions)
     }
 
-    /// The shape in which the elements of an array read at affine positions.
+    /// Infers a shape for an array, in which the positions that its elements read are affine.
     fn shape(&mut self, cells: &[Cell]) -> Option<Vec<i64>> {
         let positions: Vec<_> = cells.iter().map(|&cell| self.positions(cell)).collect::<Option<_>>()?;
         Some(lattice(&positions)?.into_iter().map(|(size, _)| size).collect())
@@ -105,7 +108,7 @@ impl<'t> Fitter<'t> {
         Some(self.program.add(Term::Op(op, ty, operands)))
     }
 
-    /// What a chain of `op` starts from, and the terms of one form that it then takes in.
+    /// Splits a chain of `op` into its initial value, and the terms of one form that are combined with it.
     fn chain(&self, mut cell: Cell, op: ScalarOp, identity: Number) -> (Cell, Vec<Cell>) {
         let continues = |cell| {
             self.form(cell).is_some_and(|form| matches!(self.trace.forms[form as usize], Form::Op(o, ..) if o == op))
@@ -153,8 +156,8 @@ impl<'t> Fitter<'t> {
         Some(program.read(array, &position, &self.loops))
     }
 
-    /// The term that takes the values of `runs[n]` over new loops, at the `n`-th point of the current ones. A run may
-    /// lack the terms that would read outside an array, which then add nothing to the reduction `sum`.
+    /// Finds new loops, and a term whose values over them are `runs[n]` at the `n`-th point of the current loops. A run
+    /// may lack the terms that would read outside an array; those then add nothing to the reduction `sum`.
     fn repeated(&mut self, runs: &[Vec<Cell>], sum: Option<(ScalarOp, Number)>) -> Option<(TermId, Vec<usize>)> {
         let longest = runs.iter().map(Vec::len).max()?;
         let (base, origin) = points(&self.dims).enumerate().find(|(at, _)| runs[*at].len() == longest)?;
@@ -232,7 +235,7 @@ impl<'t> Fitter<'t> {
         Some(self.program.add(term))
     }
 
-    /// A term that adds nothing wherever an index is outside its dimension.
+    /// Makes a term the reduction's identity wherever an index is outside its dimension.
     fn masked(&mut self, term: TermId, op: ScalarOp, identity: Number, edges: Vec<(AffineExpr, i64)>) -> TermId {
         let program = &mut self.program;
         let is_read = |id: &TermId| matches!(program.terms[*id], Term::Read(_));

@@ -1,4 +1,4 @@
-//! From row-major positions back to indices.
+//! Delinearisation: from row-major positions back to indices.
 
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Interval};
@@ -66,7 +66,8 @@ impl Region {
     }
 }
 
-/// The loops that make a list of points affine, outermost first: the size of each, and how far a step moves a point.
+/// Recovers the loop nest that enumerates a list of points. Returns each loop's size and how far one step moves a
+/// point, outermost first.
 pub(super) fn lattice(points: &[Vec<i64>]) -> Option<Vec<(i64, Vec<i64>)>> {
     let (mut points, mut loops) = (points.iter().collect_vec(), Vec::new());
     while points.len() > 1 {

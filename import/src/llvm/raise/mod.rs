@@ -1,7 +1,13 @@
-//! Loops on buffers, as linalg ops on tensors.
+//! Raises loops on buffers to linalg ops on tensors, so that they can be fused and scheduled.
 //!
-//! Two analyses each try to restate the function as a list of [statements](statements::Statement): [`affine`] reads the
-//! loops, at any size, and [`trace`] runs them, whatever their form, for [`fit`] to find the pattern.
+//! Two methods each try to restate the function as a list of [statements](statements::Statement), which [`emit`] turns
+//! into linalg ops:
+//!
+//! 1. [`affine`] analysis reads the loops. It works at any size, but needs affine accesses and constant trip counts.
+//! 2. [`trace`] executes the function symbolically, and [`fit`] finds the pattern in the result. That works on loops of
+//!    any form, even unrolled ones, but only up to a limited size.
+//!
+//! Either one turns the three loops of a C matmul into a fill and a contraction.
 
 mod affine;
 mod dependence;
@@ -19,8 +25,8 @@ use super::lower::Input;
 /// Why an analysis gave up.
 type Refusal = String;
 
-/// Replaces `function`, whose buffers are `memrefs`, and says how; or leaves it, and says why. Fails if it accesses
-/// memory outside a buffer.
+/// Replaces `function`, whose buffers are `memrefs`, and returns the method that worked. If neither does, it leaves the
+/// function and returns the reason. Fails if the function accesses memory outside a buffer.
 pub(super) fn raise(function: Op, memrefs: &[Value], input: Input) -> Result<Result<&'static str, Refusal>> {
     let buffers = &input.memory.buffers;
     if function.walk().iter().any(|op| op.results().iter().any(|value| matches!(value.ty(), ropt_ir::Type::Vector(..))))

@@ -18,7 +18,7 @@ pub(super) enum Term {
     Index(AffineExpr, Scalar),
     Read(Read),
     Op(ScalarOp, Scalar, Vec<TermId>),
-    /// What cannot be stated. That matters only if it is used.
+    /// A value that cannot be expressed. It stops raising only if it is used.
     Unknown(Refusal),
 }
 
@@ -72,7 +72,7 @@ impl Program {
         self.sizes.len() - 1
     }
 
-    /// Adds an array with an element for each point of the loops, and gives it with the position of that element.
+    /// Adds an array with an element for each point of the loops. Returns it, and the position of that element.
     pub fn add_temporary(&mut self, loops: &[usize], element: Scalar) -> (usize, AffineExpr) {
         let dims: Vec<i64> = loops.iter().map(|&of| self.sizes[of]).collect();
         let position = AffineExpr::linearize(&loops.iter().map(|&of| AffineExpr::dim(of)).collect::<Vec<_>>(), &dims);

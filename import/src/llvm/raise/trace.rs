@@ -1,4 +1,8 @@
-//! Running a function with its control flow concrete and its data symbolic, which gives a formula for each element.
+//! Symbolic execution: runs a function with concrete control flow and symbolic data, which gives a formula for each
+//! element.
+//!
+//! `for (i = 0; i < 2; i++) y[i] = x[1 - i] * 3;` gives `y[0] = x[1] * 3` and `y[1] = x[0] * 3`. Both have the same
+//! [`Form`], `x[_] * 3`.
 
 use std::collections::HashMap;
 
@@ -46,7 +50,7 @@ pub(super) struct Trace {
     pub memory: Vec<Vec<Option<Cell>>>,
 }
 
-/// An op, with each value as a number of a register.
+/// An op, compiled for the interpreter. Each value is the number of a register.
 enum Step {
     Compute { op: ScalarOp, ty: Scalar, operands: Vec<usize>, result: usize },
     Load { buffer: usize, index: usize, result: usize },
@@ -66,7 +70,7 @@ enum Stop {
     Failed(Error),
 }
 
-struct Machine<'a, 'm> {
+struct Interpreter<'a, 'm> {
     buffers: &'a [Buffer],
     memrefs: &'a [Value<'m>],
     numbers: HashMap<Value<'m>, usize>,
@@ -85,19 +89,19 @@ pub(super) fn run<'m>(body: Block<'m>, memrefs: &[Value<'m>], buffers: &[Buffer]
         memory: buffers.iter().map(|buffer| vec![None; written(buffer) as usize]).collect(),
         ..Trace::default()
     };
-    let mut machine =
-        Machine { buffers, memrefs, numbers: HashMap::new(), registers: vec![], moved: vec![], trace, steps: 0 };
-    match machine.compile(body).and_then(|body| machine.run(&body)) {
+    let mut interpreter =
+        Interpreter { buffers, memrefs, numbers: HashMap::new(), registers: vec![], moved: vec![], trace, steps: 0 };
+    match interpreter.compile(body).and_then(|body| interpreter.run(&body)) {
         Err(Stop::Failed(error)) => return Err(error),
         Err(Stop::Refused(refusal)) => return Ok(Err(refusal)),
         Ok(()) => {}
     }
     for buffer in buffers.iter().positions(Buffer::is_output) {
         for position in 0..buffers[buffer].length() as usize {
-            machine.trace.memory[buffer][position] = Some(machine.load(buffer, position));
+            interpreter.trace.memory[buffer][position] = Some(interpreter.load(buffer, position));
         }
     }
-    Ok(Ok(machine.trace))
+    Ok(Ok(interpreter.trace))
 }
 
 impl Trace {
@@ -125,7 +129,7 @@ impl Trace {
     }
 }
 
-impl<'m> Machine<'_, 'm> {
+impl<'m> Interpreter<'_, 'm> {
     fn registers(&mut self, values: &[Value<'m>]) -> Vec<usize> {
         let register = |&value: &Value<'m>| {
             *self.numbers.entry(value).or_insert_with(|| {

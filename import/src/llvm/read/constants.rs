@@ -1,4 +1,4 @@
-//! What is fixed before the program runs: numbers, the contents of globals, and the steps of an address.
+//! Reads what is constant in LLVM IR: numbers, the contents of globals, and the strides of an address.
 
 use llvm_sys::LLVMValueKind::*;
 use llvm_sys::core::*;

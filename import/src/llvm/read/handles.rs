@@ -16,7 +16,7 @@ use ropt_llvm::{list, take_message};
 use crate::llvm::program::Ty;
 
 /// The attributes that keep a call from being inlined or simplified.
-const HINDRANCES: [&str; 4] = ["noinline", "optnone", "optsize", "minsize"];
+const INLINING_BLOCKERS: [&str; 4] = ["noinline", "optnone", "optsize", "minsize"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Value<'u> {
@@ -232,9 +232,9 @@ impl<'u> Value<'u> {
         Layout { raw: unsafe { LLVMGetModuleDataLayout(LLVMGetGlobalParent(self.raw)) }, unit: self.unit }
     }
 
-    /// Leaves a function and its calls with no metadata, no hindrance to inlining, and C's calling convention.
+    /// Leaves a function and its calls with no metadata, no attribute that blocks inlining, and C's calling convention.
     pub fn strip(self) {
-        let hindrances = HINDRANCES.map(attribute_kind);
+        let blockers = INLINING_BLOCKERS.map(attribute_kind);
         // SAFETY: `instructions` checks that this is a function, and only calls are changed as calls.
         unsafe {
             for instruction in self.instructions() {
@@ -243,14 +243,14 @@ impl<'u> Value<'u> {
                 }
                 if instruction.callee().is_some() {
                     LLVMSetInstructionCallConv(instruction.raw, 0);
-                    for kind in hindrances {
+                    for kind in blockers {
                         LLVMRemoveCallSiteEnumAttribute(instruction.raw, LLVMAttributeFunctionIndex, kind);
                     }
                 }
             }
             LLVMGlobalClearMetadata(self.raw);
             LLVMSetFunctionCallConv(self.raw, 0);
-            for kind in hindrances {
+            for kind in blockers {
                 LLVMRemoveEnumAttributeAtIndex(self.raw, LLVMAttributeFunctionIndex, kind);
             }
         }

@@ -29,7 +29,8 @@ use super::source::Source;
 pub(super) const KERNEL: &str = "ropt.kernel";
 /// The function of a driver that binds the arguments.
 pub(super) const DRIVER: &str = "ropt.driver";
-/// A driver's function whose name is this and a number replaces the function at that position of the outline.
+/// The prefix of the functions that a driver supplies. The number after it is the position of the outline that it
+/// replaces.
 pub(super) const SUPPLIED: &str = "ropt.supplied.";
 
 /// Unoptimised code keeps its parameters in memory, where their uses cannot be followed.
@@ -37,7 +38,7 @@ const PROMOTE: &str = "function(sroa)";
 const INLINE: &str = "always-inline,globaldce";
 const SIMPLIFY: &str = "sroa,early-cse<memssa>,sccp,instcombine<no-verify-fixpoint>,simplifycfg,correlated-propagation";
 const HOIST: &str = "loop-mssa(licm<no-allowspeculation>,loop-rotate,licm<allowspeculation>)";
-/// What [`Function`] promises.
+/// The passes that establish the form that [`Function`] documents.
 const NORMALIZE: &str = "adce,lower-switch,fix-irreducible,loop-simplify,lcssa";
 
 /// An LLVM module and its context, both owned by this struct.

@@ -1,4 +1,4 @@
-//! Which vectors have the same lanes, and so must be padded and laid out alike.
+//! Finds *families*: sets of vectors that are connected by lane-wise ops, and so must be padded and laid out alike.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use ropt_ir::{Op, Scalar, Type, Value};
 
 use crate::hvx::carried::passed_on;
 
-/// What the vectors that meet in ops have in common.
+/// The layout that all vectors of a family share.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Family {
     /// A power of two, and enough to fill a register with the narrowest type.
@@ -24,7 +24,7 @@ impl Family {
     }
 }
 
-/// The element type of a vector that HVX registers can hold. A condition counts.
+/// The element type of a vector that HVX registers can hold, which includes `i1`.
 pub(super) fn lane_type(value: Value) -> Option<Scalar> {
     match value.ty() {
         Type::Vector(shape, element @ (Scalar::I1 | Scalar::I8 | Scalar::I16 | Scalar::I32)) if shape.len() == 1 => {
@@ -35,24 +35,24 @@ pub(super) fn lane_type(value: Value) -> Option<Scalar> {
 }
 
 pub(super) fn families(function: Op, mode: Mode) -> HashMap<Value, Family> {
-    let mut meetings: Vec<Vec<Value>> = Vec::new();
+    let mut connections: Vec<Vec<Value>> = Vec::new();
     for op in function.walk() {
         for (defined, given) in passed_on(op) {
-            meetings.push(defined.into_iter().chain(given.into_iter().map(|(op, at)| op.operand(at))).collect());
+            connections.push(defined.into_iter().chain(given.into_iter().map(|(op, at)| op.operand(at))).collect());
         }
         let values = [op.operands(), op.results()].concat();
         match op.name() {
             "affine.for" | "affine.if" | "affine.yield" => {}
             name if name.starts_with("hvx.") || name == SumFours::NAME => {
-                meetings.extend(values.into_iter().map(|value| vec![value]))
+                connections.extend(values.into_iter().map(|value| vec![value]))
             }
-            _ => meetings.push(values),
+            _ => connections.push(values),
         }
     }
-    meetings.iter_mut().for_each(|values| values.retain(|&value| lane_type(value).is_some()));
-    let values: IndexSet<Value> = meetings.iter().flatten().copied().collect();
+    connections.iter_mut().for_each(|values| values.retain(|&value| lane_type(value).is_some()));
+    let values: IndexSet<Value> = connections.iter().flatten().copied().collect();
     let mut sets = UnionFind::new(values.len());
-    for pair in meetings.iter().flat_map(|meeting| meeting.windows(2)) {
+    for pair in connections.iter().flat_map(|connected| connected.windows(2)) {
         let [a, b] = [0, 1].map(|side| values.get_index_of(&pair[side]).expect("all are listed"));
         sets.union(a, b);
     }
@@ -61,7 +61,8 @@ pub(super) fn families(function: Op, mode: Mode) -> HashMap<Value, Family> {
         let family = &mut families[sets.find(number)];
         family.narrowest =
             lane_type(value).filter(|&ty| ty != Scalar::I1).map_or(family.narrowest, |ty| ty.min(family.narrowest));
-        // The pieces of a strided load are joined, but only ever shuffled.
+        // The pieces of a strided load are concatenated into a long vector. It is only shuffled, so it does not set the
+        // family's length.
         let is_piece = value.is_used()
             && value.users().iter().all(|user| user.name() == "vector.shuffle")
             && value.produced_by("vector.shuffle").is_some();

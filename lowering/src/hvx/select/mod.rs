@@ -1,8 +1,18 @@
-//! Instruction selection.
+//! Instruction selection for HVX, by equality saturation.
 //!
-//! The vector ops of a block are [`read`] into an e-graph, working back from the ops that consume vectors: stores,
-//! reductions, the ends of loops, and ops that have no rule. The [`rules`] add instructions, the cheapest [`terms`] are
-//! chosen, and [`write`] splits them into [`registers`].
+//! One portable op may need several registers, and one instruction may cover several ops. Also, a widening instruction
+//! puts even lanes in one register and odd lanes in another, an order called *dealt*. Restoring the order after each
+//! instruction would cost more than the arithmetic. As in Halide's `HexagonOptimize`, the rules write these shuffles
+//! out, as `deal` and `shuff`, and then cancel them in pairs.
+//!
+//! 1. The vector ops of a block are [`read`] into an e-graph, working back from the ops that consume vectors: stores,
+//!    reductions, the ends of loops, and ops that have no rule.
+//! 2. The [`rules`] add instructions, and the cheapest [`terms`] are extracted.
+//! 3. [`write`] splits them into [`registers`].
+//!
+//! Take `trunc.8(extend.u.16(x) << 1)` on one register of bytes. The extension can be `shuff(vzb(x))`. The shift and
+//! the truncation each have a form that starts with `deal`. Since `deal(shuff(y)) = y`, what remains is `vzb`, a
+//! `vaslh` for each half, and `vshuffeb`, with no other shuffle.
 
 mod families;
 mod permute;
@@ -48,7 +58,8 @@ impl Pass for Select {
             erase_dead_ops(op);
             let blocks = op.walk().into_iter().flat_map(Op::blocks).map(|block| (block, block.ops())).collect_vec();
             let function = Function::new(op, mode);
-            // Inner blocks first: what they read from outside is then consumed, as far as the outer block can tell.
+            // Inner blocks go first, so that the outer block sees them as consumers of the values that they read from
+            // it.
             blocks.into_iter().rev().try_for_each(|(block, ops)| function.select(block, &ops))?;
             erase_dead_ops(op);
         }
@@ -56,7 +67,7 @@ impl Pass for Select {
     }
 }
 
-/// Gives each use of a constant or a broadcast its own, so that they tie no two vectors to one family or block.
+/// Copies a constant or a broadcast for each use, so that it does not tie two vectors to one family or block.
 fn copy_uniforms(function: Op) {
     let is_uniform = |op: &Op| match op.name() {
         "vector.broadcast" => op.operand(0).ty().shape().is_empty(),
@@ -77,13 +88,14 @@ struct Function<'m> {
     mode: Mode,
     addresses: Addresses<'m>,
     families: HashMap<Value<'m>, Family>,
-    /// The vectors that come out of a loop or a choice as whole registers: those, and whether the lanes are dealt.
+    /// For each vector that a loop or a branch passes on as whole registers: those registers, and whether the lanes are
+    /// dealt.
     carried: HashMap<Value<'m>, (Value<'m>, bool)>,
-    /// The operands that go in, and whether they are to be dealt.
+    /// The operands that set such vectors, and whether their lanes must be dealt.
     given: HashMap<(Op<'m>, usize), bool>,
 }
 
-/// What an op wants of one of its operands.
+/// The form in which a consuming op needs one of its operands.
 #[derive(Clone, Copy)]
 enum Sink {
     Store,
@@ -101,7 +113,8 @@ impl<'m> Function<'m> {
         for (defined, given) in op.walk().into_iter().flat_map(passed_on) {
             let Some(element) = lane_type(defined[0]).filter(|&element| element != Scalar::I1) else { continue };
             let family = function.families[&defined[0]];
-            // A sum of narrower lanes stays as the widening instructions leave it.
+            // A vector that is wider than its family's narrowest type stays dealt, as the widening instructions leave
+            // it.
             let is_dealt = element != family.narrowest;
             function.given.extend(given.into_iter().map(|operand| (operand, is_dealt)));
             defined.into_iter().for_each(|words| function.carry(words, element, family, is_dealt));
@@ -109,7 +122,7 @@ impl<'m> Function<'m> {
         function
     }
 
-    /// Makes `words` whole registers, and its users read the vector that it was from those.
+    /// Changes the type of `words` to whole registers, and rebuilds the original vector from them for its users.
     fn carry(&mut self, words: Value<'m>, element: Scalar, family: Family, is_dealt: bool) {
         let (lanes, users, count) = (words.ty().element_count(), words.users(), family.registers(element, self.mode));
         words.set_type(Type::Vector(vec![count * self.mode.bytes() / 4], Scalar::I32));
@@ -129,7 +142,7 @@ impl<'m> Function<'m> {
 
     fn select(&self, block: Block<'m>, ops: &[Op<'m>]) -> Result<()> {
         let mut readers = IndexMap::<Family, (Reader, Vec<(Op, usize, Sink, Id)>)>::new();
-        // From the last op back: an op without a rule is known as such once a user has made a leaf of it.
+        // This goes from the last op back, since an op is known to have no rule only once a user has made it a leaf.
         for &op in ops.iter().rev().filter(|op| op.dialect() != "hvx") {
             let is_leaf = |result: Value<'m>| {
                 let is_outside =
@@ -168,7 +181,7 @@ impl<'m> Function<'m> {
             }
             fed.into_iter().for_each(Op::erase);
         }
-        // Last, since any family may have read them.
+        // These are replaced last, since any family may have read them.
         results.into_iter().for_each(|(op, register)| op.result().replace_uses(register));
         Ok(())
     }
@@ -203,7 +216,7 @@ impl<'m> Function<'m> {
         Some((Sink::FirstLane, id))
     }
 
-    /// Hands `values` to `op`, and returns it if it is no longer needed.
+    /// Passes `values` to `op`. Returns the op if it is no longer needed.
     fn feed(
         &self,
         registers: &Registers<'m>,

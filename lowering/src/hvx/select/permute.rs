@@ -1,7 +1,8 @@
-//! Any choice of bytes from a row of registers. LLVM gets some such shuffles wrong, and does many byte by byte.
+//! Any permutation of the bytes of several registers. LLVM gets some such shuffles wrong, and does many byte by byte.
 //!
-//! `vdelta` and `vrdelta` pass a register through one stage for each bit of a position, in which a byte may come from
-//! the position with that bit flipped. Bytes whose paths do not cross go through together, and `vmux` joins the rest.
+//! `vdelta` and `vrdelta` are butterfly networks. They have one stage for each bit of a position, in which a byte may
+//! come from the position with that bit flipped. For example, moving byte 5 to position 0 flips bits 0 and 2. Routing
+//! is greedy: all bytes whose paths do not conflict take one trip together, and `vmux` merges the trips.
 
 use std::collections::HashMap;
 
@@ -13,7 +14,7 @@ use ropt_ir::{Dense, Number, Scalar, Value};
 
 use super::registers::Registers;
 
-/// A position in the result, and the byte of the row that belongs there.
+/// A position in the result, and the position among the source registers' bytes that it comes from.
 type Move = (i64, i64);
 
 /// One trip through a network.

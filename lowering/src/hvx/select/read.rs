@@ -1,4 +1,4 @@
-//! From the ops of a block to portable terms.
+//! Reads the ops of a block into the e-graph, as portable terms.
 
 use std::collections::HashMap;
 
@@ -23,7 +23,7 @@ pub(super) enum Leaf<'m> {
     Scalar(Value<'m>, bool),
     /// A vector that an op without a rule computes, or that comes from another block.
     Vector(Value<'m>),
-    /// Whole registers from memory, in one of its versions.
+    /// Whole registers from memory, in one version of the buffer.
     Load(Address<'m>, usize),
     /// The elements at these distances from the start of such a load.
     Picked(Address<'m>, usize, Vec<i64>),
@@ -36,7 +36,7 @@ pub(super) struct Reader<'a, 'm> {
     pub family: Family,
     pub egraph: EGraph,
     pub leaves: IndexSet<Leaf<'m>>,
-    /// For each load, the first op that makes it, and the most elements that any such op reads.
+    /// For each load, the first op that performs it, and the most elements that any such op reads.
     pub loads: HashMap<Leaf<'m>, (Op<'m>, i64)>,
     pub positions: HashMap<Op<'m>, usize>,
     pub versions: HashMap<Op<'m>, usize>,
@@ -93,7 +93,7 @@ impl<'a, 'm> Reader<'a, 'm> {
             return if is_signed { self.number(number.signed()) } else { self.number(number.bits()) };
         }
         let (id, range) = (self.leaf(Leaf::Scalar(value, is_signed), ""), self.ranges.of(value));
-        self.egraph[id].data.ends = if is_signed { range.signed() } else { range.unsigned() };
+        self.egraph[id].data.bounds = if is_signed { range.signed() } else { range.unsigned() };
         id
     }
 

@@ -8,7 +8,7 @@ use ropt_dialects::hvx::{Instruction, Kind, Mode};
 use ropt_dialects::{arith, vector};
 use ropt_ir::{Builder, Number, Scalar, Value};
 
-/// Adds instructions to one block, each only once. The place may move on, but never back.
+/// Adds instructions to one block, and reuses equal ones. So the insertion point may move forwards, but never back.
 pub(super) struct Registers<'m> {
     pub b: Builder<'m>,
     pub mode: Mode,
@@ -49,7 +49,7 @@ impl<'m> Registers<'m> {
         }
     }
 
-    /// An instruction on each register of its operands. Pairs are made of an operand's first and second half.
+    /// Applies an instruction to each register of its operands. A register pair takes one from each half of an operand.
     pub fn each(&self, instruction: &Instruction, operands: &[Vec<Value<'m>>]) -> Vec<Value<'m>> {
         if instruction.name() == "vcombine" {
             return [&operands[1][..], &operands[0]].concat();
@@ -72,7 +72,8 @@ impl<'m> Registers<'m> {
         }
     }
 
-    /// From lanes in order to dealt ones: each two registers are parted into even and odd lanes, and so on for each.
+    /// Deals the lanes: of `k` registers, number `p` gets lanes `p`, `p + k`, and so on. Each step splits two registers
+    /// into their even and odd lanes.
     pub fn deal(&self, registers: &[Value<'m>], lane_bytes: i64) -> Vec<Value<'m>> {
         if registers.len() == 1 {
             return registers.to_vec();
@@ -93,7 +94,7 @@ impl<'m> Registers<'m> {
         even.into_iter().zip(odd).flat_map(merge).collect()
     }
 
-    /// The register that starts `bytes` into a row of them. Beyond the row's end, lanes have no particular value.
+    /// The register that starts `bytes` into the concatenation of `row`. Lanes beyond its end have no particular value.
     pub fn window(&self, row: &[Value<'m>], bytes: i64) -> Value<'m> {
         let at = |ahead: i64| row[((bytes / self.mode.bytes() + ahead) as usize).min(row.len() - 1)];
         match bytes % self.mode.bytes() {

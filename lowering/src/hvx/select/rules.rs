@@ -36,7 +36,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
             rules.extend(rule("sum-of-zero", &from, &format!("({plain} ?x ?y)"), bits));
         }
     }
-    // One register is its own deal.
+    // Dealing a single register changes nothing.
     rules.extend(
         ["(deal ?whole)", "(shuff ?whole)"].into_iter().filter_map(|from| rule("one-register", from, "?whole", 0)),
     );
@@ -76,11 +76,11 @@ fn rule(name: &str, from: &str, to: &str, bits: u32) -> Option<Rule> {
     Some(Rewrite::new(name, from, Guarded { to, guards }).expect("the pattern binds each variable"))
 }
 
-/// What a variable's name asks of its match.
+/// The condition that a variable's name puts on what it matches.
 #[derive(Clone, Copy)]
 enum Guard {
     Within((i128, i128)),
-    /// This much more than `?at0`.
+    /// A constant that is this much more than `?at0`.
     After(i128),
     OneRegister,
 }
@@ -119,8 +119,8 @@ impl Applier<SymbolLang, Shapes> for Guarded {
         let facts = |variable: Var| egraph[matched[variable]].data;
         let named = |name: &str| facts(name.parse().expect("it is a variable's name"));
         let holds = |&(variable, guard): &(Var, Guard)| match guard {
-            Guard::Within((min, max)) => min <= facts(variable).ends.0 && facts(variable).ends.1 <= max,
-            Guard::After(distance) => facts(variable).ends.0 == named("?at0").ends.0 + distance,
+            Guard::Within((min, max)) => min <= facts(variable).bounds.0 && facts(variable).bounds.1 <= max,
+            Guard::After(distance) => facts(variable).bounds.0 == named("?at0").bounds.0 + distance,
             Guard::OneRegister => facts(variable).registers == 1,
         };
         if self.guards.iter().all(holds) {

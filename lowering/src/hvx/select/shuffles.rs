@@ -8,7 +8,7 @@ use super::families::lane_type;
 use super::read::{Leaf, Reader};
 use crate::hvx::address::Address;
 
-/// All the registers that a strided vector spans are loaded.
+/// The largest stride of a load, since all the registers that a strided vector spans are loaded.
 const MAX_STRIDE: i64 = 8;
 
 impl<'m> Reader<'_, 'm> {
@@ -43,7 +43,7 @@ impl<'m> Reader<'_, 'm> {
         Some(self.slide([first, second], mask[0] + lanes - length, bits))
     }
 
-    /// Elements of a buffer at a stride. Every second or fourth is a part of each lane of a wider load.
+    /// Elements of a buffer at a stride. At a stride of 2 or 4, they can be truncated from the lanes of a wider type.
     fn strided(&mut self, op: Op<'m>, bits: u32) -> Option<Id> {
         let count = Some(op.result().ty().element_count()).filter(|count| (2..=self.family.lanes).contains(count))?;
         let sources: Vec<_> = (0..count).map(|lane| self.source(op.result(), lane)).collect::<Option<_>>()?;

@@ -14,17 +14,17 @@ pub(super) type EGraph = egg::EGraph<SymbolLang, Shapes>;
 const MAX_ITERATIONS: usize = 16;
 
 pub(super) struct Shapes {
-    /// Of every vector in the graph.
+    /// The number of lanes of every vector in the graph.
     pub lanes: i64,
     pub register_bits: i64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Facts {
-    /// None for a scalar.
+    /// The number of registers, which is 0 for a scalar.
     pub registers: i64,
     /// A scalar's least and greatest value.
-    pub ends: (i128, i128),
+    pub bounds: (i128, i128),
 }
 
 /// The width after an op's last dot.
@@ -56,8 +56,8 @@ impl Analysis<SymbolLang> for Shapes {
             ("windows4", _) => 4,
             _ => width(node).map_or(first, |bits| bits * egraph.analysis.lanes / egraph.analysis.register_bits),
         };
-        let ends = node.op.as_str().parse().map_or((i128::MIN, i128::MAX), |number| (number, number));
-        Facts { registers, ends }
+        let bounds = node.op.as_str().parse().map_or((i128::MIN, i128::MAX), |number| (number, number));
+        Facts { registers, bounds }
     }
 
     fn merge(&mut self, ours: &mut Facts, theirs: Facts) -> DidMerge {
@@ -82,7 +82,8 @@ pub(super) fn saturate(egraph: EGraph, context: &Context) -> EGraph {
     runner.egraph
 }
 
-/// The units of a packet that a term occupies. A portable op has no price, since it cannot be emitted.
+/// The cost of a term: the functional units that its instructions occupy. That of a portable op is infinite, since it
+/// cannot be emitted.
 pub(super) struct Units<'a>(pub &'a EGraph);
 
 impl CostFunction<SymbolLang> for Units<'_> {
@@ -91,19 +92,19 @@ impl CostFunction<SymbolLang> for Units<'_> {
     fn cost<C: FnMut(Id) -> f64>(&mut self, node: &SymbolLang, mut costs: C) -> f64 {
         let facts = |child: usize| self.0[node.children[child]].data;
         let own = match (stem(node), Instruction::named(stem(node))) {
-            // The register allocator often puts the two side by side to begin with.
+            // This is cheap, since the register allocator often puts the two in one pair to begin with.
             ("vcombine", _) => facts(0).registers,
             (_, Some(instruction)) => repeats(self.0, node, instruction) * i64::from(instruction.units()),
             ("deal" | "shuff", _) => facts(0).registers * i64::from(facts(0).registers.ilog2()),
-            ("align", _) => facts(0).registers * facts(2).ends.0.min(1) as i64,
-            ("align_dealt", _) => facts(0).registers.min(facts(2).ends.0 as i64),
+            ("align", _) => facts(0).registers * facts(2).bounds.0.min(1) as i64,
+            ("align_dealt", _) => facts(0).registers.min(facts(2).bounds.0 as i64),
             ("windows2", _) => 1,
             ("windows4", _) => 3,
             ("first" | "second" | "lower" | "upper" | "in_order" | "bytes" | "halves" | "splat", _) => 0,
             _ if node.is_leaf() => 0,
             _ => return f64::INFINITY,
         };
-        // Always more than an operand, however large, so that no term is chosen as a part of itself.
+        // A term always costs more than its operand, however large that is, so that none is chosen as a part of itself.
         node.fold(own as f64 + 0.01, |sum, child| sum + costs(child)) * (1.0 + 1e-12)
     }
 }

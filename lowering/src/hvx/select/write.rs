@@ -1,4 +1,4 @@
-//! From the chosen terms to `hvx` ops.
+//! Builds `hvx` ops for the extracted terms.
 
 use std::collections::HashMap;
 
@@ -87,12 +87,12 @@ impl<'a, 'm> Writer<'a, 'm> {
         }
     }
 
-    /// The terms that are not one instruction for each register.
+    /// Builds the terms that are not one instruction for each register.
     fn arranged(&self, node: &SymbolLang, operands: &[Vec<Value<'m>>], count: i64) -> Vec<Value<'m>> {
         let (registers, reader) = (&self.registers, self.reader);
         let (x, bytes) = (operands.first().map_or(&[][..], Vec::as_slice), registers.mode.bytes());
         let lane_bytes = count * bytes / reader.family.lanes;
-        let distance = || reader.egraph[node.children[2]].data.ends.0 as i64;
+        let distance = || reader.egraph[node.children[2]].data.bounds.0 as i64;
         match stem(node) {
             "splat" => {
                 let name = ["lvsplatb", "lvsplath", "lvsplatw"][(width(node).unwrap_or(32) / 8).ilog2() as usize];
@@ -105,7 +105,7 @@ impl<'a, 'm> Writer<'a, 'm> {
                     .zip(0i64..)
                     .map(|(part, at)| (Expr::new(registers.b, part[0]) & ((1i64 << bits) - 1)) << (at * bits));
                 let constant = node.children.iter().rev().try_fold(0, |word, &part| {
-                    let (min, max) = reader.egraph[part].data.ends;
+                    let (min, max) = reader.egraph[part].data.bounds;
                     (min == max).then_some(word << bits | min as i64 & ((1 << bits) - 1))
                 });
                 let built = || fields.reduce(|word, field| word | field).expect("there are parts").value();

@@ -12,7 +12,7 @@ use super::{CONSTANT, Rewriter, Term, Types, arguments};
 use crate::egraph::extract::extract;
 use crate::egraph::saturate;
 
-/// These only permit more than the plain op does, so a rule about that holds for an op that has them.
+/// These flags only allow more than the plain op does, so a rule about the plain op also holds for one that has them.
 const PERMISSIONS: [&str; 2] = ["fastmath", "overflowFlags"];
 
 /// The names of an op's attributes, if rules may rewrite it.
@@ -27,7 +27,7 @@ fn attribute_names(context: &Context, name: &str) -> Option<&'static [&'static s
 }
 
 impl Rewriter {
-    /// `avoided` is an op to replace at any price, if a rule can.
+    /// `avoided` is an op that must be replaced if any rule applies to it, whatever the cost.
     pub(super) fn rewrite<'m>(&self, block: Block<'m>, avoided: Option<Op<'m>>) -> Result<()> {
         let (parent, ops) = (block.parent(), block.ops());
         let mut reader = Reader { egraph: EGraph::new(self.types.within(parent.context())), classes: IndexMap::new() };
@@ -107,8 +107,8 @@ pub(super) struct Writer<'e, 'm> {
 }
 
 impl<'m> Writer<'_, 'm> {
-    /// Lets an op whose term is chosen stand for its class, unless an earlier one is just the same.
-    /// Its operands' producers have come before it, and have been replaced if they were not chosen.
+    /// Keeps an op whose term was chosen as the value of its class, unless an earlier op is identical. Its operands'
+    /// producers were visited before it, and have been replaced if they were not chosen.
     fn keep(&mut self, op: Op<'m>, class: Id, term: &Term, opaque: &impl Fn(usize) -> Option<Value<'m>>) -> Result<()> {
         for (operand, &child) in op.operands().into_iter().zip(term.children()) {
             // An operand from outside the graph may be equal to a cheaper term, too.
@@ -127,7 +127,7 @@ impl<'m> Writer<'_, 'm> {
         Ok(())
     }
 
-    /// The value of a class, unless it needs an opaque one that is defined only later.
+    /// Builds the value of a class. `None` if it needs an opaque value that is defined only later.
     pub fn build(
         &mut self,
         b: Builder<'m>,

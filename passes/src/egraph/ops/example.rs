@@ -12,8 +12,8 @@ use super::{Rewriter, Term};
 use crate::egraph::extract::extract;
 
 impl Rewriter {
-    /// A function that is the first pattern of a rule, and the same after the rule. Each variable is given as the type
-    /// of an argument, or as an attribute.
+    /// A function that computes the first pattern of a rule, and that function after the rule. Each variable is given
+    /// as the type of an argument, or as an attribute.
     #[doc(hidden)]
     pub fn example(&self, context: &Context, name: &str, variables: &[(&str, Attr)]) -> Result<[Module; 2]> {
         self.check(context)?;

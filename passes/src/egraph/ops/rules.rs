@@ -11,7 +11,7 @@ use ropt_ir::{Attr, Context, Error, Number, Registry, Result, Scalar, Type, sugg
 use super::{CONSTANT, Term, Types};
 use crate::egraph::patterns::numeral;
 
-/// A number without a type becomes a variable whose name starts so, since it stands for that number in any type.
+/// The prefix of the variable that replaces a number without a type, which matches that number in any type.
 const LITERAL: &str = "?=";
 
 impl FromOp for Term {

@@ -13,9 +13,10 @@ use super::{Case, Kind, Match, Pattern, Rule, numeral};
 /// Each free element type is tried as each of these, up to [`MAX_TYPINGS`] combinations.
 const TYPES: [Scalar; 6] = [Scalar::F32, Scalar::I32, Scalar::F64, Scalar::I8, Scalar::F16, Scalar::I1];
 const MAX_TYPINGS: usize = 6;
-/// All dimensions have one size, at which any shapes fit together. These are tried until a condition accepts one.
+/// All dimensions get the same size, so that any shapes fit together. These sizes are tried until the rule's condition
+/// accepts one.
 const SIZES: [i64; 5] = [3, 4, 8, 32, 128];
-/// A rule about scalars is tried on this many at once.
+/// A rule about scalars is tested on this many values at once.
 const LANES: i64 = 256;
 
 /// Two functions `@main` with the same signature.
@@ -23,7 +24,7 @@ const LANES: i64 = 256;
 pub struct Example {
     /// The text of each.
     pub sides: [String; 2],
-    /// The variable that each argument is.
+    /// The name of the variable for each argument.
     pub variables: Vec<String>,
 }
 
@@ -36,7 +37,7 @@ impl Rule {
                 [case.from.walk(), case.to.walk()].concat().into_iter().map(|part| part.ty).unique().collect_vec();
             let choices = used.iter().map(|&ty| match case.types[ty] {
                 TypeBound::Exactly(own) => vec![(ty, own)],
-                // Rounding would drown a wrong rule in a narrow float.
+                // In a 16-bit float, rounding errors would hide a wrong rule.
                 bound => TYPES
                     .iter()
                     .filter(|&&it| bound.admits(it) && !(self.needs_fast_math && it.is_half()))

@@ -1,4 +1,4 @@
-//! Finding a rule's first pattern in an e-graph by backtracking, and adding its second.
+//! E-matching: finds a rule's first pattern in an e-graph by backtracking, and adds its second.
 
 use egg::{Analysis, Applier, EGraph, Id, Language, PatternAst, Subst, Symbol};
 use itertools::Itertools;
@@ -21,7 +21,7 @@ pub(in crate::egraph) trait Matchable {
     fn class(id: Id) -> Self::Value;
     fn element(&self, value: &Self::Value) -> Scalar;
     fn shape(&self, value: &Self::Value) -> Vec<i64>;
-    /// The number that all of the value's elements are.
+    /// The value's one number, if it is a constant or a splat.
     fn number(&self, value: &Self::Value) -> Option<Number>;
     fn are_equal(&self, first: &Self::Value, second: &Self::Value) -> bool;
     /// The arguments of each form of the value that is the pattern's op.
@@ -48,7 +48,7 @@ impl<V> Binding<V> {
 }
 
 impl Pattern {
-    /// The op that an elementwise pattern is where it gives this type.
+    /// The scalar op that an elementwise pattern stands for when its result has this type.
     pub fn op(&self, ty: Scalar) -> Option<ScalarOp> {
         if let Kind::Elementwise(ops) = self.kind { Some(ops[usize::from(!ty.is_float())]) } else { None }
     }

@@ -89,7 +89,7 @@ impl Rule {
         Ok(self)
     }
 
-    /// Declares that the rule can change a float result, so that it waits for `--fast-math`.
+    /// Declares that the rule can change a float result, so that it applies only with `--fast-math`.
     pub fn fast_math(self) -> Self {
         Self { needs_fast_math: true, ..self }
     }
@@ -109,7 +109,7 @@ impl Rule {
         self.name
     }
 
-    /// Whether it waits for `--fast-math`.
+    /// Whether it applies only with `--fast-math`.
     pub fn needs_fast_math(&self) -> bool {
         self.needs_fast_math
     }

@@ -1,4 +1,4 @@
-//! From a rule's text to patterns whose ops, arities, types and ranks are known to make sense.
+//! Parses a rule's text into patterns, and checks their ops, arities, types and ranks.
 
 use egg::{Id, RecExpr, SymbolLang};
 use indexmap::IndexMap;
@@ -52,7 +52,7 @@ const ELEMENTWISE: [(&str, ScalarOp, Option<ScalarOp>); 18] = [
 #[derive(Clone)]
 pub(in crate::egraph) enum Kind {
     Variable(usize),
-    /// As it was written, since its type is known only in a match.
+    /// The number as it was written, since its type is known only in a match.
     Number(String),
     /// The op on floats, and the op on integers.
     Elementwise([ScalarOp; 2]),
@@ -74,7 +74,7 @@ pub(in crate::egraph) struct Pattern {
 }
 
 impl Pattern {
-    /// Itself and all inside it.
+    /// The pattern and all its subpatterns.
     pub(super) fn walk(&self) -> Vec<&Self> {
         std::iter::once(self).chain(self.arguments.iter().flat_map(Self::walk)).collect()
     }

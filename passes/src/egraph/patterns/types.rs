@@ -27,7 +27,7 @@ impl TypeBound {
 
 /// What is known of one unknown.
 pub(super) trait Bound: Copy {
-    /// All that both say, unless they contradict each other.
+    /// The combination of both bounds, unless they contradict each other.
     fn and(self, other: Self) -> Option<Self>;
 
     fn describe(self) -> impl Display;
@@ -102,7 +102,7 @@ impl<B: Bound> Unknowns<B> {
     }
 }
 
-/// What an op's operands may be, and what its result may be if that need not be the same.
+/// The allowed types of an op's operands, and of its result if that may differ from them.
 pub(super) fn signature(op: ScalarOp) -> (TypeBound, Option<TypeBound>) {
     use TypeBound::{Any, Exactly, Float, Integer};
     match op {

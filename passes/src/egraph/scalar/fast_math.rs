@@ -1,4 +1,5 @@
-//! Rules of real numbers. For floats they can change rounding, the sign of zero, or a NaN, so they need permission.
+//! Identities of real numbers. On floats they can change rounding, the sign of zero, or a NaN, so they need
+//! `fast-math`.
 
 use ropt_dialects::arith::ScalarOp::*;
 use ropt_ir::Number;

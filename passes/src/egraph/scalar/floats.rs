@@ -6,7 +6,7 @@ use ropt_ir::Number;
 use super::{Rule, apply, constant, with_constant};
 
 pub(super) const PATTERNS: &[(&str, &str, &str)] = &[
-    // The product is the correctly rounded power.
+    // `x * x` is the correctly rounded power.
     ("square-for-power", "(math.powf ?x 2.0)", "(arith.mulf ?x ?x)"),
     ("double-negation", "(arith.negf (arith.negf ?x))", "?x"),
     ("add-negation", "(arith.addf ?x (arith.negf ?y))", "(arith.subf ?x ?y)"),

@@ -17,14 +17,14 @@ use ropt_ir::{Configurable, Context, Interval, Number, Op, Options, Pass, Result
 pub(super) use self::fast_math::reciprocal;
 use super::extract::extract;
 use super::patterns::from_table;
-use super::{Choice, saturate};
+use super::{RuleOptions, saturate};
 use crate::graph::{BodyBuilder, Graph, Node, Tensor, Term, TermKind, rewrite_ungrouped};
 
 type EGraph = egg::EGraph<Expression, Constants>;
 type Rule = super::ComputedRule<Expression, Constants>;
 
 #[derive(Default)]
-pub(crate) struct RewriteScalars(Choice);
+pub(crate) struct RewriteScalars(RuleOptions);
 
 pub(super) fn rules(fast_math: bool) -> impl Iterator<Item = &'static Rule> {
     let inexact = if fast_math { fast_math::RULES } else { &[] };
@@ -95,11 +95,11 @@ impl Language for Expression {
     }
 }
 
-/// Works out ranges and folds constants as classes form.
+/// The e-class analysis, which computes integer ranges and folds constants.
 #[derive(Default)]
 pub(super) struct Constants {
     loops: Vec<Interval>,
-    /// Of each operand.
+    /// The shape of each operand.
     shapes: Vec<Vec<i64>>,
 }
 

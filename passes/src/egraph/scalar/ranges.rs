@@ -63,7 +63,7 @@ pub(super) const RULES: &[Rule] = &[
             (egraph[x].data.ty == e.ty && min >= -(1 << bits) && max < 1 << bits).then_some(x)
         },
     },
-    // An index that sums and multiples of counters make is an affine function of the loops, if nothing wraps
+    // An index made of sums and multiples of loop counters is an affine function of the loops, if nothing wraps
     Rule {
         name: "make-index-affine",
         rewrite: |egraph, e| {

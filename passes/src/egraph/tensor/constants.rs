@@ -6,9 +6,9 @@ use ropt_ir::{AffineExpr, Dense, Number};
 use super::{EGraph, Expression, Facts, Rule, add};
 use crate::graph::{BodyBuilder, Node, TermKind};
 
-/// Folding stops at this many evaluations of a term for one node, which bounds both compile time and code size.
+/// The most term evaluations that folding one node may take. This bounds both compile time and code size.
 const MAX_STEPS: f64 = 65536.0;
-/// A node that has no more points than its largest operand has elements may take this many, as a scaled weight does.
+/// The limit for a node with no more points than its largest operand has elements, such as a scaled weight.
 const MAX_STEPS_WITHOUT_GROWTH: f64 = 16_777_216.0;
 
 pub(super) const RULES: &[Rule] = &[
@@ -53,14 +53,14 @@ fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
         })
         .max();
     let grows = node.points() > largest? as f64;
-    // Written out, a broadcast would hide from its readers that it does not depend on some of their loops.
+    // As a constant, a broadcast would no longer show its readers that it does not depend on some of their loops.
     if grows && node.as_view().is_some() {
         return None;
     }
     let limit = if grows { MAX_STEPS } else { MAX_STEPS_WITHOUT_GROWTH };
     let body =
         node.body().filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= limit)?;
-    // Without operands the node is a fill or counts, and takes less room as it is.
+    // A node without operands is a fill or an iota, which takes less memory as code.
     let operands = expression.operands.len();
     if operands == 0 || (0..operands).any(|operand| facts(operand).constant.is_none()) {
         return None;

@@ -1,18 +1,20 @@
-//! Rules for sums of products. They are exact for integers; for floats they need `fast-math`.
+//! Rules for contractions. They are exact for integers; for floats they need `fast-math`.
 //!
-//! The first three are one law: write two nodes as a single sum of products, and bracket that anew.
+//! The first three are one law: flatten two nodes into a single sum of products, and put the brackets elsewhere. For
+//! example, let `A` and `B` be 100×100 and `v` a vector. `(A B) v` is `Σj Σk A[i,k] B[k,j] v[j]`, and takes 1,010,000
+//! multiplies. Summing `B v` over `j` first gives `A (B v)`, which takes 20,000.
 
 use egg::Id;
 use itertools::Itertools;
 use ropt_ir::AffineExpr;
 
-use super::products::{Factor, Products, Sum};
+use super::products::{Factor, Sum, SumOfProducts};
 use super::{EGraph, Expression, Rule};
 
-/// A form may be this many times dearer than the one that it came from, in case it leads to a cheaper one.
+/// A new form may be this many times more expensive than the one that it came from, in case it leads to a cheaper one.
 const MAX_DETOUR: f64 = 4.0;
 const MAX_LOOPS: usize = 12;
-/// Each form of a node is tried with each form of its operand, and that product must stay small.
+/// Each form of a node is tried with each form of its operand, so the number of forms must stay small.
 const MAX_FORMS: usize = 16;
 
 pub(super) const RULES: &[Rule] = &[
@@ -43,16 +45,16 @@ pub(super) const RULES: &[Rule] = &[
     Rule { name: "factor-contractions", rewrite: factor },
 ];
 
-fn is_contraction(products: &Products) -> bool {
+fn is_contraction(products: &SumOfProducts) -> bool {
     products.factors.len() > 1 && !products.reduction.is_empty()
 }
 
-fn producers(egraph: &EGraph, factor: &Factor) -> Vec<Products> {
+fn producers(egraph: &EGraph, factor: &Factor) -> Vec<SumOfProducts> {
     let Factor::Read(tensor, _) = factor else { return Vec::new() };
-    Products::all_of(egraph, *tensor).take(MAX_FORMS).collect()
+    SumOfProducts::all_of(egraph, *tensor).take(MAX_FORMS).collect()
 }
 
-/// Makes one class of those that are not yet known to equal `expression`, and gives that.
+/// Merges the classes in `equal` that are not yet known to equal `expression`, and returns the merged class.
 fn united(egraph: &mut EGraph, expression: &Expression, mut equal: Vec<Id>) -> Option<Id> {
     let known = egraph.lookup(expression.clone());
     equal.retain(|&class| Some(egraph.find(class)) != known);
@@ -62,8 +64,12 @@ fn united(egraph: &mut EGraph, expression: &Expression, mut equal: Vec<Id>) -> O
     })
 }
 
-fn rebracket(egraph: &mut EGraph, expression: &Expression, accept: fn(&Products, &Products) -> bool) -> Option<Id> {
-    let (outer, mut equal) = (Products::of(egraph, expression)?, Vec::new());
+fn rebracket(
+    egraph: &mut EGraph,
+    expression: &Expression,
+    accept: fn(&SumOfProducts, &SumOfProducts) -> bool,
+) -> Option<Id> {
+    let (outer, mut equal) = (SumOfProducts::of(egraph, expression)?, Vec::new());
     for (position, factor) in outer.factors.iter().enumerate() {
         for inner in producers(egraph, factor).into_iter().filter(|inner| accept(&outer, inner)) {
             let Some(flat) = outer
@@ -74,7 +80,7 @@ fn rebracket(egraph: &mut EGraph, expression: &Expression, accept: fn(&Products,
             };
             for chosen in (0..flat.factors.len()).combinations((flat.factors.len() - 1).max(1)) {
                 let (part, rest, index) = flat.split(&chosen);
-                let is_copy = |products: &Products| products.factors.len() == 1 && products.reduction.is_empty();
+                let is_copy = |products: &SumOfProducts| products.factors.len() == 1 && products.reduction.is_empty();
                 let is_cheap = part.points() + rest.points() <= MAX_DETOUR * (outer.points() + inner.points());
                 let size: f64 = part.shape.iter().map(|&size| size as f64).product();
                 if is_cheap
@@ -93,7 +99,7 @@ fn rebracket(egraph: &mut EGraph, expression: &Expression, accept: fn(&Products,
 }
 
 fn distribute(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
-    let outer = Products::of(egraph, expression).filter(|outer| is_contraction(outer) && outer.init.is_none())?;
+    let outer = SumOfProducts::of(egraph, expression).filter(|outer| is_contraction(outer) && outer.init.is_none())?;
     let (position, index, sum) = outer.factors.iter().enumerate().find_map(|(position, factor)| {
         let Factor::Read(tensor, index) = factor else { return None };
         let has_contraction = |sum: &Sum| {
@@ -114,9 +120,9 @@ fn distribute(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
 fn factor(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     let sum = Sum::of(egraph, expression)?;
     let whole =
-        Products { shape: sum.shape.clone(), reduction: Vec::new(), factors: Vec::new(), init: None, ty: sum.ty };
+        SumOfProducts { shape: sum.shape.clone(), reduction: Vec::new(), factors: Vec::new(), init: None, ty: sum.ty };
     let [lefts, rights] = sum.sides.each_ref().map(|side| {
-        let alone = Products { factors: vec![side.clone()], ..whole.clone() };
+        let alone = SumOfProducts { factors: vec![side.clone()], ..whole.clone() };
         producers(egraph, side)
             .iter()
             .filter(|inner| is_contraction(inner))

@@ -14,7 +14,7 @@ use super::{EGraph, Expression, Form, add};
 use crate::egraph::patterns::{Binding, Contraction, Kind, Matchable, Pattern, numeral};
 use crate::graph::{BodyBuilder, Node, Term, TermKind, compose};
 
-/// A tensor that a variable can stand for.
+/// A tensor that a pattern variable can be bound to.
 #[derive(Clone)]
 pub(in crate::egraph) enum Value {
     Class(Id),
@@ -31,7 +31,7 @@ fn whole(node: Node<Id>) -> Option<(Rc<Node<Id>>, usize)> {
     Some((Rc::new(node), result))
 }
 
-/// The indices of a result's dimensions in an order, as a node of that shape has them.
+/// The index that reads the loops of a node of this shape in the given order.
 fn index(order: impl Iterator<Item = usize>, shape: &[i64]) -> Vec<AffineExpr> {
     order.map(|dim| AffineExpr::dim(dim).simplified(&Interval::of_shape(shape))).collect()
 }
@@ -63,7 +63,7 @@ fn add_and_multiply(ty: Scalar) -> [ScalarOp; 2] {
     if ty.is_float() { [AddF, MulF] } else { [AddI, MulI] }
 }
 
-/// The two operands and the start of `node`, in each way in which it is this contraction.
+/// The two operands and the initial value of `node`, for each way in which it matches this contraction.
 fn contraction_forms(egraph: &EGraph, node: &Node<Id>, contraction: &Contraction) -> Option<Vec<Vec<Value>>> {
     let (body, loops, ty) = (node.body()?, node.loops(), node.elements[0]);
     (node.shape.len() == contraction.rank && node.reduction().len() == 1).then_some(())?;
@@ -179,7 +179,7 @@ impl Matchable for EGraph {
                     let mut builder = BodyBuilder::new(&node.shape);
                     let terms =
                         builder.splice(node.body()?, &node.operands, &AffineExpr::dims(node.shape.len()), |_, _| None);
-                    // The node goes on computing the term too, and both copies must round alike.
+                    // The original node still computes the term too, and both copies must round alike.
                     add(self, Node::map(&node.shape, &builder, &[terms[*position]]).with_strict_multiplies())
                 }
             },
@@ -237,7 +237,7 @@ fn build_contraction(
     }
     let loops: Vec<i64> = loops.into_iter().collect::<Option<_>>()?;
     let (shape, depth) = loops.split_at(contraction.rank);
-    // No array may have more elements.
+    // This is near the limit on an array's elements.
     (shape.iter().map(|&size| size as f64).product::<f64>() < 1e12).then_some(())?;
     let start = match pattern.arguments.get(2) {
         Some(start) => egraph.build(start, binding, Some(shape))?,

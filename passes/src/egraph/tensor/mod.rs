@@ -16,14 +16,14 @@ use itertools::Itertools;
 use ropt_ir::{Configurable, Context, Dense, Location, Op, Options, Pass, Result};
 
 use super::extract::extract;
-use super::{Choice, saturate};
+use super::{RuleOptions, saturate};
 use crate::graph::{Graph, Node, Operation, Tensor, rewrite_ungrouped};
 
 type EGraph = egg::EGraph<Expression, Shapes>;
 type Rule = super::ComputedRule<Expression, Shapes>;
 
 #[derive(Default)]
-pub(crate) struct RewriteTensors(Choice);
+pub(crate) struct RewriteTensors(RuleOptions);
 
 pub(super) fn rules() -> impl Iterator<Item = &'static Rule> {
     [constants::RULES, views::RULES, pads::RULES, reductions::RULES, contractions::RULES].into_iter().flatten()

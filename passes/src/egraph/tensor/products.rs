@@ -1,4 +1,4 @@
-//! Nodes seen as sums of products, which is the form that the algebra of contractions works on.
+//! Nodes as sums of products of factors, which is the form that the contraction rules work on.
 
 use std::cmp::Reverse;
 
@@ -28,7 +28,7 @@ impl Factor {
         }
     }
 
-    /// The loops that it depends on, in the order of its dimensions.
+    /// The loops that the factor depends on, in the order of its dimensions.
     pub fn loops(&self) -> Vec<usize> {
         if let Self::Read(_, index) = self {
             index.iter().flat_map(AffineExpr::used_dims).collect()
@@ -52,7 +52,7 @@ impl Factor {
 
 /// `init + Σ Π factors`, in loops over `shape` and then over `reduction`.
 #[derive(Clone, Debug)]
-pub(super) struct Products {
+pub(super) struct SumOfProducts {
     pub shape: Vec<i64>,
     pub reduction: Vec<i64>,
     pub factors: Vec<Factor>,
@@ -61,7 +61,7 @@ pub(super) struct Products {
     pub ty: Scalar,
 }
 
-/// Whether the laws of a ring may be used. Wrapping integers obey them exactly.
+/// The node's element type, if sums and products may be regrouped in it. For wrapping integers that is exact.
 fn obeys_algebra(egraph: &EGraph, node: &Node<()>) -> Option<Scalar> {
     let [ty] = node.elements[..] else { return None };
     (!ty.is_float() || egraph.analysis.fast_math).then_some(ty)
@@ -71,7 +71,7 @@ fn by_type(ty: Scalar, float: ScalarOp, integer: ScalarOp) -> ScalarOp {
     if ty.is_float() { float } else { integer }
 }
 
-impl Products {
+impl SumOfProducts {
     pub fn of(egraph: &EGraph, expression: &Expression) -> Option<Self> {
         let node = expression.outline()?;
         let (ty, body) = (obeys_algebra(egraph, node)?, node.body().filter(|body| body.terms().len() <= 10)?);
@@ -137,8 +137,10 @@ impl Products {
         add(egraph, Node::reduce(&self.shape, &self.reduction, &builder, &[sum], &[init]))
     }
 
-    /// The product of some factors as a tensor of its own, summed over the loops that only they use. Also gives what
-    /// is then left to do, with a number that stands in the place of the new tensor, and that tensor's index.
+    /// Splits off the product of the chosen factors as a tensor of its own, summed over the loops that only they use.
+    ///
+    /// Returns that tensor, the remaining computation, and the index at which it must read the tensor. In the remaining
+    /// computation, the factor at `chosen[0]` is a placeholder for that read.
     pub fn split(&self, chosen: &[usize]) -> (Self, Self, Vec<AffineExpr>) {
         let (loops, rank) = (self.loops(), self.shape.len());
         let others = (0..self.factors.len())

@@ -16,7 +16,7 @@ pub(super) const RULES: &[Rule] = &[
     },
     // (A B)[a:b] = A[a:b] B, and likewise for any reduction and any view that drops elements
     Rule { name: "slice-through-reduction", rewrite: |egraph, e| view_of_reduction(egraph, e, |kept, all| kept < all) },
-    // Σi Σj x = Σij x, if both combine alike and the inner one starts from nothing
+    // Σi Σj x = Σij x, if both have the same combiner and the inner one starts from its identity
     Rule { name: "merge-reductions", rewrite: merge },
     // max over j of x = x, and for integers Σj x = n x, if x does not depend on j
     Rule { name: "drop-idle-reduction", rewrite: drop_idle_loops },
@@ -32,7 +32,7 @@ fn reductions(egraph: &EGraph, class: Id) -> impl Iterator<Item = Node<Id>> {
     egraph[class].iter().filter(move |form| form.outline().is_some_and(is_reduction)).filter_map(Expression::node)
 }
 
-/// A reduction's own loops when its result is read at `index`, and its reduction loops come from `first` on.
+/// The values of a reduction's loops when its result is read at `index`. Its reduction loops are numbered from `first`.
 fn loops_at(index: &[AffineExpr], reduction: &[i64], first: usize) -> Vec<AffineExpr> {
     index.iter().cloned().chain((first..first + reduction.len()).map(AffineExpr::dim)).collect()
 }
@@ -45,7 +45,8 @@ fn view_of_reduction(egraph: &mut EGraph, expression: &Expression, accept: fn(i6
         accept(size(&view.shape), size(&source.data.shape)) && !repeats && !view.is_reshape_of(&source.data.shape);
     (is_wanted && index.iter().all(AffineExpr::is_linear)).then_some(())?;
     let producer = reductions(egraph, source.id).min_by(|a, b| a.points().total_cmp(&b.points()))?;
-    // Slices that overlap would each sum the elements that they share, in an order and to a rounding of its own.
+    // Overlapping slices would each sum the elements that they share, in different orders and so with different
+    // rounding.
     let rounds = matches!(producer.body()?.combiners().as_deref(), Some([(AddF | MulF, _)]));
     if rounds && source.data.is_shared && size(&view.shape) < size(&source.data.shape) && !egraph.analysis.fast_math {
         return None;
@@ -67,16 +68,17 @@ fn merge(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     let TermKind::Read(operand, index) = &body.terms()[term].kind else { return None };
     let outer = expression.node()?;
     let splat = |class: Id| egraph[class].data.constant.as_ref()?.as_splat();
-    // A sum from +0 differs from one from nothing only by never being -0, and so does an outer sum from +0.
-    let is_nothing = |init: Number| {
+    // A sum from +0 differs from one from the identity, -0, only in never being -0. An outer sum from +0 never is
+    // either.
+    let acts_as_identity = |init: Number| {
         Some(init) == op.identity(ty) || (op == AddF && init.bits() == 0 && splat(outer.inits()[0]) == Some(init))
     };
-    // A contraction is better off with its own register tiles.
+    // A contraction is not merged, because it runs faster with its own register tiles.
     let is_plain = |inner: &Node<Id>| {
         inner.body().is_some_and(|body| body.terms().len() == 3 && body.combiners().is_some_and(|all| all[0].0 == op))
     };
     let inner = reductions(egraph, outer.operands[*operand])
-        .find(|inner| is_plain(inner) && splat(inner.inits()[0]).is_some_and(is_nothing))?;
+        .find(|inner| is_plain(inner) && splat(inner.inits()[0]).is_some_and(acts_as_identity))?;
 
     let reduction = [outer.reduction(), inner.reduction()].concat();
     (outer.loops().len() + inner.reduction().len() <= 12 && outer.points() <= size(&inner.shape) as f64)
