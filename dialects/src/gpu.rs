@@ -23,8 +23,8 @@ dialect! {
     pub static DIALECT = "ropt_gpu";
 
     /// A fragment of factor 0 or 1 from shared memory. A *line* is a row of factor 0 or a column of factor 1, and
-    /// *depth* is the contracted index. Element (line, depth) of the matrix is at `offset + line * line_stride + depth
-    /// * depth_stride`. One stride is 1; the other and `offset` are multiples of 8.
+    /// *depth* is the contracted index. Element (line, depth) of the matrix is at
+    /// `offset + line * line_stride + depth * depth_stride`. One stride is 1; the other and `offset` are multiples of 8.
     op LoadFragment = "load_fragment"(buffer, offset) { factor: i64, line_stride: i64, depth_stride: i64 }
     pure: false,
     verify: |op| {
