@@ -1,16 +1,30 @@
-//! A kernel on which a whole pipeline has run.
+//! A program on which a whole pipeline has run.
+
+use std::cell::OnceCell;
 
 use ropt_dialects::func;
-use ropt_ir::{Error, Location, Module, Result};
-use ropt_lowering::{Machine, Output, uninterrupted};
+use ropt_ir::{Error, Location, Module, Pipeline, Result};
+use ropt_lowering::{Library, Machine, Output, uninterrupted};
 use ropt_passes::Interface;
 use ropt_runtime::{Kernel, Signature};
 
+use crate::separate::Parts;
 use crate::{Backend, RunError};
 
-/// A kernel in the `llvm` dialect, with its C interface.
+/// What is left of compiling a program in parts.
+struct Separated {
+    library: Library,
+    /// The program before the kernels left it, and the passes that make all of it one module in the `llvm` dialect.
+    scheduled: Module,
+    rest: [Pipeline; 2],
+}
+
+/// A program in the `llvm` dialect, with its C interface.
 pub struct Compiled {
-    module: Module,
+    /// For a program that was compiled in parts, this is made only if it is asked for.
+    module: OnceCell<Module>,
+    separated: Option<Separated>,
+    file: Location,
     signature: Signature,
     symbol: String,
     machine: Machine,
@@ -39,7 +53,24 @@ impl Compiled {
         let setter = format!("{symbol}_set_parallel_for");
         let (checks, has_threads) =
             module.edit(|root| Ok((ropt_passes::checks(root), func::lookup(root, &setter).is_some())))?;
-        Ok(Self { module, signature, symbol, machine, has_threads, checks, backend })
+        let file = module.edit(|root| Ok(Location::file(root.location().file)))?;
+        Ok(Self {
+            module: module.into(),
+            separated: None,
+            file,
+            signature,
+            symbol,
+            machine,
+            has_threads,
+            checks,
+            backend,
+        })
+    }
+
+    pub(crate) fn from_parts(parts: Parts, rest: [Pipeline; 2], backend: &'static dyn Backend) -> Result<Self> {
+        let Parts { scheduled, host, library } = parts;
+        let separated = Some(Separated { library, scheduled, rest });
+        Ok(Self { module: OnceCell::new(), separated, ..Self::new(host, backend)? })
     }
 
     /// What the kernel takes and gives.
@@ -54,15 +85,26 @@ impl Compiled {
 
     /// The IR.
     pub fn module(&self) -> &Module {
-        &self.module
+        self.module.get_or_init(|| {
+            let Separated { scheduled, rest, .. } =
+                self.separated.as_ref().expect("a whole module is there from the start");
+            let mut module = scheduled.clone();
+            let lowered = scheduled.context().quietly(|| rest.iter().try_for_each(|passes| passes.run(&mut module)));
+            lowered.map(|()| module).expect("the same passes have succeeded on each part")
+        })
     }
 
     /// LLVM IR, assembly, an object file or a shared library.
     pub fn emit(&mut self, output: Output) -> Result<Vec<u8>> {
-        let file = self.module.edit(|root| Ok(root.location().file))?;
-        let context = self.module.context().clone();
-        let code = context.tasks().during("generating code", || self.backend.emit(&mut self.module, output));
-        code.map_err(|error| error.or_at(&Location::file(file)))
+        let code = match self.separated.as_ref().filter(|_| output == Output::SharedLibrary) {
+            Some(separated) => separated.library.link(),
+            None => {
+                let context = self.module().context().clone();
+                let module = self.module.get_mut().expect("it was just made");
+                context.tasks().during("generating code", || self.backend.emit(module, output))
+            }
+        };
+        code.map_err(|error| error.or_at(&self.file))
     }
 
     /// Fails if the [header](Compiled::c_header) would not compile as both C and C++, because of the function's name.

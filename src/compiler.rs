@@ -6,7 +6,8 @@ use std::num::NonZeroU32;
 use std::path::Path;
 
 use crate::backends::BUILT_IN;
-use crate::{Backend, Compiled, Target, Whole};
+use crate::separate::{GENERATE_LOOPS, Separate};
+use crate::{Backend, Cache, Compiled, Target, Whole};
 
 /// How to compile. The default is tuned code for this machine.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +31,8 @@ pub struct Options {
     pub entry: Option<String>,
     /// The name of the C function. Without it, `ropt_main`.
     pub symbol: Option<String>,
+    /// Where to keep compiled kernels for later programs and processes. Without it, each is compiled anew.
+    pub cache: Option<Cache>,
     /// Whether the reference blocks long sums, as the code that it is to check does.
     pub(crate) blocks_sums: bool,
 }
@@ -154,9 +157,27 @@ impl Compiler {
         })
     }
 
-    /// Runs the whole pipeline that `options` stand for.
-    pub fn compile(&self, mut module: Module, options: &Options) -> Result<Compiled> {
-        self.pipeline_for(options)?.run(&mut module)?;
+    /// Compiles a program, to be [loaded](Compiled::load) or written as a shared library.
+    ///
+    /// Where the back end [allows it](Backend::kernel_pipeline), each distinct kernel is compiled alone, on all cores.
+    pub fn compile(&self, module: Module, options: &Options) -> Result<Compiled> {
+        let (pipeline, backend) = (self.pipeline_for(options)?, self.backend(options)?);
+        let (Some(kernel_passes), Some((before, after))) =
+            (backend.kernel_pipeline(options), pipeline.split_at(GENERATE_LOOPS))
+        else {
+            return self.compile_as_one_module(module, options);
+        };
+        let separate =
+            Separate { registry: &self.registry, kernel_passes: &kernel_passes, cache: options.cache.as_ref() };
+        let parts = separate.compile(module, &before, &after)?;
+        Compiled::from_parts(parts, [self.pipeline(GENERATE_LOOPS)?, after], backend)
+    }
+
+    /// Runs the whole pipeline that `options` stand for, on one thread. This is the quicker way to IR, assembly or an
+    /// object file, which are all made from the whole module.
+    pub fn compile_as_one_module(&self, mut module: Module, options: &Options) -> Result<Compiled> {
+        self.pipeline_for(options)?.run_trusting(&mut module)?;
+        module.verify()?;
         Compiled::new(module, self.backend(options)?)
     }
 }

@@ -18,6 +18,7 @@
 //! ```
 
 mod backends;
+mod cache;
 mod check;
 mod compiled;
 mod compiler;
@@ -28,6 +29,7 @@ mod files;
 mod header;
 mod opt;
 mod pipelines;
+mod separate;
 pub mod testing;
 mod tool;
 
@@ -49,6 +51,7 @@ pub use ropt_runtime::{
 };
 
 pub use self::backends::{Backend, Target};
+pub use self::cache::Cache;
 pub use self::check::{Checker, Difference};
 pub use self::compiled::Compiled;
 pub use self::compiler::{Compiler, Options};

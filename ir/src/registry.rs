@@ -21,6 +21,8 @@ pub(crate) enum Instance {
 pub(crate) struct Entry {
     pub summary: &'static str,
     pub instantiate: fn(&mut Options) -> Instance,
+    /// See [`Registry::trust_passes`].
+    pub is_trusted: bool,
 }
 
 /// Passes, named pipelines and dialects by name. Upstream's are always known.
@@ -49,7 +51,7 @@ impl Registry {
             pass.options(options);
             Instance::Pass(Rc::new(move |root| pass.run(root)))
         };
-        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate });
+        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate, is_trusted: false });
         self
     }
 
@@ -60,8 +62,18 @@ impl Registry {
             pipeline.options(options);
             Instance::Pipeline(pipeline.passes())
         };
-        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate });
+        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate, is_trusted: false });
         self
+    }
+
+    /// Lets [`Pipeline::run_trusting`](crate::Pipeline::run_trusting) leave out the verifier after the passes added
+    /// so far.
+    ///
+    /// # Safety
+    /// Each of them must keep valid IR valid, since most of MLIR does not check its input.
+    #[doc(hidden)]
+    pub unsafe fn trust_passes(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.is_trusted = true);
     }
 
     /// Adds a dialect.

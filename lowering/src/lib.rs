@@ -19,6 +19,8 @@ use ropt_ir::Registry;
 pub use interface::{DEFAULT_SYMBOL, exported_symbol};
 #[doc(hidden)]
 pub use interrupt::uninterrupted;
+#[doc(hidden)]
+pub use link::Library;
 pub use llvm::{Emitter, Output, emit};
 pub use machine::Machine;
 pub use selection::{allow_fma, by_register, call_intrinsic};

@@ -50,10 +50,9 @@ impl Backend for Gpu {
     }
 
     fn needs(&self, ability: Ability) -> Option<&'static str> {
-        Some(match (ability, self.0) {
-            (Ability::Run, Vendor::Amd) => "an AMD GPU with ROCm 6 or later; or use --simulate",
-            (Ability::Run, _) => "an NVIDIA GPU with a driver for CUDA 12 or later; or use --simulate",
-            _ => "`cc` and a linker: apt install gcc lld-22",
+        (ability == Ability::Run).then_some(match self.0 {
+            Vendor::Amd => "an AMD GPU with ROCm 6 or later; or use --simulate",
+            _ => "an NVIDIA GPU with a driver for CUDA 12 or later; or use --simulate",
         })
     }
 }

@@ -68,7 +68,7 @@ impl Backend for Hvx {
     }
 
     fn needs(&self, ability: Ability) -> Option<&'static str> {
-        (ability == Ability::Run).then_some("a linker and QEMU: apt install lld-22 qemu-user")
+        (ability == Ability::Run).then_some("QEMU: apt install qemu-user")
     }
 }
 

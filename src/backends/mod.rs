@@ -63,6 +63,15 @@ pub trait Backend: Sync {
     /// The passes from linalg on tensors to a module that has a C interface and can be emitted.
     fn pipeline(&self, options: &Options) -> Result<String>;
 
+    /// The passes from one kernel's loops to the `llvm` dialect, in a module that holds nothing else. They must do to a
+    /// kernel what [`Backend::pipeline`] does to it after `ropt-generate-loops`.
+    ///
+    /// With them, the kernels of a shared library are compiled one by one, on all cores and through the cache, and
+    /// without [`Backend::emit`]. By default, a program is compiled as one module.
+    fn kernel_pipeline(&self, _options: &Options) -> Option<String> {
+        None
+    }
+
     /// Generates code. By default, the whole module goes through LLVM for its [`Machine`](ropt_lowering::Machine).
     fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
         ropt_lowering::emit(module, output)

@@ -5,8 +5,20 @@ use std::num::NonZeroU32;
 use ropt_ir::{Configurable, NamedPipeline, OptionValue, Registry, Result};
 
 use super::Backend;
+use crate::Options;
 use crate::pipelines::{Whole, with_options};
-use crate::{Ability, Options};
+
+/// Level 3, for the kernels and the host code alike.
+const SELECT: [&str; 7] = [
+    "ropt-lift-fixed-point",
+    "ropt-x86-fixed",
+    // Reductions become ordinary arithmetic first, so that the passes after them see it.
+    "ropt-x86-shuffles",
+    "ropt-expand-halves",
+    "ropt-expand-math",
+    "ropt-x86-select",
+    "ropt-x86-to-llvm",
+];
 
 pub(super) struct X86;
 
@@ -23,8 +35,8 @@ impl Backend for X86 {
         Ok(Whole::invocation(Pipeline::NAME, options, &[("threads", options.threads.print())]))
     }
 
-    fn needs(&self, ability: Ability) -> Option<&'static str> {
-        (ability != Ability::Compile).then_some("`cc`: apt install gcc")
+    fn kernel_pipeline(&self, _options: &Options) -> Option<String> {
+        Some(format!("{},ropt-to-llvm", SELECT.join(",")))
     }
 }
 
@@ -57,14 +69,7 @@ impl NamedPipeline for Pipeline {
             "ropt-vectorize-grid",
             "ropt-bufferize",
             "ropt-vectorize-copies",
-            "ropt-lift-fixed-point",
-            "ropt-x86-fixed",
-            // Reductions become ordinary arithmetic first, so that the passes after them see it.
-            "ropt-x86-shuffles",
-            "ropt-expand-halves",
-            "ropt-expand-math",
-            "ropt-x86-select",
-            "ropt-x86-to-llvm",
+            &SELECT.join(","),
             "ropt-outline-workers",
             "ropt-to-llvm",
             &self.whole.export("ropt-c-interface"),

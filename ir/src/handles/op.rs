@@ -116,7 +116,11 @@ impl<'m> Op<'m> {
 
     /// One operand. Panics if there are too few.
     pub fn operand(self, position: usize) -> Value<'m> {
-        self.operands()[position]
+        // SAFETY: the op is alive, and the position is checked.
+        unsafe {
+            assert!(position < mlirOperationGetNumOperands(self.raw) as usize, "the op has too few operands");
+            Value::new(self.module, mlirOperationGetOperand(self.raw, position as isize))
+        }
     }
 
     /// Replaces all operands.
@@ -288,7 +292,8 @@ impl<'m> Op<'m> {
 
     /// The op that holds this one.
     pub fn parent(self) -> Option<Self> {
-        self.block().map(Block::parent)
+        // SAFETY: the op is alive.
+        Self::if_present(self.module, unsafe { mlirOperationGetParentOperation(self.raw) })
     }
 
     /// The op itself, then its parent, and so on.
@@ -305,14 +310,15 @@ impl<'m> Op<'m> {
 
     /// The op and all that it holds, each op before its contents.
     pub fn walk(self) -> Vec<Self> {
-        let (mut all, mut pending) = (Vec::new(), vec![self]);
-        while let Some(op) = pending.pop() {
-            all.push(op);
-            for block in op.blocks().into_iter().rev() {
-                pending.extend(block.ops().into_iter().rev());
-            }
+        unsafe extern "C" fn visit(op: MlirOperation, all: *mut std::ffi::c_void) -> MlirWalkResult {
+            // SAFETY: `all` is the vector below, which nothing else uses during the walk.
+            unsafe { (*all.cast::<Vec<MlirOperation>>()).push(op) };
+            MlirWalkResult_MlirWalkResultAdvance
         }
-        all
+        let mut all = Vec::<MlirOperation>::new();
+        // SAFETY: the op is alive, and the walk changes nothing.
+        unsafe { mlirOperationWalk(self.raw, Some(visit), (&raw mut all).cast(), MlirWalkOrder_MlirWalkPreOrder) };
+        all.into_iter().map(|raw| Self::new(self.module, raw)).collect()
     }
 
     /// The ops of [`Op::walk`] with the given name.

@@ -24,6 +24,14 @@ pub struct Step {
     options: String,
     /// `None` for an upstream pass.
     own: Option<RunPass>,
+    is_trusted: bool,
+}
+
+/// After which passes the verifier runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Verify {
+    EachPass,
+    Untrusted,
 }
 
 impl Step {
@@ -34,12 +42,19 @@ impl Step {
 
     /// Runs the pass and verifies its result.
     pub fn run(&self, module: &mut Module) -> Result<()> {
-        let Some(pass) = &self.own else { return upstream::run(module, &self.to_string()) };
+        self.run_with(module, Verify::EachPass)
+    }
+
+    fn run_with(&self, module: &mut Module, verify: Verify) -> Result<()> {
+        let Some(pass) = &self.own else { return upstream::run(module, &self.to_string(), verify) };
         module.verify()?;
         module.edit(|root| {
             let run = |op: Op| if op.is_erased() { Ok(()) } else { crash::in_pass(&self.name, op, || pass(op)) };
             self.anchored_ops(root).into_iter().try_for_each(run)
         })?;
+        if verify == Verify::Untrusted && self.is_trusted {
+            module.changes.is_verified.set(true);
+        }
         module.verify().map_err(|error| error.with_note(format!("the IR became invalid in '{}'", self.name)))?;
         run_follow_ups(module, module.to_raw())
     }
@@ -103,14 +118,34 @@ impl Pipeline {
 
     /// Runs all passes. After a failure, the module is in no particular state.
     pub fn run(&self, module: &mut Module) -> Result<()> {
+        self.run_with(module, Verify::EachPass)
+    }
+
+    /// As [`Pipeline::run`], but the verifier skips upstream's passes and those that the registry trusts. It still
+    /// checks the result before anything else uses that.
+    #[doc(hidden)]
+    pub fn run_trusting(&self, module: &mut Module) -> Result<()> {
+        let outcome = self.run_with(module, Verify::Untrusted);
+        module.changes.is_verified.set(false);
+        outcome
+    }
+
+    /// The passes before and after the first one of the given name that runs on the whole module.
+    #[doc(hidden)]
+    pub fn split_at(&self, name: &str) -> Option<(Self, Self)> {
+        let position = self.steps.iter().position(|step| step.name == name && step.anchors.is_empty())?;
+        Some((Self { steps: self.steps[..position].to_vec() }, Self { steps: self.steps[position + 1..].to_vec() }))
+    }
+
+    fn run_with(&self, module: &mut Module, verify: Verify) -> Result<()> {
         let (context, mut done) = (module.context().clone(), 0);
         let task = context.tasks().start(self.steps.len());
         for batch in self.steps.chunk_by(|a, b| a.own.is_none() && b.own.is_none()) {
             task.at(done, batch[0].name());
             done += batch.len();
             match batch {
-                [step] => step.run(module)?,
-                _ => upstream::run(module, &batch.iter().join(","))?,
+                [step] => step.run_with(module, verify)?,
+                _ => upstream::run(module, &batch.iter().join(","), verify)?,
             }
         }
         Ok(())
@@ -149,7 +184,13 @@ impl Resolver<'_> {
                     continue;
                 }
             };
-            let step = Step { anchors: anchors.to_vec(), name: name.to_owned(), options: String::new(), own: None };
+            let step = Step {
+                anchors: anchors.to_vec(),
+                name: name.to_owned(),
+                options: String::new(),
+                own: None,
+                is_trusted: false,
+            };
             let Some(entry) = self.registry.entries.get(name) else {
                 self.add_upstream(step, text, offset, options)?;
                 continue;
@@ -158,7 +199,12 @@ impl Resolver<'_> {
             let instance = (entry.instantiate)(&mut options);
             options.problem(name).map_or(Ok(()), Err)?;
             match instance {
-                Instance::Pass(pass) => self.steps.push(Step { options: options.print(), own: Some(pass), ..step }),
+                Instance::Pass(pass) => self.steps.push(Step {
+                    options: options.print(),
+                    own: Some(pass),
+                    is_trusted: entry.is_trusted,
+                    ..step
+                }),
                 Instance::Pipeline(passes) => {
                     self.expand(&passes, anchors)
                         .map_err(|(_, message)| (offset, format!("in '{name}': {message}")))?;

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use melior::pass::PassManager;
 use mlir_sys::*;
 
+use super::Verify;
 use crate::bridge::bridge_track_passes;
 use crate::ffi::{self, string_ref};
 use crate::{Context, Module, Op, Result};
@@ -43,22 +44,23 @@ pub(super) fn required_anchor(complaint: &str) -> Option<&str> {
 }
 
 /// Runs passes that [`parse`] has accepted.
-pub(super) fn run(module: &mut Module, passes: &str) -> Result<()> {
+pub(super) fn run(module: &mut Module, passes: &str, verify: Verify) -> Result<()> {
     module.verify()?;
-    run_on(module, module.to_raw(), passes)
+    run_on(module, module.to_raw(), passes, verify)
 }
 
 /// Runs passes on the module's root, or on an isolated op in it. The IR must be verified.
-fn run_on(module: &mut Module, op: MlirOperation, passes: &str) -> Result<()> {
+fn run_on(module: &mut Module, op: MlirOperation, passes: &str, verify: Verify) -> Result<()> {
     let context = module.context().clone();
     let manager = parse_for(&context, Op::new(module, op).name(), passes).map_err(crate::Error::new)?;
+    manager.enable_verifier(verify == Verify::EachPass);
     module.forget_analyses();
     // SAFETY: `&mut Module` shows that no handle exists which the passes could leave dangling.
     let succeeded = unsafe {
         bridge_track_passes(manager.to_raw());
         mlirPassManagerRunOnOp(manager.to_raw(), op).value != 0
     };
-    // The manager verifies the IR after each pass that succeeds.
+    // The manager has verified the IR after each pass that succeeded, unless the passes are trusted.
     module.changes.is_verified.set(succeeded);
     context.check(succeeded, &format!("'{passes}' failed")).and_then(|()| context.check_hooks())
 }
@@ -83,7 +85,7 @@ pub(crate) fn run_follow_ups(module: &mut Module, anchor: MlirOperation) -> Resu
                 steps.iter().map(ToString::to_string).collect()
             }
         };
-        run_on(module, anchor, &steps.join(","))?;
+        run_on(module, anchor, &steps.join(","), Verify::EachPass)?;
     }
     Ok(())
 }

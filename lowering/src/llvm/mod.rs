@@ -4,7 +4,6 @@
 
 mod frames;
 pub(crate) mod host;
-mod split;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
@@ -12,15 +11,15 @@ use std::ptr::null_mut;
 use std::sync::Once;
 
 use itertools::Itertools;
+use llvm_sys::LLVMVisibility;
 use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMContextRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
-use ropt_dialects::func;
 use ropt_ir::{Error, Module, Result};
-use ropt_llvm::{configure, run_passes, take_message};
+use ropt_llvm::{configure, list, run_passes, take_message};
 
-use crate::{Machine, cpu, gpu};
+use crate::{Library, Machine, cpu};
 
 /// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
 const CLEAN_UP: &CStr = c"function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
@@ -59,18 +58,11 @@ pub struct Emitter<'a> {
 impl Emitter<'_> {
     /// Compiles a module that is wholly in the `llvm` dialect, for its [`Machine`].
     pub fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
-        let (unit, machine) = self.translate(module)?;
-        // The shared passes call these runtimes on any target that runs on a host.
-        let (uses_pool, uses_libgomp, is_simulated) = module.edit(|root| {
-            Ok((cpu::uses_pool(root), cpu::uses_libgomp(root), func::lookup(root, gpu::SIMULATOR).is_some()))
-        })?;
+        if output == Output::SharedLibrary {
+            return self.library(module)?.link();
+        }
+        let (unit, uses_pool) = (self.translate(module)?, module.edit(|root| Ok(cpu::uses_pool(root)))?);
         match output {
-            Output::SharedLibrary => {
-                let own = split::objects(unit, &machine)?;
-                let runtimes = [uses_pool.then_some(cpu::POOL_OBJECT), is_simulated.then_some(gpu::SIMULATOR_OBJECT)];
-                let objects = own.iter().map(Vec::as_slice).chain(runtimes.into_iter().flatten());
-                crate::link::shared_library(&objects.chain(self.objects.iter().copied()).collect_vec(), uses_libgomp)
-            }
             _ if !uses_pool => unit.finish(output),
             // LLVM would print the pool first, and a reader is looking for the kernel.
             Output::Assembly => Ok([unit.finish(output)?, cpu::POOL_ASSEMBLY.into()].concat()),
@@ -84,13 +76,31 @@ impl Emitter<'_> {
         }
     }
 
+    /// The start of a shared library: the module's code, and the runtimes that it calls. Kernels that the module only
+    /// declares must be added.
+    #[doc(hidden)]
+    pub fn library(&self, module: &mut Module) -> Result<Library> {
+        let object = self.kernel(module)?;
+        let mut library = module.edit(|root| Ok(Library::new(root, object)))?;
+        self.objects.iter().for_each(|object| library.add_object(object.to_vec()));
+        Ok(library)
+    }
+
+    /// An object file for a [`Library`], with no runtime.
+    #[doc(hidden)]
+    pub fn kernel(&self, module: &mut Module) -> Result<Vec<u8>> {
+        let unit = self.translate(module)?;
+        unit.hide_own_functions();
+        unit.finish(Output::Object)
+    }
+
     /// An object file, and the bytes of each function's stack frame in it, spills included. Empty frames are left out.
     pub fn object_with_frames(&self, module: &mut Module) -> Result<(Vec<u8>, HashMap<String, u64>)> {
-        let (unit, _) = self.translate(module)?;
+        let unit = self.translate(module)?;
         unit.with_frames(|| unit.finish(Output::Object))
     }
 
-    fn translate(&self, module: &mut Module) -> Result<(Unit, Machine)> {
+    fn translate(&self, module: &mut Module) -> Result<Unit> {
         module.verify()?;
         let machine = module.edit(|root| {
             match root.walk().into_iter().skip(1).find(|op| !matches!(op.dialect(), "llvm" | "nvvm" | "rocdl")) {
@@ -103,7 +113,7 @@ impl Emitter<'_> {
         if !self.passes.is_empty() {
             unit.run(&c_string(self.passes)?)?;
         }
-        Ok((unit, machine))
+        Ok(unit)
     }
 }
 
@@ -163,6 +173,21 @@ impl Unit {
         }
     }
 
+    /// Keeps the functions that ropt has named from being exported, and lets calls of them be direct.
+    fn hide_own_functions(&self) {
+        // SAFETY: the module is alive, a name comes with its length, and only a property of each function changes.
+        unsafe {
+            for function in list(LLVMGetFirstFunction(self.module), LLVMGetNextFunction) {
+                let mut length = 0;
+                let name = std::slice::from_raw_parts(LLVMGetValueName2(function, &mut length).cast::<u8>(), length);
+                if name.starts_with(b"ropt.") && LLVMGetLinkage(function) == llvm_sys::LLVMLinkage::LLVMExternalLinkage
+                {
+                    LLVMSetVisibility(function, LLVMVisibility::LLVMHiddenVisibility);
+                }
+            }
+        }
+    }
+
     fn set_flag(&self, name: &str, value: u32) {
         // SAFETY: the module and its context are alive, and the name's length comes with it.
         unsafe {
@@ -184,13 +209,8 @@ impl Unit {
     }
 
     fn run(&self, passes: &CStr) -> Result<()> {
-        self.run_on(self.module, passes)
-    }
-
-    /// `module` is the unit's own, or a clone of it.
-    fn run_on(&self, module: LLVMModuleRef, passes: &CStr) -> Result<()> {
         // SAFETY: the module and machine are alive.
-        unsafe { run_passes(module, passes, self.machine) }.map_err(Error::new)
+        unsafe { run_passes(self.module, passes, self.machine) }.map_err(Error::new)
     }
 
     fn generate(&self, kind: LLVMCodeGenFileType) -> Result<Vec<u8>> {
@@ -231,7 +251,7 @@ unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
     }
 }
 
-fn initialize() {
+pub(crate) fn initialize() {
     static ONCE: Once = Once::new();
     configure();
     // SAFETY: these only register targets, and run once.

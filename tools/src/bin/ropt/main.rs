@@ -1,6 +1,7 @@
 //! `ropt`: import, compile, run and time a kernel.
 
 mod bench;
+mod cache;
 mod doctor;
 mod explain;
 mod llvm;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, ValueEnum};
 use ropt::ir::{Location, Module, PrintOptions, Severity};
-use ropt::{Compiled, Compiler, Options, Output, Result, Shape, Target};
+use ropt::{Cache, Compiled, Compiler, Options, Output, Result, Shape, Target};
 
 /// Compiles tensor kernels, given as XLA HLO text, linalg MLIR or LLVM IR, to fast code.
 #[derive(Parser)]
@@ -29,6 +30,8 @@ enum Command {
     Bench(bench::Bench),
     /// Show what the compiler does with a kernel, and why
     Explain(explain::Explain),
+    /// Say where compiled kernels are kept, or remove them
+    Cache(cache::Command),
     /// Say which targets work on this machine, and what the others need
     Doctor,
     /// Print the script that completes ropt's arguments in a shell
@@ -90,6 +93,9 @@ struct Source {
     /// Report what could not be optimised
     #[arg(long)]
     remarks: bool,
+    /// Neither read nor write the cache of compiled kernels
+    #[arg(long)]
+    no_cache: bool,
     #[command(flatten)]
     call: llvm::CallFlags,
 }
@@ -142,6 +148,7 @@ fn main() -> ExitCode {
             Command::Run(run) => run.execute(&compiler),
             Command::Bench(bench) => bench.execute(&compiler),
             Command::Explain(explain) => explain.execute(&compiler),
+            Command::Cache(cache) => cache.execute(),
             Command::Doctor => doctor::execute(&compiler),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -170,11 +177,16 @@ impl Source {
         (options.target, options.threads, options.entry) = (self.target.clone(), self.threads, self.entry.clone());
         (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
         (options.simulate, options.strict_math) = (self.simulate, self.strict_math);
+        options.cache = Cache::of_user().filter(|_| !self.no_cache);
         options
     }
 
     fn compile(&self, compiler: &Compiler, module: Module, options: &Options) -> Result<Compiled> {
-        let compiled = compiler.compile(module, options);
+        self.reported(compiler, compiler.compile(module, options))
+    }
+
+    /// Prints the warnings and remarks of a compile.
+    fn reported(&self, compiler: &Compiler, compiled: Result<Compiled>) -> Result<Compiled> {
         let diagnostics = compiler.context().take_diagnostics().into_iter();
         diagnostics
             .filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning)
@@ -209,7 +221,10 @@ impl Compile {
         let mut options = self.source.options();
         options.symbol = self.name;
 
-        let mut compiled = self.source.compile(compiler, module, &options)?;
+        let mut compiled = match self.emit {
+            Some(Emit::So) => self.source.compile(compiler, module, &options)?,
+            _ => self.source.reported(compiler, compiler.compile_as_one_module(module, &options))?,
+        };
         let mut files = Vec::new();
         if let Some(emit) = self.emit {
             let (bytes, extension) = match emit {

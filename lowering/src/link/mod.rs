@@ -1,0 +1,77 @@
+//! Linking. lld is part of ropt, so no other program is needed.
+
+mod lld;
+
+use std::ffi::{CStr, OsString};
+
+use itertools::Itertools;
+use ropt_dialects::func;
+use ropt_ir::{Op, Result};
+
+use crate::{cpu, gpu};
+
+const START_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/start.o"));
+/// The parts of the C library. Since glibc 2.34, the middle two are empty. The dynamic loader is one too, since it
+/// provides thread-local storage.
+const C_LIBRARIES: [&CStr; 5] = [c"libm.so.6", c"libdl.so.2", c"libpthread.so.0", c"libc.so.6", LOADER];
+const LOADER: &CStr = if cfg!(target_arch = "aarch64") { c"ld-linux-aarch64.so.1" } else { c"ld-linux-x86-64.so.2" };
+
+/// The pieces of a shared library for this machine.
+pub struct Library {
+    objects: Vec<Vec<u8>>,
+    /// The names by which the host code calls the kernels, and the kernels' own symbols.
+    aliases: Vec<(String, String)>,
+    /// Only IR of format version 1 does.
+    uses_libgomp: bool,
+}
+
+impl Library {
+    /// Starts from the object code of `module`, and adds the runtimes that it calls.
+    pub(crate) fn new(module: Op, object: Vec<u8>) -> Self {
+        let pool = cpu::uses_pool(module).then_some(cpu::POOL_OBJECT);
+        let simulator = func::lookup(module, gpu::SIMULATOR).map(|_| gpu::SIMULATOR_OBJECT);
+        // Destructors run in the reverse order of the objects, and that of the first must come last.
+        let objects =
+            [START_OBJECT.to_vec(), object].into_iter().chain(pool.into_iter().chain(simulator).map(Vec::from));
+        Self { objects: objects.collect(), aliases: Vec::new(), uses_libgomp: cpu::uses_libgomp(module) }
+    }
+
+    pub(crate) fn add_object(&mut self, object: Vec<u8>) {
+        self.objects.push(object);
+    }
+
+    /// Adds the object that defines `symbol`, which the host code calls as `name`.
+    pub fn add_kernel(&mut self, name: &str, symbol: &str, object: Vec<u8>) {
+        self.aliases.push((name.into(), symbol.into()));
+        self.add_object(object);
+    }
+
+    /// The library's bytes.
+    pub fn link(&self) -> Result<Vec<u8>> {
+        let flags = ["-shared", "-z", "defs", "--as-needed", "--eh-frame-hdr", "--hash-style=gnu"];
+        let mut arguments = words(&flags);
+        arguments.extend(self.aliases.iter().map(|(name, symbol)| format!("--defsym={name}={symbol}").into()));
+        if self.uses_libgomp {
+            // libgomp's threads outlive a call, and would crash if closing the library unloaded their code.
+            arguments.extend(words(&["-z", "nodelete"]));
+        }
+        for name in self.uses_libgomp.then_some(c"libgomp.so.1").into_iter().chain(C_LIBRARIES) {
+            arguments.push(lld::system_library(name)?.into());
+        }
+        lld::link(&self.objects.iter().map(Vec::as_slice).collect_vec(), arguments)
+    }
+}
+
+/// What AMD's loader takes.
+pub(crate) fn code_object(object: &[u8]) -> Result<Vec<u8>> {
+    lld::link(&[object], words(&["-shared", "--no-undefined"]))
+}
+
+/// A program that needs no library, and starts at the symbol `entry`.
+pub(crate) fn executable(object: &[u8], entry: &str) -> Result<Vec<u8>> {
+    lld::link(&[object], words(&["-static", "-e", entry]))
+}
+
+fn words(arguments: &[&str]) -> Vec<OsString> {
+    arguments.iter().map(OsString::from).collect()
+}
