@@ -21,7 +21,7 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
         _ if fs::metadata(path).map_err(failed)?.len() > MAX_SOURCE_BYTES => return Err(too_large()),
         _ => Box::new(fs::File::open(path).map_err(failed)?),
     };
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(fs::metadata(path).map_or(0, |file| file.len().min(MAX_SOURCE_BYTES) as usize));
     source.take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
     if bytes.len() as u64 > MAX_SOURCE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }

@@ -267,19 +267,5 @@ fixed_pipeline!(
     ToLlvm,
     "ropt-to-llvm",
     "The mechanical conversions from loops on buffers to the `llvm` dialect.",
-    [
-        "ropt-expand-ops",
-        "ropt-call-libm",
-        "expand-strided-metadata",
-        "lower-affine",
-        // Each access brings its own index arithmetic, and every later pass is quicker without the repeats.
-        "cse",
-        "convert-scf-to-cf",
-        "convert-vector-to-llvm",
-        "convert-func-to-llvm{use-bare-ptr-memref-call-conv}",
-        "convert-to-llvm",
-        "reconcile-unrealized-casts",
-        "ropt-fork-workers",
-        "ropt-pack-launches",
-    ]
+    ["ropt-expand-ops", "ropt-call-libm", "ropt-convert-to-llvm", "ropt-fork-workers", "ropt-pack-launches",]
 );

@@ -77,7 +77,45 @@ fn round_to_odd(value: f64) -> f32 {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Dense {
     element: Scalar,
-    bytes: Arc<[u8]>,
+    bytes: SharedBytes,
+}
+
+/// Bytes that may be a model's weights. Clones share them, and are hashed and compared without reading them all.
+#[derive(Clone, Debug)]
+struct SharedBytes(Arc<[u8]>);
+
+impl std::ops::Deref for SharedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Ord for SharedBytes {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        if Arc::ptr_eq(&self.0, &other.0) { std::cmp::Ordering::Equal } else { self.0.cmp(&other.0) }
+    }
+}
+
+impl PartialOrd for SharedBytes {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SharedBytes {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for SharedBytes {}
+
+impl std::hash::Hash for SharedBytes {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.len(), &self[..self.len().min(4096)]).hash(state);
+    }
 }
 
 impl Dense {
@@ -85,7 +123,7 @@ impl Dense {
     pub fn from_bytes(element: Scalar, bytes: &[u8]) -> Self {
         let width = element.bytes() as usize;
         let is_splat = bytes.len() > width && bytes.chunks(width).all(|chunk| chunk == &bytes[..width]);
-        Self { element, bytes: if is_splat { &bytes[..width] } else { bytes }.into() }
+        Self { element, bytes: SharedBytes(if is_splat { &bytes[..width] } else { bytes }.into()) }
     }
 
     /// Elements from numbers of type `element`.

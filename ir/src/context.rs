@@ -15,7 +15,7 @@ use melior::dialect::DialectRegistry;
 use mlir_sys::*;
 
 use crate::bridge::{bridge_dialect_definition, bridge_emit, bridge_has_declared_dialects};
-use crate::convert::{read_location, write_location};
+use crate::convert::{LargeConstants, read_location, write_location};
 use crate::ffi::string_ref;
 use crate::{Diagnostic, Dialect, Error, OpDefinition, Registry, Result, Severity, Tasks, crash};
 
@@ -37,6 +37,8 @@ struct Shared {
     has_allowed_unregistered: Cell<bool>,
     extensions: RefCell<Vec<Arc<dyn Any + Send + Sync>>>,
     parsed_attributes: RefCell<HashMap<String, MlirAttribute>>,
+    parsed_types: RefCell<HashMap<String, MlirType>>,
+    large_constants: LargeConstants,
     statistics: RefCell<IndexMap<String, u64>>,
     tasks: Tasks,
 }
@@ -96,6 +98,8 @@ impl Context {
             has_allowed_unregistered: false.into(),
             extensions: RefCell::default(),
             parsed_attributes: RefCell::default(),
+            parsed_types: RefCell::default(),
+            large_constants: LargeConstants::default(),
             statistics: RefCell::default(),
             tasks: Tasks::default(),
         });
@@ -119,14 +123,16 @@ impl Context {
         })
     }
 
+    pub(crate) fn of_this_thread(raw: MlirContext) -> Option<Self> {
+        CONTEXTS.with_borrow(|all| all.iter().filter_map(Weak::upgrade).map(Self).find(|it| it.raw().ptr == raw.ptr))
+    }
+
     /// Lends a hook the context that MLIR calls it in.
     ///
     /// # Safety
     /// The context must be alive, and no other thread may use it meanwhile.
     pub(crate) unsafe fn lend<T>(raw: MlirContext, work: impl FnOnce(&Self) -> T) -> T {
-        let known = CONTEXTS
-            .with_borrow(|all| all.iter().filter_map(Weak::upgrade).map(Self).find(|it| it.raw().ptr == raw.ptr));
-        if let Some(context) = known {
+        if let Some(context) = Self::of_this_thread(raw) {
             return work(&context);
         }
         let context = Self::with(raw, None);
@@ -359,6 +365,14 @@ impl Context {
 
     pub(crate) fn parsed_attributes(&self) -> &RefCell<HashMap<String, MlirAttribute>> {
         &self.0.parsed_attributes
+    }
+
+    pub(crate) fn parsed_types(&self) -> &RefCell<HashMap<String, MlirType>> {
+        &self.0.parsed_types
+    }
+
+    pub(crate) fn large_constants(&self) -> &LargeConstants {
+        &self.0.large_constants
     }
 
     pub(crate) fn melior(&self) -> &melior::Context {

@@ -1,5 +1,6 @@
 //! Levels 3 and 4: instruction selection for each target, and LLVM emission. It knows no input format.
 
+mod convert;
 mod cpu;
 mod expand;
 pub mod gpu;
@@ -32,7 +33,9 @@ pub fn register(registry: &mut Registry) {
         .pass::<math::ExpandMath>()
         .pass::<math::CallLibm>()
         .pass::<cpu::OutlineWorkers>()
+        .pass::<cpu::SplitHostCode>()
         .pass::<expand::ExpandOps>()
+        .pass::<convert::ConvertToLlvm>()
         .pass::<cpu::ForkWorkers>()
         .pass::<cpu::AddCInterface>();
     gpu::register(registry);

@@ -71,6 +71,7 @@ impl NamedPipeline for Pipeline {
             "ropt-vectorize-copies",
             &SELECT.join(","),
             "ropt-outline-workers",
+            "ropt-split-host-code",
             "ropt-to-llvm",
             &self.whole.export("ropt-c-interface"),
         ]

@@ -46,12 +46,30 @@ fn elements(text: &mut Cursor, array: &ArrayShape, dim: usize, bytes: &mut Vec<u
              in an XLA dump, with --xla_dump_large_constants",
         ));
     }
-    let count = text.list("}", |text| elements(text, array, dim + 1, bytes))?.len() as i64;
+    let is_row = dim + 1 == array.dims.len() && array.element.scalar == Scalar::F32;
+    let leading = if is_row { finite_floats(text, bytes) } else { 0 };
+    let count = leading + text.list("}", |text| elements(text, array, dim + 1, bytes))?.len() as i64;
     if count == size || (count == 0 && array.dims.contains(&0)) {
         Ok(())
     } else {
         Err(start.error(format!("dimension {dim} of {array} has {size} elements, but {count} are given")))
     }
+}
+
+/// Reads finite `f32`s for as long as each is followed by a comma, and returns their number. A model's weights are
+/// millions of these, and [`number`] takes four times as long for each.
+fn finite_floats(text: &mut Cursor, bytes: &mut Vec<u8>) -> i64 {
+    let (all, mut count) = (text.rest().as_bytes(), 0);
+    let mut rest = all;
+    while let Ok((value, length)) = fast_float2::parse_partial::<f32, _>(rest)
+        && value.is_finite()
+        && rest.get(length) == Some(&b',')
+    {
+        bytes.extend(value.to_le_bytes());
+        (rest, count) = (rest[length + 1..].trim_ascii_start(), count + 1);
+    }
+    text.skip(all.len() - rest.len());
+    count
 }
 
 fn number(text: &mut Cursor, element: Element) -> Result<Number> {

@@ -14,7 +14,7 @@ const MAX_RANK: usize = 32;
 const MAX_TUPLE_DEPTH: usize = 64;
 const DEBUG_TABLES: [&str; 4] = ["FileNames", "FunctionNames", "FileLocations", "StackFrames"];
 
-pub fn parse(source: &Source) -> Result<Program<'_>> {
+pub fn parse<'s>(source: &'s Source) -> Result<Program<'s>> {
     let text = &mut source.cursor();
     if text.eat_keyword("HloModule") {
         text.value()?;

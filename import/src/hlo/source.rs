@@ -1,26 +1,25 @@
 //! HLO text without its comments, and a cursor over it.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use ropt_ir::{Error, Location, Result};
 
-pub struct Source {
+pub struct Source<'t> {
     name: Arc<str>,
     /// The text with spaces for comments, so that offsets are those of the file.
-    text: String,
+    text: Cow<'t, str>,
     line_starts: Vec<usize>,
 }
 
-impl Source {
-    pub fn new(name: &str, text: &str) -> Result<Self> {
-        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        let mut source = Self { name: name.into(), text: String::with_capacity(text.len()), line_starts };
-        let mut rest = text;
-        while let Some(at) = rest.find(['"', '/']) {
-            source.text.push_str(&rest[..at]);
-            rest = &rest[at..];
-            let here = source.location(source.text.len());
+impl<'t> Source<'t> {
+    pub fn new(name: &str, text: &'t str) -> Result<Self> {
+        let line_starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
+        let (mut source, mut at) = (Self { name: name.into(), text: text.into(), line_starts }, 0);
+        while let Some(skipped) = memchr::memchr2(b'"', b'/', &text.as_bytes()[at..]) {
+            at += skipped;
+            let (rest, here) = (&text[at..], source.location(at));
             let (length, is_comment) = if rest.starts_with("//") {
                 (rest.find('\n').unwrap_or(rest.len()), true)
             } else if let Some(comment) = rest.strip_prefix("/*") {
@@ -30,10 +29,11 @@ impl Source {
             } else {
                 (1, false)
             };
-            source.text.push_str(&if is_comment { " ".repeat(length) } else { rest[..length].to_owned() });
-            rest = &rest[length..];
+            if is_comment {
+                source.text.to_mut().replace_range(at..at + length, &" ".repeat(length));
+            }
+            at += length;
         }
-        source.text.push_str(rest);
         Ok(source)
     }
 
@@ -65,7 +65,7 @@ fn string_length(text: &str) -> Option<usize> {
 /// A stretch of the source that is read from the front. Every method skips white space first.
 #[derive(Clone, Copy)]
 pub struct Cursor<'s> {
-    source: &'s Source,
+    source: &'s Source<'s>,
     at: usize,
     end: usize,
 }
@@ -126,6 +126,12 @@ impl<'s> Cursor<'s> {
         taken
     }
 
+    /// Goes past the first bytes of [`Cursor::rest`].
+    pub fn skip(&mut self, bytes: usize) {
+        self.rest();
+        self.at += bytes;
+    }
+
     /// A name, without any `%`.
     pub fn name(&mut self, what: &str) -> Result<&'s str> {
         self.eat("%");
@@ -172,7 +178,16 @@ impl<'s> Cursor<'s> {
     pub fn balanced(&mut self, stops: impl Fn(u8) -> bool) -> Result<Self> {
         let rest = self.rest();
         let (mut length, mut depth) = (0, 0usize);
-        while let Some(&byte) = rest.as_bytes().get(length) {
+        loop {
+            if depth > 0 {
+                // Inside brackets, only other brackets and strings matter. A constant may have gigabytes between them.
+                let is_plain = |byte: &u8| !matches!(byte, b'"' | b'(' | b')' | b'[' | b']' | b'{' | b'}');
+                let is_all_plain = |chunk: &&[u8]| chunk.iter().fold(true, |all, byte| all & is_plain(byte));
+                let chunks = rest.as_bytes()[length..].chunks_exact(32).take_while(is_all_plain).count();
+                length +=
+                    32 * chunks + rest.as_bytes()[length + 32 * chunks..].iter().copied().take_while(is_plain).count();
+            }
+            let Some(&byte) = rest.as_bytes().get(length) else { break };
             match byte {
                 _ if depth == 0 && stops(byte) => break,
                 b'"' => length += string_length(&rest[length..]).map_or(0, |string| string - 1),

@@ -61,6 +61,10 @@ unsafe fn read_known(raw: MlirAttribute) -> Option<Attr> {
         } else if mlirAttributeIsADenseElements(raw) {
             let ty = read_type(mlirAttributeGetType(raw));
             let element = ty.element()?;
+            let context = Context::of_this_thread(mlirAttributeGetContext(raw));
+            if let Some(known) = context.as_ref().and_then(|context| context.large_constants().elements(raw)) {
+                return Some(Attr::Dense(ty, known));
+            }
             let count = if mlirDenseElementsAttrIsSplat(raw) { 1 } else { ty.element_count() };
             let dense = if element == Scalar::I1 {
                 let bit = |i: i64| Number::int(element, mlirDenseElementsAttrGetBoolValue(raw, i as isize).into());
@@ -69,6 +73,7 @@ unsafe fn read_known(raw: MlirAttribute) -> Option<Attr> {
                 let (data, length) = (mlirDenseElementsAttrGetRawData(raw).cast(), (count * element.bytes()) as usize);
                 Dense::from_bytes(element, ffi::bytes(MlirStringRef { data, length }))
             };
+            context.inspect(|context| context.large_constants().remember(&ty, &dense, raw));
             Attr::Dense(ty, dense)
         } else {
             read_declared(bridge_read_attr(raw)).map(|(name, parameters)| Attr::Declared(name, parameters))?
@@ -119,18 +124,23 @@ fn write_dense(context: &Context, ty: &Type, dense: &Dense) -> Result<MlirAttrib
     if !matches!(ty, Type::Tensor(..) | Type::Vector(..)) || ty.element() != Some(dense.element()) || !complete {
         return Err(Error::new(format!("the elements of a constant do not fit {ty}")));
     }
+    if let Some(known) = context.large_constants().attribute(ty, dense) {
+        return Ok(known);
+    }
     let raw_type = write_type(context, ty)?;
     // SAFETY: the type is shaped, and the data holds either one of its elements or all of them.
-    unsafe {
-        Ok(if let Some(splat) = dense.as_splat() {
+    let raw = unsafe {
+        if let Some(splat) = dense.as_splat() {
             mlirDenseElementsAttrSplatGet(raw_type, write_attr(context, &splat.into())?)
         } else if dense.element() == Scalar::I1 {
             let flags: Vec<i32> = bytes.iter().map(|&byte| byte.into()).collect();
             mlirDenseElementsAttrBoolGet(raw_type, flags.len() as isize, flags.as_ptr())
         } else {
             mlirDenseElementsAttrRawBufferGet(raw_type, bytes.len(), bytes.as_ptr().cast())
-        })
-    }
+        }
+    };
+    context.large_constants().remember(ty, dense, raw);
+    Ok(raw)
 }
 
 fn parse(context: &Context, text: &str) -> Result<MlirAttribute> {

@@ -5,12 +5,14 @@
 
 mod affine;
 mod attr;
+mod constants;
 mod declared;
 mod types;
 
 use mlir_sys::*;
 
 pub(crate) use self::attr::{read_attr, write_attr};
+pub(crate) use self::constants::LargeConstants;
 pub(crate) use self::declared::read_attrs;
 pub(crate) use self::types::{read_type, write_type};
 use crate::{Context, Location, ffi};

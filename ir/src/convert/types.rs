@@ -142,9 +142,13 @@ pub(crate) fn write_type(context: &Context, ty: &Type) -> Result<MlirType> {
             }
             Type::TensorOf(..) => write_type(context, &Type::Text(ty.to_string()))?,
             Type::Text(text) => {
+                if let Some(&known) = context.parsed_types().borrow().get(text) {
+                    return Ok(known);
+                }
                 crate::nesting::check("", text.as_bytes())?;
                 let parsed = ffi::with_terminated(text.as_bytes(), |text| mlirTypeParseGet(raw, text));
                 context.check(!parsed.ptr.is_null(), "not a type").map_err(|e| e.with_note(format!("in '{text}'")))?;
+                context.parsed_types().borrow_mut().insert(text.clone(), parsed);
                 parsed
             }
         })

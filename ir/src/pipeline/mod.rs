@@ -56,7 +56,7 @@ impl Step {
             module.changes.is_verified.set(true);
         }
         module.verify().map_err(|error| error.with_note(format!("the IR became invalid in '{}'", self.name)))?;
-        run_follow_ups(module, module.to_raw())
+        upstream::run_follow_ups_with(module, module.to_raw(), verify)
     }
 
     fn anchored_ops<'m>(&self, root: Op<'m>) -> Vec<Op<'m>> {

@@ -67,6 +67,10 @@ fn run_on(module: &mut Module, op: MlirOperation, passes: &str, verify: Verify) 
 
 /// Runs what [`Op::run_after`] has asked for. If the pass was nested under `anchor`, so are these.
 pub(crate) fn run_follow_ups(module: &mut Module, anchor: MlirOperation) -> Result<()> {
+    run_follow_ups_with(module, anchor, Verify::EachPass)
+}
+
+pub(super) fn run_follow_ups_with(module: &mut Module, anchor: MlirOperation, verify: Verify) -> Result<()> {
     let path = Op::new(module, anchor).ancestors().map(|op| op.name().to_owned()).collect_vec();
     for passes in module.follow_ups.take().into_iter().unique() {
         let steps = match path.len() {
@@ -85,7 +89,7 @@ pub(crate) fn run_follow_ups(module: &mut Module, anchor: MlirOperation) -> Resu
                 steps.iter().map(ToString::to_string).collect()
             }
         };
-        run_on(module, anchor, &steps.join(","), Verify::EachPass)?;
+        run_on(module, anchor, &steps.join(","), verify)?;
     }
     Ok(())
 }

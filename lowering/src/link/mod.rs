@@ -1,5 +1,6 @@
 //! Linking. lld is part of ropt, so no other program is needed.
 
+pub(crate) mod constants;
 mod lld;
 
 use std::ffi::{CStr, OsString};

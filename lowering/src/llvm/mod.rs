@@ -4,13 +4,14 @@
 
 mod frames;
 pub(crate) mod host;
+mod machines;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
+use std::rc::Rc;
 use std::sync::Once;
 
-use itertools::Itertools;
 use llvm_sys::LLVMVisibility;
 use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMContextRef, LLVMMemoryBufferRef, LLVMModuleRef};
@@ -19,6 +20,8 @@ use llvm_sys::target_machine::*;
 use ropt_ir::{Error, Module, Result};
 use ropt_llvm::{configure, list, run_passes, take_message};
 
+use self::machines::TargetMachine;
+use crate::link::constants::{large_constants, take_large_constants};
 use crate::{Library, Machine, cpu};
 
 /// The loops arrive tiled, unrolled and vectorised, so only clean-up pays. `default<O3>` makes code of the same speed.
@@ -80,8 +83,16 @@ impl Emitter<'_> {
     /// declares must be added.
     #[doc(hidden)]
     pub fn library(&self, module: &mut Module) -> Result<Library> {
-        let object = self.kernel(module)?;
+        let (object, constants) = match module.edit(|root| Ok(large_constants(root).is_empty()))? {
+            true => (self.kernel(module)?, None),
+            false => {
+                let mut code = module.clone();
+                let constants = code.edit(take_large_constants)?;
+                (self.kernel(&mut code)?, Some(constants))
+            }
+        };
         let mut library = module.edit(|root| Ok(Library::new(root, object)))?;
+        constants.into_iter().for_each(|object| library.add_object(object));
         self.objects.iter().for_each(|object| library.add_object(object.to_vec()));
         Ok(library)
     }
@@ -117,48 +128,25 @@ impl Emitter<'_> {
     }
 }
 
-/// An LLVM module with its context and target. Each pointer is null or owned by this struct.
+/// An LLVM module with its context and target. The first two are null or owned by this struct.
 struct Unit {
     context: LLVMContextRef,
     module: LLVMModuleRef,
-    machine: LLVMTargetMachineRef,
+    machine: Rc<TargetMachine>,
 }
 
 impl Unit {
-    /// A context and a target, still without a module.
-    fn empty(machine: &Machine) -> Result<Self> {
-        initialize();
-        let triple = c_string(&machine.triple)?;
-        let features = c_string(&machine.features.iter().map(|feature| format!("+{feature}")).join(","))?;
-        let baseline = c_string(machine.baseline())?;
-        // SAFETY: all strings are terminated and outlive their calls, and each result is checked before it is used.
-        unsafe {
-            let mut unit = Self { context: LLVMContextCreate(), module: null_mut(), machine: null_mut() };
-            let (mut target, mut message) = (null_mut(), null_mut());
-            if LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) != 0 {
-                return Err(Error::new(take_message(message)));
-            }
-            unit.machine = LLVMCreateTargetMachine(
-                target,
-                triple.as_ptr(),
-                baseline.as_ptr(),
-                features.as_ptr(),
-                LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault,
-                LLVMRelocMode::LLVMRelocPIC,
-                LLVMCodeModel::LLVMCodeModelDefault,
-            );
-            Ok(unit)
-        }
-    }
-
     fn new(module: &Module, machine: &Machine) -> Result<Self> {
-        let (mut unit, triple, tune) = (Self::empty(machine)?, c_string(&machine.triple)?, c_string(&machine.tune)?);
+        let (triple, tune) = (c_string(&machine.triple)?, c_string(&machine.tune)?);
+        let machine = TargetMachine::of(machine)?;
+        // SAFETY: creating a context has no precondition.
+        let mut unit = Self { context: unsafe { LLVMContextCreate() }, module: null_mut(), machine };
         // SAFETY: the strings are terminated and outlive their calls, and the module is checked before it is used.
         unsafe {
             unit.module = mlir_sys::mlirTranslateModuleToLLVMIR(module.to_raw(), unit.context.cast()).cast();
             module.context().check(!unit.module.is_null(), "the module could not be translated to LLVM IR")?;
             LLVMSetTarget(unit.module, triple.as_ptr());
-            let layout = LLVMCreateTargetDataLayout(unit.machine);
+            let layout = LLVMCreateTargetDataLayout(unit.machine.raw);
             LLVMSetModuleDataLayout(unit.module, layout);
             LLVMDisposeTargetData(layout);
 
@@ -210,14 +198,15 @@ impl Unit {
 
     fn run(&self, passes: &CStr) -> Result<()> {
         // SAFETY: the module and machine are alive.
-        unsafe { run_passes(self.module, passes, self.machine) }.map_err(Error::new)
+        unsafe { run_passes(self.module, passes, self.machine.raw) }.map_err(Error::new)
     }
 
     fn generate(&self, kind: LLVMCodeGenFileType) -> Result<Vec<u8>> {
         let (mut message, mut buffer) = (null_mut(), null_mut());
         // SAFETY: the module and machine are alive, and LLVM hands the buffer over.
         unsafe {
-            if LLVMTargetMachineEmitToMemoryBuffer(self.machine, self.module, kind, &mut message, &mut buffer) != 0 {
+            if LLVMTargetMachineEmitToMemoryBuffer(self.machine.raw, self.module, kind, &mut message, &mut buffer) != 0
+            {
                 return Err(Error::new(take_message(message)));
             }
             Ok(take_buffer(buffer))
@@ -230,7 +219,6 @@ impl Drop for Unit {
         // SAFETY: each pointer is owned or null, which LLVM accepts. The module goes before its context.
         unsafe {
             LLVMDisposeModule(self.module);
-            LLVMDisposeTargetMachine(self.machine);
             LLVMContextDispose(self.context);
         }
     }

@@ -1,5 +1,6 @@
 //! x86: the processors, and the instructions that LLVM does not choose well by itself.
 
+mod accesses;
 mod cpuid;
 mod fixed;
 mod intrinsics;
@@ -7,6 +8,7 @@ mod select;
 mod shuffles;
 mod target;
 
+pub(crate) use accesses::lower_accesses;
 pub(crate) use cpuid::ProcessorCheck;
 pub(crate) use target::usable_features;
 

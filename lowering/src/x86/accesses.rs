@@ -1,0 +1,126 @@
+//! A kernel's affine loads and stores, as LLVM's.
+//!
+//! Upstream's conversions compute each address from scratch, in five ops. But the accesses of a register tile differ
+//! only by constants, so here they share one pointer, and each adds its offset:
+//!
+//! ```text
+//! affine.vector_load %x[%i * 256 + 16]        %row = getelementptr %x[%i * 256]
+//! affine.vector_load %x[%i * 256 + 32]   =>   load (getelementptr %row[16]), load (getelementptr %row[32])
+//! ```
+//!
+//! That halves the ops that MLIR converts and LLVM then cleans up. With AVX-512, a vector whose length is no power of
+//! two also becomes one masked access, where LLVM would put it together from several.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use ropt_dialects::{affine, arith, vector};
+use ropt_ir::{AffineExpr, Attr, Block, Builder, Dense, Number, Op, Scalar, Type, Value};
+
+use crate::Machine;
+
+/// `llvm.getelementptr` keeps a constant index in 29 bits.
+const CONSTANT_INDICES: std::ops::Range<i64> = -(1 << 28)..1 << 28;
+/// Stands in the list of constant indices for one that is an operand.
+const DYNAMIC_INDEX: i32 = i32::MIN;
+/// How upstream's conversions pass a buffer of one dimension.
+const DESCRIPTOR: &str = "!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>";
+
+/// Lowers the accesses under `root` to functions' parameters that are buffers of one dimension.
+pub(crate) fn lower_accesses(root: Op, machine: &Machine) {
+    let mut pointers = Pointers::default();
+    for access in root.walk().into_iter().filter_map(Access::of) {
+        let (b, address) = (Builder::before(access.op), pointers.address(&access));
+        let ty = access.stored.unwrap_or_else(|| access.op.result()).ty();
+        let lanes = ty.element_count();
+        let is_masked = lanes.count_ones() > 1 && machine.has("avx512bw") && machine.has("avx512vl");
+        let (register, bytes) = ((lanes as u64).next_power_of_two() as i64, access.element.bytes());
+        let alignment = if is_masked { Number::int(Scalar::I32, bytes) } else { Number::int(Scalar::I64, bytes) };
+        let mask = || {
+            let bits = Dense::new(Scalar::I1, (0..register).map(|lane| Number::int(Scalar::I1, (lane < lanes).into())));
+            arith::dense(b, &Type::Vector(vec![register], Scalar::I1), bits)
+        };
+        let loaded = match (access.stored, is_masked) {
+            (Some(value), false) => {
+                b.op("llvm.store").operands(&[value, address]).attr("alignment", alignment).build();
+                None
+            }
+            (Some(value), true) => {
+                let operands = [vector::window(b, value, 0, register), address, mask()];
+                b.op("llvm.intr.masked.store").operands(&operands).attr("alignment", alignment).build();
+                None
+            }
+            (None, false) => Some(b.op("llvm.load").operands(&[address]).attr("alignment", alignment).value(ty)),
+            (None, true) => {
+                // Zeros in the spare lanes, since leftover bits could be subnormal, which makes arithmetic slow.
+                let whole = Type::Vector(vec![register], access.element);
+                let operands = [address, mask(), arith::splat(b, &whole, Number::from_bits(access.element, 0))];
+                let load = b.op("llvm.intr.masked.load").operands(&operands).attr("alignment", alignment);
+                Some(vector::window(b, load.value(whole), 0, lanes))
+            }
+        };
+        access.op.replace(loaded.as_slice());
+    }
+}
+
+struct Access<'m> {
+    op: Op<'m>,
+    stored: Option<Value<'m>>,
+    buffer: Value<'m>,
+    element: Scalar,
+    index: AffineExpr,
+    /// The values that the dimensions of `index` stand for.
+    variables: Vec<Value<'m>>,
+}
+
+impl<'m> Access<'m> {
+    fn of(op: Op<'m>) -> Option<Self> {
+        let is_store = match op.name() {
+            "affine.load" | "affine.vector_load" => false,
+            "affine.store" | "affine.vector_store" => true,
+            _ => return None,
+        };
+        let mut operands = op.operands().into_iter();
+        let (stored, buffer) = (if is_store { operands.next() } else { None }, operands.next()?);
+        let (Type::MemRef(_, element), Attr::Map(map)) = (buffer.ty(), op.attr("map")?) else { return None };
+        let is_flat = match stored.unwrap_or_else(|| op.result()).ty() {
+            Type::Vector(shape, _) => shape.len() == 1,
+            ty => matches!(ty, Type::Scalar(_)),
+        };
+        let is_parameter = buffer.producer().is_none() && buffer.block().parent().name() == "func.func";
+        // These two element types are other types in memory.
+        (is_flat && is_parameter && !matches!(element, Scalar::I1 | Scalar::Index)).then_some(())?;
+        let index = map.results.into_iter().exactly_one().ok()?;
+        Some(Self { op, stored, buffer, element, index, variables: operands.collect() })
+    }
+}
+
+/// The pointers built so far. Accesses come in program order, so one that was built in a block serves the rest of it.
+#[derive(Default)]
+struct Pointers<'m> {
+    starts: HashMap<Value<'m>, Value<'m>>,
+    shared: HashMap<(Option<Block<'m>>, Value<'m>, AffineExpr, Vec<Value<'m>>), Value<'m>>,
+}
+
+impl<'m> Pointers<'m> {
+    fn address(&mut self, Access { op, buffer, element, index, variables, .. }: &Access<'m>) -> Value<'m> {
+        let (b, pointer) = (Builder::before(*op), || Type::Text("!llvm.ptr".into()));
+        let advance = |operands: &[Value<'m>], index: i32| {
+            let address = b.op("llvm.getelementptr").operands(operands).attr("elem_type", Type::Scalar(*element));
+            address.attr("rawConstantIndices", Attr::I32Array(vec![index])).value(pointer())
+        };
+        let start = *self.starts.entry(*buffer).or_insert_with(|| {
+            let b = Builder::at_start(buffer.block());
+            let cast = b.op("builtin.unrealized_conversion_cast").operands(&[*buffer]);
+            let descriptor = cast.value(Type::Text(DESCRIPTOR.into()));
+            b.op("llvm.extractvalue").operands(&[descriptor]).attr("position", Attr::I64Array(vec![1])).value(pointer())
+        });
+        let offset = Some(index.offset()).filter(|offset| CONSTANT_INDICES.contains(offset)).unwrap_or(0);
+        let rest = index.clone() - offset;
+        let shared = *self.shared.entry((op.block(), *buffer, rest.clone(), variables.clone())).or_insert_with(|| {
+            let position = arith::Expr::new(b, affine::apply(b, &rest, variables)).resize(Scalar::I64);
+            advance(&[start, position.value()], DYNAMIC_INDEX)
+        });
+        if offset == 0 { shared } else { advance(&[shared], offset as i32) }
+    }
+}
