@@ -6,7 +6,7 @@ import subprocess
 import timeit
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import jax
 import numpy as np
@@ -55,8 +55,10 @@ def openblas(case: Case, arguments: Arrays, likes: Arrays) -> Call:
 
 
 def ropt_library(hlo: str, arguments: Arrays, likes: Arrays, *flags: str, tool: Path = ROPT) -> Call:
-    with NamedTemporaryFile(suffix=".so") as file:
-        subprocess.run([tool, "compile", "-", "--emit=so", "-o", file.name, *flags], input=hlo, text=True, check=True)
+    # An empty cache, since some callers time the compile.
+    with NamedTemporaryFile(suffix=".so") as file, TemporaryDirectory() as cache:
+        command: list[str | Path] = [tool, "compile", "-", "--emit=so", "-o", file.name, *flags]
+        subprocess.run(command, input=hlo, text=True, check=True, env=os.environ | {"ROPT_CACHE_DIR": cache})
         kernel = ctypes.CDLL(file.name).ropt_main
     results = [blank(like) for like in likes]
     inputs, outputs = ((ctypes.c_void_p * len(each))(*[x.ctypes.data for x in each]) for each in (arguments, results))

@@ -97,7 +97,9 @@ impl Compiled {
     /// LLVM IR, assembly, an object file or a shared library.
     pub fn emit(&mut self, output: Output) -> Result<Vec<u8>> {
         let code = match self.separated.as_ref().filter(|_| output == Output::SharedLibrary) {
-            Some(separated) => separated.library.link(),
+            Some(Separated { library, scheduled, .. }) => {
+                scheduled.context().tasks().during("linking", || library.link())
+            }
             None => {
                 let context = self.module().context().clone();
                 let module = self.module.get_mut().expect("it was just made");

@@ -17,6 +17,7 @@ use mlir_sys::*;
 use crate::bridge::{bridge_dialect_definition, bridge_emit, bridge_has_declared_dialects};
 use crate::convert::{LargeConstants, read_location, write_location};
 use crate::ffi::string_ref;
+use crate::pipeline::PassManagers;
 use crate::{Diagnostic, Dialect, Error, OpDefinition, Registry, Result, Severity, Tasks, crash};
 
 /// Holds the dialects that modules may use. Clones share one context, which stays on its thread.
@@ -24,6 +25,8 @@ use crate::{Diagnostic, Dialect, Error, OpDefinition, Registry, Result, Severity
 pub struct Context(Rc<Shared>);
 
 struct Shared {
+    /// First, since they must be dropped before the context.
+    pass_managers: PassManagers,
     view: ContextRef<'static>,
     /// `None` for a context that upstream's driver or language server has made.
     owner: Option<melior::Context>,
@@ -87,6 +90,7 @@ impl Context {
 
     fn with(raw: MlirContext, owner: Option<melior::Context>) -> Self {
         let shared = Rc::new(Shared {
+            pass_managers: PassManagers::default(),
             // SAFETY: the context is owned here, or else `lend` makes sure that it outlives this struct.
             view: unsafe { ContextRef::from_raw(raw) },
             owner,
@@ -373,6 +377,10 @@ impl Context {
 
     pub(crate) fn large_constants(&self) -> &LargeConstants {
         &self.0.large_constants
+    }
+
+    pub(crate) fn pass_managers(&self) -> &PassManagers {
+        &self.0.pass_managers
     }
 
     pub(crate) fn melior(&self) -> &melior::Context {

@@ -16,7 +16,9 @@ pub fn parse(mut text: Cursor, shape: &Shape) -> Result<Vec<Dense>> {
 fn parse_into(text: &mut Cursor, shape: &Shape, arrays: &mut Vec<Dense>) -> Result<()> {
     match shape {
         Shape::Array(array, _) => {
-            let mut bytes = Vec::new();
+            // The shape alone could ask for terabytes, but each element takes two bytes of text.
+            let count = (array.dims.iter().product::<i64>() as usize).min(text.rest().len() / 2);
+            let mut bytes = Vec::with_capacity(count * array.element.scalar.bytes() as usize);
             elements(text, array, 0, &mut bytes)?;
             arrays.push(Dense::from_bytes(array.element.scalar, &bytes));
             Ok(())

@@ -62,6 +62,16 @@ fn string_length(text: &str) -> Option<usize> {
     closing.map(|position| position + 2)
 }
 
+/// A number of bytes at the start of `text` that hold no bracket and no quote. A constant may have gigabytes of them.
+fn plain_length(text: &[u8]) -> usize {
+    // Each search stops where the one before did, or the search for a rare byte would go through the whole file.
+    let mut plain = &text[..text.len().min(4096)];
+    for (open, close) in [(b'(', b')'), (b'{', b'}'), (b'[', b']')] {
+        plain = &plain[..memchr::memchr3(open, close, b'"', plain).unwrap_or(plain.len())];
+    }
+    plain.len()
+}
+
 /// A stretch of the source that is read from the front. Every method skips white space first.
 #[derive(Clone, Copy)]
 pub struct Cursor<'s> {
@@ -180,12 +190,7 @@ impl<'s> Cursor<'s> {
         let (mut length, mut depth) = (0, 0usize);
         loop {
             if depth > 0 {
-                // Inside brackets, only other brackets and strings matter. A constant may have gigabytes between them.
-                let is_plain = |byte: &u8| !matches!(byte, b'"' | b'(' | b')' | b'[' | b']' | b'{' | b'}');
-                let is_all_plain = |chunk: &&[u8]| chunk.iter().fold(true, |all, byte| all & is_plain(byte));
-                let chunks = rest.as_bytes()[length..].chunks_exact(32).take_while(is_all_plain).count();
-                length +=
-                    32 * chunks + rest.as_bytes()[length + 32 * chunks..].iter().copied().take_while(is_plain).count();
+                length += plain_length(&rest.as_bytes()[length..]);
             }
             let Some(&byte) = rest.as_bytes().get(length) else { break };
             match byte {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 pub(crate) use self::syntax::settings;
 use self::syntax::{Element, Kind, SyntaxError};
-pub(crate) use self::upstream::run_follow_ups;
+pub(crate) use self::upstream::{PassManagers, run_follow_ups};
 use crate::options::Setting;
 use crate::registry::{Instance, RunPass, suggestion};
 use crate::{Context, Error, Location, Module, Op, Options, Registry, Result, crash};

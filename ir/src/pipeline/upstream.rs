@@ -1,5 +1,9 @@
 //! Upstream's passes, through MLIR's pass manager.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::mem::ManuallyDrop;
+
 use itertools::Itertools;
 use melior::pass::PassManager;
 use mlir_sys::*;
@@ -8,6 +12,26 @@ use super::Verify;
 use crate::bridge::bridge_track_passes;
 use crate::ffi::{self, string_ref};
 use crate::{Context, Module, Op, Result};
+
+/// The pass managers of a compiler's own pipelines, by their anchor and their passes. The same ones run on each
+/// kernel, and gathering their patterns takes as long as converting a small kernel.
+#[derive(Default)]
+pub(crate) struct PassManagers(RefCell<HashMap<(String, String), Manager>>);
+
+impl PassManagers {
+    fn take(&self, key: &(String, String)) -> Option<Manager> {
+        self.0.borrow_mut().remove(key)
+    }
+}
+
+struct Manager(MlirPassManager);
+
+impl Drop for Manager {
+    fn drop(&mut self) {
+        // SAFETY: the manager is owned here, and goes before its context.
+        unsafe { mlirPassManagerDestroy(self.0) }
+    }
+}
 
 /// A pass manager for a module, from passes in pipeline syntax; or MLIR's complaint.
 pub(super) fn parse<'c>(context: &'c Context, passes: &str) -> Result<PassManager<'c>, String> {
@@ -52,14 +76,27 @@ pub(super) fn run(module: &mut Module, passes: &str, verify: Verify) -> Result<(
 /// Runs passes on the module's root, or on an isolated op in it. The IR must be verified.
 fn run_on(module: &mut Module, op: MlirOperation, passes: &str, verify: Verify) -> Result<()> {
     let context = module.context().clone();
-    let manager = parse_for(&context, Op::new(module, op).name(), passes).map_err(crate::Error::new)?;
-    manager.enable_verifier(verify == Verify::EachPass);
+    let key = (Op::new(module, op).name().to_owned(), passes.to_owned());
+    let manager = match context.pass_managers().take(&key) {
+        Some(manager) => manager,
+        None => {
+            let manager = parse_for(&context, &key.0, passes).map_err(crate::Error::new)?;
+            // SAFETY: the manager is alive, and is handed over to the new wrapper.
+            unsafe {
+                bridge_track_passes(manager.to_raw());
+                Manager(ManuallyDrop::new(manager).to_raw())
+            }
+        }
+    };
     module.forget_analyses();
     // SAFETY: `&mut Module` shows that no handle exists which the passes could leave dangling.
     let succeeded = unsafe {
-        bridge_track_passes(manager.to_raw());
-        mlirPassManagerRunOnOp(manager.to_raw(), op).value != 0
+        mlirPassManagerEnableVerifier(manager.0, verify == Verify::EachPass);
+        mlirPassManagerRunOnOp(manager.0, op).value != 0
     };
+    if verify == Verify::Untrusted && succeeded {
+        context.pass_managers().0.borrow_mut().insert(key, manager);
+    }
     // The manager has verified the IR after each pass that succeeded, unless the passes are trusted.
     module.changes.is_verified.set(succeeded);
     context.check(succeeded, &format!("'{passes}' failed")).and_then(|()| context.check_hooks())

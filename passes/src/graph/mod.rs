@@ -15,6 +15,7 @@ mod write;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Index;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -23,7 +24,7 @@ use petgraph::graph::DiGraph;
 pub use petgraph::graph::NodeIndex;
 use petgraph::visit::{Dfs, Reversed};
 use ropt_dialects::arith::ScalarOp;
-use ropt_ir::{AffineExpr, Attr, Location, Op, Result, Scalar};
+use ropt_ir::{AffineExpr, Analysis, Attr, Location, Op, Result, Scalar};
 
 pub(crate) use self::body::compose;
 pub use self::body::{Body, BodyBuilder, Term, TermKind};
@@ -50,7 +51,7 @@ impl From<NodeIndex> for Tensor {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Entry {
     node: Node<Tensor>,
     location: Location,
@@ -70,10 +71,29 @@ pub struct Graph {
 
 /// Replaces each run of tensor ops under `root` by the graph that `transform` makes of it.
 pub fn rewrite_graphs(root: Op, mut transform: impl FnMut(Graph) -> Result<Graph>) -> Result<()> {
-    Segment::for_each(root, |segment, graph| {
-        let graph = transform(graph)?.pruned();
-        Ok(write(&graph, segment.builder(), &segment.inputs))
-    })
+    let is_written = root.analysis::<WrittenFromGraphs>().0;
+    Segment::replace_some(
+        root,
+        |_| true,
+        |segment, graph| {
+            let before = is_written.then(|| graph.clone());
+            let graph = transform(graph)?.pruned();
+            let is_unchanged = before.is_some_and(|before| before.is_same_as(&graph));
+            Ok((!is_unchanged).then(|| write(&graph, segment.builder(), &segment.inputs)))
+        },
+    )?;
+    root.preserve(Rc::new(WrittenFromGraphs(true)));
+    Ok(())
+}
+
+/// Whether the IR is as [`rewrite_graphs`] left it. Writing an unchanged graph would then only give the same IR again,
+/// and most passes change nothing in most programs.
+struct WrittenFromGraphs(bool);
+
+impl Analysis for WrittenFromGraphs {
+    fn compute(_: Op) -> Self {
+        Self(false)
+    }
 }
 
 impl Default for Graph {
@@ -253,6 +273,10 @@ impl Graph {
         let is_live = self.liveness();
         // Only other dead nodes read a dead node, so any tensor may stand for it.
         self.copied(|_, id, _| (!is_live[id.index()]).then(|| self.results(id))).0
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        self.outputs == other.outputs && self.dag.node_weights().eq(other.dag.node_weights())
     }
 
     /// For each node, whether an output depends on it.

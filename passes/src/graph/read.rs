@@ -36,6 +36,15 @@ impl<'m> Segment<'m> {
         wanted: impl Fn(Op<'m>) -> bool,
         mut replace: impl FnMut(&Self, Graph) -> Result<Vec<Value<'m>>>,
     ) -> Result<()> {
+        Self::replace_some(root, wanted, |segment, graph| replace(segment, graph).map(Some))
+    }
+
+    /// As [`Segment::for_each_where`], but a run stays as it is if `replace` gives `None`.
+    pub(super) fn replace_some(
+        root: Op<'m>,
+        wanted: impl Fn(Op<'m>) -> bool,
+        mut replace: impl FnMut(&Self, Graph) -> Result<Option<Vec<Value<'m>>>>,
+    ) -> Result<()> {
         let mut pending = root.blocks();
         while let Some(block) = pending.pop() {
             let mut segment = Self::default();
@@ -68,14 +77,15 @@ impl<'m> Segment<'m> {
         Builder::after(self.last_op())
     }
 
-    fn close(mut self, replace: &mut impl FnMut(&Self, Graph) -> Result<Vec<Value<'m>>>) -> Result<()> {
+    fn close(mut self, replace: &mut impl FnMut(&Self, Graph) -> Result<Option<Vec<Value<'m>>>>) -> Result<()> {
         let inside: HashSet<Op> = self.ops.iter().copied().collect();
         let escapes =
             |value: &Value<'m>| value.users().iter().any(|user| !user.ancestors().any(|op| inside.contains(&op)));
         let outputs = self.ops.iter().flat_map(|op| op.results()).filter(escapes).collect_vec();
         if !outputs.is_empty() {
             self.graph.set_outputs(outputs.iter().map(|value| self.tensors[value]).collect());
-            izip!(outputs, replace(&self, self.graph.pruned())?).for_each(|(old, new)| old.replace_uses(new));
+            let Some(values) = replace(&self, self.graph.pruned())? else { return Ok(()) };
+            izip!(outputs, values).for_each(|(old, new)| old.replace_uses(new));
         }
         self.ops.into_iter().for_each(Op::erase);
         Ok(())

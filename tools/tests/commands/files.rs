@@ -1,6 +1,6 @@
 //! What the commands do to the user's files, and under the user's limits.
 
-use crate::shell::Shell;
+use crate::shell::{Shell, after_mkdir};
 use crate::support::{Folder, ROPT, ROPT_OPT};
 
 const PAIR: &str = "ENTRY main {
@@ -76,20 +76,22 @@ fn the_commands_work_in_a_gigabyte_of_address_space() {
     );
 }
 
-/// Each stand-in signals ropt at a time when that has temporary files.
+/// A stand-in for `mkdir` or for QEMU signals ropt at a time when that has temporary files.
 #[test]
 fn an_interrupt_leaves_no_temporary_file() {
     let shell = Shell::with_files(&[("k.hlo", PAIR)]);
-    for (tool, signal, command) in [
-        ("cc", "INT", "compile k.hlo --emit so"),
-        ("cc", "TERM", "run k.hlo"),
-        ("qemu-hexagon", "INT", "run k.hlo --target hvx"),
+    let in_linker = |signal| after_mkdir(&format!("kill(getpid(), SIG{signal}); usleep(200000);"));
+    let in_qemu = r#"printf '#!/bin/sh\nkill -INT $PPID\nsleep 0.2\nexec %s "$@"\n' "$(command -v qemu-hexagon)" > bin/qemu-hexagon
+                     chmod +x bin/qemu-hexagon; preload="#;
+    for (stand_in, signal, command) in [
+        (in_linker("INT"), "INT", "compile k.hlo --emit so"),
+        (in_linker("TERM"), "TERM", "run k.hlo"),
+        (in_qemu.to_owned(), "INT", "run k.hlo --target hvx"),
     ] {
         let script = format!(
             r#"rm -rf bin; mkdir -p bin temporary
-               printf '#!/bin/sh\nkill -{signal} $PPID\nsleep 0.2\nexec %s "$@"\n' "$(command -v {tool})" > bin/{tool}
-               chmod +x bin/{tool}
-               env --default-signal=INT TMPDIR="$PWD/temporary" PATH="$PWD/bin:$PATH" ropt {command} &
+               {stand_in}
+               env --default-signal=INT TMPDIR="$PWD/temporary" PATH="$PWD/bin:$PATH" LD_PRELOAD=$preload ropt {command} --no-cache &
                wait $! || kill -l $?
                sleep 0.4; find . -type f -not -path './bin/*'; ls -A temporary"#
         );

@@ -5,6 +5,7 @@ mod drivers;
 mod explain;
 mod files;
 mod hexagon;
+mod kernels;
 mod language_server;
 mod like_mlir_opt;
 mod llvm;

@@ -8,6 +8,17 @@ use tempfile::TempDir;
 
 pub struct Shell(TempDir);
 
+/// Commands that set `$preload` to a library which runs the C `statements` whenever a folder has been made. The linker
+/// makes one for its files.
+pub fn after_mkdir(statements: &str) -> String {
+    let headers = "-include signal.h -include unistd.h -include fcntl.h -include sys/stat.h";
+    format!(
+        "mkdir -p bin; preload=$PWD/bin/mkdir.so
+         echo 'int mkdir(const char *path, mode_t mode) {{ int made = mkdirat(AT_FDCWD, path, mode); {statements} return made; }}' |
+             cc -shared -fPIC {headers} -x c - -o $preload"
+    )
+}
+
 impl Shell {
     pub fn with_files(files: &[(&str, &str)]) -> Self {
         let shell = Self(tempfile::tempdir().unwrap());

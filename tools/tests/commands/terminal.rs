@@ -1,6 +1,6 @@
 //! How the commands behave in a shell: completions, pipes, progress, and `ropt doctor`.
 
-use crate::shell::Shell;
+use crate::shell::{Shell, after_mkdir};
 
 const NEGATE: (&str, &str) = ("k.hlo", "ENTRY main {\n x = f32[9] parameter(0)\n ROOT y = f32[9] negate(x)\n}");
 
@@ -31,19 +31,21 @@ fn a_closed_pipe_is_no_error() {
 fn long_work_shows_progress_only_on_a_terminal() {
     // A linker that takes its time makes any kernel long work.
     let shell = Shell::with_files(&[NEGATE]);
-    shell.run(r#"printf '#!/bin/sh\nsleep 1; exec %s "$@"\n' "$(command -v cc)" > cc; chmod +x cc"#);
-    let compile = "PATH=$PWD:$PATH TERM=xterm ropt compile k.hlo --emit so";
+    shell.run(&after_mkdir("sleep(1);"));
+    let compile = "LD_PRELOAD=$PWD/bin/mkdir.so TERM=xterm ropt compile k.hlo --emit so --no-cache";
     assert_eq!(shell.run(&format!("{compile} 2>&1")), "");
     let screen = shell.run(&format!("script --quiet --return --command '{compile}' /dev/null"));
-    assert!(screen.contains("generating code") && screen.ends_with("\r\x1B[2K"), "{screen:?}");
+    assert!(screen.contains("linking") && screen.ends_with("\r\x1B[2K"), "{screen:?}");
 }
 
 #[test]
 fn the_doctor_says_what_is_missing() {
     let shell = Shell::with_files(&[]);
-    let row = |report: &str| report.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_eq!(row(&shell.run("ropt doctor")), "x86 yes yes yes");
+    let rows = |report: &str| {
+        [1, 2].map(|row| report.lines().nth(row).unwrap().split_whitespace().collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(rows(&shell.run("ropt doctor")), ["x86 yes yes yes", "hvx yes yes yes"]);
     let report = shell.run(r#"ropt=$(command -v ropt); PATH=$PWD "$ropt" doctor"#);
-    assert_eq!(row(&report), "x86 yes no no");
-    assert!(report.contains("x86 cannot link: ") && report.contains("apt install gcc"), "{report}");
+    assert_eq!(rows(&report), ["x86 yes yes yes", "hvx yes yes no"]);
+    assert!(report.contains("hvx cannot run: ") && report.contains("apt install qemu-user"), "{report}");
 }
