@@ -108,9 +108,19 @@ pub fn element_address<'m>(b: Builder<'m>, array: Value<'m>, element: impl Into<
     get_element_pointer(b, &[array], element.into(), &[position as i32])
 }
 
+/// `&array[offset]`, for an offset of either sign that fits in 29 bits.
+pub fn offset_address<'m>(b: Builder<'m>, array: Value<'m>, element: Scalar, offset: i32) -> Value<'m> {
+    get_element_pointer(b, &[array], element.into(), &[offset])
+}
+
+/// `&array[index]`, for an index that is known only at run time.
+pub fn indexed_address<'m>(b: Builder<'m>, array: Value<'m>, element: Scalar, index: Value<'m>) -> Value<'m> {
+    get_element_pointer(b, &[array, index], element.into(), &[DYNAMIC_INDEX])
+}
+
 /// `(char *)base + offset`
 pub fn byte_address<'m>(b: Builder<'m>, base: Value<'m>, offset: Value<'m>) -> Value<'m> {
-    get_element_pointer(b, &[base, offset], Scalar::I8.into(), &[DYNAMIC_INDEX])
+    indexed_address(b, base, Scalar::I8, offset)
 }
 
 /// The address of each field of the struct at `base`.

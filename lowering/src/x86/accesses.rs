@@ -14,17 +14,13 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use ropt_dialects::{affine, arith, vector};
+use ropt_dialects::{affine, arith, llvm, vector};
 use ropt_ir::{AffineExpr, Attr, Block, Builder, Dense, Number, Op, Scalar, Type, Value};
 
 use crate::Machine;
 
 /// `llvm.getelementptr` keeps a constant index in 29 bits.
 const CONSTANT_INDICES: std::ops::Range<i64> = -(1 << 28)..1 << 28;
-/// Stands in the list of constant indices for one that is an operand.
-const DYNAMIC_INDEX: i32 = i32::MIN;
-/// How upstream's conversions pass a buffer of one dimension.
-const DESCRIPTOR: &str = "!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>";
 
 /// Lowers the accesses under `root` to functions' parameters that are buffers of one dimension.
 pub(crate) fn lower_accesses(root: Op, machine: &Machine) {
@@ -61,6 +57,12 @@ pub(crate) fn lower_accesses(root: Op, machine: &Machine) {
         };
         access.op.replace(loaded.as_slice());
     }
+}
+
+/// How upstream's conversions pass a buffer of one dimension. The second field is the address of its elements.
+fn descriptor() -> Type {
+    let sizes = llvm::array(1, Scalar::I64);
+    llvm::structure(&[llvm::pointer(), llvm::pointer(), Scalar::I64.into(), sizes.clone(), sizes])
 }
 
 struct Access<'m> {
@@ -104,23 +106,22 @@ struct Pointers<'m> {
 
 impl<'m> Pointers<'m> {
     fn address(&mut self, Access { op, buffer, element, index, variables, .. }: &Access<'m>) -> Value<'m> {
-        let (b, pointer) = (Builder::before(*op), || Type::Text("!llvm.ptr".into()));
-        let advance = |operands: &[Value<'m>], index: i32| {
-            let address = b.op("llvm.getelementptr").operands(operands).attr("elem_type", Type::Scalar(*element));
-            address.attr("rawConstantIndices", Attr::I32Array(vec![index])).value(pointer())
-        };
+        let b = Builder::before(*op);
         let start = *self.starts.entry(*buffer).or_insert_with(|| {
             let b = Builder::at_start(buffer.block());
             let cast = b.op("builtin.unrealized_conversion_cast").operands(&[*buffer]);
-            let descriptor = cast.value(Type::Text(DESCRIPTOR.into()));
-            b.op("llvm.extractvalue").operands(&[descriptor]).attr("position", Attr::I64Array(vec![1])).value(pointer())
+            let descriptor = cast.value(descriptor());
+            b.op("llvm.extractvalue")
+                .operands(&[descriptor])
+                .attr("position", Attr::I64Array(vec![1]))
+                .value(llvm::pointer())
         });
         let offset = Some(index.offset()).filter(|offset| CONSTANT_INDICES.contains(offset)).unwrap_or(0);
         let rest = index.clone() - offset;
         let shared = *self.shared.entry((op.block(), *buffer, rest.clone(), variables.clone())).or_insert_with(|| {
             let position = arith::Expr::new(b, affine::apply(b, &rest, variables)).resize(Scalar::I64);
-            advance(&[start, position.value()], DYNAMIC_INDEX)
+            llvm::indexed_address(b, start, *element, position.value())
         });
-        if offset == 0 { shared } else { advance(&[shared], offset as i32) }
+        if offset == 0 { shared } else { llvm::offset_address(b, shared, *element, offset as i32) }
     }
 }
