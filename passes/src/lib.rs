@@ -14,6 +14,7 @@ mod kernel;
 mod loops;
 mod memory;
 mod prepare;
+mod region;
 mod schedule;
 mod target;
 

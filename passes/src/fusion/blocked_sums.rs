@@ -6,9 +6,10 @@
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_dialects::linalg::Structured;
-use ropt_ir::{Configurable, Location, Op, Options, Pass, Result};
+use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
-use super::split::{Cut, results_are_side_by_side};
+use super::split::{ReductionSplit, Stage, split_reductions};
+use super::split_for_threads::results_are_side_by_side;
 use crate::gpu::is_shared_by_a_team;
 use crate::graph::{self, Body, GROUP, Graph, Node, Segment, Tensor};
 use crate::{Device, Target};
@@ -57,7 +58,7 @@ impl Pass for BlockSums {
                 .map_or(Machine::Scalar, Machine::Vectors),
         };
         Segment::for_each_where(root, is_long, |segment, old| {
-            let new = old.rebuilt(|new, id, node| blocked(new, node, old.location(id), &machine, false));
+            let new = split_reductions(&old, |graph, node, stage| blocked(graph, node, &machine, stage));
             Ok(graph::write(&new, segment.builder(), &segment.inputs))
         })
     }
@@ -88,17 +89,11 @@ impl Machine {
 }
 
 /// `None` if the node is no float sum, or is short enough. A stage of a blocked sum has to be nearly as short as a block.
-fn blocked(
-    graph: &mut Graph,
-    node: &Node<Tensor>,
-    location: &Location,
-    machine: &Machine,
-    is_stage: bool,
-) -> Option<Vec<Tensor>> {
+fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) -> Option<ReductionSplit> {
     let (body, sizes) = (node.body()?, node.reduction());
     let (_, summand) = body.combiners()?.into_iter().find(|&(op, _)| op == ScalarOp::AddF)?;
     let longest = match body.applies(summand, ScalarOp::MulF) {
-        _ if is_stage => 2 * BLOCK,
+        _ if stage != Stage::Original => 2 * BLOCK,
         Some(_) => LONGEST_CONTRACTION,
         None => LONGEST_SUM,
     };
@@ -112,8 +107,5 @@ fn blocked(
     let block = (BLOCK * accumulators).max(length / most_blocks);
     let dim = (0..sizes.len()).find(|&dim| elements(&sizes[dim + 1..]) <= block)?;
     let size = block / elements(&sizes[dim + 1..]);
-    let add = |graph: &mut Graph, stage: Node<Tensor>| {
-        blocked(graph, &stage, location, machine, true).unwrap_or_else(|| graph.add_results(stage, location))
-    };
-    Some(Cut { dim, size, count: sizes[dim] / size }.apply(graph, node, location, &add))
+    Some(ReductionSplit::new(dim, size, sizes[dim] / size))
 }

@@ -7,19 +7,23 @@
 mod blocked_sums;
 mod collapse;
 mod elementwise;
+mod grouping;
 mod pads;
 mod products;
 mod siblings;
 mod split;
+mod split_for_threads;
 mod stencils;
 mod tiles;
 
 pub(crate) use blocked_sums::BlockSums;
 pub(crate) use collapse::CollapseLoops;
 pub(crate) use elementwise::{FuseElementwise, fuse as fuse_elementwise};
+pub(crate) use grouping::{FusionPolicy, NodeGroup, Uses, form_groups};
 pub(crate) use pads::PreferPads;
 pub(crate) use products::PackProducts;
 pub(crate) use siblings::FuseSiblings;
-pub(crate) use split::{SplitReductions, combine_parts, identities};
+pub(crate) use split::{PartsGo, ReductionSplit, Stage, can_overrun, split_reductions};
+pub(crate) use split_for_threads::SplitReductions;
 pub(crate) use stencils::InlineStencils;
-pub(crate) use tiles::{FuseTiles, fuse_tiles};
+pub(crate) use tiles::{FuseTiles, fuse_tiles, read_groups};

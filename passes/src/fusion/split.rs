@@ -1,122 +1,193 @@
-//! Splitting a long reduction with few results, so that threads can share it.
+//! Splitting a reduction into partial reductions and a second stage that combines them, for every target.
+//!
+//! This is Halide's `rfactor`, and for a matmul it is known as split-K. It gives threads more results to share, and it
+//! keeps a float sum accurate. It is valid for a reduction whose ops are associative and have an identity. A policy
+//! says where to split, and this module builds the nodes. A sum of 10 elements in parts of 4 becomes one of these:
+//!
+//! ```text
+//! 2 parts, and a remainder                        3 parts, of which the last overruns
+//! p[j] = 0 + sum(k < 4) x[4j + k]    for j < 2    p[j] = 0 + sum(k < 4) (4j + k < 10 ? x[4j + k] : 0)    for j < 3
+//! r    = init + sum(k < 2) x[8 + k]
+//! y    = r + sum(j < 2) p[j]                      y    = init + sum(j < 3) p[j]
+//! ```
+//!
+//! A processor takes the first, which has no test in its inner loop. A GPU takes the second, which saves a launch.
 
-use itertools::Itertools;
-use ropt_dialects::arith::ScalarOp;
-use ropt_ir::{AffineExpr, Configurable, Location, Op, Pass, Result};
+use itertools::{Itertools, izip};
+use ropt_dialects::arith::{IntTest, ScalarOp};
+use ropt_ir::{AffineExpr, Interval, Location, Number, Scalar};
 
-use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, rewrite_ungrouped};
+use crate::graph::{Body, BodyBuilder, Graph, Node, Operation, Tensor, TermKind};
 
-/// The number of parts depends on the shape alone, so that results do not depend on the number of threads.
-const MAX_PARTS: i64 = 32;
-const MIN_POINTS_IN_A_PART: f64 = 32768.0;
-/// With this many results or more, threads can share the results instead.
-const ENOUGH_RESULTS: i64 = 16;
-/// Results that lie side by side in the input are computed a vector at a time, so more are needed to keep every thread
-/// busy.
-const ENOUGH_NEIGHBOURS: i64 = 512;
-
-#[derive(Default)]
-pub(crate) struct SplitReductions;
-
-impl Configurable for SplitReductions {
-    const NAME: &'static str = "ropt-split-reductions";
-    const SUMMARY: &'static str =
-        "Splits a long reduction with few results into parts that can run in parallel, and a short one over the parts.";
-}
-
-impl Pass for SplitReductions {
-    fn run(&self, root: Op) -> Result<()> {
-        rewrite_ungrouped(root, |old| Ok(old.rebuilt(|new, id, node| split(new, node, old.location(id)))))
-    }
-}
-
-fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<Vec<Tensor>> {
-    let &length = node.reduction().first()?;
-    node.body()?.combiners()?;
-    let enough = if results_are_side_by_side(graph, node) { ENOUGH_NEIGHBOURS } else { ENOUGH_RESULTS };
-    let parts = ((node.points() / MIN_POINTS_IN_A_PART) as i64).min(MAX_PARTS).min(length / 2);
-    if node.shape.iter().product::<i64>() >= enough || parts < 2 {
-        return None;
-    }
-    let parts = 1 << parts.ilog2();
-    // Whole cache lines in each part, where it is long enough.
-    let size = Some(length / parts / 64 * 64).filter(|&size| size >= 1024).unwrap_or(length / parts);
-    let cut = Cut { dim: 0, size, count: parts };
-    Some(cut.apply(graph, node, location, &|graph, stage| graph.add_results(stage, location)))
-}
-
-/// Whether neighbouring results of a reduction come from neighbours in memory, as the sums of columns do.
-pub(super) fn results_are_side_by_side(graph: &Graph, node: &Node<Tensor>) -> bool {
-    node.body().into_iter().flat_map(Body::reads).any(|(operand, index)| {
-        let position = node.position(index, graph.shape(node.operands[operand]));
-        (0..node.shape.len()).any(|dim| position.stride(dim) == Some(1))
-    })
-}
-
-/// How to split a reduction that can be regrouped. Reduction loop `dim` gives `count` parts of `size` iterations, for
-/// each iteration of the reduction loops before it.
-pub(super) struct Cut {
+/// How to split a reduction. Reduction loop `dim` is cut into `count` parts of `size` iterations. Each iteration of the
+/// reduction loops before `dim` gets parts of its own, and the loops after it stay whole in each part.
+///
+/// `count * size` may be less than the loop's length. It may be more if the body [`can_overrun`].
+#[derive(Clone, Copy)]
+pub(crate) struct ReductionSplit {
     pub dim: usize,
     pub size: i64,
     pub count: i64,
+    pub parts_go: PartsGo,
 }
 
-impl Cut {
-    /// The node's results, from reductions that `add` puts into the graph: one for the parts, one for the iterations
-    /// that no part has, and one that combines them.
-    pub fn apply(
-        &self,
-        graph: &mut Graph,
-        node: &Node<Tensor>,
-        location: &Location,
-        add: &dyn Fn(&mut Graph, Node<Tensor>) -> Vec<Tensor>,
-    ) -> Vec<Tensor> {
-        let (&Self { dim, size, count }, rank, sizes) = (self, node.shape.len(), node.reduction());
-        let section = |shape: &[i64], reduction: &[i64], at: &[AffineExpr], inits: &[Tensor]| {
-            let mut builder = BodyBuilder::new(&[shape, reduction].concat());
-            let results = builder.inline(node.body().expect("a reduction has a body"), &node.operands, at, |_, _| None);
-            Node::reduce(shape, reduction, &builder, &results, inits)
-        };
-        let parts = [&sizes[..dim], &[count]].concat();
-        let (shape, reduction) = ([&parts[..], &node.shape].concat(), [&[size], &sizes[dim + 1..]].concat());
-        let mut at = AffineExpr::dims(shape.len() + reduction.len());
-        let part = at.drain(..parts.len()).collect_vec();
-        at[rank] = part[dim].clone() * size + at[rank].clone();
-        at.splice(rank..rank, part[..dim].iter().cloned());
-        let identities = identities(graph, node, &shape, location);
-        let partial = add(graph, section(&shape, &reduction, &at, &identities));
+/// Where the dimensions that number the parts are in the shape of the partial results.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PartsGo {
+    First,
+    Last,
+}
 
-        let mut total = combine_parts(node, &partial, &parts, 0);
-        // The rest goes first, since a large total would swallow the low bits of each of its terms.
-        if let rest @ 1.. = sizes[dim] - count * size {
-            let (mut reduction, mut at) = (sizes.to_vec(), AffineExpr::dims(rank + sizes.len()));
-            (reduction[dim], at[rank + dim]) = (rest, at[rank + dim].clone() + count * size);
-            let starts = add(graph, section(&node.shape, &reduction, &at, node.inits()));
-            total.operands.splice(total.operands.len() - starts.len().., starts);
-        }
-        add(graph, total)
+/// Which reduction a policy is asked about.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    /// One of the program's.
+    Original,
+    /// One that a split has made for the parts, or for the iterations that no part has.
+    Partial,
+    /// One that a split has made to combine the parts.
+    Combining,
+}
+
+/// Returns the graph with its reductions split as `policy` says.
+///
+/// The policy is asked only about reductions that can be split, and then again about those that a split makes.
+pub(crate) fn split_reductions(
+    graph: &Graph,
+    policy: impl Fn(&Graph, &Node<Tensor>, Stage) -> Option<ReductionSplit>,
+) -> Graph {
+    graph.rebuilt(|new, id, node| {
+        Splitter { graph: new, location: graph.location(id), policy: &policy }.split(node, Stage::Original)
+    })
+}
+
+impl ReductionSplit {
+    /// A split whose parts go first.
+    pub fn new(dim: usize, size: i64, count: i64) -> Self {
+        Self { dim, size, count, parts_go: PartsGo::First }
     }
 }
 
-/// For each result of a reduction that can be regrouped, a tensor full of its combiner's identity.
-pub(crate) fn identities(graph: &mut Graph, node: &Node<Tensor>, shape: &[i64], location: &Location) -> Vec<Tensor> {
-    let numbers = combiners(node).zip(&node.elements).map(|(op, &ty)| op.identity(ty).expect("it is a combiner"));
-    numbers.map(|identity| graph.add(Node::fill(shape, identity), location).into()).collect()
+type Policy<'a> = &'a dyn Fn(&Graph, &Node<Tensor>, Stage) -> Option<ReductionSplit>;
+
+struct Splitter<'a> {
+    graph: &'a mut Graph,
+    location: &'a Location,
+    policy: Policy<'a>,
 }
 
-/// The second stage of a split reduction. `partial` has the dimensions `parts` at position `at` of the node's shape.
-pub(crate) fn combine_parts(node: &Node<Tensor>, partial: &[Tensor], parts: &[i64], at: usize) -> Node<Tensor> {
-    let mut builder = BodyBuilder::new(&[&node.shape[..], parts].concat());
-    let mut index = AffineExpr::dims(node.shape.len() + parts.len());
-    index[at..].rotate_right(parts.len());
-    let combine = |(result, (op, &ty))| {
-        let arguments = [builder.accumulator(result, ty), builder.read(partial[result], &index, ty)];
-        builder.apply(op, &arguments, ty)
-    };
-    let results = combiners(node).zip(&node.elements).enumerate().map(combine).collect_vec();
-    Node::reduce(&node.shape, parts, &builder, &results, node.inits())
+impl Splitter<'_> {
+    /// Adds a reduction, split further if the policy says so.
+    fn add(&mut self, node: Node<Tensor>, stage: Stage) -> Vec<Tensor> {
+        self.split(&node, stage).unwrap_or_else(|| self.graph.add_results(node, self.location))
+    }
+
+    /// Adds the stages of a split, and returns the final results. `None` if the node stays whole.
+    fn split(&mut self, node: &Node<Tensor>, stage: Stage) -> Option<Vec<Tensor>> {
+        let (rank, sizes) = (node.shape.len(), node.reduction());
+        let body = node.body().filter(|_| !sizes.is_empty())?;
+        let combiners = body.combiners()?;
+        let ReductionSplit { dim, size, count, parts_go } = (self.policy)(self.graph, node, stage)?;
+
+        let parts = [&sizes[..dim], &[count]].concat();
+        let first_part = if parts_go == PartsGo::Last { rank } else { 0 };
+        let shape = [&node.shape[..first_part], &parts, &node.shape[first_part..]].concat();
+        let reduction = [&[size], &sizes[dim + 1..]].concat();
+        let loops = [&shape[..], &reduction].concat();
+        // The original loops in terms of the new ones.
+        let mut at = AffineExpr::dims(loops.len());
+        let part = at.drain(first_part..first_part + parts.len()).collect_vec();
+        at[rank] = part[dim].clone() * size + at[rank].clone();
+        at.splice(rank..rank, part[..dim].iter().cloned());
+
+        let remainder = sizes[dim] - count * size;
+        let mut builder = BodyBuilder::new(&loops);
+        let results = match remainder {
+            0.. => builder.inline(body, &node.operands, &at, |_, _| None),
+            _ => self.inline_padded(&mut builder, node, &loops, &at, rank + dim),
+        };
+        let identities = izip!(&combiners, &node.elements).map(|(&(op, _), &ty)| Node::fill(&shape, identity(op, ty)));
+        let identities = identities.map(|fill| self.graph.add(fill, self.location).into()).collect_vec();
+        let partial = self.add(Node::reduce(&shape, &reduction, &builder, &results, &identities), Stage::Partial);
+
+        // The remainder is reduced before the parts are added, since a large total would swallow its terms' low bits.
+        let inits = match remainder {
+            1.. => self.add(last_iterations(node, body, dim, remainder), Stage::Partial),
+            _ => node.inits().to_vec(),
+        };
+        let mut builder = BodyBuilder::new(&[&node.shape[..], &parts].concat());
+        let mut index = AffineExpr::dims(rank + parts.len());
+        index[first_part..].rotate_right(parts.len());
+        let combine = |(result, &(op, _), &ty): (usize, &(ScalarOp, usize), &Scalar)| {
+            let arguments = [builder.accumulator(result, ty), builder.read(partial[result], &index, ty)];
+            builder.apply(op, &arguments, ty)
+        };
+        let results = izip!(0.., &combiners, &node.elements).map(combine).collect_vec();
+        Some(self.add(Node::reduce(&node.shape, &parts, &builder, &results, &inits), Stage::Combining))
+    }
+
+    /// Adds the node's body at the point `at` of `loops`, where the node's loop `overrun` may be past its end. There the
+    /// operands are padded, and the body combines with the identity.
+    fn inline_padded(
+        &mut self,
+        builder: &mut BodyBuilder<Tensor>,
+        node: &Node<Tensor>,
+        loops: &[i64],
+        at: &[AffineExpr],
+        overrun: usize,
+    ) -> Vec<usize> {
+        let body = node.body().expect("a reduction has a body");
+        let terms = builder.splice(body, &node.operands, at, |builder, term| {
+            let TermKind::Read(operand, index) = &term.kind else { return None };
+            let (tensor, index) = self.padded(node.operands[*operand], index, loops)?;
+            Some(builder.read(tensor, &index, term.ty))
+        });
+        let end = Number::int(Scalar::Index, node.loops()[overrun]);
+        let compared = [builder.index(&at[overrun]), builder.constant(end)];
+        let is_inside = builder.apply(ScalarOp::CmpI(IntTest::Slt), &compared, Scalar::I1);
+        let combine = |(result, (op, term), &ty): (usize, (ScalarOp, usize), &Scalar)| {
+            let choices = [is_inside, terms[term], builder.constant(identity(op, ty))];
+            let arguments = [builder.accumulator(result, ty), builder.apply(ScalarOp::Select, &choices, ty)];
+            builder.apply(op, &arguments, ty)
+        };
+        izip!(0.., body.combiners().expect("the node can be split"), &node.elements).map(combine).collect()
+    }
+
+    /// Returns `tensor` with enough padding for `index`, and the index into that. `None` if it needs none.
+    fn padded(&mut self, tensor: Tensor, index: &[AffineExpr], loops: &[i64]) -> Option<(Tensor, Vec<AffineExpr>)> {
+        let Self { graph, location, .. } = self;
+        let bounds = index.iter().map(|at| at.bounds(&Interval::of_shape(loops))).collect_vec();
+        let low = bounds.iter().map(|bounds| (-bounds.min).max(0)).collect_vec();
+        let shape = izip!(&low, &bounds, graph.shape(tensor)).map(|(low, at, &size)| low + size.max(at.max + 1));
+        let shape = Some(shape.collect_vec()).filter(|shape| shape != graph.shape(tensor))?;
+        let index = izip!(index, &low).map(|(at, &low)| at.clone() + low).collect();
+        let element = graph.element(tensor);
+        let operands = vec![tensor, graph.add(Node::fill(&[], Number::int(element, 0)), location).into()];
+        let pad = Node { operation: Operation::Pad { low }, shape, elements: vec![element], operands };
+        Some((graph.add(pad, location).into(), index))
+    }
 }
 
-fn combiners(node: &Node<Tensor>) -> impl Iterator<Item = ScalarOp> {
-    node.body().and_then(Body::combiners).into_iter().flatten().map(|(op, _)| op)
+/// Whether the last part of a split may run past the end of its loop. The padding would give a lookup an index, or a
+/// division a divisor, that the program never had.
+pub(crate) fn can_overrun(body: &Body) -> bool {
+    body.terms().iter().all(|term| match term.kind {
+        TermKind::Apply(op) => !op.divides(),
+        _ => !matches!(term.kind, TermKind::Lookup(_)),
+    })
+}
+
+/// The reduction over only the last `count` iterations of reduction loop `dim`.
+fn last_iterations(node: &Node<Tensor>, body: &Body, dim: usize, count: i64) -> Node<Tensor> {
+    let (rank, mut loops) = (node.shape.len(), node.loops());
+    let mut at = AffineExpr::dims(loops.len());
+    at[rank + dim] = at[rank + dim].clone() + (loops[rank + dim] - count);
+    loops[rank + dim] = count;
+    let mut builder = BodyBuilder::new(&loops);
+    let results = builder.inline(body, &node.operands, &at, |_, _| None);
+    Node::reduce(&node.shape, &loops[rank..], &builder, &results, node.inits())
+}
+
+fn identity(combiner: ScalarOp, ty: Scalar) -> Number {
+    combiner.identity(ty).expect("a combiner has an identity")
 }

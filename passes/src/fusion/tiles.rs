@@ -1,21 +1,21 @@
-//! Groups of nodes that run tile by tile, so that what passes between them stays in cache.
+//! A processor's fusion groups: nodes that run tile by tile, so that what passes between them stays in cache.
 //!
-//! Going from the outputs back, a node joins the group of its first consumer if the cost model finds the two faster
-//! together than apart. The same test fuses a row's softmax, a stencil's stages with their halo, a convolution with
-//! its padding, and attention from scores to output.
+//! [`form_groups`] offers each node to the group that reads it first. It joins if the cost model finds the two faster
+//! together than apart. This one test fuses a row's softmax, a stencil's stages with their halo, a convolution with its
+//! padding, and attention from scores to output.
 
-use std::collections::HashMap;
+use ropt_ir::{Attr, Configurable, Op, Pass, Result};
 
-use ropt_ir::{Configurable, Op, Pass, Result};
-
+use super::grouping::{FusionPolicy, NodeGroup, form_groups};
 use crate::Target;
 use crate::graph::{GROUP, Graph, NodeIndex, rewrite_graphs};
 use crate::schedule::{FusionGroup, Scheduler};
 
 /// The search takes time for each member at each step, and larger groups seldom pay.
 const MAX_MEMBERS: usize = 12;
-/// A node may slow its group down this much, if it would otherwise stand between the group and its own producers.
-const SLACK_OF_A_LINK: f64 = 1.02;
+/// A node that has producers may join even if it slows the group down by this factor. Left out, it would keep those
+/// producers out too.
+const SLOWDOWN_TO_REACH_PRODUCERS: f64 = 1.02;
 
 #[derive(Default)]
 pub(crate) struct FuseTiles;
@@ -39,42 +39,69 @@ impl Pass for FuseTiles {
 
 /// Replaces all groups and schedules in the graph by new groups.
 pub(crate) fn fuse_tiles(graph: &mut Graph, target: &Target) {
-    let groups = choose(graph, target);
     graph.nodes().for_each(|node| graph.forget_decisions(node));
-    for (members, number) in groups.into_iter().rev().zip(0i64..) {
-        members.into_iter().for_each(|member| graph.decide(member, GROUP, number.into()));
+    let groups = form_groups(graph, &mut WhereFaster { graph, target, scheduler: Scheduler::new(graph, target) });
+    for (group, number) in groups.expect("only a recorded group can be impossible").iter().zip(0..) {
+        group.record(graph, number);
     }
 }
 
-/// The groups, last first.
-fn choose(graph: &Graph, target: &Target) -> Vec<Vec<NodeIndex>> {
-    let mut scheduler = Scheduler::new(graph, target);
-    let mut groups: Vec<(Vec<NodeIndex>, f64)> = Vec::new();
-    let mut group_of: HashMap<NodeIndex, usize> = HashMap::new();
-    let is_work = |node: NodeIndex| graph.needs_code(node) && graph[node].as_fill().is_none();
-    for node in graph.nodes().rev().filter(|&node| graph.needs_code(node)) {
-        let alone = scheduler.cycles(&FusionGroup::new(graph, &[node], target));
-        // A group runs where its last member stands, so only the first group to run can take the node in.
-        let runs_at = |consumer: &NodeIndex| {
-            group_of.get(consumer).and_then(|&group| groups[group].0.last()).copied().unwrap_or(*consumer)
-        };
-        let host = graph.consumers(node).min_by_key(runs_at).and_then(|first| group_of.get(&first).copied());
-        let joined = host.and_then(|host| {
-            let (members, cycles) = &groups[host];
-            let may_join = members.len() < MAX_MEMBERS
-                && is_work(node)
-                && !members.iter().any(|&member| graph.looks_up(member, node));
-            let members = may_join.then(|| [&[node], &members[..]].concat())?;
-            let together = scheduler.cycles(&FusionGroup::new(graph, &members, target));
-            let is_link = graph[node].operands.iter().any(|operand| is_work(operand.node));
-            (together < (cycles + alone) * if is_link { SLACK_OF_A_LINK } else { 1.0 })
-                .then_some((host, (members, together)))
-        });
-        group_of.insert(node, joined.as_ref().map_or(groups.len(), |(host, _)| *host));
-        match joined {
-            Some((host, group)) => groups[host] = group,
-            None => groups.push((vec![node], alone)),
-        }
+/// The groups that the graph records, in the order in which they run.
+pub(crate) fn read_groups(graph: &Graph, target: &Target) -> Result<Vec<FusionGroup>> {
+    let has_number = |node: NodeIndex| graph.decision(node, GROUP).and_then(Attr::as_int).is_some();
+    if let Some(node) = graph.nodes().find(|&node| !has_number(node) && graph.needs_code(node)) {
+        return Err(graph.location(node).error(format!("'{GROUP}' must be an integer")));
     }
-    groups.into_iter().map(|(members, _)| members).collect()
+    let groups = form_groups(graph, &mut WherePossible)?;
+    Ok(groups.iter().map(|group| FusionGroup::new(graph, &group.members, target)).collect())
+}
+
+/// Fuses where the cost model expects a gain. A group's summary is its cycles.
+struct WhereFaster<'a> {
+    graph: &'a Graph,
+    target: &'a Target,
+    scheduler: Scheduler<'a>,
+}
+
+impl WhereFaster<'_> {
+    fn cycles(&mut self, members: &[NodeIndex]) -> f64 {
+        self.scheduler.cycles(&FusionGroup::new(self.graph, members, self.target))
+    }
+}
+
+impl FusionPolicy for WhereFaster<'_> {
+    type Summary = f64;
+    const STORES_ANY_MEMBER: bool = WherePossible::STORES_ANY_MEMBER;
+    const READS_THROUGH_RESHAPES: bool = WherePossible::READS_THROUGH_RESHAPES;
+
+    fn alone(&mut self, node: NodeIndex) -> f64 {
+        self.cycles(&[node])
+    }
+
+    fn joined(&mut self, group: &NodeGroup<f64>, node: NodeIndex) -> Result<f64, &'static str> {
+        if group.members.len() >= MAX_MEMBERS {
+            return Err("the group is full");
+        }
+        let graph = self.graph;
+        let may_join = |node: NodeIndex| graph.needs_code(node) && graph[node].as_fill().is_none();
+        let has_producers = graph[node].operands.iter().any(|operand| may_join(operand.node));
+        let limit = (group.summary + self.alone(node)) * if has_producers { SLOWDOWN_TO_REACH_PRODUCERS } else { 1.0 };
+        let together = self.cycles(&group.members_with(node));
+        if together < limit { Ok(together) } else { Err("it is faster alone") }
+    }
+}
+
+/// Accepts every group that the loop generator can make code for.
+struct WherePossible;
+
+impl FusionPolicy for WherePossible {
+    type Summary = ();
+    const STORES_ANY_MEMBER: bool = true;
+    const READS_THROUGH_RESHAPES: bool = false;
+
+    fn alone(&mut self, _: NodeIndex) {}
+
+    fn joined(&mut self, _: &NodeGroup<()>, _: NodeIndex) -> Result<(), &'static str> {
+        Ok(())
+    }
 }

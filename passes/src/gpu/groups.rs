@@ -1,160 +1,162 @@
-//! Which nodes share a kernel.
+//! Which nodes share a GPU kernel.
 //!
-//! A kernel stores only its *root*. Going from consumers to producers, a node joins the group of its readers if the
-//! threads that need its values can also make them.
+//! [`form_groups`] offers each node to the group of its readers. Blocks cannot wait for each other, so the node joins
+//! only if each block can compute all of it that the block needs, without much repeated work. That holds in three cases:
+//!
+//! - **The node is row-local.** Cut the root and the node into the same number of rows, and each row of the root needs
+//!   only the same row of the node. In `y[i, j] = x[i, j] - sum[i]`, the threads for row `i` can compute `sum[i]` first.
+//!   With `sum[j]` they could not. An elementwise producer and a matmul under its epilogue have rows of one element.
+//! - **It is a stage of a stencil,** read at constant offsets, and fits into shared memory with its halo.
+//! - **It is padding,** which costs nothing to compute again in every kernel that reads it.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use ropt_ir::{AffineExpr, Attr, Interval, Result};
+use ropt_ir::{AffineExpr, Interval, Result};
 
 use super::Device;
-use super::product::Product;
-use super::reads::{count, is_unrolled, length, own_position, positions, readers, reduces_rows};
-use super::stencil::Tiling;
-use crate::graph::{GROUP, Graph, NodeIndex, Operation};
+use super::matmul::Matmul;
+use super::reads::{element_count, is_unrolled, own_position, read_positions, readers, reduces_rows, reduction_length};
+use super::stencil::StencilTiling;
+use crate::fusion::{FusionPolicy, NodeGroup, form_groups};
+use crate::graph::{Graph, NodeIndex, Operation};
 
 const MAX_MEMBERS: usize = 16;
-/// The cost of a body that is repeated for padded copies, and of one that each thread of a row repeats.
+/// The highest cost of a body that is computed again for each read of its padded copy.
 const MAX_PADDED_COST: u32 = 4;
+/// The highest cost of a body with one result for each row. Every thread of the row computes it.
 const MAX_ROW_COST: u32 = 64;
-/// A product's epilogue is unrolled for each sum that a thread holds.
+/// The highest cost of a matmul's epilogue, which is unrolled for each accumulator that a thread holds.
 const MAX_EPILOGUE_COST: u32 = 80;
 
-/// The nodes of one kernel.
-pub(super) struct Group {
-    /// The root, and then each node after its readers.
-    pub members: Vec<NodeIndex>,
-    pub kind: Kind,
-}
+/// The nodes of one GPU kernel.
+pub(super) type KernelGroup = NodeGroup<KernelKind>;
 
+/// The structure of a kernel's computation, which limits how threads can share it.
 #[derive(Clone)]
-pub(super) enum Kind {
+pub(super) enum KernelKind {
     /// Each element of the root is straight-line code.
     Map,
     /// Reductions of one length over the same rows, and what follows from each row alone. The last is computed first.
     Rows(Vec<NodeIndex>),
-    /// A contraction and its epilogue.
-    Product(NodeIndex, Product),
+    /// A matmul and its epilogue.
+    Matmul(NodeIndex, Matmul),
     /// A map with stages that are read at several offsets.
     Stencil,
 }
 
-/// The groups, in the order in which they run. A node with a recorded group joins only that.
-pub(super) fn form(graph: &Graph, device: &Device) -> Result<Vec<Group>> {
-    let (mut groups, mut owners) = (Vec::<Group>::new(), vec![IndexSet::<usize>::new(); graph.nodes().len()]);
-    let recorded = |id: NodeIndex| graph.decision(id, GROUP).and_then(Attr::as_int);
-    for id in graph.nodes().rev().filter(|&id| graph.needs_code(id)) {
-        let mut homes: IndexSet<usize> =
-            readers(graph, id).into_iter().flat_map(|reader| owners[reader.index()].clone()).collect();
-        let may_join = !is_needed_whole(graph, id) && graph[id].as_fill().is_none();
-        let is_wanted = |home: usize| recorded(id).is_none_or(|_| recorded(id) == recorded(groups[home].root()));
-        let joined = match homes.iter().exactly_one() {
-            Ok(&home) if may_join && is_wanted(home) => groups[home].with(graph, id, device).map(|kind| (home, kind)),
-            _ => None,
-        };
-        if let Some((home, kind)) = joined {
-            groups[home].kind = kind;
-        } else if !(may_join && is_repeatable(graph, id) && recorded(id).is_none()) {
-            if recorded(id).is_some() && groups.iter().any(|group| recorded(group.root()) == recorded(id)) {
-                let message = format!("this op cannot be in its '{GROUP}': other threads than its own need its result");
-                return Err(graph.location(id).error(message));
-            }
-            homes = IndexSet::from([groups.len()]);
-            groups.push(Group { members: Vec::new(), kind: Kind::alone(graph, id) });
-        }
-        homes.iter().for_each(|&home| groups[home].members.push(id));
-        owners[id.index()] = homes;
+/// The groups, in the order in which they run.
+pub(super) fn form(graph: &Graph, device: &Device) -> Result<Vec<KernelGroup>> {
+    form_groups(graph, &mut WithinBlocks { graph, device })
+}
+
+/// Fuses where no block needs the work of another.
+struct WithinBlocks<'a> {
+    graph: &'a Graph,
+    device: &'a Device,
+}
+
+impl FusionPolicy for WithinBlocks<'_> {
+    type Summary = KernelKind;
+    const STORES_ANY_MEMBER: bool = false;
+    const READS_THROUGH_RESHAPES: bool = true;
+
+    fn alone(&mut self, id: NodeIndex) -> KernelKind {
+        KernelKind::of_node(self.graph, id)
     }
-    groups.reverse();
-    Ok(groups)
+
+    fn joined(&mut self, group: &KernelGroup, id: NodeIndex) -> Result<KernelKind, &'static str> {
+        if group.members.len() >= MAX_MEMBERS {
+            return Err("the group is full");
+        }
+        group.kind_with(self.graph, id, self.device).ok_or("other threads than its own need its result")
+    }
+
+    fn is_recomputed(&self, id: NodeIndex) -> bool {
+        is_recomputed(self.graph, id)
+    }
 }
 
-fn is_needed_whole(graph: &Graph, id: NodeIndex) -> bool {
-    let needs = |user: NodeIndex| graph.looks_up(user, id) || (graph.is_reshape(user) && is_needed_whole(graph, user));
-    graph.is_output(id) || graph.consumers(id).any(needs)
-}
-
-/// Whether each reader may as well compute the node itself: padding, and a conversion or the like beneath it.
-pub(super) fn is_repeatable(graph: &Graph, id: NodeIndex) -> bool {
+/// Whether each reader may as well compute the node itself: padding, and a conversion or the like that is only padded.
+pub(super) fn is_recomputed(graph: &Graph, id: NodeIndex) -> bool {
     let is_pad = |id: NodeIndex| matches!(graph[id].operation, Operation::Pad { .. });
     let is_cheap =
         graph[id].elementwise_body().is_some_and(|body| body.cost() <= MAX_PADDED_COST && body.reads().count() <= 1);
     is_pad(id) || (is_cheap && readers(graph, id).into_iter().all(is_pad))
 }
 
-impl Kind {
-    fn alone(graph: &Graph, id: NodeIndex) -> Self {
-        match Product::of(graph, &graph[id]) {
-            Some(product) => Self::Product(id, product),
+impl KernelKind {
+    fn of_node(graph: &Graph, id: NodeIndex) -> Self {
+        match Matmul::of(graph, &graph[id]) {
+            Some(matmul) => Self::Matmul(id, matmul),
             None if is_unrolled(graph, &graph[id]) => Self::Map,
             None => Self::Rows(vec![id]),
         }
     }
 }
 
-impl Group {
-    pub fn root(&self) -> NodeIndex {
-        self.members[0]
+impl KernelGroup {
+    pub(super) fn kind(&self) -> &KernelKind {
+        &self.summary
     }
 
-    /// The number of rows, where a row is what one team of threads computes.
-    pub fn rows(&self, graph: &Graph) -> Option<i64> {
-        match &self.kind {
-            Kind::Rows(reductions) => Some(count(&graph[reductions[0]])),
-            Kind::Product(id, _) => Some(count(&graph[*id])),
-            Kind::Map | Kind::Stencil => None,
+    /// The number of rows, if the group has a reduction that fixes it: one for each of its results.
+    pub(super) fn rows(&self, graph: &Graph) -> Option<i64> {
+        match self.kind() {
+            KernelKind::Rows(reductions) => Some(element_count(&graph[reductions[0]])),
+            KernelKind::Matmul(id, _) => Some(element_count(&graph[*id])),
+            KernelKind::Map | KernelKind::Stencil => None,
         }
     }
 
-    /// What the group becomes if `id` joins, all of whose readers are members.
-    fn with(&self, graph: &Graph, id: NodeIndex, device: &Device) -> Option<Kind> {
+    /// The kind of the group if `id` joins it. All readers of `id` are members.
+    fn kind_with(&self, graph: &Graph, id: NodeIndex, device: &Device) -> Option<KernelKind> {
+        use KernelKind::{Map, Matmul, Rows, Stencil};
         let (node, root) = (&graph[id], &graph[self.root()]);
-        let body = node.body().filter(|_| self.members.len() < MAX_MEMBERS && !is_repeatable(graph, id))?;
-        let rows = self.rows(graph).unwrap_or(count(node));
-        let (alone, is_local) = (Kind::alone(graph, id), self.stays_in_rows(graph, id, rows));
-        let is_read_once = |reader: NodeIndex| {
-            let reads = positions(graph, &graph[reader]).into_iter().filter(|(tensor, _)| tensor.node == id);
-            graph[reader].points() <= count(node) as f64 && reads.map(|(_, position)| position).all_equal()
-        };
-        let is_cheap = count(node) == rows && node.reduction().is_empty() && body.cost() <= MAX_ROW_COST;
-        let is_regroupable = |id: NodeIndex| graph[id].body().is_some_and(|body| body.combiners().is_some());
-        let is_row = is_local && count(node) == rows;
-        match (&self.kind, alone) {
-            (Kind::Product(..), Kind::Map) if !node.reduction().is_empty() => None,
-            (_, Kind::Map) if is_local && (is_cheap || readers(graph, id).into_iter().all(is_read_once)) => {
-                // In a stencil, only the tiling knows whether this is a further stage.
-                let fits = !matches!(self.kind, Kind::Stencil) || self.tiles_with(graph, id, device);
-                fits.then(|| self.kind.clone())
+        let body = node.body().filter(|_| !is_recomputed(graph, id))?;
+        let rows = self.rows(graph).unwrap_or(element_count(node));
+        let is_row_local = self.is_row_local(graph, id, rows);
+        let is_one_per_row = is_row_local && element_count(node) == rows;
+        let is_cheap = is_one_per_row && node.reduction().is_empty() && body.cost() <= MAX_ROW_COST;
+        let is_read_once = || readers(graph, id).into_iter().all(|reader| reads_once(graph, reader, id));
+        let has_combiners = |id: NodeIndex| graph[id].body().is_some_and(|body| body.combiners().is_some());
+        match (self.kind(), KernelKind::of_node(graph, id)) {
+            (Matmul(..), Map) if !node.reduction().is_empty() => None,
+            (Map | Rows(_) | Matmul(..), Map) if is_row_local && (is_cheap || is_read_once()) => {
+                Some(self.kind().clone())
             }
-            (Kind::Map | Kind::Stencil, Kind::Map) => self.tiles_with(graph, id, device).then_some(Kind::Stencil),
-            (Kind::Map, product @ Kind::Product(..)) => {
-                let cost = |&id: &NodeIndex| graph[id].body().map_or(0, |body| body.cost()) * length(&graph[id]) as u32;
-                let is_short = self.members.iter().map(cost).sum::<u32>() <= MAX_EPILOGUE_COST;
-                (is_row && count(root) == rows && is_short).then_some(product)
+            (Map | Stencil, Map) => {
+                let tilings = StencilTiling::candidates(graph, &self.members_with(id), device);
+                tilings.first()?.regions.contains_key(&id).then_some(Stencil)
             }
-            (Kind::Map, reduction @ Kind::Rows(_)) => {
-                let spans_rows = count(root) == rows * length(node) && reduces_rows(graph, node) && is_regroupable(id);
-                (is_row && (count(root) == rows || spans_rows)).then_some(reduction)
+            (Map, matmul @ Matmul(..)) => {
+                let unrolled_cost = |&id: &NodeIndex| {
+                    graph[id].body().map_or(0, |body| body.cost()) * reduction_length(&graph[id]) as u32
+                };
+                let is_short = self.members.iter().map(unrolled_cost).sum::<u32>() <= MAX_EPILOGUE_COST;
+                (is_one_per_row && element_count(root) == rows && is_short).then_some(matmul)
             }
-            (Kind::Rows(reductions), Kind::Rows(_)) => {
-                let form = |id: NodeIndex| (length(&graph[id]), reduces_rows(graph, &graph[id]), is_regroupable(id));
-                (is_row && form(id) == form(reductions[0])).then(|| Kind::Rows([&reductions[..], &[id]].concat()))
+            (Map, reduction @ Rows(_)) => {
+                // As in a softmax, the team that reduces a row can go on to write a row of the same length.
+                let has_same_rows = element_count(root) == rows * reduction_length(node)
+                    && reduces_rows(graph, node)
+                    && has_combiners(id);
+                (is_one_per_row && (element_count(root) == rows || has_same_rows)).then_some(reduction)
+            }
+            (Rows(reductions), Rows(_)) => {
+                let form =
+                    |id: NodeIndex| (reduction_length(&graph[id]), reduces_rows(graph, &graph[id]), has_combiners(id));
+                (is_one_per_row && form(id) == form(reductions[0])).then(|| Rows([&reductions[..], &[id]].concat()))
             }
             _ => None,
         }
     }
 
-    fn tiles_with(&self, graph: &Graph, id: NodeIndex, device: &Device) -> bool {
-        let members = [&self.members[..], &[id]].concat();
-        Tiling::candidates(graph, &members, device).first().is_some_and(|tiling| tiling.windows.contains_key(&id))
-    }
-
     /// Whether each of `rows` equal pieces of the root needs only the same piece of `id`.
-    fn stays_in_rows(&self, graph: &Graph, id: NodeIndex, rows: i64) -> bool {
+    fn is_row_local(&self, graph: &Graph, id: NodeIndex, rows: i64) -> bool {
         let mut local = IndexSet::new();
-        for &member in self.members.iter().chain([&id]).filter(|&&member| count(&graph[member]) % rows == 0) {
-            let keeps = |reader: NodeIndex| local.contains(&reader) && reads_own_row(graph, reader, member, rows);
-            if member == self.root() || readers(graph, member).into_iter().all(keeps) {
+        for member in self.members_with(id).into_iter().rev().filter(|&at| element_count(&graph[at]) % rows == 0) {
+            let is_local = |reader: NodeIndex| local.contains(&reader) && reads_own_row(graph, reader, member, rows);
+            if member == self.root() || readers(graph, member).into_iter().all(is_local) {
                 local.insert(member);
             }
         }
@@ -162,10 +164,18 @@ impl Group {
     }
 }
 
+/// Whether computing `producer` at each read by `reader` takes no more work than computing it once.
+fn reads_once(graph: &Graph, reader: NodeIndex, producer: NodeIndex) -> bool {
+    let reads = read_positions(graph, &graph[reader]).into_iter().filter(|(tensor, _)| tensor.node == producer);
+    graph[reader].points() <= element_count(&graph[producer]) as f64 && reads.map(|(_, position)| position).all_equal()
+}
+
+/// Whether each of `rows` equal pieces of `reader` reads only the same piece of `producer`.
 fn reads_own_row(graph: &Graph, reader: NodeIndex, producer: NodeIndex, rows: i64) -> bool {
     let (node, loops) = (&graph[reader], Interval::of_shape(&graph[reader].loops()));
-    let row = |position: AffineExpr, of: NodeIndex| position.floor_div(count(&graph[of]) / rows).simplified(&loops);
+    let row =
+        |position: AffineExpr, of: NodeIndex| position.floor_div(element_count(&graph[of]) / rows).simplified(&loops);
     let inits = node.inits().iter().map(|&init| (graph.underlying(init), own_position(node)));
-    let mut reads = positions(graph, node).into_iter().chain(inits).filter(|(tensor, _)| tensor.node == producer);
+    let mut reads = read_positions(graph, node).into_iter().chain(inits).filter(|(tensor, _)| tensor.node == producer);
     node.body().is_some() && reads.all(|(_, position)| row(position, producer) == row(own_position(node), reader))
 }

@@ -8,8 +8,8 @@ mod device;
 mod groups;
 mod kernels;
 mod mapping;
+mod matmul;
 mod offload;
-mod product;
 mod reads;
 mod stencil;
 mod tree;
@@ -35,6 +35,7 @@ const THREADS: i64 = 256;
 /// The widest load or store of one thread.
 const VECTOR_BYTES: i64 = 16;
 
+/// The least power of two that is at least `number`.
 fn ceil_power_of_two(number: i64) -> i64 {
     (number.max(1) as u64).next_power_of_two() as i64
 }

@@ -1,23 +1,28 @@
-//! Where a node reads its operands.
+//! How a node's reads lie in memory, which decides whether neighbouring threads can coalesce them.
+//!
+//! A *position* is the number of an element in row-major order. It is the same under every reshape.
 
-use itertools::Itertools;
+use indexmap::IndexSet;
 use ropt_ir::AffineExpr;
 
 use super::VECTOR_BYTES;
+use crate::fusion::Uses;
 use crate::graph::{Graph, Node, NodeIndex, Tensor};
 
-/// A reduction up to this length is unrolled in the thread that needs its result, unless a team would coalesce better.
-const MAX_UNROLLED: i64 = 64;
+/// A reduction is unrolled in the thread that needs its result up to this length, and this number of terms in all.
+const MAX_UNROLLED_LENGTH: i64 = 64;
+const MAX_UNROLLED_TERMS: i64 = 512;
+/// From this length on, a row is better read by a team, whose loads coalesce.
 const MIN_TEAM_LENGTH: i64 = 8;
-const MAX_NARROW: i64 = 7;
+const MAX_NARROW_COLUMNS: i64 = 7;
 
 /// The number of elements in each result.
-pub(super) fn count<T>(node: &Node<T>) -> i64 {
+pub(super) fn element_count<T>(node: &Node<T>) -> i64 {
     node.shape.iter().product()
 }
 
 /// The number of points that each element is reduced over.
-pub(super) fn length<T>(node: &Node<T>) -> i64 {
+pub(super) fn reduction_length<T>(node: &Node<T>) -> i64 {
     node.reduction().iter().product()
 }
 
@@ -27,7 +32,7 @@ pub(super) fn own_position<T>(node: &Node<T>) -> AffineExpr {
 }
 
 /// The tensor, beneath any reshapes, and the row-major position of each affine read in a node's body.
-pub(super) fn positions(graph: &Graph, node: &Node<Tensor>) -> Vec<(Tensor, AffineExpr)> {
+pub(super) fn read_positions(graph: &Graph, node: &Node<Tensor>) -> Vec<(Tensor, AffineExpr)> {
     let position = |(operand, index): (usize, &[AffineExpr])| {
         (graph.underlying(node.operands[operand]), node.position(index, graph.shape(node.operands[operand])))
     };
@@ -35,10 +40,8 @@ pub(super) fn positions(graph: &Graph, node: &Node<Tensor>) -> Vec<(Tensor, Affi
 }
 
 /// The nodes that read `id`, directly or under another shape.
-pub(super) fn readers(graph: &Graph, id: NodeIndex) -> Vec<NodeIndex> {
-    let through =
-        |consumer: NodeIndex| if graph.is_reshape(consumer) { readers(graph, consumer) } else { vec![consumer] };
-    graph.consumers(id).flat_map(through).unique().collect()
+pub(super) fn readers(graph: &Graph, id: NodeIndex) -> IndexSet<NodeIndex> {
+    Uses::of(graph, id, true).readers
 }
 
 /// The most elements of one of these tensors that fit in a vector.
@@ -49,7 +52,7 @@ pub(super) fn vector_width(graph: &Graph, tensors: impl IntoIterator<Item = Tens
 
 /// Whether neighbours in memory belong to the same result of a reduction, rather than to neighbouring results.
 pub(super) fn reduces_rows(graph: &Graph, node: &Node<Tensor>) -> bool {
-    let largest = positions(graph, node).into_iter().max_by_key(|(tensor, _)| count(&graph[tensor.node]));
+    let largest = read_positions(graph, node).into_iter().max_by_key(|(tensor, _)| element_count(&graph[tensor.node]));
     let is_contiguous = |position: &AffineExpr, dim: usize| position.stride(dim).is_some_and(|step| step.abs() == 1);
     match largest {
         _ if node.reduction().is_empty() => false,
@@ -58,21 +61,24 @@ pub(super) fn reduces_rows(graph: &Graph, node: &Node<Tensor>) -> bool {
     }
 }
 
-/// The number of columns, if a long reduction runs down so few that each thread had better take them all.
+/// The number of columns, if a long reduction runs down so few that each thread should take them all.
 pub(super) fn narrow_columns(graph: &Graph, node: &Node<Tensor>) -> Option<i64> {
     let (last, &columns) = node.shape.iter().enumerate().next_back()?;
     let is_dense = |(_, position): &(Tensor, AffineExpr)| {
         position.stride(last) == Some(1) && position.stride(node.loops().len() - 1) == Some(columns)
     };
-    let is_narrow = (2..=MAX_NARROW).contains(&columns) && length(node) > MAX_UNROLLED;
-    (is_narrow && positions(graph, node).iter().any(is_dense) && !reduces_rows(graph, node)).then_some(columns)
+    let is_narrow = (2..=MAX_NARROW_COLUMNS).contains(&columns) && reduction_length(node) > MAX_UNROLLED_LENGTH;
+    (is_narrow && read_positions(graph, node).iter().any(is_dense) && !reduces_rows(graph, node)).then_some(columns)
 }
 
 /// Whether one thread computes each element with straight-line code.
 pub(super) fn is_unrolled(graph: &Graph, node: &Node<Tensor>) -> bool {
     let wants_team = node.reduction().last().is_some_and(|&last| last >= MIN_TEAM_LENGTH) && reduces_rows(graph, node);
     let terms = node.body().map_or(1, |body| body.terms().len() as i64);
-    node.reduction().is_empty() || (length(node) <= MAX_UNROLLED && length(node) * terms <= 512 && !wants_team)
+    node.reduction().is_empty()
+        || (reduction_length(node) <= MAX_UNROLLED_LENGTH
+            && reduction_length(node) * terms <= MAX_UNROLLED_TERMS
+            && !wants_team)
 }
 
 /// Whether many threads will share each result of a long reduction.

@@ -1,143 +1,153 @@
-//! The tiles of a stencil: which of its stages are kept in shared memory, and with what halo.
+//! Overlapped tiling of a stencil: the shape of a tile, and which stages are kept in shared memory.
+//!
+//! A block computes one tile of the root. Before that it computes each *stage*, a member that is read at several
+//! offsets, over the tile and the halo that [bounds inference](crate::region) finds. Neighbouring blocks repeat the work
+//! in the halos, so that none waits for another. For an 11 × 11 blur as a horizontal and then a vertical pass, a tile of
+//! 64 × 128 needs 74 × 128 elements of the first pass.
 
-use indexmap::IndexMap;
 use itertools::{Itertools, izip};
-use ropt_ir::{AffineExpr, Interval};
 
-use super::groups::is_repeatable;
+use super::groups::is_recomputed;
 use super::reads::{readers, vector_width};
 use super::{Device, THREADS, aligned_width, ceil_power_of_two, div_ceil};
-use crate::graph::{Graph, NodeIndex, Operation};
+use crate::graph::{Graph, NodeIndex};
+use crate::region::{Footprint, RegionPolicy, Regions, Span, footprints, infer_regions};
 
 /// The threads side by side in a tile. The others of the block take further rows.
-const ACROSS: i64 = 32;
+const THREADS_ACROSS: i64 = 32;
+const THREADS_DOWN: i64 = THREADS / THREADS_ACROSS;
 /// The most that a halo may multiply the work of a stage by.
 const MAX_GROWTH: f64 = 2.5;
-
-/// For each dimension, the offsets from an element of the root at which a tensor is needed.
-pub(super) type Window = Vec<Interval>;
+/// What aligning a stage's buffers may add to their size.
+const ALIGNMENT_BYTES: i64 = 64;
 
 #[derive(Clone)]
-pub(super) struct Tiling {
+pub(super) struct StencilTiling {
     /// The shape of a tile of the root.
     pub tile: Vec<i64>,
     /// The neighbours in the last dimension that a thread computes together.
     pub width: i64,
     /// The dimension along which a thread computes several elements, to reuse what it has loaded, and how many.
     pub run: (usize, i64),
-    /// The members and the operands of their padding, where they are read at constant offsets. Readers come first.
-    pub windows: IndexMap<NodeIndex, Window>,
+    /// The regions that lie at a constant offset from the tile, of the members and of the tensors that they pad.
+    pub regions: Regions,
     /// The members in shared memory, in the order in which they are computed.
     pub stages: Vec<NodeIndex>,
 }
 
-impl Tiling {
-    /// Those that fit the device, best first.
+impl StencilTiling {
+    /// The tilings that fit the device, best first.
     pub fn candidates(graph: &Graph, members: &[NodeIndex], device: &Device) -> Vec<Self> {
-        let fits = |tiling: &Self| {
-            let size = |stage: NodeIndex| tiling.shape(stage).iter().product::<i64>();
-            let bytes =
-                |&stage: &NodeIndex| size(stage) * graph[stage].elements.iter().map(|ty| ty.bytes()).sum::<i64>();
-            let most = MAX_GROWTH * tiling.tile.iter().product::<i64>() as f64;
-            tiling.stages.iter().map(|stage| bytes(stage) + 64).sum::<i64>() <= device.shared_bytes
-                && tiling.stages.iter().all(|&stage| size(stage) as f64 <= most)
-        };
-        let all = [8, 4, 2, 1].into_iter().filter_map(|run| Self::new(graph, members, run));
-        all.filter(fits).dedup_by(|first, second| first.run == second.run).collect()
+        // The regions of the tensors under the pads tell which tiles touch no border.
+        let padded = members.iter().filter(|&&id| graph[id].body().is_none()).map(|&id| graph[id].operands[0].node);
+        let reads = |id: NodeIndex| (id, if members.contains(&id) { footprints(graph, id) } else { Vec::new() });
+        let nodes = padded.chain(members.iter().copied()).sorted().dedup().map(reads).collect_vec();
+        let all = [8, 4, 2, 1].into_iter().filter_map(|run| Self::new(graph, members, &nodes, run));
+        all.filter(|tiling| tiling.fits(graph, device)).dedup_by(|first, second| first.run == second.run).collect()
     }
 
-    fn new(graph: &Graph, members: &[NodeIndex], run: i64) -> Option<Self> {
-        let shape = &graph[members[0]].shape;
+    fn new(graph: &Graph, members: &[NodeIndex], nodes: &[(NodeIndex, Vec<Footprint>)], run: i64) -> Option<Self> {
+        let shape = &graph[*members.last()?].shape;
         let widest = vector_width(graph, members.iter().flat_map(|&member| graph.results(member)));
         let width = aligned_width(*shape.last()?, widest);
-        let (mut tile, mut dim, mut left) = (vec![1; shape.len()], shape.len(), ACROSS * width);
-        while left > 1 && dim > 0 {
-            dim -= 1;
-            tile[dim] = shape[dim].min(left);
-            left = ceil_power_of_two(div_ceil(left, tile[dim]));
-        }
-        let run = match dim.checked_sub(1) {
-            Some(dim) => {
-                let run = run.min(div_ceil(shape[dim], THREADS / ACROSS));
-                tile[dim] = div_ceil(shape[dim], run).min(THREADS / ACROSS) * run;
-                (dim, run)
-            }
-            None => {
-                tile[0] = shape[0].min(tile[0] * THREADS / ACROSS);
-                (0, 1)
-            }
-        };
-        let mut tiling = Self { tile, width, run, windows: IndexMap::new(), stages: Vec::new() };
-        tiling.windows.insert(members[0], vec![Interval::below(1); shape.len()]);
-        members[1..].iter().for_each(|&member| _ = tiling.add(graph, members, member));
-        for &member in members.iter().filter(|&&member| graph[member].body().is_none()) {
-            let source = graph[member].operands[0].node;
-            tiling
-                .window(graph, members, source)
-                .into_iter()
-                .for_each(|(window, _)| _ = tiling.windows.entry(source).or_insert(window));
-        }
-        // Padding can be added while its operand is read from shared memory.
-        let staged = tiling.stages.clone();
-        tiling.stages.retain(|&id| graph[id].body().is_some() || !staged.contains(&graph[id].operands[0].node));
-        tiling.stages.reverse();
-        Some(tiling)
-    }
+        let (tile, run) = tile_and_run(shape, width, run);
 
-    fn add(&mut self, graph: &Graph, members: &[NodeIndex], id: NodeIndex) -> Option<()> {
-        let (mut window, is_spread) = self.window(graph, members, id)?;
-        if is_spread && has_work(graph, members, id) {
-            let last = window.last_mut()?;
-            last.max = last.min + div_ceil(last.size() - 1, self.width) * self.width;
-            self.stages.push(id);
-        }
-        self.windows.insert(id, window);
-        Some(())
-    }
+        let span = |dim: usize| if shape[dim] == 1 { Span::whole(1) } else { Span::unclamped_pieces(dim, tile[dim]) };
+        let spans = (0..shape.len()).map(span).collect_vec();
+        let mut policy = GuardedRegions { graph, members, tile: &spans, width, stages: Vec::new() };
+        let mut regions = infer_regions(graph, nodes.iter().map(|(id, reads)| (*id, &reads[..])), &spans, &mut policy)?;
+        regions.retain(|&id, region| is_bounded(&region[..graph[id].shape.len()]));
+        regions.values_mut().for_each(|region| region.truncate(shape.len()));
 
-    /// The window of `id` if all members read it at constant offsets, and whether any element is needed twice.
-    fn window(&self, graph: &Graph, members: &[NodeIndex], id: NodeIndex) -> Option<(Window, bool)> {
-        let mut reads = Vec::new();
-        for reader in readers(graph, id).into_iter().filter(|reader| members.contains(reader)) {
-            let outer = self.windows.get(&reader)?;
-            reads.extend(offsets(graph, reader, id)?.into_iter().map(|offsets| (outer, offsets)));
-        }
-        let is_spread = reads.len() > 1 || reads.iter().any(|(_, offsets)| offsets.iter().any(|at| at.size() > 1));
-        let bound = |dim: usize| {
-            let min = reads.iter().map(|(outer, offsets)| outer[dim].min + offsets[dim].min).min()?;
-            Some(Interval { min, max: reads.iter().map(|(outer, offsets)| outer[dim].max + offsets[dim].max).max()? })
-        };
-        Some(((0..self.tile.len()).map(bound).collect::<Option<_>>()?, is_spread))
+        // A pad of a stage needs no buffer of its own: the padding is added while the stage is read.
+        let pads_a_stage =
+            |id: NodeIndex| graph[id].body().is_none() && policy.stages.contains(&graph[id].operands[0].node);
+        let stages = policy.stages.iter().rev().copied().filter(|&id| !pads_a_stage(id)).collect();
+        Some(Self { tile, width, run, regions, stages })
     }
 
     /// The shape of a stage's buffer.
     pub fn shape(&self, stage: NodeIndex) -> Vec<i64> {
-        izip!(&self.tile, &self.windows[&stage]).map(|(size, window)| size + window.size() - 1).collect()
+        self.regions[&stage].iter().map(|span| span.extent).collect()
     }
+
+    fn fits(&self, graph: &Graph, device: &Device) -> bool {
+        let size = |stage: NodeIndex| self.shape(stage).iter().product::<i64>();
+        let bytes = |&stage: &NodeIndex| size(stage) * graph[stage].elements.iter().map(|ty| ty.bytes()).sum::<i64>();
+        let most = MAX_GROWTH * self.tile.iter().product::<i64>() as f64;
+        self.stages.iter().all(|&stage| size(stage) as f64 <= most)
+            && self.stages.iter().map(|stage| bytes(stage) + ALIGNMENT_BYTES).sum::<i64>() <= device.shared_bytes
+    }
+}
+
+/// The shape of a tile, and its [run](StencilTiling::run) of at most `run`. A row of threads covers the innermost
+/// dimensions, and the rows of threads follow each other along the next one.
+fn tile_and_run(shape: &[i64], width: i64, run: i64) -> (Vec<i64>, (usize, i64)) {
+    let (mut tile, mut dim, mut uncovered) = (vec![1; shape.len()], shape.len(), THREADS_ACROSS * width);
+    while uncovered > 1 && dim > 0 {
+        dim -= 1;
+        tile[dim] = shape[dim].min(uncovered);
+        uncovered = ceil_power_of_two(div_ceil(uncovered, tile[dim]));
+    }
+    let Some(dim) = dim.checked_sub(1) else {
+        tile[0] = shape[0].min(tile[0] * THREADS_DOWN);
+        return (tile, (0, 1));
+    };
+    let run = run.min(div_ceil(shape[dim], THREADS_DOWN));
+    tile[dim] = div_ceil(shape[dim], run).min(THREADS_DOWN) * run;
+    (tile, (dim, run))
+}
+
+/// The regions of a GPU. They have the same size in every block, and may reach past the borders of their tensors.
+struct GuardedRegions<'a> {
+    graph: &'a Graph,
+    members: &'a [NodeIndex],
+    tile: &'a [Span],
+    width: i64,
+    /// The members that have been found to need shared memory, readers first.
+    stages: Vec<NodeIndex>,
+}
+
+impl RegionPolicy for GuardedRegions<'_> {
+    fn limits(_: i64) -> Span {
+        Span::UNBOUNDED
+    }
+
+    /// A region that does not move with the tile becomes unbounded. Such a member is no stage, and is computed where it
+    /// is read.
+    fn settle(&mut self, id: NodeIndex, regions: &mut Regions) -> bool {
+        let (graph, rank) = (self.graph, self.tile.len());
+        let readers = readers(graph, id).into_iter().filter(|reader| self.members.contains(reader)).collect_vec();
+        let region = &regions[&id];
+        let is_usable = |&reader: &NodeIndex| {
+            let is_reshaped = graph[reader].operands.iter().any(|&at| at.node != id && graph.underlying(at).node == id);
+            !is_reshaped && is_bounded(&regions[&reader][..graph[reader].shape.len()])
+        };
+        let moves_with_tile =
+            region.len() == rank && izip!(region, self.tile).all(|(span, &tile)| span.moves_with(tile));
+        if !(moves_with_tile && is_bounded(region) && readers.iter().all(is_usable)) {
+            regions[&id] = vec![Span::UNBOUNDED; graph[id].shape.len()];
+            return true;
+        }
+        let has_halo_in =
+            |reader: &NodeIndex| izip!(region, &regions[reader]).any(|(own, its)| own.extent > its.extent);
+        let is_reused = readers.len() > 1 || readers.iter().any(has_halo_in);
+        if is_reused && has_work(graph, self.members, id) {
+            // Threads write whole vectors.
+            let row = &mut regions[&id][rank - 1];
+            row.extent = div_ceil(row.extent, self.width) * self.width;
+            self.stages.push(id);
+        }
+        true
+    }
+}
+
+fn is_bounded(region: &[Span]) -> bool {
+    !region.is_empty() && !region.contains(&Span::UNBOUNDED)
 }
 
 /// Whether the member is more than a padded input, which the cache serves as well as shared memory would.
 fn has_work(graph: &Graph, members: &[NodeIndex], id: NodeIndex) -> bool {
     let mut producers = graph[id].operands.iter().map(|&operand| graph.underlying(operand).node);
-    members.contains(&id) && (!is_repeatable(graph, id) || producers.any(|producer| has_work(graph, members, producer)))
-}
-
-/// For each distinct read of `producer`, the offsets from the reader's own index.
-fn offsets(graph: &Graph, reader: NodeIndex, producer: NodeIndex) -> Option<Vec<Window>> {
-    let (node, rank) = (&graph[reader], graph[reader].shape.len());
-    let is_reshaped = node.operands.iter().any(|&at| at.node != producer && graph.underlying(at).node == producer);
-    if is_reshaped || graph[producer].shape.len() != rank {
-        return None;
-    }
-    if let Operation::Pad { low } = &node.operation {
-        return Some(vec![low.iter().map(|&low| Interval { min: -low, max: -low }).collect()]);
-    }
-    let (own, loops) = (AffineExpr::dims(rank), Interval::of_shape(&node.loops()));
-    let reads = node.body()?.reads().filter(|(operand, _)| node.operands[*operand].node == producer);
-    let inits = node.inits().iter().filter(|init| init.node == producer).map(|_| &own[..]);
-    let offset = |(at, own): (&AffineExpr, &AffineExpr)| {
-        let offset = (at.clone() - own.clone()).simplified(&loops);
-        offset.used_dims().iter().all(|&dim| dim >= rank).then(|| offset.bounds(&loops))
-    };
-    reads.map(|(_, index)| index).chain(inits).unique().map(|index| izip!(index, &own).map(offset).collect()).collect()
+    members.contains(&id) && (!is_recomputed(graph, id) || producers.any(|producer| has_work(graph, members, producer)))
 }

@@ -1,22 +1,28 @@
-//! Splitting a long reduction into stages, so that it fills the device without atomics.
+//! When a GPU splits a reduction: if it has too few results to fill the device.
+//!
+//! The sum of 64 million numbers has one result, and so would run in one block. Split, it is some two thousand partial
+//! sums with a block each, and a second kernel adds those. Atomics would save that kernel, but the order of the adds, and
+//! so the result, would change from call to call.
 
-use itertools::{Itertools, izip};
-use ropt_ir::{AffineExpr, Configurable, Interval, Location, Number, Op, Pass, Result, Scalar};
+use ropt_ir::{Configurable, Op, Pass, Result};
 
-use super::product::Product;
-use super::reads::{count, length, narrow_columns, reduces_rows};
+use super::matmul::Matmul;
+use super::reads::{element_count, narrow_columns, reduces_rows, reduction_length};
 use super::{Device, THREADS, div_ceil};
-use crate::fusion::{combine_parts, identities};
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, Term, TermKind, rewrite_ungrouped};
-use ropt_dialects::arith::{IntTest, ScalarOp};
+use crate::fusion::{PartsGo, ReductionSplit, Stage, can_overrun, split_reductions};
+use crate::graph::{Graph, Node, Tensor, rewrite_ungrouped};
 
-/// The least that a part holds: of a row, which a block reduces; of a column, which a few threads do; of a product.
+/// The shortest part of a row, which a whole block reduces.
 const MIN_ROW_PART: i64 = 16 << 10;
+/// The shortest part of a column, which a few threads reduce.
 const MIN_COLUMN_PART: i64 = 128;
-const MIN_PRODUCT_PART: i64 = 512;
+/// The shortest part of a matmul's K.
+const MIN_MATMUL_PART: i64 = 512;
+/// The results that one block typically computes, of a column reduction and of a matmul.
 const COLUMNS_IN_A_BLOCK: i64 = 128;
-/// Parts of the innermost loop are multiples of this, to keep vectors aligned.
-const GRAIN: i64 = 64;
+const MATMUL_RESULTS_IN_A_BLOCK: i64 = 64 * 64;
+/// A padded part of the innermost loop is a multiple of this, which keeps vectors aligned.
+const PART_ALIGNMENT: i64 = 64;
 
 #[derive(Default)]
 pub(super) struct TreeReductions;
@@ -29,98 +35,41 @@ impl Configurable for TreeReductions {
 impl Pass for TreeReductions {
     fn run(&self, root: Op) -> Result<()> {
         let device = Device::of(root)?;
-        rewrite_ungrouped(root, |old| Ok(old.rebuilt(|new, id, node| split(new, node, old.location(id), &device))))
+        rewrite_ungrouped(root, |old| {
+            // The partial results fill the device, but the stage that combines them may again be too long.
+            Ok(split_reductions(&old, |graph, node, stage| match stage {
+                Stage::Partial => None,
+                Stage::Original | Stage::Combining => choose(graph, node, &device),
+            }))
+        })
     }
 }
 
-/// Each part has one iteration of the reduction loops before `dim`, and `size` iterations of that one.
-struct Cut {
-    dim: usize,
-    size: i64,
-}
-
-fn cut(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<Cut> {
-    let is_product = Product::of(graph, node).is_some();
-    let blocks = device.full_threads() / THREADS;
-    let (wanted, least) = match narrow_columns(graph, node) {
-        _ if is_product => (device.units * 64 * 64 / count(node), MIN_PRODUCT_PART),
-        Some(columns) => (2 * blocks * columns / count(node), MIN_ROW_PART / columns),
-        None if reduces_rows(graph, node) => (2 * blocks / count(node), MIN_ROW_PART),
-        None => (blocks / div_ceil(count(node), COLUMNS_IN_A_BLOCK), MIN_COLUMN_PART),
+fn choose(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<ReductionSplit> {
+    let is_matmul = Matmul::of(graph, node).is_some();
+    let (blocks, results) = (device.full_threads() / THREADS, element_count(node));
+    let (wanted, shortest) = match narrow_columns(graph, node) {
+        _ if is_matmul => (device.units * MATMUL_RESULTS_IN_A_BLOCK / results, MIN_MATMUL_PART),
+        Some(columns) => (2 * blocks * columns / results, MIN_ROW_PART / columns),
+        None if reduces_rows(graph, node) => (2 * blocks / results, MIN_ROW_PART),
+        None => (blocks / div_ceil(results, COLUMNS_IN_A_BLOCK), MIN_COLUMN_PART),
     };
-    let mut parts = Some(wanted.min(length(node) / least)).filter(|&parts| parts > 2)?;
+    let mut parts = Some(wanted.min(reduction_length(node) / shortest)).filter(|&parts| parts > 2)?;
+    // Short outer loops become parts as they are. The first that is long enough is cut.
     let (mut dim, sizes) = (0, node.reduction());
     while sizes[dim] < parts {
         (parts, dim) = (parts / sizes[dim], dim + 1);
     }
-    let grain = if dim + 1 == sizes.len() && sizes[dim] >= parts * GRAIN { GRAIN } else { 1 };
-    let ideal = div_ceil(sizes[dim], parts);
-    let is_exact = |size: &i64| sizes[dim] % size == 0 && size % grain.min(sizes[dim] & -sizes[dim]).min(8) == 0;
-    // Padding would hide a product's factors, and give a lookup or a division operands that the program never had.
-    let is_partial = |term: &Term| match term.kind {
-        TermKind::Apply(op) => op.divides(),
-        _ => matches!(term.kind, TermKind::Lookup(_)),
-    };
-    let may_pad = !is_product && !node.body()?.terms().iter().any(is_partial);
-    let padded = may_pad.then(|| div_ceil(ideal, grain) * grain);
-    Some(Cut { dim, size: (ideal..2 * ideal).take(1 << 16).find(is_exact).or(padded)? })
-}
+    let (length, ideal) = (sizes[dim], div_ceil(sizes[dim], parts));
+    let alignment = if dim + 1 == sizes.len() && length >= parts * PART_ALIGNMENT { PART_ALIGNMENT } else { 1 };
 
-fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location, device: &Device) -> Option<Vec<Tensor>> {
-    let (body, rank, sizes) = (node.body()?, node.shape.len(), node.reduction());
-    let combiners = body.combiners().filter(|_| !sizes.is_empty())?;
-    let Cut { dim, size } = cut(graph, node, device)?;
-    let parts = [&sizes[..dim], &[div_ceil(sizes[dim], size)]].concat();
-    // The parts go where the second stage reads them as the first did: along rows, or down columns.
-    let at_end = Product::of(graph, node).is_none() && reduces_rows(graph, node);
-    let first_part = if at_end { rank } else { 0 };
-    let shape = [&node.shape[..first_part], &parts, &node.shape[first_part..]].concat();
-    let reduction = [&[size], &sizes[dim + 1..]].concat();
-    let loops = [&shape[..], &reduction].concat();
-
-    let mut at = AffineExpr::dims(loops.len());
-    let part = at.drain(first_part..first_part + parts.len()).collect_vec();
-    at[rank] = part[dim].clone() * size + at[rank].clone();
-    at.splice(rank..rank, part[..dim].iter().cloned());
-
-    let mut builder = BodyBuilder::new(&loops);
-    let terms = builder.splice(body, &node.operands, &at, |builder, term| {
-        let TermKind::Read(operand, index) = &term.kind else { return None };
-        let (tensor, index) = padded(graph, node.operands[*operand], index, &loops, location)?;
-        Some(builder.read(tensor, &index, term.ty))
-    });
-    let mut results = Vec::new();
-    for (result, &(op, summand), &ty) in izip!(0.., &combiners, &node.elements) {
-        let mut summand = terms[summand];
-        if sizes[dim] % size != 0 {
-            let compared = [builder.index(&at[rank + dim]), builder.constant(Number::int(Scalar::Index, sizes[dim]))];
-            let is_real = builder.apply(ScalarOp::CmpI(IntTest::Slt), &compared, Scalar::I1);
-            let identity = builder.constant(op.identity(ty)?);
-            summand = builder.apply(ScalarOp::Select, &[is_real, summand, identity], ty);
-        }
-        let accumulator = builder.accumulator(result, ty);
-        results.push(builder.apply(op, &[accumulator, summand], ty));
-    }
-    let inits = identities(graph, node, &shape, location);
-    let partial = graph.add_results(Node::reduce(&shape, &reduction, &builder, &results, &inits), location);
-    let second = combine_parts(node, &partial, &parts, first_part);
-    Some(split(graph, &second, location, device).unwrap_or_else(|| graph.add_results(second, location)))
-}
-
-/// `tensor` with enough padding for `index`, and the index into that. `None` if it needs none.
-fn padded(
-    graph: &mut Graph,
-    tensor: Tensor,
-    index: &[AffineExpr],
-    loops: &[i64],
-    location: &Location,
-) -> Option<(Tensor, Vec<AffineExpr>)> {
-    let bounds = index.iter().map(|at| at.bounds(&Interval::of_shape(loops))).collect_vec();
-    let low = bounds.iter().map(|bounds| (-bounds.min).max(0)).collect_vec();
-    let shape = izip!(&low, &bounds, graph.shape(tensor)).map(|(low, at, &size)| low + size.max(at.max + 1));
-    let shape = Some(shape.collect_vec()).filter(|shape| shape != graph.shape(tensor))?;
-    let (element, index) = (graph.element(tensor), izip!(index, &low).map(|(at, &low)| at.clone() + low).collect());
-    let fill = graph.add(Node::fill(&[], Number::int(element, 0)), location).into();
-    let pad = Node { operation: Operation::Pad { low }, shape, elements: vec![element], operands: vec![tensor, fill] };
-    Some((graph.add(pad, location).into(), index))
+    // A size that divides the loop needs no padding. It should keep vectors of up to 8 elements as aligned as they were.
+    let is_exact = |size: &i64| length % size == 0 && size % alignment.min(length & -length).min(8) == 0;
+    let exact = (ideal..2 * ideal).take(1 << 16).find(is_exact);
+    // The select that padding adds would keep a matmul from being recognised.
+    let padded = (!is_matmul && can_overrun(node.body()?)).then(|| div_ceil(ideal, alignment) * alignment);
+    let size = exact.or(padded)?;
+    // The second stage then reads the parts as the first reads the input: along rows, or down columns.
+    let parts_go = if !is_matmul && reduces_rows(graph, node) { PartsGo::Last } else { PartsGo::First };
+    Some(ReductionSplit { dim, size, count: div_ceil(length, size), parts_go })
 }

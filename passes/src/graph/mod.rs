@@ -7,6 +7,7 @@
 mod body;
 mod caller;
 mod decisions;
+mod emit;
 mod node;
 mod read;
 mod rounding;
@@ -31,9 +32,9 @@ pub use self::body::{Body, BodyBuilder, Term, TermKind};
 pub(crate) use self::caller::Caller;
 pub use self::decisions::forget_decisions;
 pub(crate) use self::decisions::{GROUP, MAPPING, SCHEDULE, TILING, rewrite_ungrouped};
+pub(crate) use self::emit::{TermEmitter, ValueTable};
 pub use self::node::{Node, Operation};
 pub(crate) use self::read::Segment;
-pub(crate) use self::rounding::emitted_op;
 pub(crate) use self::write::write;
 
 /// One result of a node.

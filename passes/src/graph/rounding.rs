@@ -29,7 +29,7 @@ impl Body {
 }
 
 /// The op that a generator emits for a term that applies `op`, given its entry of [`Body::fusible_multiplies`].
-pub(crate) fn emitted_op(op: ScalarOp, is_fusible: bool) -> ScalarOp {
+pub(super) fn emitted_op(op: ScalarOp, is_fusible: bool) -> ScalarOp {
     if op == ScalarOp::MulF && !is_fusible { ScalarOp::StrictMulF } else { op }
 }
 

@@ -1,18 +1,19 @@
 //! Evaluating a body over one register tile.
 //!
-//! Each term is built once for each distinct point of the loops that it depends on, and each address is loaded once.
-//! That alone makes a matmul's broadcast serve a whole row of the tile, and a stencil's row serve several outputs.
+//! [`Body::emit`] builds each op once for each distinct list of operands. This module supplies the vector loads, and
+//! loads each address once. Together that makes a matmul's broadcast serve a whole row of the tile, and a stencil's row
+//! serve several outputs.
 
 use std::collections::HashMap;
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::{memref, vector};
 use ropt_ir::{AffineExpr, Builder, Scalar, Value};
 
 use super::access::{Access, Place, Source, type_of};
 use super::emitter::{Emitter, Position};
-use crate::graph::{Body, Term, TermKind, emitted_op};
+use crate::graph::{Body, Term, TermEmitter, TermKind, ValueTable};
 use crate::schedule::{LaneAccess, lane_stride};
 
 /// A body with the memory that it reads.
@@ -51,13 +52,14 @@ pub(super) struct Tile<'a, 'm> {
     vectors: &'a Vectors,
     at: &'a Position,
     loaded: HashMap<(Value<'m>, AffineExpr, Option<i64>, i64), Value<'m>>,
-    computed: HashMap<(TermKind, Scalar, Vec<Value<'m>>), Value<'m>>,
+    computed: ValueTable<'m>,
     broadcasts: HashMap<(Value<'m>, i64), Value<'m>>,
 }
 
 impl<'a, 'm> Tile<'a, 'm> {
     pub fn new(emitter: &'a Emitter<'m>, b: Builder<'m>, vectors: &'a Vectors, at: &'a Position) -> Self {
-        Self { emitter, b, vectors, at, loaded: HashMap::new(), computed: HashMap::new(), broadcasts: HashMap::new() }
+        let (loaded, computed, broadcasts) = Default::default();
+        Self { emitter, b, vectors, at, loaded, computed, broadcasts }
     }
 
     /// The points as the given loops run, the last fastest.
@@ -85,29 +87,8 @@ impl<'a, 'm> Tile<'a, 'm> {
         point: &Point,
         running: &[Value<'m>],
     ) -> Vec<Value<'m>> {
-        let terms = formula.body.terms();
-        let mut is_needed = vec![false; terms.len()];
-        wanted.iter().for_each(|&term| is_needed[term] = true);
-        for (number, term) in terms.iter().enumerate().rev() {
-            term.arguments.iter().for_each(|&argument| is_needed[argument] |= is_needed[number]);
-        }
-        let (mut values, mut reads): (Vec<Option<Value<'m>>>, _) = (Vec::new(), formula.reads.iter());
-        for (term, is_needed, is_fusible) in izip!(terms, is_needed, formula.body.fusible_multiplies()) {
-            let source = matches!(term.kind, TermKind::Read(..)).then(|| reads.next().expect("each read has a source"));
-            let arguments = term.arguments.iter().filter_map(|&argument| values[argument]).collect_vec();
-            values.push(is_needed.then(|| match (&term.kind, source) {
-                (_, Some(&Source::Reduced(result))) | (&TermKind::Accumulator(result), _) => running[result],
-                (_, Some(source)) => self.read_among(&formula.reads, source, point),
-                (TermKind::Index(expr), _) => self.index(expr, point),
-                (TermKind::Lookup(operand), _) => self.lookup(formula, *operand, term, &arguments, point.lanes),
-                (TermKind::Apply(op), _) if is_fusible => self.multiply_for_add(*op, &arguments, term.ty, point.lanes),
-                (TermKind::Apply(op), _) => {
-                    self.compute(TermKind::Apply(emitted_op(*op, false)), term.ty, arguments, point.lanes)
-                }
-                (kind, _) => self.compute(kind.clone(), term.ty, arguments, point.lanes),
-            }));
-        }
-        wanted.iter().map(|&term| self.broadcast(values[term].expect("wanted terms are needed"), point.lanes)).collect()
+        let values = formula.body.emit(wanted, running, &mut TileAtPoint { tile: self, formula, point, running });
+        values.into_iter().map(|value| self.broadcast(value, point.lanes)).collect()
     }
 
     pub fn broadcast(&mut self, value: Value<'m>, lanes: i64) -> Value<'m> {
@@ -118,28 +99,6 @@ impl<'a, 'm> Tile<'a, 'm> {
             Some(number) => arith::splat(self.b, &type_of(number.ty(), lanes), number),
             None => vector::broadcast(self.b, value, lanes),
         })
-    }
-
-    /// Each add gets a multiply of its own and of its own width, so that it fuses at every point of every tile.
-    fn multiply_for_add(&mut self, op: ScalarOp, factors: &[Value<'m>], ty: Scalar, lanes: i64) -> Value<'m> {
-        let factors = factors.iter().map(|&factor| self.broadcast(factor, lanes)).collect_vec();
-        op.build(self.b, &factors, type_of(ty, lanes))
-    }
-
-    fn compute(&mut self, kind: TermKind, ty: Scalar, arguments: Vec<Value<'m>>, lanes: i64) -> Value<'m> {
-        let key = (kind, ty, arguments);
-        if let Some(&known) = self.computed.get(&key) {
-            return known;
-        }
-        let lanes = if key.2.iter().any(is_vector) { lanes } else { 1 };
-        let arguments = key.2.iter().map(|&argument| self.broadcast(argument, lanes)).collect_vec();
-        let value = match key.0 {
-            TermKind::Apply(op) => op.build(self.b, &arguments, type_of(ty, lanes)),
-            TermKind::Constant(number) => arith::constant(self.b, number),
-            _ => unreachable!("other terms depend on the point"),
-        };
-        self.computed.insert(key, value);
-        value
     }
 
     /// The offsets of one lane of a point.
@@ -213,10 +172,10 @@ impl<'a, 'm> Tile<'a, 'm> {
         self.read_among(&[], source, point)
     }
 
-    /// `reads` are all in bounds at this point.
+    /// `reads` are the body's other reads. They are in bounds at this point, so a strided load may cover them too.
     fn read_among(&mut self, reads: &[Source<'m>], source: &Source<'m>, point: &Point) -> Value<'m> {
         if let Source::Fill(number) = source {
-            return self.compute(TermKind::Constant(*number), number.ty(), Vec::new(), 1);
+            return self.computed.constant(self.b, *number);
         }
         let (access, b) = (source.access(), self.b);
         let (element, stride) = (access.element(), self.stride(&access.offset, point));
@@ -291,6 +250,42 @@ impl<'a, 'm> Tile<'a, 'm> {
             return store(value, 0);
         }
         (0..point.lanes).for_each(|lane| store(vector::extract(self.b, value, lane), lane));
+    }
+}
+
+/// A [`Tile`] while it evaluates a formula at one point.
+struct TileAtPoint<'t, 'a, 'm> {
+    tile: &'t mut Tile<'a, 'm>,
+    formula: &'t Formula<'t, 'm>,
+    point: &'t Point,
+    running: &'t [Value<'m>],
+}
+
+impl<'m> TermEmitter<'m> for TileAtPoint<'_, '_, 'm> {
+    fn place(&mut self) -> (Builder<'m>, &mut ValueTable<'m>) {
+        (self.tile.b, &mut self.tile.computed)
+    }
+
+    fn read(&mut self, number: usize, _: usize, _: &[AffineExpr]) -> Value<'m> {
+        match &self.formula.reads[number] {
+            Source::Reduced(result) => self.running[*result],
+            source => self.tile.read_among(&self.formula.reads, source, self.point),
+        }
+    }
+
+    fn lookup(&mut self, term: &Term, operand: usize, index: &[Value<'m>]) -> Value<'m> {
+        self.tile.lookup(self.formula, operand, term, index, self.point.lanes)
+    }
+
+    fn index(&mut self, expr: &AffineExpr) -> Value<'m> {
+        self.tile.index(expr, self.point)
+    }
+
+    /// An op on scalars stays scalar. A fusible multiply does not, since it can fuse only if it is as wide as its add.
+    fn apply(&mut self, op: ScalarOp, arguments: &[Value<'m>], ty: Scalar, is_fusible: bool) -> Value<'m> {
+        let lanes = if is_fusible || arguments.iter().any(is_vector) { self.point.lanes } else { 1 };
+        let arguments = arguments.iter().map(|&argument| self.tile.broadcast(argument, lanes)).collect_vec();
+        op.build(self.tile.b, &arguments, type_of(ty, lanes))
     }
 }
 

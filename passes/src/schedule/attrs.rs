@@ -1,46 +1,15 @@
 //! Groups and schedules as attributes. Users may edit them, so reading checks all that the generated code relies on.
 
-use indexmap::IndexMap;
 use itertools::Itertools;
 use ropt_ir::{Attr, Result};
 
 use super::registers::Read;
 use super::search::Given;
 use super::{FusionGroup, NestSchedule, Schedule};
-use crate::Target;
-use crate::graph::{GROUP, Graph, NodeIndex, SCHEDULE, TILING};
+use crate::graph::{Graph, NodeIndex, SCHEDULE, TILING};
 
 const MAX_LANES: i64 = 256;
 const MAX_REGISTER_TILE: i64 = 1024;
-
-/// The groups in the order in which they run.
-pub(crate) fn read_groups(graph: &Graph, target: &Target) -> Result<Vec<FusionGroup>> {
-    let mut members: IndexMap<i64, Vec<NodeIndex>> = IndexMap::new();
-    for node in graph.nodes().filter(|&node| graph.needs_code(node)) {
-        let number = graph.decision(node, GROUP).and_then(Attr::as_int);
-        members
-            .entry(number.ok_or_else(|| graph.location(node).error(format!("'{GROUP}' must be an integer")))?)
-            .or_default()
-            .push(node);
-    }
-    let roots: IndexMap<NodeIndex, NodeIndex> =
-        members.values().flat_map(|nodes| nodes.iter().map(|&node| (node, nodes[nodes.len() - 1]))).collect();
-    for (&node, &root) in roots.iter().filter(|(node, root)| node != root) {
-        let runs_at = |consumer: NodeIndex| roots.get(&consumer).copied().unwrap_or(consumer);
-        let looks_up = |consumer: NodeIndex| runs_at(consumer) == root && graph.looks_up(consumer, node);
-        let problem = if graph.consumers(node).all(|consumer| runs_at(consumer) != root) {
-            "no later op of the group reads it"
-        } else if graph.consumers(node).any(|consumer| runs_at(consumer) < root) {
-            "an op that runs before the group needs it"
-        } else if graph.consumers(node).any(looks_up) || graph[node].as_fill().is_some() {
-            "it is needed whole"
-        } else {
-            continue;
-        };
-        return Err(graph.location(node).error(format!("this op cannot be in its '{GROUP}': {problem}")));
-    }
-    Ok(members.values().map(|nodes| FusionGroup::new(graph, nodes, target)).sorted_by_key(FusionGroup::root).collect())
-}
 
 pub(super) fn write(graph: &mut Graph, group: &FusionGroup, Schedule { tiling, nests }: &Schedule) {
     let list = |values: &[usize]| Attr::from_iter(values.iter().map(|&value| value as i64));

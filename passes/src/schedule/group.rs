@@ -1,15 +1,16 @@
-//! The structure of a fusion group: its loop nests, where each result lives, and what part of each a tile needs.
+//! A fusion group on a processor: its loop nests, where each result is stored, and what part of each a tile needs.
 
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Interval};
 
-use super::Span;
 use super::dsp::share_lanes;
 use crate::Target;
-use crate::graph::{Graph, NodeIndex, Operation, Tensor};
+use crate::graph::{Graph, NodeIndex, Operation};
+pub(crate) use crate::region::Regions;
+use crate::region::{Footprint, RegionPolicy, Span, footprints, infer_regions};
 
-/// A dearer consumer is better off in a loop of its own than repeated for each register of a tile.
+/// An epilogue is repeated for each register of a tile, so a consumer that costs more than this gets its own loop nest.
 const MAX_EPILOGUE_COST: u32 = 12;
 
 /// Where a member's results are stored.
@@ -33,24 +34,6 @@ pub(crate) struct Nest {
     pub epilogue: Option<NodeIndex>,
 }
 
-/// The reads of one tensor whose indices differ only by constants, such as a stencil's.
-pub(crate) struct Footprint {
-    pub tensor: Tensor,
-    index: Vec<(AffineExpr, Interval)>,
-}
-
-impl Footprint {
-    /// What is read as the loops run over their spans.
-    pub fn spans(&self, graph: &Graph, loops: &[Span]) -> Vec<Span> {
-        let sizes = self.index.iter().zip(graph.shape(self.tensor));
-        sizes.map(|((expr, offsets), &size)| Span::image(expr, *offsets, loops, size)).collect()
-    }
-
-    pub fn is_linear(&self) -> bool {
-        self.index.iter().all(|(expr, _)| expr.is_linear())
-    }
-}
-
 pub(crate) struct Member {
     pub storage: Storage,
     pub footprints: Vec<Footprint>,
@@ -62,9 +45,6 @@ pub(crate) struct FusionGroup {
     pub members: IndexMap<NodeIndex, Member>,
     pub nests: Vec<Nest>,
 }
-
-/// The spans of each member's loops in a tile.
-pub(crate) type Regions = IndexMap<NodeIndex, Vec<Span>>;
 
 impl FusionGroup {
     pub fn new(graph: &Graph, nodes: &[NodeIndex], target: &Target) -> Self {
@@ -98,48 +78,47 @@ impl FusionGroup {
         *self.members.last().expect("a group is not empty").0
     }
 
-    /// Works back from tiles of the given sizes to what each member must compute. Counter `d` steps through the
-    /// tiles of dimension `d`. `None` if the tiles would not write each element of a global result exactly once.
+    /// What each member must compute for tiles of the given sizes. Counter `d` steps through the tiles of dimension `d`.
+    /// `None` if the tiles would not write each element of a global result exactly once.
     pub fn regions(&self, graph: &Graph, sizes: &[i64]) -> Option<Regions> {
-        let shape = &graph[self.root()].shape;
-        let tiles = shape
-            .iter()
-            .zip(sizes)
-            .enumerate()
-            .map(|(dim, (&size, &tile))| Span::pieces(dim, tile, size))
-            .collect_vec();
-        let mut regions: Regions = self.members.keys().map(|&node| (node, Vec::new())).collect();
-        let mut is_needed = vec![false; regions.len()];
-        regions[&self.root()] = tiles.clone();
-        for (&node, member) in self.members.iter().rev() {
-            if member.storage == Storage::Global && !is_partition(&regions[&node], &graph[node].shape, &tiles) {
-                return None;
-            }
-            regions[&node].extend(graph[node].reduction().iter().map(|&size| Span::whole(size)));
-            for footprint in &member.footprints {
-                let Some(producer) = self.members.get_index_of(&footprint.tensor.node) else { continue };
-                // A footprint may be too wide, but what is written into the consumer's buffer must stay in its tile.
-                let mut spans = match (self.members[producer].storage, &graph[node].operation) {
-                    (Storage::Registers, _) => regions[&node].clone(),
-                    (Storage::Inside(_), Operation::Pad { low }) => {
-                        izip!(&regions[&node], low, graph.shape(footprint.tensor))
-                            .map(|(span, &low, &size)| span.shifted(-low).clamped(0, size))
-                            .collect()
-                    }
-                    _ => footprint.spans(graph, &regions[&node]),
-                };
-                if std::mem::replace(&mut is_needed[producer], true) {
-                    let others = regions[producer].iter().zip(graph.shape(footprint.tensor));
-                    spans.iter_mut().zip(others).for_each(|(span, (other, &size))| *span = span.union(*other, size));
-                }
-                regions[producer] = spans;
-            }
-        }
-        Some(regions)
+        let dims = izip!(0.., sizes, &graph[self.root()].shape);
+        let tile = dims.map(|(dim, &piece, &size)| Span::pieces(dim, piece, size)).collect_vec();
+        let members = self.members.iter().map(|(&node, member)| (node, &member.footprints[..]));
+        infer_regions(graph, members, &tile, &mut ClampedRegions { graph, group: self, tile: &tile })
     }
 }
 
-/// Whether the spans cover `shape`, and differ from each tile to every other without overlap.
+/// The regions of a processor, whose loops stop at the border of each tensor.
+struct ClampedRegions<'a> {
+    graph: &'a Graph,
+    group: &'a FusionGroup,
+    tile: &'a [Span],
+}
+
+impl RegionPolicy for ClampedRegions<'_> {
+    fn limits(size: i64) -> Span {
+        Span::whole(size)
+    }
+
+    /// An inferred region may be too wide, but what is written into the reader's buffer must stay in the reader's region.
+    fn tied_region(&self, producer: NodeIndex, reader: NodeIndex, of_reader: &[Span]) -> Option<Vec<Span>> {
+        match (self.group.members[&producer].storage, &self.graph[reader].operation) {
+            (Storage::Registers, _) => Some(of_reader.to_vec()),
+            (Storage::Inside(_), Operation::Pad { low }) => {
+                let dims = izip!(of_reader, low, &self.graph[producer].shape);
+                Some(dims.map(|(span, &low, &size)| span.shifted(-low).clamped(0, size)).collect())
+            }
+            _ => None,
+        }
+    }
+
+    fn settle(&mut self, node: NodeIndex, regions: &mut Regions) -> bool {
+        self.group.members[&node].storage != Storage::Global
+            || is_partition(&regions[&node], &self.graph[node].shape, self.tile)
+    }
+}
+
+/// Whether each element of an array of this shape is in the spans of exactly one tile.
 fn is_partition(spans: &[Span], shape: &[i64], tiles: &[Span]) -> bool {
     let is_exact = |(span, &size): (&Span, &i64)| match span.counter {
         None => *span == Span::whole(size),
@@ -149,6 +128,7 @@ fn is_partition(spans: &[Span], shape: &[i64], tiles: &[Span]) -> bool {
     spans.iter().zip(shape).all(is_exact) && counters(spans) == counters(tiles)
 }
 
+/// Whether `consumer` is cheap, and needs only the element of the reduction at its own index.
 fn is_epilogue(graph: &Graph, reduction: NodeIndex, consumer: NodeIndex) -> bool {
     let node = &graph[consumer];
     let ranges = Interval::of_shape(&node.shape);
@@ -166,33 +146,4 @@ fn is_padded_by(graph: &Graph, node: NodeIndex, consumer: NodeIndex) -> bool {
         && graph[node].elements.len() == 1
         && graph[consumer].operands[0].node == node
         && graph[consumer].operands[1].node != node
-}
-
-fn footprints(graph: &Graph, id: NodeIndex) -> Vec<Footprint> {
-    let node = &graph[id];
-    let identity = AffineExpr::dims(node.shape.len());
-    let mut reads: Vec<(Tensor, Vec<AffineExpr>)> = node.inits().iter().map(|&init| (init, identity.clone())).collect();
-    match &node.operation {
-        Operation::Compute { body, .. } => {
-            reads.extend(body.reads().map(|(operand, index)| (node.operands[operand], index.to_vec())))
-        }
-        Operation::Pad { low } => {
-            reads.push((node.operands[0], identity.into_iter().zip(low).map(|(at, &low)| at - low).collect()));
-            reads.push((node.operands[1], Vec::new()));
-        }
-        _ => {}
-    }
-    let mut merged: IndexMap<(Tensor, Vec<AffineExpr>), Vec<Interval>> = IndexMap::new();
-    for (tensor, index) in reads {
-        let points = index.iter().map(|expr| Interval { min: expr.offset(), max: expr.offset() }).collect_vec();
-        let offsets =
-            merged.entry((tensor, index.iter().map(AffineExpr::variable_part).collect())).or_insert(points.clone());
-        for (range, point) in offsets.iter_mut().zip(points) {
-            *range = Interval { min: range.min.min(point.min), max: range.max.max(point.max) };
-        }
-    }
-    merged
-        .into_iter()
-        .map(|((tensor, index), offsets)| Footprint { tensor, index: index.into_iter().zip(offsets).collect() })
-        .collect()
 }

@@ -16,7 +16,6 @@ mod pattern;
 mod reasons;
 mod registers;
 mod search;
-mod span;
 mod streams;
 
 use std::num::NonZeroU32;
@@ -25,18 +24,18 @@ use num_integer::div_ceil;
 use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
-pub(crate) use self::attrs::read_groups;
 pub(crate) use self::dsp::{fits_integer_lanes, is_integer_lane};
 pub(crate) use self::group::{FusionGroup, Nest, Storage};
 pub(crate) use self::pattern::Pattern;
 pub use self::reasons::Choice;
 pub(crate) use self::reasons::{Reasons, reasons};
 pub(crate) use self::search::Scheduler;
-pub(crate) use self::span::Span;
 pub(crate) use self::streams::Stream;
 use crate::Target;
 use crate::fusion::fuse_tiles;
+pub(crate) use crate::fusion::read_groups;
 use crate::graph::{GROUP, Graph, TILING, rewrite_graphs};
+pub(crate) use crate::region::Span;
 
 /// The size of a page of memory, within which a hardware prefetcher works.
 const PAGE_BYTES: i64 = 4096;

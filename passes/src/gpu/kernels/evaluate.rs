@@ -3,30 +3,31 @@
 use std::collections::HashMap;
 
 use itertools::{Itertools, izip};
-use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::memref;
-use ropt_ir::{AffineExpr, Number, Scalar, Value};
+use ropt_ir::{AffineExpr, Builder, Number, Scalar, Value};
 
 use super::memory::Store;
 use super::thread::{Guard, Thread};
-use crate::gpu::reads::length;
-use crate::graph::{NodeIndex, Operation, Tensor, TermKind, compose, emitted_op};
+use crate::gpu::reads::reduction_length;
+use crate::graph::{NodeIndex, Operation, Tensor, Term, TermEmitter, ValueTable, compose};
 
 /// The elements that a thread need not compute again.
 #[derive(Clone, Default)]
-pub(super) struct Known<'m> {
+pub(super) struct KnownElements<'m> {
     /// A reduction's result for each of the rows that the thread works on.
     pub reduced: HashMap<Tensor, Vec<Value<'m>>>,
     /// Which of those rows the elements now asked for belong to.
     pub row: usize,
     /// Tiles in shared memory.
-    pub staged: HashMap<Tensor, Stage<'m>>,
-    /// By row-major position.
+    pub staged: HashMap<Tensor, SharedTile<'m>>,
+    /// Other elements that the thread has computed or loaded, by their row-major position.
     pub elements: HashMap<(Tensor, AffineExpr, Guard), Value<'m>>,
 }
 
+/// The part of a tensor that a block has computed into shared memory.
 #[derive(Clone)]
-pub(super) struct Stage<'m> {
+pub(super) struct SharedTile<'m> {
     pub buffer: Value<'m>,
     pub origin: Vec<AffineExpr>,
     pub shape: Vec<i64>,
@@ -42,14 +43,14 @@ pub(super) struct Point<'p, 'm> {
 }
 
 impl<'m> Thread<'_, 'm> {
-    /// Where the guard does not hold, the index may be anything, and so is the result.
+    /// The element of a tensor at an index. Where the guard does not hold, the index may be anything, and so is the result.
     pub fn element(&mut self, tensor: Tensor, index: &[AffineExpr], guard: &Guard) -> Value<'m> {
         let (graph, source) = (self.kernel.graph, self.kernel.graph.underlying(tensor));
         if let Some(number) = graph[source.node].as_fill() {
-            return arith::constant(self.b, number);
+            return self.computed.constant(self.b, number);
         } else if let Some(rows) = self.known.reduced.get(&source) {
             return rows[self.known.row];
-        } else if let Some(Stage { buffer, origin, shape }) = self.known.staged.get(&tensor) {
+        } else if let Some(SharedTile { buffer, origin, shape }) = self.known.staged.get(&tensor) {
             let within = izip!(index, origin).map(|(at, origin)| at.clone() - origin.clone()).collect_vec();
             return self.load(*buffer, AffineExpr::linearize(&within, shape), &Guard::default());
         }
@@ -88,7 +89,7 @@ impl<'m> Thread<'_, 'm> {
             ];
         }
         let results = node.body().expect("a member is computed").results();
-        (0..length(node)).fold(self.inits(id, index, guard), |accumulators, step| {
+        (0..reduction_length(node)).fold(self.inits(id, index, guard), |accumulators, step| {
             let at = [index, &AffineExpr::from(step).delinearize(node.reduction())].concat();
             self.terms(&Point { node: id, at: &at, guard, accumulators: &accumulators }, results)
         })
@@ -102,49 +103,7 @@ impl<'m> Thread<'_, 'm> {
     /// Some terms of a node's body at a point.
     pub fn terms(&mut self, point: &Point<'_, 'm>, wanted: &[usize]) -> Vec<Value<'m>> {
         let body = self.kernel.graph[point.node].body().expect("only a body has terms");
-        let (is_fusible, mut values) = (body.fusible_multiplies(), HashMap::new());
-        wanted.iter().map(|&term| self.term(point, term, &is_fusible, &mut values)).collect()
-    }
-
-    fn term(
-        &mut self,
-        point: &Point<'_, 'm>,
-        position: usize,
-        is_fusible: &[bool],
-        values: &mut HashMap<usize, Value<'m>>,
-    ) -> Value<'m> {
-        if let Some(&known) = values.get(&position) {
-            return known;
-        }
-        let node = &self.kernel.graph[point.node];
-        let term = &node.body().expect("only a body has terms").terms()[position];
-        let arguments =
-            term.arguments.iter().map(|&argument| self.term(point, argument, is_fusible, values)).collect_vec();
-        let value = match &term.kind {
-            TermKind::Constant(number) => arith::constant(self.b, *number),
-            TermKind::Read(operand, index) => {
-                self.element(node.operands[*operand], &compose(index, point.at), point.guard)
-            }
-            TermKind::Lookup(operand) => self.lookup(node.operands[*operand], &arguments, point.guard),
-            TermKind::Index(expr) => self.index(&self.simplified(expr.compose(point.at))).value(),
-            TermKind::Accumulator(result) => point.accumulators[*result],
-            // A divisor may be known not to be 0 only inside the loops.
-            TermKind::Apply(op) if op.divides() && arith::constant_number(arguments[1]).is_none() => {
-                let divisor = self.guarded(point.guard, arguments[1], Number::int(term.ty, 1));
-                op.build(self.b, &[arguments[0], divisor], term.ty.into())
-            }
-            TermKind::Apply(op) => emitted_op(*op, is_fusible[position]).build(self.b, &arguments, term.ty.into()),
-        };
-        values.insert(position, value);
-        value
-    }
-
-    fn lookup(&mut self, tensor: Tensor, index: &[Value<'m>], guard: &Guard) -> Value<'m> {
-        let graph = self.kernel.graph;
-        let position = izip!(index, graph.shape(tensor))
-            .fold(Expr::index(self.b, 0), |outer, (&at, &size)| outer * size + outer.with(at));
-        let position = self.guarded(guard, position.value(), Number::int(Scalar::Index, 0));
-        memref::load(self.b, self.kernel.inputs[&graph.underlying(tensor)], &[position])
+        body.emit(wanted, point.accumulators, &mut ThreadAtPoint { thread: self, point })
     }
 
     /// Computes elements of a member and stores them in one buffer for each result.
@@ -178,10 +137,56 @@ impl<'m> Thread<'_, 'm> {
     }
 }
 
+/// A [`Thread`] while it evaluates a body at one point.
+struct ThreadAtPoint<'t, 'a, 'm> {
+    thread: &'t mut Thread<'a, 'm>,
+    point: &'t Point<'t, 'm>,
+}
+
+impl ThreadAtPoint<'_, '_, '_> {
+    fn operand(&self, operand: usize) -> Tensor {
+        self.thread.kernel.graph[self.point.node].operands[operand]
+    }
+}
+
+impl<'m> TermEmitter<'m> for ThreadAtPoint<'_, '_, 'm> {
+    fn place(&mut self) -> (Builder<'m>, &mut ValueTable<'m>) {
+        (self.thread.b, &mut self.thread.computed)
+    }
+
+    fn read(&mut self, _: usize, operand: usize, index: &[AffineExpr]) -> Value<'m> {
+        self.thread.element(self.operand(operand), &compose(index, self.point.at), self.point.guard)
+    }
+
+    fn lookup(&mut self, _: &Term, operand: usize, index: &[Value<'m>]) -> Value<'m> {
+        let (tensor, kernel, b) = (self.operand(operand), self.thread.kernel, self.thread.b);
+        let position = izip!(index, kernel.graph.shape(tensor))
+            .fold(Expr::index(b, 0), |outer, (&at, &size)| outer * size + outer.with(at));
+        let position = self.thread.guarded(self.point.guard, position.value(), Number::int(Scalar::Index, 0));
+        memref::load(b, kernel.inputs[&kernel.graph.underlying(tensor)], &[position])
+    }
+
+    fn index(&mut self, expr: &AffineExpr) -> Value<'m> {
+        self.thread.index(&self.thread.simplified(expr.compose(self.point.at))).value()
+    }
+
+    fn apply(&mut self, op: ScalarOp, arguments: &[Value<'m>], ty: Scalar, _: bool) -> Value<'m> {
+        op.build(self.thread.b, arguments, ty.into())
+    }
+
+    /// A divisor may be known not to be 0 only inside the loops.
+    fn safe_divisor(&mut self, divisor: Value<'m>, ty: Scalar) -> Value<'m> {
+        match arith::constant_number(divisor) {
+            Some(_) => divisor,
+            None => self.thread.guarded(self.point.guard, divisor, Number::int(ty, 1)),
+        }
+    }
+}
+
 /// An element to compute, and where it goes.
 pub(super) struct Element {
     pub index: Vec<AffineExpr>,
-    /// See [`Known::row`].
+    /// See [`KnownElements::row`].
     pub row: usize,
     pub is_inside: Guard,
     pub position: AffineExpr,

@@ -1,7 +1,8 @@
 //! Loads and stores of single elements, merged into aligned vectors.
 //!
 //! A load fetches the whole aligned vector that holds its element, and the next load from that vector reuses it. So a
-//! template gets wide accesses, and a stencil gets reuse in registers, by asking for neighbouring elements.
+//! template gets wide accesses, and a stencil gets reuse in registers, by asking for neighbouring elements. Asked for the
+//! floats at `4t + 1` and `4t + 2`, a thread loads the four from `4t` once, and extracts lanes 1 and 2.
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
@@ -27,7 +28,7 @@ fn width(buffer: Value, position: &AffineExpr) -> i64 {
     }
 }
 
-/// Lanes that are all chosen by one condition are chosen together, which keeps narrow elements packed.
+/// A vector of the lanes. If all are selects on one condition, it is one select, which keeps narrow elements packed.
 fn vector_of<'m>(b: Builder<'m>, lanes: &[Value<'m>]) -> Value<'m> {
     let choices: Option<Vec<Op>> = lanes.iter().map(|lane| lane.produced_by("arith.select")).collect();
     match choices.filter(|choices| choices.iter().map(|choice| choice.operand(0)).all_equal()) {
@@ -50,7 +51,7 @@ impl<'m> Thread<'_, 'm> {
         self.loads.retain(|(buffer, ..), _| !gpu::is_shared(*buffer));
     }
 
-    /// Where the guard does not hold, the position may be anything, and so is the result.
+    /// The element at a position. Where the guard does not hold, the position may be anything, and so is the result.
     pub fn load(&mut self, buffer: Value<'m>, position: AffineExpr, guard: &Guard) -> Value<'m> {
         let position = self.simplified(position);
         let width = width(buffer, &position);
@@ -64,6 +65,7 @@ impl<'m> Thread<'_, 'm> {
         if width == 1 { self.loads[&key] } else { vector::extract(self.b, self.loads[&key], lane) }
     }
 
+    /// Stores elements, as vectors where consecutive ones are neighbours under the same guard.
     pub fn store(&mut self, buffer: Value<'m>, mut stores: Vec<Store<'m>>) {
         stores.iter_mut().for_each(|store| store.position = self.simplified(store.position.clone()));
         for (guard, run) in &stores.iter().filter(|store| !store.guard.never_holds()).chunk_by(|store| &store.guard) {

@@ -1,12 +1,12 @@
 //! Level 2 for GPUs: each group as a kernel on flat buffers.
 //!
-//! The templates in [`teams`], [`transpose`], [`stencil`] and [`product`] only say which thread needs which element.
+//! The templates in [`teams`], [`transpose`], [`stencil`] and [`matmul`] only say which thread needs which element.
 //! A [`Thread`] does the rest: it evaluates the graph for that element ([`evaluate`]), merges the loads and stores of
 //! neighbours into vectors ([`memory`]), and computes each index once and in 32 bits if it fits ([`thread`]).
 
 mod evaluate;
+mod matmul;
 mod memory;
-mod product;
 mod stencil;
 mod teams;
 mod thread;
@@ -20,9 +20,9 @@ use ropt_dialects::gpu;
 use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Type, Value};
 
 use self::thread::Thread;
-use super::groups::{Group, Kind};
+use super::groups::{KernelGroup, KernelKind};
 use super::mapping::{self, Mapping};
-use super::reads::count;
+use super::reads::element_count;
 use super::{Device, THREADS};
 use crate::graph::{Caller, Graph, Segment, Tensor};
 
@@ -35,10 +35,10 @@ impl Configurable for GenerateKernels {
 }
 
 /// What all the code of one kernel refers to.
-struct Kernel<'a, 'm> {
+struct KernelContext<'a, 'm> {
     op: Op<'m>,
     graph: &'a Graph,
-    group: &'a Group,
+    group: &'a KernelGroup,
     device: &'a Device,
     inputs: HashMap<Tensor, Value<'m>>,
     outputs: Vec<Value<'m>>,
@@ -52,10 +52,11 @@ impl Pass for GenerateKernels {
             for (group, mapping) in mapping::plan(&graph, &device)? {
                 let inputs = inputs(&graph, &group);
                 let tensors = inputs.iter().copied().chain(graph.results(group.root())).collect_vec();
-                let types = tensors.iter().map(|&at| Type::MemRef(vec![count(&graph[at.node])], graph.element(at)));
+                let types =
+                    tensors.iter().map(|&at| Type::MemRef(vec![element_count(&graph[at.node])], graph.element(at)));
                 let threads = match &mapping {
                     Mapping::Teams(teams) => teams.threads(),
-                    Mapping::Product(tiles) => tiles.threads,
+                    Mapping::Matmul(tiles) => tiles.threads,
                     Mapping::Transpose { .. } | Mapping::Stencil(_) => THREADS,
                 };
                 let location = graph.location(group.root());
@@ -64,8 +65,8 @@ impl Pass for GenerateKernels {
                 let mut buffers = op.body().arguments();
                 let outputs = buffers.split_off(inputs.len());
                 let inputs = izip!(inputs, buffers).collect();
-                let blocks =
-                    Kernel { op, graph: &graph, group: &group, device: &device, inputs, outputs }.generate(&mapping);
+                let blocks = KernelContext { op, graph: &graph, group: &group, device: &device, inputs, outputs }
+                    .generate(&mapping);
 
                 let b = caller.locate(location);
                 gpu::launch(b, op, blocks, &tensors.iter().map(|&tensor| caller.buffer(tensor)).collect_vec());
@@ -76,14 +77,13 @@ impl Pass for GenerateKernels {
 }
 
 /// The tensors that a group reads from memory.
-fn inputs(graph: &Graph, group: &Group) -> IndexSet<Tensor> {
-    let operands =
-        group.members.iter().rev().flat_map(|&member| &graph[member].operands).map(|&at| graph.underlying(at));
+fn inputs(graph: &Graph, group: &KernelGroup) -> IndexSet<Tensor> {
+    let operands = group.members.iter().flat_map(|&member| &graph[member].operands).map(|&at| graph.underlying(at));
     let is_stored = |tensor: &Tensor| graph[tensor.node].as_fill().is_none() || graph.needs_code(tensor.node);
     operands.filter(|tensor| !group.members.contains(&tensor.node) && is_stored(tensor)).collect()
 }
 
-impl Kernel<'_, '_> {
+impl KernelContext<'_, '_> {
     fn promise_no_aliasing(&self) {
         let promise = |names: &[&'static str]| Attr::dict(names.iter().map(|&name| (name, Attr::Unit)));
         let inputs = vec![promise(&["llvm.noalias", "llvm.readonly"]); self.inputs.len()];
@@ -96,19 +96,19 @@ impl Kernel<'_, '_> {
     /// Fills the body, and returns the number of blocks.
     fn generate(&self, mapping: &Mapping) -> i64 {
         match mapping {
-            // With the promise, a product's loads would move to their uses, and no longer overlap the multiplication.
-            Mapping::Product(_) => self.op.set_attr(gpu::RESIDENT_BLOCKS, 2),
+            // With the promise, a matmul's loads would move to their uses, and no longer overlap the multiplication.
+            Mapping::Matmul(_) => self.op.set_attr(gpu::RESIDENT_BLOCKS, 2),
             _ => self.promise_no_aliasing(),
         }
         let mut thread = Thread::new(self);
-        let blocks = match (mapping, &self.group.kind) {
+        let blocks = match (mapping, self.group.kind()) {
             (Mapping::Teams(teams), _) => teams::generate(&mut thread, *teams),
             (Mapping::Transpose { dim, tiles }, _) => transpose::generate(&mut thread, *dim, *tiles),
             (Mapping::Stencil(tiling), _) => stencil::generate(&mut thread, tiling),
-            (Mapping::Product(tiles), Kind::Product(id, product)) => {
-                product::generate(&mut thread, *id, product, *tiles)
+            (Mapping::Matmul(tiles), KernelKind::Matmul(id, matmul)) => {
+                matmul::generate(&mut thread, *id, matmul, *tiles)
             }
-            (Mapping::Product(_), _) => unreachable!("only a product has such candidates"),
+            (Mapping::Matmul(_), _) => unreachable!("only a matmul has such candidates"),
         };
         gpu::finish(self.op);
         blocks

@@ -1,17 +1,17 @@
 //! Stencils: a block computes each stage for its tile and the halo into shared memory, and then the root.
 //!
-//! The threads of a warp touch neighbouring vectors of one row, which no two of them find in the same bank.
+//! The threads of a warp touch neighbouring vectors of one row, so there are no bank conflicts.
 
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Interval};
 
-use super::evaluate::{Element, Stage};
+use super::evaluate::{Element, SharedTile};
 use super::thread::{Guard, Thread};
-use crate::gpu::stencil::Tiling;
+use crate::gpu::stencil::StencilTiling;
 use crate::gpu::{THREADS, div_ceil};
 use crate::graph::{Graph, NodeIndex};
 
-pub(super) fn generate(thread: &mut Thread, tiling: &Tiling) -> i64 {
+pub(super) fn generate(thread: &mut Thread, tiling: &StencilTiling) -> i64 {
     let graph = thread.kernel.graph;
     let shape = &graph[thread.kernel.group.root()].shape;
     let grid = izip!(shape, &tiling.tile).map(|(&size, &tile)| div_ceil(size, tile)).collect_vec();
@@ -29,7 +29,7 @@ pub(super) fn generate(thread: &mut Thread, tiling: &Tiling) -> i64 {
     thread.specialized(&narrower.collect_vec(), |thread| {
         let corner = izip!(&block, &tiling.tile).map(|(at, &tile)| at.clone() * tile).collect_vec();
         for (&id, buffers) in izip!(&tiling.stages, &buffers) {
-            let origin = izip!(&corner, &tiling.windows[&id]).map(|(at, window)| at.clone() + window.min).collect_vec();
+            let origin = izip!(&corner, &tiling.regions[&id]).map(|(at, span)| at.clone() + span.offset).collect_vec();
             let shape = tiling.shape(id);
             for_each_patch(thread, &number, &shape, tiling.width, (0, 1), |thread, patch, is_own| {
                 let element = |within: Vec<AffineExpr>| {
@@ -42,7 +42,7 @@ pub(super) fn generate(thread: &mut Thread, tiling: &Tiling) -> i64 {
             });
             thread.barrier();
             for (tensor, &buffer) in izip!(graph.results(id), buffers) {
-                thread.known.staged.insert(tensor, Stage { buffer, origin: origin.clone(), shape: shape.clone() });
+                thread.known.staged.insert(tensor, SharedTile { buffer, origin: origin.clone(), shape: shape.clone() });
             }
         }
         for_each_patch(thread, &number, &tiling.tile, tiling.width, tiling.run, |thread, patch, is_own| {
@@ -61,19 +61,19 @@ fn shifted(origin: &[AffineExpr], within: &[AffineExpr]) -> Vec<AffineExpr> {
 }
 
 /// For each dimension, the tiles that touch no border of any tensor.
-fn interior(graph: &Graph, tiling: &Tiling, grid: &[i64]) -> Vec<Interval> {
+fn interior(graph: &Graph, tiling: &StencilTiling, grid: &[i64]) -> Vec<Interval> {
     let range = |dim: usize| {
         let tile = tiling.tile[dim];
-        tiling.windows.iter().fold(Interval::below(grid[dim]), |range, (&id, window)| Interval {
-            min: range.min.max(-window[dim].min.div_euclid(tile)),
-            max: range.max.min((graph[id].shape[dim] - window[dim].max).div_euclid(tile) - 1),
+        tiling.regions.iter().fold(Interval::below(grid[dim]), |range, (&id, region)| Interval {
+            min: range.min.max(-region[dim].offset.div_euclid(tile)),
+            max: range.max.min((graph[id].shape[dim] - region[dim].offset - region[dim].extent).div_euclid(tile)),
         })
     };
     (0..grid.len()).map(range).collect()
 }
 
-/// Deals out an array to the block's threads, in patches of `width` neighbours by `run` elements along `dim`.
-/// `body` gets the indices in a patch, and the guard that it is no repeat of another thread's.
+/// Divides an array among the block's threads, in patches of `width` neighbours by `run` elements along `dim`.
+/// `body` gets the indices in a patch, and a guard that fails in a spare thread, which repeats the last patch.
 fn for_each_patch<'a, 'm>(
     thread: &mut Thread<'a, 'm>,
     number: &AffineExpr,
@@ -88,7 +88,7 @@ fn for_each_patch<'a, 'm>(
     let patches = izip!(shape, &patch).map(|(size, patch)| size / patch).collect_vec();
     let count = patches.iter().product();
     for round in 0..div_ceil(count, THREADS) {
-        // Where the rounds are whole lines, each is a constant distance from the first.
+        // A full round is not clamped, so that its addresses are those of the first round plus constants.
         let own = number.clone() + round * THREADS;
         let (own, is_own) =
             if (round + 1) * THREADS <= count { (own, Guard::default()) } else { thread.clamped(own, count) };

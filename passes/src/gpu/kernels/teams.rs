@@ -1,5 +1,10 @@
 //! Maps and reductions: a team of threads for each row.
 //!
+//! The threads of a team take the elements of a row in turn, and each reduces its own. A butterfly all-reduce then gives
+//! every thread the total. In a team of four, each thread adds the value of the thread whose number differs in bit 0,
+//! and then in bit 1: `a b c d` becomes `a+b a+b c+d c+d`, and then `a+b+c+d` in all four. Warps exchange their totals
+//! through shared memory.
+//!
 //! Where a row fits in the team's registers, its loops are unrolled. A later stage of a softmax or a layer norm then
 //! finds the elements that the first one loaded, and the input is read once.
 
@@ -12,47 +17,47 @@ use super::evaluate::Point;
 use super::memory::Store;
 use super::thread::{Guard, Thread};
 use crate::gpu::div_ceil;
-use crate::gpu::groups::Kind;
-use crate::gpu::mapping::Teams;
-use crate::gpu::reads::{count, length};
+use crate::gpu::groups::KernelKind;
+use crate::gpu::mapping::TeamLayout;
+use crate::gpu::reads::{element_count, reduction_length};
 use crate::graph::NodeIndex;
 
 /// The elements whose loads a thread has in flight in a loop.
 const UNROLLED_ELEMENTS: i64 = 16;
-/// Code stays in a loop if it would be longer than about this many instructions.
+/// A loop is not unrolled if that would take more than about this many instructions.
 const MAX_UNROLLED_COST: i64 = 4000;
 
 struct Team {
-    mapping: Teams,
+    layout: TeamLayout,
     /// Which of the block's teams this is, and which of its threads.
     number: AffineExpr,
     member: AffineExpr,
     rows: Vec<AffineExpr>,
 }
 
-pub(super) fn generate(thread: &mut Thread, mapping: Teams) -> i64 {
+pub(super) fn generate(thread: &mut Thread, layout: TeamLayout) -> i64 {
     let (graph, group) = (thread.kernel.graph, thread.kernel.group);
-    let elements = count(&graph[group.root()]);
+    let elements = element_count(&graph[group.root()]);
     let rows = group.rows(graph).unwrap_or(elements);
-    let (in_all, in_block) = (rows / mapping.width, mapping.threads() / mapping.size);
-    let blocks = div_ceil(in_all, in_block);
-    let [number, member] = if mapping.along_rows {
-        thread.position([in_block, mapping.size])
+    let (teams, teams_in_block) = (rows / layout.width, layout.threads() / layout.size);
+    let blocks = div_ceil(teams, teams_in_block);
+    let [number, member] = if layout.along_rows {
+        thread.position([teams_in_block, layout.size])
     } else {
-        let [member, number] = thread.position([mapping.size, in_block]);
+        let [member, number] = thread.position([layout.size, teams_in_block]);
         [number, member]
     };
     // A spare team repeats the last one's work, so that all threads reach each shuffle and barrier.
-    let first = thread.block(&[blocks]).remove(0) * in_block + number.clone();
-    let (first, is_real) = thread.clamped(first, in_all);
+    let first = thread.block(&[blocks]).remove(0) * teams_in_block + number.clone();
+    let (first, is_real) = thread.clamped(first, teams);
     let team = Team {
-        mapping,
+        layout,
         number,
         member,
-        rows: (0..mapping.width).map(|row| first.clone() * mapping.width + row).collect(),
+        rows: (0..layout.width).map(|row| first.clone() * layout.width + row).collect(),
     };
 
-    if let Kind::Rows(reductions) = &group.kind {
+    if let KernelKind::Rows(reductions) = group.kind() {
         reductions.iter().rev().for_each(|&id| team.reduce(thread, id));
     }
     if elements == rows {
@@ -61,7 +66,7 @@ pub(super) fn generate(thread: &mut Thread, mapping: Teams) -> i64 {
         thread.write_root(team.rows.into_iter().enumerate().map(element).collect());
     } else {
         let length = elements / rows;
-        team.share(thread, length, Vec::new(), &|thread, steps, _| {
+        team.for_own_steps(thread, length, Vec::new(), &|thread, steps, _| {
             let element = |(step, is_inside): &(AffineExpr, Guard)| {
                 let is_stored = thread.inside(&is_real, std::slice::from_ref(step), &[length]);
                 thread.root_element_at(team.rows[0].clone() * length + step.clone(), 0, is_inside.clone(), is_stored)
@@ -73,19 +78,19 @@ pub(super) fn generate(thread: &mut Thread, mapping: Teams) -> i64 {
     blocks
 }
 
-/// Gets some steps along a row, each with the guard that it exists, and updates the carried values.
+/// The code for some places in a row, each with the guard that it is inside the row. Returns the new carried values.
 type Steps<'f, 'a, 'm> = &'f dyn Fn(&mut Thread<'a, 'm>, &[(AffineExpr, Guard)], Vec<Value<'m>>) -> Vec<Value<'m>>;
 
 impl Team {
     /// Runs `body` on this thread's share of `0..length`.
-    fn share<'a, 'm>(
+    fn for_own_steps<'a, 'm>(
         &self,
         thread: &mut Thread<'a, 'm>,
         length: i64,
         carried: Vec<Value<'m>>,
         body: Steps<'_, 'a, 'm>,
     ) -> Vec<Value<'m>> {
-        let (Teams { size, vector, width, .. }, graph) = (self.mapping, thread.kernel.graph);
+        let (TeamLayout { size, vector, width, .. }, graph) = (self.layout, thread.kernel.graph);
         let run = |thread: &mut Thread<'a, 'm>, first: AffineExpr, rounds: i64, carried: Vec<Value<'m>>| {
             let step = |(round, lane): (i64, i64)| {
                 let step = ((first.clone() + round) * size + self.member.clone()) * vector + lane;
@@ -98,7 +103,7 @@ impl Team {
         let bodies = thread.kernel.group.members.iter().filter_map(|&member| graph[member].body());
         let cost = vector * width * (1 + bodies.map(|body| i64::from(body.cost())).sum::<i64>());
         let rounds = div_ceil(length, size * vector);
-        if rounds * vector * width <= self.mapping.most_kept() && rounds * cost <= MAX_UNROLLED_COST {
+        if rounds * vector * width <= self.layout.max_in_registers() && rounds * cost <= MAX_UNROLLED_COST {
             return run(thread, 0.into(), rounds, carried);
         }
         let unroll = (MAX_UNROLLED_COST / 8 / cost).clamp(1, (UNROLLED_ELEMENTS / vector / width).max(2));
@@ -119,7 +124,7 @@ impl Team {
             thread.known.row = row;
             inits.extend(thread.inits(id, index, &always));
         }
-        let ops = body.combiners().filter(|_| self.mapping.size > 1).unwrap_or_default().into_iter().map(|(op, _)| op);
+        let ops = body.combiners().filter(|_| self.layout.size > 1).unwrap_or_default().into_iter().map(|(op, _)| op);
         let ops = ops.cycle().take(inits.len()).collect_vec();
         let identity =
             |(op, &ty): (&ScalarOp, _)| arith::constant(thread.b, op.identity(ty).expect("it is a combiner"));
@@ -129,7 +134,7 @@ impl Team {
             izip!(&ops, node.elements.iter().cycle()).map(identity).collect()
         };
 
-        let mut totals = self.share(thread, length(node), starts, &|thread, steps, mut totals| {
+        let mut totals = self.for_own_steps(thread, reduction_length(node), starts, &|thread, steps, mut totals| {
             for (step, guard) in steps {
                 for (row, index, accumulators) in izip!(0.., &indices, totals.chunks_mut(results)) {
                     thread.known.row = row;
@@ -145,8 +150,8 @@ impl Team {
             totals
         });
         if !ops.is_empty() {
-            let met = izip!(&ops, inits, self.meet(thread, &ops, totals));
-            totals = met.map(|(&op, init, total)| Expr::new(thread.b, init).binary(op, total).value()).collect();
+            let reduced = izip!(&ops, inits, self.all_reduce(thread, &ops, totals));
+            totals = reduced.map(|(&op, init, total)| Expr::new(thread.b, init).binary(op, total).value()).collect();
         }
         for tensor in graph.results(id) {
             thread.known.reduced.insert(tensor, totals.iter().copied().skip(tensor.result).step_by(results).collect());
@@ -154,10 +159,10 @@ impl Team {
     }
 
     /// Combines values across the team in a fixed order: by shuffles within each warp, then through shared memory.
-    fn meet<'m>(&self, thread: &mut Thread<'_, 'm>, ops: &[ScalarOp], values: Vec<Value<'m>>) -> Vec<Expr<'m>> {
-        let (lanes, size) = (thread.kernel.device.lanes, self.mapping.size);
-        let teams = self.mapping.threads() / size;
-        let stride = if self.mapping.along_rows { 1 } else { teams };
+    fn all_reduce<'m>(&self, thread: &mut Thread<'_, 'm>, ops: &[ScalarOp], values: Vec<Value<'m>>) -> Vec<Expr<'m>> {
+        let (lanes, size) = (thread.kernel.device.lanes, self.layout.size);
+        let teams = self.layout.threads() / size;
+        let stride = if self.layout.along_rows { 1 } else { teams };
         let in_warp = (lanes / stride).clamp(1, size);
         let shuffled = |(&op, value): (&ScalarOp, Value<'m>)| {
             let masks = (0..in_warp.ilog2()).map(|bit| stride << bit);
@@ -167,7 +172,7 @@ impl Team {
         if warps == 1 {
             return values;
         }
-        let slot = |warp: AffineExpr| match self.mapping.along_rows {
+        let slot = |warp: AffineExpr| match self.layout.along_rows {
             true => self.number.clone() * warps + warp,
             false => warp * teams + self.number.clone(),
         };

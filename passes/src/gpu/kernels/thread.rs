@@ -1,4 +1,8 @@
 //! The code of one thread: its index variables, conditions on them, and loops.
+//!
+//! Indices stay affine expressions of variables with known ranges for as long as possible. Interval arithmetic then
+//! drops the bounds checks that cannot fail, and finds the indices that fit in 32 bits. With 4 blocks of 256 threads,
+//! `256 * block + thread` is in `0..1024`. It needs no guard in an array of 1,024, and one in an array of 1,000.
 
 use std::collections::HashMap;
 
@@ -7,8 +11,9 @@ use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::{gpu, scf};
 use ropt_ir::{AffineExpr, Atom, Builder, Interval, Number, Scalar, Value};
 
-use super::Kernel;
-use super::evaluate::Known;
+use super::KernelContext;
+use super::evaluate::KnownElements;
+use crate::graph::ValueTable;
 
 /// Holds where none of its expressions is negative.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -25,9 +30,11 @@ impl Guard {
 /// A nested region works on a copy, so that what it computes is forgotten when it ends.
 #[derive(Clone)]
 pub(super) struct Thread<'a, 'm> {
-    pub kernel: &'a Kernel<'a, 'm>,
+    pub kernel: &'a KernelContext<'a, 'm>,
     pub b: Builder<'m>,
-    pub known: Known<'m>,
+    pub known: KnownElements<'m>,
+    pub computed: ValueTable<'m>,
+    /// The vectors that have been loaded, by buffer and first position.
     pub loads: HashMap<(Value<'m>, AffineExpr, Guard), Value<'m>>,
     variables: Vec<Value<'m>>,
     ranges: Vec<Interval>,
@@ -35,17 +42,19 @@ pub(super) struct Thread<'a, 'm> {
     tests: HashMap<Guard, Value<'m>>,
 }
 
-fn holding(range: Interval) -> Scalar {
+/// The narrowest integer type that holds the range.
+fn narrowest_type(range: Interval) -> Scalar {
     if range.min >= i32::MIN.into() && range.max < i32::MAX.into() { Scalar::I32 } else { Scalar::I64 }
 }
 
 impl<'a, 'm> Thread<'a, 'm> {
-    pub fn new(kernel: &'a Kernel<'a, 'm>) -> Self {
+    pub fn new(kernel: &'a KernelContext<'a, 'm>) -> Self {
         let (variables, ranges, numbers, tests, loads) = Default::default();
         Self {
             kernel,
             b: Builder::at_end(kernel.op.body()),
-            known: Known::default(),
+            known: KnownElements::default(),
+            computed: ValueTable::default(),
             variables,
             ranges,
             numbers,
@@ -55,7 +64,7 @@ impl<'a, 'm> Thread<'a, 'm> {
     }
 
     fn variable(&mut self, value: Expr<'m>, range: Interval) -> AffineExpr {
-        self.variables.push(value.resize(holding(range)).value());
+        self.variables.push(value.resize(narrowest_type(range)).value());
         self.ranges.push(range);
         self.simplified(AffineExpr::dim(self.variables.len() - 1))
     }
@@ -84,7 +93,7 @@ impl<'a, 'm> Thread<'a, 'm> {
         position.delinearize(shape).into_iter().zip(shape).map(name).collect()
     }
 
-    /// `at`, or the last index below `count` if it is not. Then loads need no guard, and stores need the one returned.
+    /// Returns `min(at, count - 1)`, at which loads need no guard, and the guard `at < count` for stores.
     pub fn clamped(&mut self, at: AffineExpr, count: i64) -> (AffineExpr, Guard) {
         let guard = self.inside(&Guard::default(), std::slice::from_ref(&at), &[count]);
         let number = self.number(&at);
@@ -100,7 +109,7 @@ impl<'a, 'm> Thread<'a, 'm> {
         if let Some(&known) = self.numbers.get(expr) {
             return Expr::new(self.b, known);
         }
-        let ty = holding(expr.bounds(&self.ranges));
+        let ty = narrowest_type(expr.bounds(&self.ranges));
         let number = match expr.terms() {
             [] => Expr::number(self.b, Number::int(ty, expr.offset())),
             _ if expr.offset() != 0 => self.number(&expr.variable_part()).resize(ty) + expr.offset(),
@@ -152,7 +161,7 @@ impl<'a, 'm> Thread<'a, 'm> {
         self.also(guard, index.iter().zip(shape).flat_map(|(at, size)| [at.clone(), at.clone() * -1 + (size - 1)]))
     }
 
-    /// `None` if the guard always holds.
+    /// The value of a guard. `None` if it always holds.
     pub fn test(&mut self, guard: &Guard) -> Option<Expr<'m>> {
         if !self.tests.contains_key(guard) {
             let all = guard.0.iter().map(|condition| self.number(condition).ge(0)).reduce(|all, one| all & one)?;
@@ -177,7 +186,7 @@ impl<'a, 'm> Thread<'a, 'm> {
             return carried;
         }
         let range = Interval::below(count);
-        let [first, end] = [0, count].map(|bound| arith::constant(self.b, Number::int(holding(range), bound)));
+        let [first, end] = [0, count].map(|bound| arith::constant(self.b, Number::int(narrowest_type(range), bound)));
         let results = scf::for_loop(self.b, first..end, &carried, |counter, carried| {
             let mut inner = Self { b: counter.builder(), ..self.clone() };
             let counter = inner.variable(counter, range);

@@ -14,7 +14,14 @@ pub(crate) struct Span {
     pub end: i64,
 }
 
+/// Further from 0 than any index, and far from overflow.
+const FAR: i64 = 1 << 60;
+
 impl Span {
+    /// Any index at all, inside a tensor or not.
+    pub const UNBOUNDED: Self = Self { counter: None, stride: 0, offset: -FAR, extent: 2 * FAR, min: -FAR, end: FAR };
+
+    /// All of a dimension, in every tile.
     pub fn whole(size: i64) -> Self {
         Self::fixed(0, size)
     }
@@ -29,6 +36,11 @@ impl Span {
             return Self::whole(size);
         }
         Self { counter: Some(counter), stride: piece, offset: 0, extent: piece, min: 0, end: size }
+    }
+
+    /// Consecutive pieces from 0 on, of which none is cut short.
+    pub fn unclamped_pieces(counter: usize, piece: i64) -> Self {
+        Self { counter: Some(counter), stride: piece, offset: 0, extent: piece, ..Self::UNBOUNDED }
     }
 
     /// The indices that are also in `min..end`.
@@ -55,28 +67,28 @@ impl Span {
         self.extent.min(self.end - self.min).max(0)
     }
 
-    /// Whether each range holds the other span's range of the same tile, away from the ends.
+    /// Whether this span holds the other in every tile in which neither is clamped.
     pub fn covers(self, other: Self) -> bool {
-        (self.counter, self.stride) == (other.counter, other.stride)
+        self.moves_with(other)
             && self.offset <= other.offset
             && self.offset + self.extent >= other.offset + other.extent
     }
 
-    /// Whether every range starts at a multiple of `lanes`.
+    /// Whether the span starts at a multiple of `lanes` in every tile.
     pub fn is_aligned(self, lanes: i64) -> bool {
         [self.stride, self.offset, self.min].iter().all(|value| value % lanes == 0)
     }
 
-    /// The values in `0..size` of `expr + offsets`, as the loops run over their spans. It may be too wide, never too
-    /// narrow.
-    pub fn image(expr: &AffineExpr, offsets: Interval, loops: &[Self], size: i64) -> Self {
-        let mut image =
-            Self { counter: None, stride: 0, offset: offsets.min, extent: offsets.size(), min: 0, end: size };
+    /// The values of `expr + offsets` within `limits`, as the loops run over their spans. The result may be too wide,
+    /// but is never too narrow.
+    pub(super) fn image(expr: &AffineExpr, offsets: Interval, loops: &[Self], limits: Self) -> Self {
+        let mut image = Self { offset: offsets.min, extent: offsets.size(), ..limits };
         for (atom, coefficient) in expr.terms() {
-            let Atom::Dim(dim) = atom else { return Self::whole(size) };
+            let Atom::Dim(dim) = atom else { return limits };
             let span = loops[*dim];
-            if span.counter.is_some() && image.counter.is_some_and(|counter| Some(counter) != span.counter) {
-                return Self::whole(size);
+            let has_two_counters = span.counter.zip(image.counter).is_some_and(|(first, second)| first != second);
+            if has_two_counters || span == Self::UNBOUNDED {
+                return limits;
             }
             let reach = coefficient * (span.extent - 1).max(0);
             image.counter = image.counter.or(span.counter);
@@ -84,24 +96,31 @@ impl Span {
             image.offset += coefficient * span.offset + reach.min(0);
             image.extent += reach.abs();
         }
-        image.normalized()
+        image.within(limits)
     }
 
-    /// A span of the same dimension that holds both.
-    pub fn union(self, other: Self, size: i64) -> Self {
-        if (self.counter, self.stride) != (other.counter, other.stride) {
-            return Self::whole(size);
+    /// Whether the same counter moves both spans, by the same distance.
+    pub fn moves_with(self, other: Self) -> bool {
+        (self.counter, self.stride) == (other.counter, other.stride)
+    }
+
+    /// A span within `limits` that holds both.
+    pub(super) fn union(self, other: Self, limits: Self) -> Self {
+        if !self.moves_with(other) {
+            return limits;
         }
         let offset = self.offset.min(other.offset);
         let extent = (self.offset + self.extent).max(other.offset + other.extent) - offset;
-        Self { offset, extent, min: 0, end: size, ..self }.normalized()
+        Self { offset, extent, ..self }.within(limits)
     }
 
-    fn normalized(self) -> Self {
+    /// The span with new limits. If it is as long as they are, it need not move.
+    fn within(self, limits: Self) -> Self {
+        let span = Self { min: limits.min, end: limits.end, ..self };
         match self.counter {
-            Some(_) if self.extent >= self.end => Self::whole(self.end),
-            Some(_) if self.stride != 0 => self,
-            _ => Self { counter: None, ..self }.clamped(0, self.end),
+            Some(_) if self.extent >= limits.extent => limits,
+            Some(_) if self.stride != 0 => span,
+            _ => Self { counter: None, ..span }.clamped(limits.min, limits.end),
         }
     }
 }
