@@ -92,38 +92,41 @@ impl KernelKind {
             None => Self::Rows(vec![id]),
         }
     }
-}
 
-impl KernelGroup {
-    pub(super) fn kind(&self) -> &KernelKind {
-        &self.summary
-    }
-
-    /// The number of rows, if the group has a reduction that fixes it: one for each of its results.
-    pub(super) fn rows(&self, graph: &Graph) -> Option<i64> {
-        match self.kind() {
-            KernelKind::Rows(reductions) => Some(element_count(&graph[reductions[0]])),
-            KernelKind::Matmul(id, _) => Some(element_count(&graph[*id])),
-            KernelKind::Map | KernelKind::Stencil => None,
+    /// The number of rows, if there is a reduction that fixes it: one for each of its results.
+    pub fn rows(&self, graph: &Graph) -> Option<i64> {
+        match self {
+            Self::Rows(reductions) => Some(element_count(&graph[reductions[0]])),
+            Self::Matmul(id, _) => Some(element_count(&graph[*id])),
+            Self::Map | Self::Stencil => None,
         }
     }
 
+    /// The same kind for a copy of the group in another graph.
+    pub fn renamed(&self, copy_of: impl Fn(NodeIndex) -> NodeIndex) -> Self {
+        match self {
+            Self::Rows(reductions) => Self::Rows(reductions.iter().copied().map(copy_of).collect()),
+            Self::Matmul(id, matmul) => Self::Matmul(copy_of(*id), matmul.clone()),
+            Self::Map | Self::Stencil => self.clone(),
+        }
+    }
+}
+
+impl KernelGroup {
     /// The kind of the group if `id` joins it. All readers of `id` are members.
     fn kind_with(&self, graph: &Graph, id: NodeIndex, device: &Device) -> Option<KernelKind> {
         use KernelKind::{Map, Matmul, Rows, Stencil};
-        let (node, root) = (&graph[id], &graph[self.root()]);
+        let (kind, node, root) = (&self.summary, &graph[id], &graph[self.root()]);
         let body = node.body().filter(|_| !is_recomputed(graph, id))?;
-        let rows = self.rows(graph).unwrap_or(element_count(node));
+        let rows = kind.rows(graph).unwrap_or(element_count(node));
         let is_row_local = self.is_row_local(graph, id, rows);
         let is_one_per_row = is_row_local && element_count(node) == rows;
         let is_cheap = is_one_per_row && node.reduction().is_empty() && body.cost() <= MAX_ROW_COST;
         let is_read_once = || readers(graph, id).into_iter().all(|reader| reads_once(graph, reader, id));
         let has_combiners = |id: NodeIndex| graph[id].body().is_some_and(|body| body.combiners().is_some());
-        match (self.kind(), KernelKind::of_node(graph, id)) {
+        match (kind, KernelKind::of_node(graph, id)) {
             (Matmul(..), Map) if !node.reduction().is_empty() => None,
-            (Map | Rows(_) | Matmul(..), Map) if is_row_local && (is_cheap || is_read_once()) => {
-                Some(self.kind().clone())
-            }
+            (Map | Rows(_) | Matmul(..), Map) if is_row_local && (is_cheap || is_read_once()) => Some(kind.clone()),
             (Map | Stencil, Map) => {
                 let tilings = StencilTiling::candidates(graph, &self.members_with(id), device);
                 tilings.first()?.regions.contains_key(&id).then_some(Stencil)

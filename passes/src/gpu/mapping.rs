@@ -1,11 +1,11 @@
-//! How a group's work is spread over blocks and threads.
+//! How a kernel's work is spread over blocks and threads.
 //!
-//! Each group has a list of legal mappings, best first. The IR records one as `ropt.mapping`, and may be edited to name
+//! Each kernel has a list of legal mappings, best first. The IR records one as `ropt.mapping`, and may be edited to name
 //! another. For the sums of 1,000 rows of 4,096 floats, the list is `rows` with teams of 256, 128, 512 and so on down to
 //! one thread, each of which loads 4 floats at a time.
 
 use itertools::Itertools;
-use ropt_ir::{Attr, Configurable, Op, Pass, Result};
+use ropt_ir::{AffineExpr, Attr, Configurable, Op, Pass, Result};
 
 use super::groups::{self, KernelGroup, KernelKind};
 use super::matmul::Matmul;
@@ -14,6 +14,8 @@ use super::stencil::StencilTiling;
 use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_power_of_two, div_ceil};
 use crate::Choice;
 use crate::graph::{Graph, MAPPING, Node, NodeIndex, Tensor, rewrite_graphs};
+use crate::kernel::Kernel;
+use crate::kernel::fingerprint::Fingerprint;
 
 const MAX_THREADS: i64 = 1024;
 /// The elements of a row that one thread of the largest team can keep in registers.
@@ -79,63 +81,80 @@ impl Pass for MapKernels {
     fn run(&self, root: Op) -> Result<()> {
         let device = Device::of(root)?;
         rewrite_graphs(root, |mut graph| {
-            for ((group, mapping), number) in plan(&graph, &device)?.into_iter().zip(0..) {
+            for (group, number) in groups::form(&graph, &device)?.into_iter().zip(0..) {
+                let (mapped, _) = MappedKernel::cut(&graph, &group, &device)?;
                 group.record(&mut graph, number);
-                graph.decide(group.root(), MAPPING, mapping.to_attr());
+                graph.decide(group.root(), MAPPING, mapped.mapping.to_attr());
             }
             Ok(graph)
         })
     }
 }
 
-/// The kernels of a graph, in the order in which they run. A mapping that the graph does not record is the best one.
-pub(super) fn plan(graph: &Graph, device: &Device) -> Result<Vec<(KernelGroup, Mapping)>> {
-    let choose = |group: KernelGroup| {
-        let (legal, recorded) = (candidates(graph, &group, device), graph.decision(group.root(), MAPPING));
-        let found = legal.iter().find(|mapping| recorded.is_none_or(|recorded| *recorded == mapping.to_attr()));
-        let message = || {
-            format!("this '{MAPPING}' is not possible; choose from {}", legal.iter().map(Mapping::describe).join("; "))
-        };
-        let mapping = found.cloned().ok_or_else(|| graph.location(group.root()).error(message()))?;
-        Ok((group, mapping))
-    };
-    groups::form(graph, device)?.into_iter().map(choose).collect()
+/// A kernel with its mapping: all that is needed to generate its code.
+pub(super) struct MappedKernel {
+    pub kernel: Kernel,
+    pub kind: KernelKind,
+    pub mapping: Mapping,
 }
 
-fn candidates(graph: &Graph, group: &KernelGroup, device: &Device) -> Vec<Mapping> {
-    match group.kind() {
-        KernelKind::Map => {
-            transposes(graph, group).into_iter().chain(maps(graph, group, device).map(Mapping::Teams)).collect()
-        }
-        KernelKind::Rows(reductions) => {
-            teams(graph, group, reductions, device).into_iter().map(Mapping::Teams).collect()
-        }
-        KernelKind::Stencil => {
-            StencilTiling::candidates(graph, &group.members, device).into_iter().map(Mapping::Stencil).collect()
-        }
+impl MappedKernel {
+    /// Cuts a group out of its program, with the mapping that its root records, or else the best one. Also returns the
+    /// program's tensors whose buffers a launch passes.
+    pub fn cut(program: &Graph, group: &KernelGroup, device: &Device) -> Result<(Self, Vec<Tensor>)> {
+        let (kernel, arguments) = Kernel::cut(program, &group.members, &program.results(group.root()));
+        let position = |id: NodeIndex| group.members.binary_search(&id).expect("a kind names only members");
+        let kind = group.summary.renamed(|id| kernel.members[position(id)]);
+
+        let (mut legal, recorded) = (candidates(&kernel, &kind, device), program.decision(group.root(), MAPPING));
+        let Some(chosen) = legal.iter().position(|mapping| recorded.is_none_or(|attr| *attr == mapping.to_attr()))
+        else {
+            let choices = legal.iter().map(Mapping::describe).join("; ");
+            return Err(program
+                .location(group.root())
+                .error(format!("this '{MAPPING}' is not possible; choose from {choices}")));
+        };
+        Ok((Self { kernel, kind, mapping: legal.swap_remove(chosen) }, arguments))
+    }
+
+    /// A value that is equal for two kernels only if they get the same code on one device.
+    pub fn identity(&self) -> (Fingerprint, Attr) {
+        (self.kernel.fingerprint(), self.mapping.to_attr())
+    }
+}
+
+/// The legal mappings, best first.
+fn candidates(kernel: &Kernel, kind: &KernelKind, device: &Device) -> Vec<Mapping> {
+    match kind {
+        KernelKind::Map => transposes(kernel).into_iter().chain(maps(kernel, device).map(Mapping::Teams)).collect(),
+        KernelKind::Rows(reductions) => teams(kernel, reductions, device).into_iter().map(Mapping::Teams).collect(),
+        KernelKind::Stencil => StencilTiling::candidates(&kernel.graph, &kernel.members, device)
+            .into_iter()
+            .map(Mapping::Stencil)
+            .collect(),
         KernelKind::Matmul(id, matmul) => {
-            matmul_tiles(&graph[*id], matmul, device).into_iter().map(Mapping::Matmul).collect()
+            matmul_tiles(&kernel.graph[*id], matmul, device).into_iter().map(Mapping::Matmul).collect()
         }
     }
 }
 
-/// The most elements that a thread should take together: one vector of the largest tensors that the group loads or
+/// The most elements that a thread should take together: one vector of the largest tensors that the kernel loads or
 /// stores, but no more than 4 if the code for each is long.
-fn widest(graph: &Graph, group: &KernelGroup) -> i64 {
-    let root = &graph[group.root()];
-    let operands = group.members.iter().flat_map(|&member| &graph[member].operands).map(|&at| graph.underlying(at));
+fn widest(kernel: &Kernel) -> i64 {
+    let (graph, root) = (&kernel.graph, &kernel.graph[kernel.root()]);
+    let operands = kernel.members.iter().flat_map(|&member| &graph[member].operands).map(|&at| graph.underlying(at));
     let loaded = operands
-        .filter(|tensor| !group.members.contains(&tensor.node))
+        .filter(|tensor| !kernel.members.contains(&tensor.node))
         .max_set_by_key(|tensor| element_count(&graph[tensor.node]));
     let is_large = loaded.first().is_none_or(|tensor| element_count(root) * 4 >= element_count(&graph[tensor.node]));
-    let stored = graph.results(group.root()).into_iter().filter(|_| is_large);
-    let cost: u32 = group.members.iter().filter_map(|&member| graph[member].body()).map(|body| body.cost()).sum();
+    let stored = graph.outputs().iter().copied().filter(|_| is_large);
+    let cost: u32 = kernel.members.iter().filter_map(|&member| graph[member].body()).map(|body| body.cost()).sum();
     vector_width(graph, loaded.into_iter().chain(stored)).min(if cost > 64 { 4 } else { VECTOR_BYTES })
 }
 
-fn maps(graph: &Graph, group: &KernelGroup, device: &Device) -> impl Iterator<Item = TeamLayout> {
-    let root = &graph[group.root()];
-    let mut widths = [aligned_width(element_count(root), widest(graph, group)), 1];
+fn maps(kernel: &Kernel, device: &Device) -> impl Iterator<Item = TeamLayout> {
+    let root = &kernel.graph[kernel.root()];
+    let mut widths = [aligned_width(element_count(root), widest(kernel)), 1];
     // With few results that are each a reduction, more threads gain more than wider loads.
     if !root.reduction().is_empty() && element_count(root) < device.units * THREADS {
         widths.reverse();
@@ -143,20 +162,16 @@ fn maps(graph: &Graph, group: &KernelGroup, device: &Device) -> impl Iterator<It
     widths.into_iter().dedup().map(|width| TeamLayout { size: 1, width, vector: 1, along_rows: false })
 }
 
-fn teams(graph: &Graph, group: &KernelGroup, reductions: &[NodeIndex], device: &Device) -> Vec<TeamLayout> {
-    let node = &graph[reductions[0]];
-    let (rows, widest) = (element_count(node), widest(graph, group));
+fn teams(kernel: &Kernel, reductions: &[NodeIndex], device: &Device) -> Vec<TeamLayout> {
+    let (graph, node) = (&kernel.graph, &kernel.graph[reductions[0]]);
+    let (rows, length, widest) = (element_count(node), reduction_length(node), widest(kernel));
     let (along_rows, width) = match narrow_columns(graph, node) {
         Some(columns) => (true, columns),
         None if reduces_rows(graph, node) => (true, 1),
         None => (false, aligned_width(rows, widest.min(4))),
     };
-    let vector = if along_rows {
-        aligned_width(reduction_length(node), if width == 1 { widest } else { widest.min(4) })
-    } else {
-        1
-    };
-    let (steps, teams) = (reduction_length(node) / vector, rows / width);
+    let vector = if along_rows { aligned_width(length, if width == 1 { widest } else { widest.min(4) }) } else { 1 };
+    let (steps, teams) = (length / vector, rows / width);
     let most = match node.body().and_then(|body| body.combiners()) {
         None => 1,
         Some(_) if along_rows => ceil_power_of_two(steps).min(MAX_THREADS),
@@ -168,9 +183,8 @@ fn teams(graph: &Graph, group: &KernelGroup, reductions: &[NodeIndex], device: &
         // Each thread should have some four loads in flight. But a team must be large enough to fill the device, to keep
         // a row in registers if it is used again, and to read whole sectors of memory.
         true => {
-            let is_reused = reductions.len() > 1 || element_count(&graph[group.root()]) > rows;
-            let to_keep =
-                Some(ceil_power_of_two(div_ceil(reduction_length(node), MAX_IN_REGISTERS))).filter(|_| is_reused);
+            let is_reused = reductions.len() > 1 || element_count(&graph[kernel.root()]) > rows;
+            let to_keep = Some(ceil_power_of_two(div_ceil(length, MAX_IN_REGISTERS))).filter(|_| is_reused);
             (ceil_power_of_two(steps / 4 + 1) / 2)
                 .min(THREADS)
                 .max(to_fill)
@@ -184,21 +198,21 @@ fn teams(graph: &Graph, group: &KernelGroup, reductions: &[NodeIndex], device: &
 }
 
 /// The reads of the root that lie in memory along `dim`, and not along the last dimension.
-pub(super) fn transposed_reads(graph: &Graph, group: &KernelGroup, dim: usize) -> Vec<(Tensor, ropt_ir::AffineExpr)> {
-    let root = &graph[group.root()];
-    let is_across = |(tensor, position): &(Tensor, ropt_ir::AffineExpr)| {
-        !group.members.contains(&tensor.node)
+pub(super) fn transposed_reads(kernel: &Kernel, dim: usize) -> Vec<(Tensor, AffineExpr)> {
+    let root = &kernel.graph[kernel.root()];
+    let is_across = |(tensor, position): &(Tensor, AffineExpr)| {
+        !kernel.members.contains(&tensor.node)
             && position.stride(dim) == Some(1)
             && position.stride(root.shape.len() - 1).is_some_and(|stride| stride.abs() >= MIN_TRANSPOSED_LENGTH)
     };
-    read_positions(graph, root).into_iter().filter(is_across).take(MAX_TRANSPOSED_OPERANDS).collect()
+    read_positions(&kernel.graph, root).into_iter().filter(is_across).take(MAX_TRANSPOSED_OPERANDS).collect()
 }
 
-fn transposes(graph: &Graph, group: &KernelGroup) -> Vec<Mapping> {
-    let root = &graph[group.root()];
+fn transposes(kernel: &Kernel) -> Vec<Mapping> {
+    let root = &kernel.graph[kernel.root()];
     let is_long = |dim: usize| root.shape[dim] >= MIN_TRANSPOSED_LENGTH;
     let pays =
-        |&dim: &usize| is_long(dim) && is_long(root.shape.len() - 1) && !transposed_reads(graph, group, dim).is_empty();
+        |&dim: &usize| is_long(dim) && is_long(root.shape.len() - 1) && !transposed_reads(kernel, dim).is_empty();
     let dim = (0..root.shape.len().saturating_sub(1)).find(pays).filter(|_| root.reduction().is_empty());
     let counts = |dim: usize| if root.shape[dim] >= 256 { [2, 1] } else { [1, 2] };
     dim.into_iter().flat_map(|dim| counts(dim).map(|tiles| Mapping::Transpose { dim, tiles })).collect()
@@ -231,6 +245,15 @@ fn matmul_tiles(node: &Node<Tensor>, matmul: &Matmul, device: &Device) -> Vec<Ma
 }
 
 impl Mapping {
+    /// The threads of each block.
+    pub fn threads(&self) -> i64 {
+        match self {
+            Self::Teams(teams) => teams.threads(),
+            Self::Matmul(tile) => tile.threads,
+            Self::Transpose { .. } | Self::Stencil(_) => THREADS,
+        }
+    }
+
     /// The name of the kind, and the numbers that tell its candidates apart.
     fn fields(&self) -> (&'static str, Vec<(&'static str, i64)>) {
         match self {

@@ -12,6 +12,7 @@ mod matmul;
 mod offload;
 mod reads;
 mod stencil;
+mod structure;
 mod tree;
 
 use num_integer::div_ceil;

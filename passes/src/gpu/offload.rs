@@ -1,6 +1,10 @@
 //! Moving all remaining work on buffers to the device.
 //!
-//! The host keeps only control: loops and branches around launches, and the scalars that steer them.
+//! The host keeps only control: loops and branches around launches, and the scalars that steer them. What the graph
+//! could not hold, such as a scatter, a sort or a concatenation, arrives here as loops and copies. Each of those is
+//! outlined into a kernel, and kernels that come out equal are kept once.
+
+use std::collections::HashMap;
 
 use indexmap::IndexSet;
 use itertools::{Itertools, izip};
@@ -9,6 +13,7 @@ use ropt_dialects::tensor::DYNAMIC;
 use ropt_dialects::{gpu, memref, scf};
 use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
 
+use super::structure::Structure;
 use super::{THREADS, div_ceil};
 use crate::checks::lower_asserts;
 use crate::prepare::entry_function;
@@ -33,10 +38,11 @@ impl Pass for Offload {
         let is_shared = |alloca: &Op| alloca.ancestors().all(|outer| grid(outer).is_none());
         function.find("memref.alloca").into_iter().filter(is_shared).for_each(|op| move_to_workspace(function, op));
         function.find("memref.get_global").into_iter().for_each(|op| Builder::at_start(function.body()).adopt(op));
-        function.blocks().into_iter().try_for_each(offload)?;
+        let mut kernels = OutlinedKernels::new();
+        function.blocks().into_iter().try_for_each(|block| offload(block, &mut kernels))?;
         // Only now is it known which asserts are in kernels. The store that clears their flag needs a kernel too.
         if lower_asserts(root)? {
-            function.blocks().into_iter().try_for_each(offload)?;
+            function.blocks().into_iter().try_for_each(|block| offload(block, &mut kernels))?;
         }
         function.find("memref.alloca").into_iter().for_each(|op| move_to_workspace(function, op));
         Ok(())
@@ -79,7 +85,11 @@ fn grid(op: Op) -> Option<Vec<i64>> {
         .collect()
 }
 
-fn offload(block: Block) -> Result<()> {
+/// The kernels that this pass has made, and that further launches may share.
+type OutlinedKernels<'m> = HashMap<Structure, Op<'m>>;
+
+/// Outlines each op of the block that touches memory. If an op must stay on the host, looks inside it.
+fn offload<'m>(block: Block<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()> {
     for op in block.ops() {
         let (inside, threads) = (op.walk(), |op: Op| grid(op).map_or(1, |sizes| sizes.iter().product()));
         let needs_host = |inner: &Op| match inner.name() {
@@ -89,36 +99,39 @@ fn offload(block: Block) -> Result<()> {
         if op.name() == "memref.load" || !inside.iter().copied().any(touches_memory) {
             continue;
         } else if inside.iter().any(needs_host) || op.results().into_iter().any(Value::is_buffer) {
-            op.blocks().into_iter().try_for_each(offload)?;
+            op.blocks().into_iter().try_for_each(|block| offload(block, kernels))?;
         } else if threads(op) == 0 {
             op.erase();
         } else {
-            outline(op)?;
+            outline(op, kernels)?;
         }
     }
     Ok(())
 }
 
 /// Replaces `op` by a launch. Its results come back through memory.
-fn outline<'m>(op: Op<'m>) -> Result<()> {
+fn outline<'m>(op: Op<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()> {
     let (host, sizes) = (Builder::before(op), grid(op));
     let captured: IndexSet<Value> =
         op.operands().into_iter().chain(op.blocks().into_iter().flat_map(Block::captured)).collect();
     let parts: Vec<_> = captured.iter().map(|&value| take_apart(host, value)).try_collect()?;
-    let mut mailboxes = Vec::new();
+    let mut result_buffers = Vec::new();
     for result in op.results() {
         let Type::Scalar(ty) = result.ty() else {
             return Err(op.error(format!("a GPU cannot hand {} to the host", result.ty())));
         };
-        mailboxes.push(memref::alloc(host, &[], ty));
+        result_buffers.push(memref::alloc(host, &[], ty));
     }
-    let arguments = [parts.concat(), mailboxes.clone()].concat();
+    let arguments = [parts.concat(), result_buffers.clone()].concat();
 
     let count: i64 = sizes.iter().flatten().product();
     let module = Builder::at_end(gpu::kernel_module(op).body()).located(&op.location());
     let kernel = gpu::kernel(module, &arguments.iter().map(|value| value.ty()).collect_vec(), count.min(THREADS));
-    gpu::launch(host, kernel, div_ceil(count, THREADS), &arguments);
-    izip!(op.results(), mailboxes).for_each(|(result, mailbox)| result.replace_uses(memref::load(host, mailbox, &[])));
+    let loads = izip!(op.results(), result_buffers).map(|(result, buffer)| (result, memref::load(host, buffer, &[])));
+    let loads = loads.collect_vec();
+    loads.iter().for_each(|&(result, loaded)| result.replace_uses(loaded));
+    // The op is about to move, so the launch needs another anchor.
+    let after = loads.first().map_or(op.next(), |(_, loaded)| loaded.producer()).expect("a terminator is not outlined");
 
     let (b, mut parameters) = (Builder::at_end(kernel.body()), kernel.body().arguments().into_iter());
     let rebuilt = izip!(&captured, &parts)
@@ -130,10 +143,16 @@ fn outline<'m>(op: Op<'m>) -> Result<()> {
         Some(sizes) => spread(b, op, &sizes),
         None => {
             b.adopt(op);
-            izip!(op.results(), parameters).for_each(|(result, mailbox)| memref::store(b, result, mailbox, &[]));
+            izip!(op.results(), parameters).for_each(|(result, buffer)| memref::store(b, result, buffer, &[]));
         }
     }
     gpu::finish(kernel);
+
+    let shared = Structure::of(kernel).map_or(kernel, |structure| *kernels.entry(structure).or_insert(kernel));
+    gpu::launch(Builder::before(after).located(&kernel.location()), shared, div_ceil(count, THREADS), &arguments);
+    if shared != kernel {
+        kernel.erase();
+    }
     Ok(())
 }
 
@@ -165,6 +184,7 @@ fn take_apart<'m>(b: Builder<'m>, value: Value<'m>) -> Result<Vec<Value<'m>>> {
     }
 }
 
+/// Undoes [`take_apart`] inside a kernel.
 fn put_together<'m>(b: Builder<'m>, like: Value<'m>, parts: &[Value<'m>]) -> Value<'m> {
     let [base, offset, layout @ ..] = parts else {
         return parts.first().copied().unwrap_or_else(|| b.copy(like.producer().expect("it is a constant")).result());

@@ -108,6 +108,13 @@ struct GuardedRegions<'a> {
     stages: Vec<NodeIndex>,
 }
 
+impl GuardedRegions<'_> {
+    fn has_one_tile(&self, dim: usize) -> bool {
+        let root = *self.members.last().expect("a group is not empty");
+        self.tile[dim].extent >= self.graph[root].shape[dim]
+    }
+}
+
 impl RegionPolicy for GuardedRegions<'_> {
     fn limits(_: i64) -> Span {
         Span::UNBOUNDED
@@ -121,11 +128,14 @@ impl RegionPolicy for GuardedRegions<'_> {
         let region = &regions[&id];
         let is_usable = |&reader: &NodeIndex| {
             let is_reshaped = graph[reader].operands.iter().any(|&at| at.node != id && graph.underlying(at).node == id);
-            !is_reshaped && is_bounded(&regions[&reader][..graph[reader].shape.len()])
+            let (shape, of_reader) = (&graph[reader].shape, &regions[&reader]);
+            // A loop of one iteration appears in no index, so what it reads stays put. With one tile, so does the tile.
+            let stays_put = |dim: usize| shape[dim] == 1 && region[dim].counter.is_none() && self.has_one_tile(dim);
+            !is_reshaped
+                && is_bounded(&of_reader[..shape.len()])
+                && (0..rank).all(|dim| region[dim].moves_with(of_reader[dim]) || stays_put(dim))
         };
-        let moves_with_tile =
-            region.len() == rank && izip!(region, self.tile).all(|(span, &tile)| span.moves_with(tile));
-        if !(moves_with_tile && is_bounded(region) && readers.iter().all(is_usable)) {
+        if !(region.len() == rank && is_bounded(region) && readers.iter().all(is_usable)) {
             regions[&id] = vec![Span::UNBOUNDED; graph[id].shape.len()];
             return true;
         }

@@ -1,4 +1,4 @@
-//! The value of a tensor at an index: computed if its node is in the group, and loaded otherwise.
+//! The value of a tensor at an index: computed if its node is in the kernel, and loaded otherwise.
 
 use std::collections::HashMap;
 
@@ -45,7 +45,7 @@ pub(super) struct Point<'p, 'm> {
 impl<'m> Thread<'_, 'm> {
     /// The element of a tensor at an index. Where the guard does not hold, the index may be anything, and so is the result.
     pub fn element(&mut self, tensor: Tensor, index: &[AffineExpr], guard: &Guard) -> Value<'m> {
-        let (graph, source) = (self.kernel.graph, self.kernel.graph.underlying(tensor));
+        let (graph, source) = (self.context.graph, self.context.graph.underlying(tensor));
         if let Some(number) = graph[source.node].as_fill() {
             return self.computed.constant(self.b, number);
         } else if let Some(rows) = self.known.reduced.get(&source) {
@@ -59,7 +59,7 @@ impl<'m> Thread<'_, 'm> {
         if let Some(&known) = self.known.elements.get(&key(source)) {
             return known;
         }
-        let (tensors, values) = match self.kernel.inputs.get(&source) {
+        let (tensors, values) = match self.context.inputs.get(&source) {
             Some(&buffer) => (vec![source], vec![self.load(buffer, position.clone(), guard)]),
             None if source == tensor => (graph.results(source.node), self.results(source.node, index, guard)),
             None => return self.element(source, &position.delinearize(graph.shape(source)), guard),
@@ -70,7 +70,7 @@ impl<'m> Thread<'_, 'm> {
 
     /// All results of a member at an index. A reduction is unrolled.
     pub fn results(&mut self, id: NodeIndex, index: &[AffineExpr], guard: &Guard) -> Vec<Value<'m>> {
-        let (graph, node) = (self.kernel.graph, &self.kernel.graph[id]);
+        let (graph, node) = (self.context.graph, &self.context.graph[id]);
         if self.known.reduced.contains_key(&id.into()) {
             return graph.results(id).into_iter().map(|result| self.element(result, index, guard)).collect();
         }
@@ -97,12 +97,12 @@ impl<'m> Thread<'_, 'm> {
 
     /// The values that a reduction starts from.
     pub fn inits(&mut self, id: NodeIndex, index: &[AffineExpr], guard: &Guard) -> Vec<Value<'m>> {
-        self.kernel.graph[id].inits().iter().map(|&init| self.element(init, index, guard)).collect()
+        self.context.graph[id].inits().iter().map(|&init| self.element(init, index, guard)).collect()
     }
 
     /// Some terms of a node's body at a point.
     pub fn terms(&mut self, point: &Point<'_, 'm>, wanted: &[usize]) -> Vec<Value<'m>> {
-        let body = self.kernel.graph[point.node].body().expect("only a body has terms");
+        let body = self.context.graph[point.node].body().expect("only a body has terms");
         body.emit(wanted, point.accumulators, &mut ThreadAtPoint { thread: self, point })
     }
 
@@ -120,19 +120,19 @@ impl<'m> Thread<'_, 'm> {
 
     /// Computes and stores elements of the root.
     pub fn write_root(&mut self, elements: Vec<Element>) {
-        self.write(self.kernel.group.root(), &self.kernel.outputs, elements);
+        self.write(self.context.kernel.root(), &self.context.outputs, elements);
     }
 
     /// The element of the root at an index that may be outside it.
     pub fn root_element(&self, index: Vec<AffineExpr>) -> Element {
-        let shape = &self.kernel.graph[self.kernel.group.root()].shape;
+        let shape = &self.context.graph[self.context.kernel.root()].shape;
         let (guard, position) = (self.inside(&Guard::default(), &index, shape), AffineExpr::linearize(&index, shape));
         Element { index, row: 0, is_inside: guard.clone(), position, is_stored: guard }
     }
 
     /// The element of the root at a row-major position.
     pub fn root_element_at(&self, position: AffineExpr, row: usize, is_inside: Guard, is_stored: Guard) -> Element {
-        let index = position.delinearize(&self.kernel.graph[self.kernel.group.root()].shape);
+        let index = position.delinearize(&self.context.graph[self.context.kernel.root()].shape);
         Element { index, row, is_inside, position, is_stored }
     }
 }
@@ -145,7 +145,7 @@ struct ThreadAtPoint<'t, 'a, 'm> {
 
 impl ThreadAtPoint<'_, '_, '_> {
     fn operand(&self, operand: usize) -> Tensor {
-        self.thread.kernel.graph[self.point.node].operands[operand]
+        self.thread.context.graph[self.point.node].operands[operand]
     }
 }
 
@@ -159,11 +159,11 @@ impl<'m> TermEmitter<'m> for ThreadAtPoint<'_, '_, 'm> {
     }
 
     fn lookup(&mut self, _: &Term, operand: usize, index: &[Value<'m>]) -> Value<'m> {
-        let (tensor, kernel, b) = (self.operand(operand), self.thread.kernel, self.thread.b);
-        let position = izip!(index, kernel.graph.shape(tensor))
+        let (tensor, context, b) = (self.operand(operand), self.thread.context, self.thread.b);
+        let position = izip!(index, context.graph.shape(tensor))
             .fold(Expr::index(b, 0), |outer, (&at, &size)| outer * size + outer.with(at));
         let position = self.thread.guarded(self.point.guard, position.value(), Number::int(Scalar::Index, 0));
-        memref::load(b, kernel.inputs[&kernel.graph.underlying(tensor)], &[position])
+        memref::load(b, context.inputs[&context.graph.underlying(tensor)], &[position])
     }
 
     fn index(&mut self, expr: &AffineExpr) -> Value<'m> {

@@ -61,7 +61,7 @@ struct Block<'a, 'm> {
 }
 
 pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, matmul: &'a Matmul, tile: MatmulTile) -> i64 {
-    let node = &thread.kernel.graph[id];
+    let node = &thread.context.graph[id];
     let [rows, columns] = [0, 1].map(|side| div_ceil(matmul.factors[side].mn, tile.mn[side]));
     let band = aligned_width(rows, BAND);
     let grid = matmul.batch.iter().map(|&dim| node.shape[dim]).chain([rows / band, columns, band]).collect_vec();
@@ -106,7 +106,7 @@ fn users_of_loads(block: ropt_ir::Block) -> IndexSet<Op> {
 
 impl<'m> Panel<'m> {
     fn new(thread: &Thread<'_, 'm>, node: &Node<Tensor>, matmul: &Matmul, tile: MatmulTile, side: usize) -> Self {
-        let may_transpose = thread.kernel.device.transposes_fragments;
+        let may_transpose = thread.context.device.transposes_fragments;
         let is_k_major = matmul.uses_matrix_unit(node) && (matmul.factors[side].is_k_major || !may_transpose);
         // One more vector in each row of the buffer puts the same place of neighbouring rows into different banks.
         let padding = VECTOR_BYTES / matmul.element.bytes();
@@ -178,7 +178,7 @@ impl<'a, 'm> Block<'a, 'm> {
 
     /// The rows and the columns of this thread's results. With a matrix unit, the first of each fragment of its warp.
     fn own_mn(&self, thread: &Thread) -> [Vec<AffineExpr>; 2] {
-        let lanes = thread.kernel.device.lanes;
+        let lanes = thread.context.device.lanes;
         let (number, shape) = match self.matmul.uses_matrix_unit(self.node) {
             true if self.tile.mn[0] > self.tile.mn[1] => {
                 (self.thread.clone().floor_div(lanes), [self.tile.threads / lanes / 2, 2])
@@ -200,7 +200,7 @@ impl<'a, 'm> Block<'a, 'm> {
 
     fn zeros(&self, thread: &Thread<'a, 'm>) -> Vec<Value<'m>> {
         let ty = match self.matmul.uses_matrix_unit(self.node) {
-            true => Type::Vector(vec![thread.kernel.device.sum_elements()], Scalar::F32),
+            true => Type::Vector(vec![thread.context.device.sum_elements()], Scalar::F32),
             false => self.node.elements[0].into(),
         };
         let zero = self.matmul.add.identity(self.node.elements[0]).expect("it is a combiner");
@@ -209,7 +209,7 @@ impl<'a, 'm> Block<'a, 'm> {
 
     fn multiply(&self, thread: &mut Thread<'a, 'm>, step: AffineExpr, mut sums: Vec<Value<'m>>) -> Vec<Value<'m>> {
         let (b, own, by_fragments) = (thread.b, self.own_mn(thread), self.matmul.uses_matrix_unit(self.node));
-        let fragment = Type::Vector(vec![thread.kernel.device.factor_elements], self.matmul.element);
+        let fragment = Type::Vector(vec![thread.context.device.factor_elements], self.matmul.element);
         for k in (0..self.tile.k).step_by(if by_fragments { FRAGMENT_SIDE as usize } else { 1 }) {
             let [left, right] = [0, 1].map(|side| {
                 let panel @ &Panel { buffer, mn_stride, k_stride, .. } = &self.panels[side];
@@ -236,7 +236,7 @@ impl<'a, 'm> Block<'a, 'm> {
 
     /// Adds the initial values, and writes the root.
     fn finish(&self, thread: &mut Thread<'a, 'm>, sums: Vec<Value<'m>>) {
-        let (device, [rows, columns]) = (thread.kernel.device, self.own_mn(thread));
+        let (device, [rows, columns]) = (thread.context.device, self.own_mn(thread));
         let mut places = Vec::new();
         for (sum, (row, column)) in izip!(sums, iproduct!(rows, columns)) {
             if !self.matmul.uses_matrix_unit(self.node) {
@@ -255,7 +255,7 @@ impl<'a, 'm> Block<'a, 'm> {
             let init = Expr::new(thread.b, thread.inits(self.id, &index, &guard)[0]);
             let position = thread.simplified(AffineExpr::linearize(&index, &self.node.shape));
             let mut element = thread.root_element_at(position, totals.len(), guard.clone(), guard);
-            if thread.kernel.graph[thread.kernel.group.root()].shape == self.node.shape {
+            if thread.context.graph[thread.context.kernel.root()].shape == self.node.shape {
                 element.index = index;
             }
             elements.push(element);

@@ -43,7 +43,7 @@ fn vector_of<'m>(b: Builder<'m>, lanes: &[Value<'m>]) -> Value<'m> {
 
 impl<'m> Thread<'_, 'm> {
     pub fn shared(&self, length: i64, element: Scalar) -> Value<'m> {
-        gpu::add_shared(self.kernel.op, length, element)
+        gpu::add_shared(self.context.op, length, element)
     }
 
     pub fn barrier(&mut self) {

@@ -1,4 +1,4 @@
-//! Level 2 for GPUs: each group as a kernel on flat buffers.
+//! Level 2 for GPUs: a launch for each group, and a `gpu.func` on flat buffers for each distinct kernel.
 //!
 //! The templates in [`teams`], [`transpose`], [`stencil`] and [`matmul`] only say which thread needs which element.
 //! A [`Thread`] does the rest: it evaluates the graph for that element ([`evaluate`]), merges the loads and stores of
@@ -14,103 +14,95 @@ mod transpose;
 
 use std::collections::HashMap;
 
-use indexmap::IndexSet;
 use itertools::{Itertools, izip};
 use ropt_dialects::gpu;
 use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Type, Value};
 
 use self::thread::Thread;
-use super::groups::{KernelGroup, KernelKind};
-use super::mapping::{self, Mapping};
+use super::Device;
+use super::groups::{self, KernelKind};
+use super::mapping::{MappedKernel, Mapping};
 use super::reads::element_count;
-use super::{Device, THREADS};
 use crate::graph::{Caller, Graph, Segment, Tensor};
+use crate::kernel::Kernel;
 
 #[derive(Default)]
 pub(super) struct GenerateKernels;
 
 impl Configurable for GenerateKernels {
     const NAME: &'static str = "ropt-generate-kernels";
-    const SUMMARY: &'static str = "Turns each group into a `gpu.func` and its launch, as its mapping says.";
-}
-
-/// What all the code of one kernel refers to.
-struct KernelContext<'a, 'm> {
-    op: Op<'m>,
-    graph: &'a Graph,
-    group: &'a KernelGroup,
-    device: &'a Device,
-    inputs: HashMap<Tensor, Value<'m>>,
-    outputs: Vec<Value<'m>>,
+    const SUMMARY: &'static str =
+        "Turns each group into a `gpu.func` and its launch, as its mapping says. Equal groups share one `gpu.func`.";
 }
 
 impl Pass for GenerateKernels {
     fn run(&self, root: Op) -> Result<()> {
-        let device = Device::of(root)?;
+        let (device, mut generated) = (Device::of(root)?, HashMap::new());
         Segment::for_each(root, |segment, graph| {
             let mut caller = Caller::new(&graph, segment);
-            for (group, mapping) in mapping::plan(&graph, &device)? {
-                let inputs = inputs(&graph, &group);
-                let tensors = inputs.iter().copied().chain(graph.results(group.root())).collect_vec();
-                let types =
-                    tensors.iter().map(|&at| Type::MemRef(vec![element_count(&graph[at.node])], graph.element(at)));
-                let threads = match &mapping {
-                    Mapping::Teams(teams) => teams.threads(),
-                    Mapping::Matmul(tiles) => tiles.threads,
-                    Mapping::Transpose { .. } | Mapping::Stencil(_) => THREADS,
-                };
+            for group in groups::form(&graph, &device)? {
+                let (mapped, arguments) = MappedKernel::cut(&graph, &group, &device)?;
                 let location = graph.location(group.root());
-                let module = Builder::at_end(gpu::kernel_module(root).body()).located(location);
-                let op = gpu::kernel(module, &types.collect_vec(), threads);
-                let mut buffers = op.body().arguments();
-                let outputs = buffers.split_off(inputs.len());
-                let inputs = izip!(inputs, buffers).collect();
-                let blocks = KernelContext { op, graph: &graph, group: &group, device: &device, inputs, outputs }
-                    .generate(&mapping);
-
+                let (function, blocks) = *generated.entry(mapped.identity()).or_insert_with(|| {
+                    generate(Builder::at_end(gpu::kernel_module(root).body()).located(location), &mapped, &device)
+                });
                 let b = caller.locate(location);
-                gpu::launch(b, op, blocks, &tensors.iter().map(|&tensor| caller.buffer(tensor)).collect_vec());
+                gpu::launch(
+                    b,
+                    function,
+                    blocks,
+                    &arguments.into_iter().map(|tensor| caller.buffer(tensor)).collect_vec(),
+                );
             }
             Ok(caller.outputs())
         })
     }
 }
 
-/// The tensors that a group reads from memory.
-fn inputs(graph: &Graph, group: &KernelGroup) -> IndexSet<Tensor> {
-    let operands = group.members.iter().flat_map(|&member| &graph[member].operands).map(|&at| graph.underlying(at));
-    let is_stored = |tensor: &Tensor| graph[tensor.node].as_fill().is_none() || graph.needs_code(tensor.node);
-    operands.filter(|tensor| !group.members.contains(&tensor.node) && is_stored(tensor)).collect()
+/// What all the code of one kernel refers to.
+struct KernelContext<'a, 'm> {
+    /// The `gpu.func`.
+    op: Op<'m>,
+    kernel: &'a Kernel,
+    /// The kernel's own graph.
+    graph: &'a Graph,
+    kind: &'a KernelKind,
+    device: &'a Device,
+    inputs: HashMap<Tensor, Value<'m>>,
+    outputs: Vec<Value<'m>>,
 }
 
-impl KernelContext<'_, '_> {
-    fn promise_no_aliasing(&self) {
-        let promise = |names: &[&'static str]| Attr::dict(names.iter().map(|&name| (name, Attr::Unit)));
-        let inputs = vec![promise(&["llvm.noalias", "llvm.readonly"]); self.inputs.len()];
-        self.op.set_attr(
-            "arg_attrs",
-            Attr::Array([inputs, vec![promise(&["llvm.noalias"]); self.outputs.len()]].concat()),
-        );
+/// Adds a kernel's `gpu.func` to a `gpu.module`. Returns it, and the number of blocks to launch.
+fn generate<'m>(module: Builder<'m>, mapped: &MappedKernel, device: &Device) -> (Op<'m>, i64) {
+    let MappedKernel { kernel, kind, mapping } = mapped;
+    let graph = &kernel.graph;
+    let types = kernel.buffers().map(|at| Type::MemRef(vec![element_count(&graph[at.node])], graph.element(at)));
+    let op = gpu::kernel(module, &types.collect_vec(), mapping.threads());
+    match mapping {
+        // With the promise, a matmul's loads would move to their uses, and no longer overlap the multiplication.
+        Mapping::Matmul(_) => op.set_attr(gpu::RESIDENT_BLOCKS, 2),
+        _ => promise_no_aliasing(op, kernel),
     }
+    let mut buffers = op.body().arguments();
+    let outputs = buffers.split_off(kernel.inputs.len());
+    let inputs = izip!(kernel.inputs.iter().copied(), buffers).collect();
+    let context = KernelContext { op, kernel, graph, kind, device, inputs, outputs };
 
-    /// Fills the body, and returns the number of blocks.
-    fn generate(&self, mapping: &Mapping) -> i64 {
-        match mapping {
-            // With the promise, a matmul's loads would move to their uses, and no longer overlap the multiplication.
-            Mapping::Matmul(_) => self.op.set_attr(gpu::RESIDENT_BLOCKS, 2),
-            _ => self.promise_no_aliasing(),
-        }
-        let mut thread = Thread::new(self);
-        let blocks = match (mapping, self.group.kind()) {
-            (Mapping::Teams(teams), _) => teams::generate(&mut thread, *teams),
-            (Mapping::Transpose { dim, tiles }, _) => transpose::generate(&mut thread, *dim, *tiles),
-            (Mapping::Stencil(tiling), _) => stencil::generate(&mut thread, tiling),
-            (Mapping::Matmul(tiles), KernelKind::Matmul(id, matmul)) => {
-                matmul::generate(&mut thread, *id, matmul, *tiles)
-            }
-            (Mapping::Matmul(_), _) => unreachable!("only a matmul has such candidates"),
-        };
-        gpu::finish(self.op);
-        blocks
-    }
+    let thread = &mut Thread::new(&context);
+    let blocks = match (mapping, kind) {
+        (Mapping::Teams(layout), _) => teams::generate(thread, *layout),
+        (Mapping::Transpose { dim, tiles }, _) => transpose::generate(thread, *dim, *tiles),
+        (Mapping::Stencil(tiling), _) => stencil::generate(thread, tiling),
+        (Mapping::Matmul(tile), KernelKind::Matmul(id, matmul)) => matmul::generate(thread, *id, matmul, *tile),
+        (Mapping::Matmul(_), _) => unreachable!("only a matmul has such candidates"),
+    };
+    gpu::finish(op);
+    (op, blocks)
+}
+
+fn promise_no_aliasing(function: Op, kernel: &Kernel) {
+    let promise = |names: &[&'static str]| Attr::dict(names.iter().map(|&name| (name, Attr::Unit)));
+    let inputs = vec![promise(&["llvm.noalias", "llvm.readonly"]); kernel.inputs.len()];
+    let outputs = vec![promise(&["llvm.noalias"]); kernel.graph.outputs().len()];
+    function.set_attr("arg_attrs", Attr::Array([inputs, outputs].concat()));
 }

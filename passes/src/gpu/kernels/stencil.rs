@@ -12,8 +12,8 @@ use crate::gpu::{THREADS, div_ceil};
 use crate::graph::{Graph, NodeIndex};
 
 pub(super) fn generate(thread: &mut Thread, tiling: &StencilTiling) -> i64 {
-    let graph = thread.kernel.graph;
-    let shape = &graph[thread.kernel.group.root()].shape;
+    let graph = thread.context.graph;
+    let shape = &graph[thread.context.kernel.root()].shape;
     let grid = izip!(shape, &tiling.tile).map(|(&size, &tile)| div_ceil(size, tile)).collect_vec();
     let (block, [number]) = (thread.block(&grid), thread.position([THREADS]));
     let buffers = |&id: &NodeIndex| {

@@ -36,9 +36,9 @@ struct Team {
 }
 
 pub(super) fn generate(thread: &mut Thread, layout: TeamLayout) -> i64 {
-    let (graph, group) = (thread.kernel.graph, thread.kernel.group);
-    let elements = element_count(&graph[group.root()]);
-    let rows = group.rows(graph).unwrap_or(elements);
+    let (graph, kind) = (thread.context.graph, thread.context.kind);
+    let elements = element_count(&graph[thread.context.kernel.root()]);
+    let rows = kind.rows(graph).unwrap_or(elements);
     let (teams, teams_in_block) = (rows / layout.width, layout.threads() / layout.size);
     let blocks = div_ceil(teams, teams_in_block);
     let [number, member] = if layout.along_rows {
@@ -57,7 +57,7 @@ pub(super) fn generate(thread: &mut Thread, layout: TeamLayout) -> i64 {
         rows: (0..layout.width).map(|row| first.clone() * layout.width + row).collect(),
     };
 
-    if let KernelKind::Rows(reductions) = group.kind() {
+    if let KernelKind::Rows(reductions) = kind {
         reductions.iter().rev().for_each(|&id| team.reduce(thread, id));
     }
     if elements == rows {
@@ -90,7 +90,7 @@ impl Team {
         carried: Vec<Value<'m>>,
         body: Steps<'_, 'a, 'm>,
     ) -> Vec<Value<'m>> {
-        let (TeamLayout { size, vector, width, .. }, graph) = (self.layout, thread.kernel.graph);
+        let (TeamLayout { size, vector, width, .. }, graph) = (self.layout, thread.context.graph);
         let run = |thread: &mut Thread<'a, 'm>, first: AffineExpr, rounds: i64, carried: Vec<Value<'m>>| {
             let step = |(round, lane): (i64, i64)| {
                 let step = ((first.clone() + round) * size + self.member.clone()) * vector + lane;
@@ -100,7 +100,7 @@ impl Team {
             let steps = (0..rounds).cartesian_product(0..vector).map(step).collect_vec();
             body(thread, &steps, carried)
         };
-        let bodies = thread.kernel.group.members.iter().filter_map(|&member| graph[member].body());
+        let bodies = thread.context.kernel.members.iter().filter_map(|&member| graph[member].body());
         let cost = vector * width * (1 + bodies.map(|body| i64::from(body.cost())).sum::<i64>());
         let rounds = div_ceil(length, size * vector);
         if rounds * vector * width <= self.layout.max_in_registers() && rounds * cost <= MAX_UNROLLED_COST {
@@ -115,7 +115,7 @@ impl Team {
 
     /// Gives every thread of the team the results of a reduction.
     fn reduce(&self, thread: &mut Thread, id: NodeIndex) {
-        let (graph, always) = (thread.kernel.graph, Guard::default());
+        let (graph, always) = (thread.context.graph, Guard::default());
         let (node, results) = (&graph[id], graph[id].elements.len());
         let body = node.body().expect("a reduction has a body");
         let indices = self.rows.iter().map(|row| row.delinearize(&node.shape)).collect_vec();
@@ -160,7 +160,7 @@ impl Team {
 
     /// Combines values across the team in a fixed order: by shuffles within each warp, then through shared memory.
     fn all_reduce<'m>(&self, thread: &mut Thread<'_, 'm>, ops: &[ScalarOp], values: Vec<Value<'m>>) -> Vec<Expr<'m>> {
-        let (lanes, size) = (thread.kernel.device.lanes, self.layout.size);
+        let (lanes, size) = (thread.context.device.lanes, self.layout.size);
         let teams = self.layout.threads() / size;
         let stride = if self.layout.along_rows { 1 } else { teams };
         let in_warp = (lanes / stride).clamp(1, size);

@@ -30,7 +30,7 @@ impl Guard {
 /// A nested region works on a copy, so that what it computes is forgotten when it ends.
 #[derive(Clone)]
 pub(super) struct Thread<'a, 'm> {
-    pub kernel: &'a KernelContext<'a, 'm>,
+    pub context: &'a KernelContext<'a, 'm>,
     pub b: Builder<'m>,
     pub known: KnownElements<'m>,
     pub computed: ValueTable<'m>,
@@ -48,11 +48,11 @@ fn narrowest_type(range: Interval) -> Scalar {
 }
 
 impl<'a, 'm> Thread<'a, 'm> {
-    pub fn new(kernel: &'a KernelContext<'a, 'm>) -> Self {
+    pub fn new(context: &'a KernelContext<'a, 'm>) -> Self {
         let (variables, ranges, numbers, tests, loads) = Default::default();
         Self {
-            kernel,
-            b: Builder::at_end(kernel.op.body()),
+            context,
+            b: Builder::at_end(context.op.body()),
             known: KnownElements::default(),
             computed: ValueTable::default(),
             variables,

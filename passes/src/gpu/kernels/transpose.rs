@@ -18,8 +18,8 @@ const PITCH: i64 = SIDE + 1;
 const WIDTH: i64 = SIDE * SIDE / THREADS;
 
 pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
-    let (graph, group) = (thread.kernel.graph, thread.kernel.group);
-    let (shape, last) = (&graph[group.root()].shape, graph[group.root()].shape.len() - 1);
+    let (graph, kernel) = (thread.context.graph, thread.context.kernel);
+    let (shape, last) = (&graph[kernel.root()].shape, graph[kernel.root()].shape.len() - 1);
     let mut extents = vec![1; shape.len()];
     (extents[dim], extents[last]) = (SIDE * tiles, SIDE);
     let grid = shape.iter().zip(&extents).map(|(&size, &extent)| div_ceil(size, extent)).collect_vec();
@@ -41,7 +41,7 @@ pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
     let own =
         own.map(|(tile, round, lane)| (tile, row.clone() + round * rows, vector.clone() * width + lane)).collect_vec();
 
-    let reads = transposed_reads(graph, group, dim);
+    let reads = transposed_reads(kernel, dim);
     let buffers =
         reads.iter().map(|(tensor, _)| thread.shared(tiles * SIDE * PITCH, graph.element(*tensor))).collect_vec();
     for ((tensor, position), &buffer) in reads.iter().zip(&buffers) {
