@@ -174,6 +174,15 @@ fn the_stages_of_a_stencil_share_a_kernel() {
     }
 }
 
+#[test]
+fn a_stage_under_a_single_row_is_not_read_by_the_tiles_of_its_padding() {
+    let body = "x = f32[1,128] parameter(0)
+        h = f32[1,128] reduce-window(x, zero), window={size=1x5 pad=0_0x2_2}, to_apply=max
+        v = f32[1,128] reduce-window(h, zero), window={size=1x5 pad=0_0x2_2}, to_apply=add
+        ROOT y = f32[200,128] pad(v, zero), padding=0_199x0_0";
+    check(body, &["map", "stencil"], "width");
+}
+
 fn product(ty: &str, [left, right, result]: [&str; 3], dims: &str) -> String {
     format!(
         "a = {ty}[{left}] parameter(0) b = {ty}[{right}] parameter(1) c = {ty}[{result}] parameter(2)

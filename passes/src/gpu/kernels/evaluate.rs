@@ -45,7 +45,7 @@ pub(super) struct Point<'p, 'm> {
 impl<'m> Thread<'_, 'm> {
     /// The element of a tensor at an index. Where the guard does not hold, the index may be anything, and so is the result.
     pub fn element(&mut self, tensor: Tensor, index: &[AffineExpr], guard: &Guard) -> Value<'m> {
-        let (graph, source) = (self.context.graph, self.context.graph.underlying(tensor));
+        let (graph, source) = (self.context.graph, self.context.underlying[&tensor]);
         if let Some(number) = graph[source.node].as_fill() {
             return self.computed.constant(self.b, number);
         } else if let Some(rows) = self.known.reduced.get(&source) {
@@ -163,7 +163,7 @@ impl<'m> TermEmitter<'m> for ThreadAtPoint<'_, '_, 'm> {
         let position = izip!(index, context.graph.shape(tensor))
             .fold(Expr::index(b, 0), |outer, (&at, &size)| outer * size + outer.with(at));
         let position = self.thread.guarded(self.point.guard, position.value(), Number::int(Scalar::Index, 0));
-        memref::load(b, context.inputs[&context.graph.underlying(tensor)], &[position])
+        memref::load(b, context.inputs[&context.underlying[&tensor]], &[position])
     }
 
     fn index(&mut self, expr: &AffineExpr) -> Value<'m> {

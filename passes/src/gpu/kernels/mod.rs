@@ -68,6 +68,8 @@ struct KernelContext<'a, 'm> {
     graph: &'a Graph,
     kind: &'a KernelKind,
     device: &'a Device,
+    /// [`Graph::underlying`] of each tensor, which is too slow to ask for each element.
+    underlying: HashMap<Tensor, Tensor>,
     inputs: HashMap<Tensor, Value<'m>>,
     outputs: Vec<Value<'m>>,
 }
@@ -86,7 +88,8 @@ fn generate<'m>(module: Builder<'m>, mapped: &MappedKernel, device: &Device) -> 
     let mut buffers = op.body().arguments();
     let outputs = buffers.split_off(kernel.inputs.len());
     let inputs = izip!(kernel.inputs.iter().copied(), buffers).collect();
-    let context = KernelContext { op, kernel, graph, kind, device, inputs, outputs };
+    let underlying = graph.nodes().flat_map(|id| graph.results(id)).map(|at| (at, graph.underlying(at))).collect();
+    let context = KernelContext { op, kernel, graph, kind, device, underlying, inputs, outputs };
 
     let thread = &mut Thread::new(&context);
     let blocks = match (mapping, kind) {

@@ -38,7 +38,9 @@ pub(super) struct Thread<'a, 'm> {
     pub loads: HashMap<(Value<'m>, AffineExpr, Guard), Value<'m>>,
     variables: Vec<Value<'m>>,
     ranges: Vec<Interval>,
+    /// The expressions that have been computed: in their narrowest type, and as an `index`.
     numbers: HashMap<AffineExpr, Value<'m>>,
+    indices: HashMap<AffineExpr, Value<'m>>,
     tests: HashMap<Guard, Value<'m>>,
 }
 
@@ -49,7 +51,7 @@ fn narrowest_type(range: Interval) -> Scalar {
 
 impl<'a, 'm> Thread<'a, 'm> {
     pub fn new(context: &'a KernelContext<'a, 'm>) -> Self {
-        let (variables, ranges, numbers, tests, loads) = Default::default();
+        let (variables, ranges, numbers, indices, tests, loads) = Default::default();
         Self {
             context,
             b: Builder::at_end(context.op.body()),
@@ -58,6 +60,7 @@ impl<'a, 'm> Thread<'a, 'm> {
             variables,
             ranges,
             numbers,
+            indices,
             tests,
             loads,
         }
@@ -104,6 +107,10 @@ impl<'a, 'm> Thread<'a, 'm> {
         expr.simplified(&self.ranges)
     }
 
+    fn integer(&mut self, ty: Scalar, number: i64) -> Expr<'m> {
+        Expr::new(self.b, self.computed.constant(self.b, Number::int(ty, number)))
+    }
+
     /// The value of an expression, in the narrowest type that holds it.
     pub fn number(&mut self, expr: &AffineExpr) -> Expr<'m> {
         if let Some(&known) = self.numbers.get(expr) {
@@ -111,12 +118,12 @@ impl<'a, 'm> Thread<'a, 'm> {
         }
         let ty = narrowest_type(expr.bounds(&self.ranges));
         let number = match expr.terms() {
-            [] => Expr::number(self.b, Number::int(ty, expr.offset())),
-            _ if expr.offset() != 0 => self.number(&expr.variable_part()).resize(ty) + expr.offset(),
+            [] => self.integer(ty, expr.offset()),
+            _ if expr.offset() != 0 => self.number(&expr.variable_part()).resize(ty) + self.integer(ty, expr.offset()),
             [(Atom::Dim(variable), 1)] => Expr::new(self.b, self.variables[*variable]),
             [(Atom::FloorDiv(inner, divisor), 1)] => self.divided(inner, *divisor, ScalarOp::DivUI),
             [(Atom::Mod(inner, divisor), 1)] => self.divided(inner, *divisor, ScalarOp::RemUI),
-            [(atom, factor)] => self.number(&atom.clone().into()).resize(ty) * *factor,
+            [(atom, factor)] => self.number(&atom.clone().into()).resize(ty) * self.integer(ty, *factor),
             [.., (atom, factor)] => {
                 let last = AffineExpr::from(atom.clone()) * *factor;
                 self.number(&(expr.clone() - last.clone())).resize(ty) + self.number(&last).resize(ty)
@@ -137,10 +144,16 @@ impl<'a, 'm> Thread<'a, 'm> {
 
     /// As an `index`. The constant is added last, where it can become part of an instruction's address.
     pub fn index(&mut self, expr: &AffineExpr) -> Expr<'m> {
-        let number = self.number(&expr.variable_part());
-        let is_signed = expr.variable_part().bounds(&self.ranges).min < 0;
-        let variable = if is_signed { number.resize(Scalar::Index) } else { number.resize_unsigned(Scalar::Index) };
-        if expr.offset() == 0 { variable } else { variable + expr.offset() }
+        if let Some(&known) = self.indices.get(expr) {
+            return Expr::new(self.b, known);
+        }
+        let index = match expr.offset() {
+            0 if expr.bounds(&self.ranges).min < 0 => self.number(expr).resize(Scalar::Index),
+            0 => self.number(expr).resize_unsigned(Scalar::Index),
+            offset => self.index(&expr.variable_part()) + self.integer(Scalar::Index, offset),
+        };
+        self.indices.insert(expr.clone(), index.value());
+        index
     }
 
     /// `guard` with more conditions. They are scaled down, so that the lanes of an aligned vector get equal guards.
@@ -172,7 +185,8 @@ impl<'a, 'm> Thread<'a, 'm> {
 
     /// `value` where the guard holds, and `otherwise` elsewhere.
     pub fn guarded(&mut self, guard: &Guard, value: Value<'m>, otherwise: Number) -> Value<'m> {
-        self.test(guard).map_or(value, |holds| holds.select(holds.with(value), otherwise).value())
+        let Some(holds) = self.test(guard) else { return value };
+        holds.select(holds.with(value), holds.with(self.computed.constant(self.b, otherwise))).value()
     }
 
     /// A loop over `0..count` that carries values.
