@@ -33,6 +33,8 @@ pub struct Options {
     pub symbol: Option<String>,
     /// Where to keep compiled kernels for later programs and processes. Without it, each is compiled anew.
     pub cache: Option<Cache>,
+    /// A file of schedules, as [`Tuning::to_toml`](crate::Tuning::to_toml) writes it. The reference ignores it.
+    pub schedules: Option<std::path::PathBuf>,
     /// Whether the reference blocks long sums, as the code that it is to check does.
     pub(crate) blocks_sums: bool,
 }
@@ -161,11 +163,16 @@ impl Compiler {
     ///
     /// Where the back end [allows it](Backend::kernel_pipeline), each distinct kernel is compiled alone, on all cores.
     pub fn compile(&self, module: Module, options: &Options) -> Result<Compiled> {
-        let (pipeline, backend) = (self.pipeline_for(options)?, self.backend(options)?);
+        self.compile_by(&self.pipeline_for(options)?, module, options)
+    }
+
+    /// [`Compiler::compile`] by the given passes: the whole pipeline, or the rest of it for a module that is partly done.
+    pub(crate) fn compile_by(&self, pipeline: &Pipeline, module: Module, options: &Options) -> Result<Compiled> {
+        let backend = self.backend(options)?;
         let (Some(kernel_passes), Some((before, after))) =
             (backend.kernel_pipeline(options), pipeline.split_at(GENERATE_LOOPS))
         else {
-            return self.compile_as_one_module(module, options);
+            return self.run_on_one_module(pipeline, module, options);
         };
         let separate =
             Separate { registry: &self.registry, kernel_passes: &kernel_passes, cache: options.cache.as_ref() };
@@ -175,8 +182,12 @@ impl Compiler {
 
     /// Runs the whole pipeline that `options` stand for, on one thread. This is the quicker way to IR, assembly or an
     /// object file, which are all made from the whole module.
-    pub fn compile_as_one_module(&self, mut module: Module, options: &Options) -> Result<Compiled> {
-        self.pipeline_for(options)?.run_trusting(&mut module)?;
+    pub fn compile_as_one_module(&self, module: Module, options: &Options) -> Result<Compiled> {
+        self.run_on_one_module(&self.pipeline_for(options)?, module, options)
+    }
+
+    fn run_on_one_module(&self, pipeline: &Pipeline, mut module: Module, options: &Options) -> Result<Compiled> {
+        pipeline.run_trusting(&mut module)?;
         module.verify()?;
         Compiled::new(module, self.backend(options)?)
     }

@@ -32,6 +32,7 @@ mod pipelines;
 mod separate;
 pub mod testing;
 mod tool;
+mod tune;
 
 /// What a [`Backend`] of your own is built from.
 pub mod target {
@@ -61,3 +62,4 @@ pub use self::files::{check_outputs, read_file, write_files};
 pub use self::opt::{lsp_main, opt_main};
 pub use self::pipelines::{Whole, registry, with_options};
 pub use self::tool::{print_message, run_tool};
+pub use self::tune::{Tuning, TuningLimits};

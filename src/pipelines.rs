@@ -4,6 +4,10 @@ use ropt_ir::{Configurable, NamedPipeline, OptionValue, Options, Registry};
 
 use ropt_passes::Dims;
 
+use crate::tune::ApplySchedules;
+
+const SCHEDULES_HELP: &str = "A file of schedules from `ropt tune`.";
+
 /// ropt's passes, pipelines and dialects. Add your own to it for a compiler of your own.
 #[allow(unsafe_code, reason = "only here is it known whose passes these are")]
 pub fn registry() -> Registry {
@@ -15,7 +19,8 @@ pub fn registry() -> Registry {
         .pipeline::<Optimize>()
         .pipeline::<BufferizeTensors>()
         .pipeline::<Bufferize>()
-        .pipeline::<ToLlvm>();
+        .pipeline::<ToLlvm>()
+        .pass::<ApplySchedules>();
     ropt_passes::register(&mut registry);
     ropt_lowering::register(&mut registry);
     crate::backends::BUILT_IN.iter().for_each(|backend| backend.register(&mut registry));
@@ -41,12 +46,15 @@ pub struct Whole {
     shapes: Vec<Dims>,
     fast_math: bool,
     strict_math: bool,
+    schedules: Option<String>,
 }
 
 impl Whole {
     /// The named pipeline with the options that a compiler was given, and `more` of its own.
     pub fn invocation(name: &str, options: &crate::Options, more: &[(&str, String)]) -> String {
+        let schedules = options.schedules.as_ref().filter(|_| !options.reference);
         let common = [
+            ("schedules", schedules.map(|path| path.display().to_string()).print()),
             ("cpu", options.target.processor.print()),
             ("entry", options.entry.print()),
             ("symbol", options.symbol.print()),
@@ -79,6 +87,11 @@ impl Whole {
         options.add("strict-math", &mut self.strict_math, "Reorders no float sum, and fuses no multiply with an add.");
     }
 
+    /// Declares `schedules`, for a pipeline that uses [`Whole::optimize`].
+    pub fn declare_schedules(&mut self, options: &mut Options) {
+        options.add("schedules", &mut self.schedules, SCHEDULES_HELP);
+    }
+
     /// The passes that choose the kernel and give it the meaning that ropt promises.
     pub fn prepare(&self) -> String {
         self.prepare_unmarked() + if self.strict_math { ",ropt-strict-math" } else { "" }
@@ -99,7 +112,7 @@ impl Whole {
 
     /// [`Whole::simplify`], and then the passes that choose schedules for a processor with caches and vectors.
     pub fn optimize(&self) -> String {
-        with_options(Optimize::NAME, &[("fast-math", self.fast_math.print())])
+        with_options(Optimize::NAME, &[("fast-math", self.fast_math.print()), ("schedules", self.schedules.print())])
     }
 
     /// A pass such as `ropt-c-interface`, with the kernel's `symbol`.
@@ -211,21 +224,26 @@ impl NamedPipeline for Simplify {
 }
 
 #[derive(Default)]
-struct Optimize(Simplify);
+struct Optimize {
+    simplify: Simplify,
+    schedules: Option<String>,
+}
 
 impl Configurable for Optimize {
     const NAME: &'static str = "ropt-optimize";
     const SUMMARY: &'static str = "All of level 1 for a processor with caches and vectors: `ropt-simplify`, fusion by tiles, and the choice of schedules.";
 
     fn options(&mut self, options: &mut Options) {
-        self.0.options(options);
+        self.simplify.options(options);
+        options.add("schedules", &mut self.schedules, SCHEDULES_HELP);
     }
 }
 
 impl NamedPipeline for Optimize {
     fn passes(&self) -> String {
+        let apply = with_options(ApplySchedules::NAME, &[("file", self.schedules.print())]);
         [
-            &self.0.passes(),
+            &self.simplify.passes(),
             // A division would keep its stencil on the scalar core.
             "ropt-reduce-divisions",
             "ropt-inline-stencils",
@@ -237,7 +255,7 @@ impl NamedPipeline for Optimize {
             "ropt-split-reductions",
             "ropt-block-sums",
             "ropt-fuse-tiles",
-            "ropt-tile",
+            &if self.schedules.is_some() { apply + ",ropt-tile" } else { "ropt-tile".into() },
         ]
         .join(",")
     }

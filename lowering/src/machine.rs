@@ -23,6 +23,11 @@ impl Machine {
         Self { triple: triple.into(), tune: tune.into(), features: features.iter().map(|&name| name.into()).collect() }
     }
 
+    /// The name of the processor that the code is tuned for.
+    pub fn processor(&self) -> &str {
+        &self.tune
+    }
+
     /// The machine of the module that holds `op`; this one, if it names none.
     pub fn of(op: Op) -> Result<Self> {
         let Some(attr) = op.root().attr(ATTRIBUTE) else { return Ok(Self::host()) };

@@ -30,6 +30,8 @@ pub use loops::{ScheduledKernel, outline_kernels};
 pub use memory::Workspace;
 pub use prepare::{Dims, ENTRY, Interface};
 pub use schedule::Choice;
+#[doc(hidden)]
+pub use schedule::tuning;
 pub use target::{Capabilities, Target, Weights};
 
 /// Runs egg with a mock clock. Its real one takes longer to calibrate than a small program takes to optimise.

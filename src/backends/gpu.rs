@@ -23,6 +23,9 @@ impl Backend for Gpu {
     }
 
     fn pipeline(&self, options: &Options) -> Result<String> {
+        if options.schedules.is_some() {
+            return Err(Error::new("a GPU target takes no file of schedules"));
+        }
         if options.threads.is_some() {
             return Err(Error::new("a GPU target takes no number of threads"));
         }

@@ -85,6 +85,7 @@ impl Configurable for Pipeline {
 
     fn options(&mut self, options: &mut ropt_ir::Options) {
         self.whole.declare(options, "`v66`, which is the default, or `v66-64b` for 64-byte vectors.");
+        self.whole.declare_schedules(options);
         options.add(
             "simulate",
             &mut self.simulate,

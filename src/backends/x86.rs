@@ -53,6 +53,7 @@ impl Configurable for Pipeline {
 
     fn options(&mut self, options: &mut ropt_ir::Options) {
         self.whole.declare(options, "A processor such as `haswell` or `znver4`; without it, this machine's.");
+        self.whole.declare_schedules(options);
         options.add("threads", &mut self.threads, "The number of threads; without it, the code asks at run time.");
     }
 }

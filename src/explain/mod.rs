@@ -85,6 +85,9 @@ impl<'c> Explanation<'c> {
             }
         }
         let (remarks, dataflow) = (context.take_diagnostics(), scheduled.dataflow()?);
+        // Warnings are for the caller too, and not only for the page.
+        let warnings = remarks.iter().filter(|remark| remark.severity == ropt_ir::Severity::Warning);
+        warnings.for_each(|warning| context.report(warning.clone()));
         let (compiled, options) = (Compiled::new(module, compiler.backend(options)?)?, options.clone());
         Ok(Self {
             compiler,

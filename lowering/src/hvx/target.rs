@@ -12,10 +12,18 @@ use crate::Machine;
 const PROCESSORS: [(&str, Mode); 2] = [("v66", Mode::Bytes128), ("v66-64b", Mode::Bytes64)];
 /// Vector loads go straight to L2, so that is the only level of cache.
 const CACHE_BYTES: i64 = 512 << 10;
-/// The weights of the cost model that differ from the defaults. None is fitted to timings. They were chosen by counting
-/// packets under QEMU, which models no stalls and no caches.
-const WEIGHTS: [(&str, f64); 3] =
-    [("instruction_cycles", 0.04), ("code_size_share_per_op", 1.5e-4), ("code_size_cycles_per_op", 0.6)];
+/// The weights of the cost model that differ from the defaults. None is fitted to timings. The first three were chosen
+/// by counting packets under QEMU. That models no stalls and no caches, so the others are estimates.
+const WEIGHTS: [(&str, f64); 8] = [
+    ("instruction_cycles", 0.04),
+    ("code_size_share_per_op", 1.5e-4),
+    ("code_size_cycles_per_op", 0.6),
+    ("memory_cycles_per_byte", 0.2),
+    ("jump_bytes", 384.0),
+    ("write_factor", 1.5),
+    ("evicted_scratch_factor", 1.0),
+    ("pack_cycles_per_byte", 0.06),
+];
 
 fn feature(mode: Mode) -> String {
     format!("hvx-length{}b", mode.bytes())

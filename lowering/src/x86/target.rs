@@ -113,6 +113,10 @@ impl Pass for SetTarget {
             () => (16, 16),
         };
         target.fma = machine.has("fma");
+        // The default weights are those of x86, but for this: AVX-512 loads a short vector under a mask.
+        if machine.has("avx512bw") {
+            target.weights.set("joined_load_share", 0.0).map_err(Error::new)?;
+        }
         let [(_, halves), (_, [unsigned, signed]), _] = PACKED_DOTS;
         target.dots.extend(machine.is_x86().then_some(halves));
         if machine.has("avx512vnni") {

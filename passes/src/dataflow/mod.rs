@@ -8,14 +8,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use ropt_dialects::func;
-use ropt_ir::{Attr, Builder, Location, Module, Op, Result, Type};
+use ropt_ir::{Attr, Location, Module, Op, Result};
 
 use self::calls::Calls;
 use crate::graph::{GROUP, Graph, NodeIndex, Segment, Tensor, write};
 use crate::kernel::Kernel;
 use crate::schedule::{Choice, Reasons};
-use crate::{Interface, Target, gpu, schedule};
+use crate::{Target, gpu, schedule};
 
 /// How many other schedules a kernel is compared with.
 const RUNNERS_UP: usize = 5;
@@ -202,18 +201,6 @@ fn groups(graph: &Graph) -> Vec<(Vec<NodeIndex>, Vec<Tensor>)> {
 impl FlowKernel {
     /// A module for the same target as `whole`, whose `main` is only this kernel, with its schedule.
     pub fn alone(&self, whole: &Module) -> Result<Module> {
-        let (graph, mut module) = (&self.kernel.graph, whole.clone());
-        module.edit(|root| {
-            root.body().ops().into_iter().for_each(|op| op.erase());
-            Interface::forget(root);
-            let types = |tensors: &[Tensor]| {
-                tensors.iter().map(|&at| Type::Tensor(graph.shape(at).to_vec(), graph.element(at))).collect_vec()
-            };
-            let (arguments, results) = (types(&self.kernel.inputs), types(graph.outputs()));
-            let body = func::function(Builder::at_end(root.body()), "main", &arguments, &results).body();
-            func::return_values(Builder::at_end(body), &write(graph, Builder::at_end(body), &body.arguments()));
-            Ok(())
-        })?;
-        Ok(module)
+        self.kernel.to_module(whole)
     }
 }

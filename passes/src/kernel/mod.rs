@@ -7,6 +7,7 @@
 //! For `y = tanh(reshape(x) + 2)` with `x: f32[2,3]`, the kernel's graph is an input `f32[6]`, its reshape, the fill
 //! with 2, and the two members. It takes two buffers: the input's and then `y`'s.
 
+mod alone;
 pub(crate) mod fingerprint;
 
 use std::collections::HashMap;

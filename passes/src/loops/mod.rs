@@ -21,6 +21,7 @@ use std::collections::HashMap;
 use ropt_dialects::func;
 use ropt_ir::{Configurable, Op, Pass, Result};
 
+pub(crate) use self::outline::cut;
 pub use self::outline::{ScheduledKernel, outline_kernels};
 
 #[derive(Default)]

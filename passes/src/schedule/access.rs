@@ -10,7 +10,7 @@ pub(crate) enum LaneAccess {
     /// All lanes are one element.
     Uniform,
     Contiguous,
-    /// Close together, or in reverse.
+    /// The lanes are close together, or in reverse order.
     Strided(i64),
     /// Far apart, but the register tile is contiguous along this other loop: load along it, and transpose.
     Transposed(usize),

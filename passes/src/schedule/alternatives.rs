@@ -4,12 +4,13 @@
 //! explain nothing, and measure the same. So alternatives are made by changing one kind of decision at a time, and are
 //! picked by maximal marginal relevance: each that is taken makes the next of its kind look more expensive.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use itertools::{Itertools, iproduct};
 
 use super::cost::Model;
-use super::registers;
+use super::registers::{self, RegisterTile};
 use super::search::{Given, best_tiles, size_choices};
 use super::{FusionGroup, NestSchedule, Schedule, Scheduler};
 
@@ -32,7 +33,7 @@ impl Scheduler<'_> {
         let model = self.model(group, given);
         let mut kinds = vec![other_tiles(&model, &chosen.0, count), other_threading(&model, &chosen.0)];
         for nest in costly_nests(&model) {
-            kinds.push(other_register_tiles(&model, nest, count));
+            kinds.extend(other_register_tiles(&model, nest, count));
             kinds.push(other_blocking(&model, &chosen.0, nest));
         }
         let penalized = kinds.into_iter().flat_map(|kind| {
@@ -90,16 +91,21 @@ fn other_threading(model: &Model, chosen: &Schedule) -> Vec<Priced> {
     found.into_iter().filter(|(schedule, _)| !schedule.tiling.parallel || has_work_to_share(schedule)).collect()
 }
 
-/// The best schedule for each of the next best register tiles of one loop nest.
-fn other_register_tiles(model: &Model, nest: usize, count: usize) -> Vec<Priced> {
-    let tiles = registers::ranked(model.graph, &model.group.nests[nest], model.target).into_iter();
-    let others = tiles.filter(|tile| tile.schedule != model.registers[nest].schedule).take(count);
-    let searched = others.filter_map(|tile| {
+/// The best schedule for each of the next best register tiles of one loop nest. Each vector loop is a kind of its own.
+fn other_register_tiles(model: &Model, nest: usize, count: usize) -> Vec<Vec<Priced>> {
+    let mut by_vector_loop: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for tile in registers::ranked(model.graph, &model.group.nests[nest], model.target) {
+        let kind = by_vector_loop.entry(tile.schedule.vector).or_default();
+        if kind.len() < count && tile.schedule != model.registers[nest].schedule {
+            kind.push(tile);
+        }
+    }
+    let search = |tile: RegisterTile| {
         let mut changed = model.clone();
         changed.registers[nest] = Rc::new(tile);
         best_tiles(&changed)
-    });
-    searched.collect()
+    };
+    by_vector_loop.into_values().map(|tiles| tiles.into_iter().filter_map(search).collect()).collect()
 }
 
 /// The chosen schedule, with one change to how a loop nest is blocked, packed or prefetched.

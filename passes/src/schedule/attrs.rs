@@ -5,32 +5,36 @@ use ropt_ir::{Attr, Result};
 
 use super::registers::Read;
 use super::search::Given;
-use super::{FusionGroup, NestSchedule, Schedule};
+use super::{FusionGroup, NestSchedule, Schedule, Tiling};
 use crate::graph::{Graph, NodeIndex, SCHEDULE, TILING};
 
 const MAX_LANES: i64 = 256;
 const MAX_REGISTER_TILE: i64 = 1024;
 
 pub(super) fn write(graph: &mut Graph, group: &FusionGroup, Schedule { tiling, nests }: &Schedule) {
-    let list = |values: &[usize]| Attr::from_iter(values.iter().map(|&value| value as i64));
+    graph.decide(group.root(), TILING, of_tiling(tiling));
+    group.nests.iter().zip(nests).for_each(|(nest, schedule)| graph.decide(nest.head, SCHEDULE, of_nest(schedule)));
+}
+
+fn list(values: &[usize]) -> Attr {
+    values.iter().map(|&value| value as i64).collect()
+}
+
+pub(super) fn of_tiling(Tiling { sizes, order, parallel }: &Tiling) -> Attr {
+    Attr::dict([("sizes", Attr::from_iter(sizes.clone())), ("order", list(order)), ("parallel", (*parallel).into())])
+}
+
+pub(super) fn of_nest(schedule: &NestSchedule) -> Attr {
     let entries = [
-        ("sizes", Attr::from_iter(tiling.sizes.clone())),
-        ("order", list(&tiling.order)),
-        ("parallel", tiling.parallel.into()),
+        schedule.vector.map(|vector| ("vector", (vector as i64).into())),
+        schedule.vector.map(|_| ("lanes", schedule.lanes.into())),
+        Some(("unroll", Attr::from_iter(schedule.unroll.clone()))),
+        schedule.block.map(|block| ("block", block.into())),
+        (!schedule.pack.is_empty()).then(|| ("pack", list(&schedule.pack))),
+        schedule.prefetch.then(|| ("prefetch", true.into())),
+        schedule.overlap.then(|| ("overlap", true.into())),
     ];
-    graph.decide(group.root(), TILING, Attr::dict(entries));
-    for (nest, schedule) in group.nests.iter().zip(nests) {
-        let entries = [
-            schedule.vector.map(|vector| ("vector", (vector as i64).into())),
-            schedule.vector.map(|_| ("lanes", schedule.lanes.into())),
-            Some(("unroll", Attr::from_iter(schedule.unroll.clone()))),
-            schedule.block.map(|block| ("block", block.into())),
-            (!schedule.pack.is_empty()).then(|| ("pack", list(&schedule.pack))),
-            schedule.prefetch.then(|| ("prefetch", true.into())),
-            schedule.overlap.then(|| ("overlap", true.into())),
-        ];
-        graph.decide(nest.head, SCHEDULE, Attr::dict(entries.into_iter().flatten()));
-    }
+    Attr::dict(entries.into_iter().flatten())
 }
 
 /// What the IR says of the group's schedule. `sizes`, from a pass option, go before those in the IR.
@@ -39,16 +43,19 @@ pub(super) fn read(graph: &Graph, group: &FusionGroup, sizes: &[i64]) -> Result<
         |node: NodeIndex, name: &str, reason: String| graph.location(node).error(format!("illegal '{name}': {reason}"));
     let shape = &graph[group.root()].shape;
     let mut given = match graph.decision(group.root(), TILING) {
-        Some(attr) => tiling(attr, shape.len()).map_err(|reason| refuse(group.root(), TILING, reason))?,
+        Some(attr) => tiling(attr, shape).map_err(|reason| refuse(group.root(), TILING, reason))?,
         None => Given::default(),
     };
-    given.sizes.splice(..sizes.len().min(given.sizes.len()), sizes.iter().copied());
-    given.sizes = given.sizes.iter().zip(shape).map(|(&tile, &size)| tile.min(size)).collect();
+    given.sizes.splice(..sizes.len().min(given.sizes.len()), at_most(sizes, shape));
     for nest in &group.nests {
         let schedule = graph.decision(nest.head, SCHEDULE).map(|attr| nest_schedule(attr, graph, nest.head));
         given.nests.push(schedule.transpose().map_err(|reason| refuse(nest.head, SCHEDULE, reason))?);
     }
     Ok(given)
+}
+
+fn at_most(sizes: &[i64], shape: &[i64]) -> Vec<i64> {
+    sizes.iter().zip(shape).map(|(&tile, &size)| tile.min(size)).collect()
 }
 
 fn require(condition: bool, reason: impl Into<String>) -> Result<(), String> {
@@ -70,7 +77,9 @@ fn integers(attr: &Attr, key: &str) -> Result<Option<Vec<i64>>, String> {
     attr.get(key).map(|value| value.as_ints().ok_or(format!("'{key}' must be an array of integers"))).transpose()
 }
 
-fn tiling(attr: &Attr, rank: usize) -> Result<Given, String> {
+/// The decisions in a `ropt.tiling` for a result of this shape, or why they are illegal.
+pub(super) fn tiling(attr: &Attr, shape: &[i64]) -> Result<Given, String> {
+    let rank = shape.len();
     check_keys(attr, &["sizes", "order", "parallel"])?;
     let (sizes, order) = (integers(attr, "sizes")?, integers(attr, "order")?);
     let are_sizes = |sizes: &Vec<i64>| sizes.len() == rank && sizes.iter().all(|&size| size > 0);
@@ -78,14 +87,15 @@ fn tiling(attr: &Attr, rank: usize) -> Result<Given, String> {
     let is_order = |order: &Vec<i64>| order.iter().copied().sorted().eq(0..rank as i64);
     require(order.iter().all(is_order), format!("'order' must list each of the {rank} dimensions once"))?;
     Ok(Given {
-        sizes: sizes.unwrap_or_default(),
+        sizes: at_most(&sizes.unwrap_or_default(), shape),
         order: order.map(|order| order.into_iter().map(|dim| dim as usize).collect()),
         parallel: integer(attr, "parallel")?.map(|flag| flag != 0),
         nests: Vec::new(),
     })
 }
 
-fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedule, String> {
+/// The decisions in a `ropt.schedule` for a node, or why they are illegal.
+pub(super) fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result<NestSchedule, String> {
     check_keys(attr, &["vector", "lanes", "unroll", "block", "pack", "prefetch", "overlap"])?;
     let node = &graph[id];
     let (rank, loops) = (node.shape.len(), node.loops().len());

@@ -301,16 +301,16 @@ impl Candidate<'_> {
                 *other == tensor && izip!(wide, &spans).all(|(wide, span)| wide.covers(*span))
             };
             features.transfers.push(match input.outside {
-                None => Transfer::new(movement, scratch_level, bytes),
+                None => Transfer::of_scratch(movement, scratch_level, bytes),
                 Some(_) if fetched.iter().any(covers) => {
                     Transfer::new(movement, Level::after(self.working_set + bytes, target), bytes)
                 }
                 Some(level) => {
                     let stays_in_l2 = self.working_set + bytes <= target.cache_bytes[1] as f64;
                     let tiles_served = if stays_in_l2 { self.tiles_served(spans.iter()) } else { 1.0 };
-                    let jumps = if prefetches(true) { 0.0 } else { count * jumps_per_element(graph, tensor, &spans) };
+                    let (jumps, is_prefetched) = (count * jumps_per_element(graph, tensor, &spans), prefetches(true));
                     fetched.push((tensor, spans));
-                    Transfer { movement, level, bytes, jumps, tiles_served }
+                    Transfer { jumps, is_prefetched, tiles_served, ..Transfer::new(movement, level, bytes) }
                 }
             });
         }
@@ -321,7 +321,9 @@ impl Candidate<'_> {
         let ((node, spans), bytes) = (self.member(member), self.result_bytes(member));
         match group.members[member].storage {
             Storage::Inside(_) | Storage::Registers => None,
-            Storage::Scratch => Some(Transfer::new(Movement::Write, Level::after(self.working_set, target), bytes)),
+            Storage::Scratch => {
+                Some(Transfer::of_scratch(Movement::Write, Level::after(self.working_set, target), bytes))
+            }
             Storage::Global => {
                 let count = bytes / graph.element(node.into()).bytes() as f64;
                 let jumps = count * jumps_per_element(graph, node.into(), &spans[..graph[node].shape.len()]);

@@ -49,18 +49,32 @@ pub(super) struct Transfer {
     pub bytes: f64,
     /// How often the addresses jump to another row.
     pub jumps: f64,
+    /// Whether the code prefetches the data, and so hides most of each jump.
+    pub is_prefetched: bool,
+    /// Whether the data is in one of the tile's own buffers.
+    pub is_scratch: bool,
     /// How many tiles in a row need the same data. Only the first on each thread pays.
     pub tiles_served: f64,
 }
 
 impl Transfer {
     pub fn new(movement: Movement, level: Level, bytes: f64) -> Self {
-        Self { movement, level, bytes, jumps: 0.0, tiles_served: 1.0 }
+        Self { movement, level, bytes, jumps: 0.0, is_prefetched: false, is_scratch: false, tiles_served: 1.0 }
+    }
+
+    pub fn of_scratch(movement: Movement, level: Level, bytes: f64) -> Self {
+        Self { is_scratch: true, ..Self::new(movement, level, bytes) }
     }
 
     fn cycles(&self, weights: &Weights, tiles_on_a_thread: f64) -> f64 {
-        let bytes = (self.bytes + self.jumps * weights.jump_bytes) / self.tiles_served.min(tiles_on_a_thread);
-        let wait = bytes * self.level.cycles_per_byte(weights);
+        let jumps = match (self.is_prefetched, self.level) {
+            (false, _) => self.jumps,
+            (true, Level::Memory) => self.jumps * weights.prefetched_jump_share,
+            (true, _) => 0.0,
+        };
+        let bytes = (self.bytes + jumps * weights.jump_bytes) / self.tiles_served.min(tiles_on_a_thread);
+        let eviction = if self.is_scratch && self.level > Level::L2 { weights.evicted_scratch_factor } else { 1.0 };
+        let wait = bytes * self.level.cycles_per_byte(weights) * eviction;
         match self.movement {
             Movement::Read => wait,
             Movement::BackgroundRead(arithmetic) => {

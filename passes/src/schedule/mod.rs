@@ -1,8 +1,13 @@
-//! How each fusion group is tiled, vectorised and threaded.
+//! How each fusion group is tiled, vectorised and threaded on a processor.
 //!
-//! A [`FusionGroup`] runs as one loop over tiles of its last node. In each tile, every member is computed over the
-//! [`Span`]s that its consumers need, by a loop nest with a [`NestSchedule`]. Register tiles are chosen first, for each
-//! nest alone ([`registers`]); cache tiles then for the group as a whole ([`search`], by the model in [`cost`]).
+//! A [`FusionGroup`] runs as one loop over cache tiles of its last node. In each tile, every member is computed over the
+//! [`Span`]s that its consumers need, by a loop nest with a [`NestSchedule`]. The decisions are made in this order:
+//!
+//! 1. [`registers`] chooses each nest's vector loop and register tile, for that nest alone.
+//! 2. [`search`] chooses the group's cache tile, by the model in [`cost`] and [`features`].
+//! 3. [`blocking`] derives blocking, packing and prefetching from that tile.
+//!
+//! Both searches minimise the cycles plus a price for the code, by the target's [`Weights`](crate::Weights).
 
 mod access;
 mod alternatives;
@@ -17,6 +22,7 @@ mod reasons;
 mod registers;
 mod search;
 mod streams;
+pub mod tuning;
 
 use std::num::NonZeroU32;
 
@@ -37,6 +43,7 @@ pub(crate) use crate::fusion::read_groups;
 use crate::graph::{GROUP, Graph, TILING, rewrite_graphs};
 pub(crate) use crate::region::Span;
 
+const OVERLAPPING_TILES: &str = "with these tile sizes, tiles would overlap in a result that is used outside the group";
 /// The size of a page of memory, within which a hardware prefetcher works.
 const PAGE_BYTES: i64 = 4096;
 
@@ -141,11 +148,8 @@ pub(crate) fn complete(
     let mut scheduler = Scheduler::new(graph, target);
     let scheduled = |group: FusionGroup| {
         let given = attrs::read(graph, &group, sizes)?;
-        let schedule = scheduler.complete(&group, &given).ok_or_else(|| {
-            graph
-                .location(group.root())
-                .error("with these tile sizes, tiles would overlap in a result that is used outside the group")
-        })?;
+        let overlaps = || graph.location(group.root()).error(OVERLAPPING_TILES);
+        let schedule = scheduler.complete(&group, &given).ok_or_else(overlaps)?;
         Ok((group, schedule))
     };
     read_groups(graph, target)?.into_iter().map(scheduled).collect()

@@ -6,7 +6,7 @@ use ropt_ir::{Number, Scalar};
 use super::{FusionGroup, Storage};
 use crate::graph::{Graph, Node, NodeIndex, Tensor};
 
-/// All that a schedule or generated code depends on. Groups with equal patterns differ only in their buffers.
+/// All that a schedule depends on. Groups with equal patterns differ only in their buffers.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Pattern(Vec<(Node<Operand>, bool)>);
 
@@ -18,7 +18,6 @@ struct Operand {
     element: Scalar,
     /// The number that all elements are, if there is no need to load it.
     fill: Option<Number>,
-    needs_code: bool,
 }
 
 impl Pattern {
@@ -43,7 +42,6 @@ impl Pattern {
                 shape: graph.shape(tensor).to_vec(),
                 element: graph.element(tensor),
                 fill,
-                needs_code: fill.is_some() && graph.needs_code(tensor.node),
             }
         };
         Self(members.into_iter().map(|(node, is_global)| (graph[node].map_operands(&mut operand), is_global)).collect())

@@ -33,7 +33,7 @@ pub(crate) fn reasons(graph: &Graph, members: &[NodeIndex], target: &Target, run
     graph.decision(*members.last()?, TILING)?;
     let (group, mut scheduler) = (FusionGroup::new(graph, members, target), Scheduler::new(graph, target));
     let given = attrs::read(graph, &group, &[]).ok()?;
-    let free = Given { nests: vec![None; group.nests.len()], ..Given::default() };
+    let free = Given::nothing(&group);
     let (schedule, cycles) = scheduler.schedule(&group, &given)?;
     let times = |other: f64| format!("{:.2} times the cycles", other / cycles);
     let (tiling, shape) = (&schedule.tiling, &graph[group.root()].shape);

@@ -37,6 +37,12 @@ impl Given {
         Self { nests: vec![None; group.nests.len()], ..Self::default() }
     }
 
+    /// Leaves no decision open.
+    pub fn everything(Schedule { tiling, nests }: &Schedule) -> Self {
+        let Tiling { sizes, order, parallel } = tiling.clone();
+        Self { sizes, order: Some(order), parallel: Some(parallel), nests: nests.iter().cloned().map(Some).collect() }
+    }
+
     /// The schedule, if no decision is open.
     fn as_schedule(&self, rank: usize) -> Option<Schedule> {
         let sizes = (self.sizes.len() == rank).then(|| self.sizes.clone())?;

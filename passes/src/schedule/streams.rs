@@ -1,7 +1,8 @@
-//! The memory traffic that a group's dearest nest can hide.
+//! The data that the most expensive loop nest of a fusion group can prefetch for the others.
 //!
-//! A tile's nests take turns: one waits for its input, the next computes on a buffer in cache, and the last waits to
-//! write. If the middle one fetches for the others, the tile takes the longer of the two times and not their sum.
+//! Within a cache tile, the nests take turns. In a softmax, the first waits for its input from memory, the second
+//! computes exponentials on a buffer in cache, and the last waits to write. If the second prefetches what the others
+//! will need, the tile takes the longer of the two times, and not their sum.
 
 use itertools::Itertools;
 

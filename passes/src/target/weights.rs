@@ -12,7 +12,7 @@ macro_rules! weights {
     ($($(#[doc = $doc:literal])* $name:ident: $default:expr,)*) => {
         /// What a machine charges for each feature of a schedule. Each weight has a name, and a value that is not negative.
         ///
-        /// The defaults are those of x86 processors. `docs/tuning.md` lists them, and says which were fitted to timings.
+        /// The defaults are those of x86 processors. `docs/tuning.md` says which were fitted to timings.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Weights {
             $($(#[doc = $doc])* pub(crate) $name: f64,)*
@@ -69,6 +69,8 @@ weights! {
     lane_reduction_cycles: 2.0,
     /// What the last, shorter step of a loop costs at least, as a share of a whole step.
     short_step_share: 0.75,
+    /// The part of the work of joining a short vector from one load for each power of two in it. A masked load needs none.
+    joined_load_share: 1.0,
 
     /// For data that a loop body streams from L2.
     stream_cycles_per_byte: 1.0 / 32.0,
@@ -94,13 +96,17 @@ weights! {
     /// For data that comes from L3.
     l3_cycles_per_byte: 1.0 / 14.0,
     /// For data that comes from memory.
-    memory_cycles_per_byte: 1.0 / 5.0,
+    memory_cycles_per_byte: 0.18,
     /// The part of a cache that data can fill before it starts to be evicted.
     usable_cache_share: 0.7,
     /// A jump to another row costs as much as this many more bytes, until the hardware prefetcher catches up.
-    jump_bytes: 384.0,
+    jump_bytes: 330.0,
     /// For writing in place of reading, since a cache line is read before it is written.
-    write_factor: 1.5,
+    write_factor: 1.65,
+    /// For a cache tile's own buffers once they outgrow L2. They are written back, and evict all else on their way.
+    evicted_scratch_factor: 2.0,
+    /// The part of the cost of jumps through memory that remains when the code prefetches.
+    prefetched_jump_share: 0.25,
     /// The part of a wait that arithmetic hides, when the data is in L2 or already on its way.
     hidden_load_share: 0.9,
     /// The part of a matmul's time in which the rows of its unpacked operand can arrive.
@@ -108,14 +114,14 @@ weights! {
     /// The part of a wait for memory that is saved when another loop nest prefetches the data.
     prefetched_share: 0.5,
     /// For packing an operand whose lanes are neighbours in memory.
-    pack_cycles_per_byte: 0.06,
+    pack_cycles_per_byte: 0.075,
     /// For packing any other operand.
     transposing_pack_cycles_per_byte: 0.15,
     /// For choosing a vector loop that forces an operand to be packed.
     forced_pack_cycles_per_element: 0.5,
 
     /// For waking the other threads and waiting for them.
-    fork_cycles: 8000.0,
+    fork_cycles: 7300.0,
     /// How much the time on eight times as many threads counts, if the number of threads is left to run time.
     larger_machine_share: 0.07,
 

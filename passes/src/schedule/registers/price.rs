@@ -187,7 +187,7 @@ impl<'a> Pricer<'a> {
         let joins = match vector.filter(|_| facts.target.capabilities.partial_vectors) {
             Some(vector) => f64::from(last_lanes.count_ones().saturating_sub(1)) / self.counts[vector] as f64,
             None => 0.0,
-        };
+        } * facts.target.weights.joined_load_share;
         for (number, family) in facts.families.iter().enumerate() {
             let (read, is_packed) = (&facts.reads[family.members[0]], self.vectorization.is_packed[number]);
             let counts =

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ropt::ir::Severity;
 use ropt::{Compiler, Explanation, Result};
 
 use crate::Source;
@@ -44,8 +43,6 @@ impl Explain {
                 let mut explanation = Explanation::new(compiler, module, &options)?;
                 if self.measure {
                     explanation.measure()?;
-                    let diagnostics = compiler.context().take_diagnostics().into_iter();
-                    diagnostics.filter(|it| it.severity == Severity::Warning).for_each(ropt::print_message);
                 }
                 // A pipe cannot be read again, so its ops are shown without their lines.
                 let text = if source.file.is_file() { ropt::read_file(&source.file)? } else { Vec::new() };
@@ -53,6 +50,7 @@ impl Explain {
                 if self.json { (explanation.to_json(text), None) } else { (explanation.to_html(text)?, Some("html")) }
             }
         };
+        source.print_diagnostics(compiler);
         let output = self.output.clone().unwrap_or(source.default_output(extension));
         ropt::check_outputs(source.files(), [&*output])?;
         ropt::write_files(&[(&output, text.as_bytes())])

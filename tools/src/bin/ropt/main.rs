@@ -7,6 +7,7 @@ mod explain;
 mod llvm;
 mod progress;
 mod run;
+mod tune;
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -30,6 +31,8 @@ enum Command {
     Bench(bench::Bench),
     /// Show what the compiler does with a kernel, and why
     Explain(explain::Explain),
+    /// Time other schedules for the slowest kernels, and write the faster ones to a file
+    Tune(tune::Tune),
     /// Say where compiled kernels are kept, or remove them
     Cache(cache::Command),
     /// Say which targets work on this machine, and what the others need
@@ -84,6 +87,9 @@ struct Source {
     /// The shape of each argument in order, such as 'f32[2,3]', where the source leaves them open
     #[arg(long)]
     shape: Vec<Shape>,
+    /// Apply a file of schedules from `ropt tune`
+    #[arg(long, value_name = "FILE", conflicts_with = "reference")]
+    schedules: Option<PathBuf>,
     /// Use plain loops and no optimisation
     #[arg(long)]
     reference: bool,
@@ -148,6 +154,7 @@ fn main() -> ExitCode {
             Command::Run(run) => run.execute(&compiler),
             Command::Bench(bench) => bench.execute(&compiler),
             Command::Explain(explain) => explain.execute(&compiler),
+            Command::Tune(tune) => tune.execute(&compiler),
             Command::Cache(cache) => cache.execute(),
             Command::Doctor => doctor::execute(&compiler),
             Command::Completions { shell } => {
@@ -169,7 +176,7 @@ impl Source {
     }
 
     fn files(&self) -> impl Iterator<Item = &Path> {
-        self.call.files(&self.file)
+        self.call.files(&self.file).chain(self.schedules.as_deref())
     }
 
     fn options(&self) -> Options {
@@ -178,6 +185,7 @@ impl Source {
         (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
         (options.simulate, options.strict_math) = (self.simulate, self.strict_math);
         options.cache = Cache::of_user().filter(|_| !self.no_cache);
+        options.schedules = self.schedules.clone();
         options
     }
 
@@ -187,11 +195,15 @@ impl Source {
 
     /// Prints the warnings and remarks of a compile.
     fn reported(&self, compiler: &Compiler, compiled: Result<Compiled>) -> Result<Compiled> {
+        self.print_diagnostics(compiler);
+        compiled
+    }
+
+    fn print_diagnostics(&self, compiler: &Compiler) {
         let diagnostics = compiler.context().take_diagnostics().into_iter();
         diagnostics
             .filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning)
             .for_each(ropt::print_message);
-        compiled
     }
 
     /// The source's name with another extension, or standard output if there is none.
