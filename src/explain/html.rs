@@ -25,7 +25,8 @@ const SCRIPTS: [&str; 8] = [
     include_str!("page/main.js"),
 ];
 
-/// The name under which the script looks a listing up, and its packed text.
+/// The name under which the script looks a listing up, and its packed text. That is empty for a kernel that has no
+/// function at some level, as under `--reference` or `--simulate`.
 type NamedListing = (String, String);
 
 pub(super) fn page(explanation: &mut Explanation, source: &str) -> Result<String> {
@@ -53,8 +54,11 @@ fn kernel_listings(explanation: &Explanation, assembly: &str) -> Result<Vec<Name
         let (tensors, name) = (print(&kernel.first.alone(&explanation.scheduled.module)?), kernel.first.name.as_ref());
         let [loops, assembly] = [&explanation.loops, &assembly].map(|functions| functions.get(name?));
         for (level, text) in [("tensors", Some(&tensors)), ("loops", loops), ("assembly", assembly)] {
-            let listing = text.and_then(|text| Listing::plain(text));
-            listings.extend(listing.map(|listing| (format!("kernels/{}/{level}", kernel.number), listing.packed)));
+            let packed = match text {
+                Some(text) => Listing::plain(text).map(|listing| listing.packed),
+                None => Some(String::new()),
+            };
+            listings.extend(packed.map(|packed| (format!("kernels/{}/{level}", kernel.number), packed)));
         }
     }
     Ok(listings)

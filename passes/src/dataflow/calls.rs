@@ -18,19 +18,16 @@ pub(super) struct Calls(HashMap<Location, VecDeque<Call>>);
 
 impl Calls {
     pub fn of(root: Op) -> Self {
-        let mut calls = Self::default();
-        for op in root.walk() {
-            let call = match op.name() {
-                "func.call" => generated_callee(op).map(|name| Call { name, sizes: None }),
-                "gpu.launch_func" => gpu::Launch::of(op)
-                    .map(|launch| Call { name: func::name(launch.kernel), sizes: Some(launch.sizes) }),
-                _ => None,
-            };
-            if let Some(call) = call {
-                calls.0.entry(op.location()).or_default().push_back(call);
-            }
+        let calls = root.find("func.call").into_iter().filter_map(|op| Some((op, generated_callee(op)?, None)));
+        let launches = gpu::Launch::all(root).into_iter().filter_map(|(op, launch)| {
+            let gpu::Launch { kernel, sizes, .. } = launch?;
+            Some((op, func::name(kernel), Some(sizes)))
+        });
+        let mut all = Self::default();
+        for (op, name, sizes) in calls.chain(launches) {
+            all.0.entry(op.location()).or_default().push_back(Call { name, sizes });
         }
-        calls
+        all
     }
 
     /// The call for the next group whose last op is at `location`.

@@ -92,10 +92,11 @@ function scheduleDetails(call) {
 }
 
 function codeDetails(kernel, level) {
-  if (!kernel.name && level !== "tensors") return faint("This op has no function of its own.");
+  const name = `kernels/${kernel.number}/${level}`;
+  if (data.listings[name] === "") return faint("This kernel has no function of its own at this level.");
   return [
     level === "tensors" && faint("The kernel as a program of its own, with its schedule."),
-    listing(`kernels/${kernel.number}/${level}`) ?? (level === "assembly" ? assemblyLeftOut() : leftOut("ropt-opt prints the IR.")),
+    listing(name) ?? (level === "assembly" ? assemblyLeftOut() : leftOut("ropt-opt prints the IR.")),
   ];
 }
 
