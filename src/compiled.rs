@@ -3,27 +3,36 @@
 use std::cell::OnceCell;
 
 use ropt_dialects::func;
-use ropt_ir::{Error, Location, Module, Pipeline, Result};
+use ropt_ir::{Context, Diagnostic, Error, Location, Module, Pipeline, Result};
 use ropt_lowering::{Library, Machine, Output, uninterrupted};
 use ropt_passes::Interface;
 use ropt_runtime::{Kernel, Signature};
 
-use crate::separate::Parts;
+use crate::cache::programs::{self, ProgramEntry};
 use crate::{Backend, RunError};
 
-/// What is left of compiling a program in parts.
-struct Separated {
-    library: Library,
-    /// The program before the kernels left it, and the passes that make all of it one module in the `llvm` dialect.
-    scheduled: Module,
-    rest: [Pipeline; 2],
+/// The program at an earlier level, and the passes that make all of it one module in the `llvm` dialect.
+pub(crate) struct Unfinished {
+    pub module: Module,
+    pub rest: Vec<Pipeline>,
+}
+
+/// How the [library](Backend::library) comes about.
+pub(crate) enum LibrarySource {
+    Module,
+    Parts(Library),
+    Cache(Vec<u8>),
 }
 
 /// A program in the `llvm` dialect, with its C interface.
 pub struct Compiled {
-    /// For a program that was compiled in parts, this is made only if it is asked for.
+    context: Context,
+    /// For a program that was compiled in parts or found in the cache, this is made only if it is asked for.
     module: OnceCell<Module>,
-    separated: Option<Separated>,
+    unfinished: Option<Unfinished>,
+    library: LibrarySource,
+    /// Where to keep the library once it is made, and the summary that goes with it.
+    entry: Option<(ProgramEntry, Vec<u8>)>,
     file: Location,
     signature: Signature,
     symbol: String,
@@ -55,8 +64,11 @@ impl Compiled {
             module.edit(|root| Ok((ropt_passes::checks(root), func::lookup(root, &setter).is_some())))?;
         let file = module.edit(|root| Ok(Location::file(root.location().file)))?;
         Ok(Self {
+            context: module.context().clone(),
             module: module.into(),
-            separated: None,
+            unfinished: None,
+            library: LibrarySource::Module,
+            entry: None,
             file,
             signature,
             symbol,
@@ -67,10 +79,16 @@ impl Compiled {
         })
     }
 
-    pub(crate) fn from_parts(parts: Parts, rest: [Pipeline; 2], backend: &'static dyn Backend) -> Result<Self> {
-        let Parts { scheduled, host, library } = parts;
-        let separated = Some(Separated { library, scheduled, rest });
-        Ok(Self { module: OnceCell::new(), separated, ..Self::new(host, backend)? })
+    /// For a `self` that was made from only the host code or a summary.
+    pub(crate) fn with_library(self, library: LibrarySource, unfinished: Unfinished) -> Self {
+        Self { module: OnceCell::new(), unfinished: Some(unfinished), library, ..self }
+    }
+
+    /// Has the library stored when it is made, with the diagnostics of this compile.
+    pub(crate) fn keep_in(&mut self, entry: ProgramEntry, diagnostics: &[Diagnostic]) -> Result<()> {
+        let module = self.module.get_mut().expect("it is called before `with_library`");
+        self.entry = Some((entry, module.edit(|root| programs::summary(root, &self.symbol, diagnostics))?));
+        Ok(())
     }
 
     /// What the kernel takes and gives.
@@ -86,27 +104,29 @@ impl Compiled {
     /// The IR.
     pub fn module(&self) -> &Module {
         self.module.get_or_init(|| {
-            let Separated { scheduled, rest, .. } =
-                self.separated.as_ref().expect("a whole module is there from the start");
-            let mut module = scheduled.clone();
-            let lowered = scheduled.context().quietly(|| rest.iter().try_for_each(|passes| passes.run(&mut module)));
-            lowered.map(|()| module).expect("the same passes have succeeded on each part")
+            let Unfinished { module, rest } = self.unfinished.as_ref().expect("a module is finished or unfinished");
+            let mut module = module.clone();
+            let lowered = self.context.quietly(|| rest.iter().try_for_each(|passes| passes.run(&mut module)));
+            lowered.map(|()| module).expect("the same passes have succeeded on the same program")
         })
     }
 
     /// LLVM IR, assembly, an object file or a shared library.
     pub fn emit(&mut self, output: Output) -> Result<Vec<u8>> {
-        let code = match self.separated.as_ref().filter(|_| output == Output::SharedLibrary) {
-            Some(Separated { library, scheduled, .. }) => {
-                scheduled.context().tasks().during("linking", || library.link())
-            }
-            None => {
-                let context = self.module().context().clone();
-                let module = self.module.get_mut().expect("it was just made");
-                context.tasks().during("generating code", || self.backend.emit(module, output))
-            }
+        let (context, is_library) = (self.context.clone(), output == self.backend.library());
+        let code = match &self.library {
+            LibrarySource::Cache(bytes) if is_library => Ok(bytes.clone()),
+            LibrarySource::Parts(parts) if is_library => context.tasks().during("linking", || parts.link()),
+            _ => context.tasks().during("generating code", || {
+                self.module();
+                self.backend.emit(self.module.get_mut().expect("it was just made"), output)
+            }),
         };
-        code.map_err(|error| error.or_at(&self.file))
+        let code = code.map_err(|error| error.or_at(&self.file))?;
+        if let Some((entry, summary)) = self.entry.take_if(|_| is_library) {
+            entry.store(&summary, &code);
+        }
+        Ok(code)
     }
 
     /// Fails if the [header](Compiled::c_header) would not compile as both C and C++, because of the function's name.

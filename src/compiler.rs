@@ -2,11 +2,14 @@
 
 use itertools::Itertools;
 use ropt_ir::{Context, Error, Module, Pipeline, Registry, Result};
+use ropt_lowering::Library;
 use std::num::NonZeroU32;
 use std::path::Path;
 
 use crate::backends::BUILT_IN;
-use crate::separate::{GENERATE_LOOPS, Separate};
+use crate::cache::programs::ProgramEntry;
+use crate::compiled::{LibrarySource, Unfinished};
+use crate::separate::{GENERATE_LOOPS, Parts, Separate};
 use crate::{Backend, Cache, Compiled, Target, Whole};
 
 /// How to compile. The default is tuned code for this machine.
@@ -31,7 +34,7 @@ pub struct Options {
     pub entry: Option<String>,
     /// The name of the C function. Without it, `ropt_main`.
     pub symbol: Option<String>,
-    /// Where to keep compiled kernels for later programs and processes. Without it, each is compiled anew.
+    /// Where to keep compiled code for later programs and processes. Without it, all is compiled anew.
     pub cache: Option<Cache>,
     /// A file of schedules, as [`Tuning::to_toml`](crate::Tuning::to_toml) writes it. The reference ignores it.
     pub schedules: Option<std::path::PathBuf>,
@@ -64,23 +67,26 @@ pub struct Compiler {
     registry: Registry,
     context: Context,
     backends: Vec<&'static dyn Backend>,
+    /// Whether it may have more than ropt's own passes, dialects and back ends.
+    is_extended: bool,
 }
 
 impl Compiler {
     /// A compiler with ropt's passes and dialects.
     pub fn new() -> Result<Self> {
-        Self::with_registry(crate::registry())
+        Ok(Self { is_extended: false, ..Self::with_registry(crate::registry())? })
     }
 
     /// A compiler with the given passes and dialects, which usually extend [`registry`](crate::registry).
     pub fn with_registry(registry: Registry) -> Result<Self> {
-        Ok(Self { context: registry.context()?, registry, backends: BUILT_IN.to_vec() })
+        Ok(Self { context: registry.context()?, registry, backends: BUILT_IN.to_vec(), is_extended: true })
     }
 
     /// Adds a family of targets, with its passes and dialects.
     pub fn add_backend(&mut self, backend: &'static dyn Backend) -> Result<()> {
         backend.register(&mut self.registry);
         self.backends.push(backend);
+        self.is_extended = true;
         self.registry.load_into(&self.context)
     }
 
@@ -159,7 +165,7 @@ impl Compiler {
         })
     }
 
-    /// Compiles a program, to be [loaded](Compiled::load) or written as a shared library.
+    /// Compiles a program, to be [loaded](Compiled::load) or written as a [library](Backend::library).
     ///
     /// Where the back end [allows it](Backend::kernel_pipeline), each distinct kernel is compiled alone, on all cores.
     pub fn compile(&self, module: Module, options: &Options) -> Result<Compiled> {
@@ -169,25 +175,52 @@ impl Compiler {
     /// [`Compiler::compile`] by the given passes: the whole pipeline, or the rest of it for a module that is partly done.
     pub(crate) fn compile_by(&self, pipeline: &Pipeline, module: Module, options: &Options) -> Result<Compiled> {
         let backend = self.backend(options)?;
-        let (Some(kernel_passes), Some((before, after))) =
-            (backend.kernel_pipeline(options), pipeline.split_at(GENERATE_LOOPS))
-        else {
-            return self.run_on_one_module(pipeline, module, options);
+        // A program's key holds neither added rules and passes nor the contents of a file of schedules.
+        let entry = match options.cache.as_ref().filter(|_| !self.is_extended && options.schedules.is_none()) {
+            Some(cache) => ProgramEntry::new(cache, self, &module, pipeline)?,
+            None => None,
+        };
+        if let Some((summary, library)) = entry.as_ref().and_then(|entry| entry.load(&self.context)) {
+            let unfinished = Unfinished { module, rest: vec![pipeline.clone()] };
+            return Ok(Compiled::new(summary, backend)?.with_library(LibrarySource::Cache(library), unfinished));
+        }
+
+        let earlier = self.context.take_diagnostics();
+        let lowered = self.lower(module, pipeline, options);
+        let diagnostics = self.context.take_diagnostics();
+        earlier.into_iter().chain(diagnostics.clone()).for_each(|diagnostic| self.context.report(diagnostic));
+        let (module, parts) = lowered?;
+        let mut compiled = Compiled::new(module, backend)?;
+        entry.map_or(Ok(()), |entry| compiled.keep_in(entry, &diagnostics))?;
+        Ok(match parts {
+            Some((library, unfinished)) => compiled.with_library(LibrarySource::Parts(library), unfinished),
+            None => compiled,
+        })
+    }
+
+    /// The program in the `llvm` dialect; or only its host code, if the kernels could be compiled apart.
+    fn lower(
+        &self,
+        mut module: Module,
+        pipeline: &Pipeline,
+        options: &Options,
+    ) -> Result<(Module, Option<(Library, Unfinished)>)> {
+        let kernel_passes = self.backend(options)?.kernel_pipeline(options);
+        let (Some(kernel_passes), Some((before, after))) = (kernel_passes, pipeline.split_at(GENERATE_LOOPS)) else {
+            pipeline.run_trusting(&mut module)?;
+            return module.verify().map(|()| (module, None));
         };
         let separate =
             Separate { registry: &self.registry, kernel_passes: &kernel_passes, cache: options.cache.as_ref() };
-        let parts = separate.compile(module, &before, &after)?;
-        Compiled::from_parts(parts, [self.pipeline(GENERATE_LOOPS)?, after], backend)
+        let Parts { scheduled, host, library } = separate.compile(module, &before, &after)?;
+        let unfinished = Unfinished { module: scheduled, rest: vec![self.pipeline(GENERATE_LOOPS)?, after] };
+        Ok((host, Some((library, unfinished))))
     }
 
-    /// Runs the whole pipeline that `options` stand for, on one thread. This is the quicker way to IR, assembly or an
-    /// object file, which are all made from the whole module.
-    pub fn compile_as_one_module(&self, module: Module, options: &Options) -> Result<Compiled> {
-        self.run_on_one_module(&self.pipeline_for(options)?, module, options)
-    }
-
-    fn run_on_one_module(&self, pipeline: &Pipeline, mut module: Module, options: &Options) -> Result<Compiled> {
-        pipeline.run_trusting(&mut module)?;
+    /// Runs the whole pipeline that `options` stand for, on one thread. This is the quicker way to any output but the
+    /// [library](Backend::library), since the others are made from the whole module.
+    pub fn compile_as_one_module(&self, mut module: Module, options: &Options) -> Result<Compiled> {
+        self.pipeline_for(options)?.run_trusting(&mut module)?;
         module.verify()?;
         Compiled::new(module, self.backend(options)?)
     }

@@ -167,7 +167,7 @@ impl Separate<'_> {
         let mut diagnostics = context.take_diagnostics();
         // A later compile would not repeat the diagnostics of a cached kernel.
         if let Some((cache, key)) = self.cache.zip(job.key).filter(|_| diagnostics.is_empty())
-            && let Err(error) = cache.put(key, &object)
+            && let Err(error) = cache.put(key, &[&object])
         {
             let message = format!("kernels cannot be cached here: {error}");
             diagnostics.push(Diagnostic::new(Severity::Remark, Location::file(cache.folder().display()), message));

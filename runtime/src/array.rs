@@ -19,6 +19,19 @@ pub struct Array {
     length: usize,
 }
 
+/// Asks for huge pages under a large array, as NumPy does. A kernel that streams through it then misses the TLB less.
+#[allow(unsafe_code, reason = "the advice is a system call")]
+fn prefer_huge_pages<T>(memory: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_PAGE);
+    let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        // SAFETY: the range lies within the slice, and the advice changes no contents.
+        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
 impl Array {
     /// An array of zeros.
     pub fn zeros(shape: &Shape) -> Result<Self> {
@@ -27,6 +40,7 @@ impl Array {
         let count = length.div_ceil(size_of::<CacheLine>());
         let mut lines = Vec::new();
         lines.try_reserve_exact(count).map_err(|_| too_large())?;
+        prefer_huge_pages(lines.spare_capacity_mut());
         lines.resize(count, CacheLine::zeroed());
         Ok(Self { shape: shape.clone(), lines, length })
     }

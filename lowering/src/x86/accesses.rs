@@ -10,6 +10,10 @@
 //!
 //! That halves the ops that MLIR converts and LLVM then cleans up. With AVX-512, a vector whose length is no power of
 //! two also becomes one masked access, where LLVM would put it together from several.
+//!
+//! In an innermost loop, LLVM's loop strength reduction tries every way to bracket the terms of each address, which can
+//! take longer than all else together. The terms that the loop does not change are best added up before it in any case.
+//! So they are, and their sum passes through an empty piece of assembly, which LLVM cannot look into.
 
 use std::collections::HashMap;
 
@@ -102,6 +106,8 @@ impl<'m> Access<'m> {
 struct Pointers<'m> {
     starts: HashMap<Value<'m>, Value<'m>>,
     shared: HashMap<(Option<Block<'m>>, Value<'m>, AffineExpr, Vec<Value<'m>>), Value<'m>>,
+    /// What the pointers in an innermost loop start from.
+    bases: HashMap<(Op<'m>, Value<'m>, AffineExpr, Vec<Value<'m>>), Value<'m>>,
 }
 
 impl<'m> Pointers<'m> {
@@ -119,9 +125,34 @@ impl<'m> Pointers<'m> {
         let offset = Some(index.offset()).filter(|offset| CONSTANT_INDICES.contains(offset)).unwrap_or(0);
         let rest = index.clone() - offset;
         let shared = *self.shared.entry((op.block(), *buffer, rest.clone(), variables.clone())).or_insert_with(|| {
-            let position = arith::Expr::new(b, affine::apply(b, &rest, variables)).resize(Scalar::I64);
-            llvm::indexed_address(b, start, *element, position.value())
+            let position = |b, expr: &AffineExpr| {
+                arith::Expr::new(b, affine::apply(b, expr, variables)).resize(Scalar::I64).value()
+            };
+            let Some((for_loop, fixed)) = fixed_terms(*op, &rest, variables) else {
+                return llvm::indexed_address(b, start, *element, position(b, &rest));
+            };
+            let key = (for_loop, *buffer, fixed.clone(), variables.clone());
+            let base = *self.bases.entry(key).or_insert_with(|| {
+                let b = Builder::before(for_loop);
+                let hidden = b.op("llvm.inline_asm").operands(&[position(b, &fixed)]).attr("asm_string", "");
+                llvm::indexed_address(b, start, *element, hidden.attr("constraints", "=r,0").value(Scalar::I64))
+            });
+            let moving = rest.clone() - fixed.clone();
+            llvm::indexed_address(b, base, *element, position(b, &moving))
         });
         if offset == 0 { shared } else { llvm::offset_address(b, shared, *element, offset as i32) }
     }
+}
+
+/// If `access` is directly in an innermost loop: that loop, and the terms of `index` that it does not change. `None` if
+/// there are too few of those to trouble LLVM.
+fn fixed_terms<'m>(access: Op<'m>, index: &AffineExpr, variables: &[Value<'m>]) -> Option<(Op<'m>, AffineExpr)> {
+    let for_loop = access.parent().filter(|parent| parent.name() == "affine.for" && index.is_linear())?;
+    let is_fixed = |&dim: &usize| variables[dim].block() != for_loop.body();
+    let dims = index.used_dims().into_iter().filter(is_fixed).collect_vec();
+    (dims.len() > 1 && for_loop.find("affine.for").len() == 1).then_some(())?;
+    Some((
+        for_loop,
+        index.substitute(&|dim| if dims.contains(&dim) { AffineExpr::dim(dim) } else { 0.into() }) - index.offset(),
+    ))
 }

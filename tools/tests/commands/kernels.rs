@@ -96,3 +96,18 @@ fn a_library_exports_only_its_interface() {
     let printed = shell().run("ropt compile a.hlo --threads 1 --emit so; nm -D --defined-only -j a.so");
     assert_eq!(printed, "ropt_main\n");
 }
+
+#[test]
+fn a_cached_program_repeats_its_remarks_and_its_header_on_each_target() {
+    let sort = "less { a = f32[] parameter(0) b = f32[] parameter(1) c = pred[] compare(a, b), direction=LT }
+        ENTRY main { x = f32[100000] parameter(0) y = f32[100000] exponential(x) z = f32[100000] sort(y), dimensions={0}, to_apply=less }";
+    Shell::with_files(&[("k.hlo", sort)]).run(
+        r#"export ROPT_CACHE_DIR=$PWD/cache
+           for flags in '--emit so --threads 2' '--emit so --target nvptx' '--emit obj --target hvx'; do
+             for run in cold warm; do ropt compile k.hlo $flags --remarks -o $run --header $run.h 2> $run.remarks; done
+             cmp cold warm; cmp cold.h warm.h; cmp cold.remarks warm.remarks; cat cold.remarks >> all
+           done
+           grep -q remark all
+           ropt run k.hlo --target hvx --check"#,
+    );
+}

@@ -233,9 +233,13 @@ impl Compile {
         let mut options = self.source.options();
         options.symbol = self.name;
 
-        let mut compiled = match self.emit {
-            Some(Emit::So) => self.source.compile(compiler, module, &options)?,
-            _ => self.source.reported(compiler, compiler.compile_as_one_module(module, &options))?,
+        let is_library = matches!(
+            (self.emit, compiler.backend(&options)?.library()),
+            (Some(Emit::So), Output::SharedLibrary) | (Some(Emit::Obj), Output::Object)
+        );
+        let mut compiled = match is_library {
+            true => self.source.compile(compiler, module, &options)?,
+            false => self.source.reported(compiler, compiler.compile_as_one_module(module, &options))?,
         };
         let mut files = Vec::new();
         if let Some(emit) = self.emit {

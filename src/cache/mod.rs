@@ -1,4 +1,4 @@
-//! Compiled code on disk.
+//! Compiled code on disk: each kernel's object file, and each [program](programs)'s library.
 //!
 //! Each entry is one file, named by the hash of its key. It is written under another name and then renamed, so readers
 //! see all of it or nothing, and no lock is needed. It starts with a checksum of its key and contents, so a damaged or
@@ -6,6 +6,8 @@
 //!
 //! The entries are spread over 64 folders, and each folder keeps its own share of the size limit by dropping the
 //! entries that were used longest ago. So a write lists one small folder, and not the whole cache.
+
+pub(crate) mod programs;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -41,8 +43,10 @@ impl Key {
         Some(Self(blake3::Hasher::new().update(buildid::build_id()?).update(description).finalize()))
     }
 
-    fn checksum(self, contents: &[u8]) -> blake3::Hash {
-        blake3::keyed_hash(self.0.as_bytes(), contents)
+    fn checksum(self, pieces: &[&[u8]]) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new_keyed(self.0.as_bytes());
+        pieces.iter().for_each(|piece| _ = hasher.update(piece));
+        hasher.finalize()
     }
 }
 
@@ -84,13 +88,15 @@ impl Cache {
         file.read_exact(&mut checksum).and_then(|()| file.read_to_end(&mut contents)).ok()?;
         // The time marks the entry as recently used. A cache that cannot be written is still good to read.
         let _ = file.set_modified(SystemTime::now());
-        (key.checksum(&contents) == checksum).then_some(contents)
+        (key.checksum(&[&contents]) == checksum).then_some(contents)
     }
 
-    /// An entry that is larger than a folder's share of the limit is not kept.
-    pub(crate) fn put(&self, key: Key, contents: &[u8]) -> io::Result<()> {
+    /// Stores the pieces as one entry. One that is larger than a folder's share of the limit is not kept.
+    pub(crate) fn put(&self, key: Key, pieces: &[&[u8]]) -> io::Result<()> {
         let (path, share) = (self.path(key), self.limit / u64::from(SHARDS));
-        let Some(mut room) = share.checked_sub(on_disk((blake3::OUT_LEN + contents.len()) as u64)) else {
+        let Some(mut room) = share
+            .checked_sub(on_disk((blake3::OUT_LEN + pieces.iter().map(|piece| piece.len()).sum::<usize>()) as u64))
+        else {
             return Ok(());
         };
         let shard = path.parent().expect("an entry is in a folder");
@@ -103,7 +109,8 @@ impl Cache {
             }
         }
         let mut file = tempfile::NamedTempFile::new_in(shard)?;
-        file.write_all(&[key.checksum(contents).as_bytes(), contents].concat())?;
+        file.write_all(key.checksum(pieces).as_bytes())?;
+        pieces.iter().try_for_each(|piece| file.write_all(piece))?;
         Ok(file.persist(&path).map(drop)?)
     }
 
