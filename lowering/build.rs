@@ -8,6 +8,7 @@ use std::process::Command;
 const GPU: &str = "src/gpu/runtime";
 const CPU: &str = "src/cpu/runtime";
 const LINK: &str = "src/link";
+const LLD: &str = "src/llvm/lld.cpp";
 
 /// What to make, from which folder and file, and with which flags.
 const PRODUCTS: [(&str, &str, &str, &[&str]); 6] = [
@@ -21,7 +22,7 @@ const PRODUCTS: [(&str, &str, &str, &[&str]); 6] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={GPU}\ncargo::rerun-if-changed={CPU}");
-    println!("cargo::rerun-if-changed={LINK}/start.c\ncargo::rerun-if-changed={LINK}/lld.cpp");
+    println!("cargo::rerun-if-changed={LINK}/start.c\ncargo::rerun-if-changed={LLD}");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     for (product, folder, source, flags) in PRODUCTS {
         let mut build = cc::Build::new();
@@ -42,7 +43,7 @@ fn add_lld(out: &Path) -> Result<(), Box<dyn Error>> {
         Ok(String::from_utf8(tool("llvm-config").arg(flag).output()?.stdout)?.trim().to_owned())
     };
     let mut build = cc::Build::new();
-    build.cpp(true).std("c++17").warnings(false).include(config("--includedir")?).file(format!("{LINK}/lld.cpp"));
+    build.cpp(true).std("c++17").warnings(false).include(config("--includedir")?).file(LLD);
     build.flags(config("--cxxflags")?.split_whitespace().filter(|flag| flag.starts_with("-f")));
     build.try_compile("ropt_lld")?;
     // lld would reset every global option of LLVM and MLIR, among them ropt's own and the flags of `ropt-opt`.

@@ -9,7 +9,6 @@ use crate::tune::ApplySchedules;
 const SCHEDULES_HELP: &str = "A file of schedules from `ropt tune`.";
 
 /// ropt's passes, pipelines and dialects. Add your own to it for a compiler of your own.
-#[allow(unsafe_code, reason = "only here is it known whose passes these are")]
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
     registry
@@ -24,8 +23,6 @@ pub fn registry() -> Registry {
     ropt_passes::register(&mut registry);
     ropt_lowering::register(&mut registry);
     crate::backends::BUILT_IN.iter().for_each(|backend| backend.register(&mut registry));
-    // SAFETY: these are ropt's own passes. The tests and fuzzers run them with the verifier after each.
-    unsafe { registry.trust_passes() };
     registry
 }
 

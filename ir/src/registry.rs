@@ -21,8 +21,6 @@ pub(crate) enum Instance {
 pub(crate) struct Entry {
     pub summary: &'static str,
     pub instantiate: fn(&mut Options) -> Instance,
-    /// See [`Registry::trust_passes`].
-    pub is_trusted: bool,
 }
 
 /// Passes, named pipelines and dialects by name. Upstream's are always known.
@@ -51,7 +49,7 @@ impl Registry {
             pass.options(options);
             Instance::Pass(Rc::new(move |root| pass.run(root)))
         };
-        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate, is_trusted: false });
+        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate });
         self
     }
 
@@ -62,18 +60,8 @@ impl Registry {
             pipeline.options(options);
             Instance::Pipeline(pipeline.passes())
         };
-        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate, is_trusted: false });
+        self.entries.insert(P::NAME, Entry { summary: P::SUMMARY, instantiate });
         self
-    }
-
-    /// Lets [`Pipeline::run_trusting`](crate::Pipeline::run_trusting) leave out the verifier after the passes added
-    /// so far.
-    ///
-    /// # Safety
-    /// Each of them must keep valid IR valid, since most of MLIR does not check its input.
-    #[doc(hidden)]
-    pub unsafe fn trust_passes(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.is_trusted = true);
     }
 
     /// Adds a dialect.

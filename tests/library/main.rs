@@ -16,5 +16,6 @@ mod math;
 mod neon;
 mod rounding;
 mod rules;
+mod separate;
 mod support;
 mod user_rules;

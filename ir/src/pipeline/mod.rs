@@ -24,14 +24,14 @@ pub struct Step {
     options: String,
     /// `None` for an upstream pass.
     own: Option<RunPass>,
-    is_trusted: bool,
 }
 
 /// After which passes the verifier runs.
 #[derive(Clone, Copy, PartialEq)]
 enum Verify {
     EachPass,
-    Untrusted,
+    /// Those written in Rust, if they have changed anything.
+    OwnPasses,
 }
 
 impl Step {
@@ -52,9 +52,6 @@ impl Step {
             let run = |op: Op| if op.is_erased() { Ok(()) } else { crash::in_pass(&self.name, op, || pass(op)) };
             self.anchored_ops(root).into_iter().try_for_each(run)
         })?;
-        if verify == Verify::Untrusted && self.is_trusted {
-            module.changes.is_verified.set(true);
-        }
         module.verify().map_err(|error| error.with_note(format!("the IR became invalid in '{}'", self.name)))?;
         upstream::run_follow_ups_with(module, module.to_raw(), verify)
     }
@@ -121,11 +118,11 @@ impl Pipeline {
         self.run_with(module, Verify::EachPass)
     }
 
-    /// As [`Pipeline::run`], but the verifier skips upstream's passes and those that the registry trusts. It still
-    /// checks the result before anything else uses that.
+    /// As [`Pipeline::run`], but trusts upstream's passes to keep valid IR valid. The verifier still checks the result
+    /// before anything else uses that.
     #[doc(hidden)]
     pub fn run_trusting(&self, module: &mut Module) -> Result<()> {
-        let outcome = self.run_with(module, Verify::Untrusted);
+        let outcome = self.run_with(module, Verify::OwnPasses);
         module.changes.is_verified.set(false);
         outcome
     }
@@ -184,13 +181,7 @@ impl Resolver<'_> {
                     continue;
                 }
             };
-            let step = Step {
-                anchors: anchors.to_vec(),
-                name: name.to_owned(),
-                options: String::new(),
-                own: None,
-                is_trusted: false,
-            };
+            let step = Step { anchors: anchors.to_vec(), name: name.to_owned(), options: String::new(), own: None };
             let Some(entry) = self.registry.entries.get(name) else {
                 self.add_upstream(step, text, offset, options)?;
                 continue;
@@ -199,12 +190,7 @@ impl Resolver<'_> {
             let instance = (entry.instantiate)(&mut options);
             options.problem(name).map_or(Ok(()), Err)?;
             match instance {
-                Instance::Pass(pass) => self.steps.push(Step {
-                    options: options.print(),
-                    own: Some(pass),
-                    is_trusted: entry.is_trusted,
-                    ..step
-                }),
+                Instance::Pass(pass) => self.steps.push(Step { options: options.print(), own: Some(pass), ..step }),
                 Instance::Pipeline(passes) => {
                     self.expand(&passes, anchors)
                         .map_err(|(_, message)| (offset, format!("in '{name}': {message}")))?;

@@ -94,7 +94,7 @@ fn run_on(module: &mut Module, op: MlirOperation, passes: &str, verify: Verify) 
         mlirPassManagerEnableVerifier(manager.0, verify == Verify::EachPass);
         mlirPassManagerRunOnOp(manager.0, op).value != 0
     };
-    if verify == Verify::Untrusted && succeeded {
+    if verify == Verify::OwnPasses && succeeded {
         context.pass_managers().0.borrow_mut().insert(key, manager);
     }
     // The manager has verified the IR after each pass that succeeded, unless the passes are trusted.

@@ -1,7 +1,6 @@
 //! Linking. lld is part of ropt, so no other program is needed.
 
 pub(crate) mod constants;
-mod lld;
 
 use std::ffi::{CStr, OsString};
 
@@ -9,6 +8,7 @@ use itertools::Itertools;
 use ropt_dialects::func;
 use ropt_ir::{Op, Result};
 
+use crate::llvm::lld;
 use crate::{cpu, gpu};
 
 const START_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/start.o"));

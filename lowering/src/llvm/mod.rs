@@ -4,6 +4,7 @@
 
 mod frames;
 pub(crate) mod host;
+pub(crate) mod lld;
 mod machines;
 
 use std::collections::HashMap;
@@ -239,7 +240,7 @@ unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
     }
 }
 
-pub(crate) fn initialize() {
+fn initialize() {
     static ONCE: Once = Once::new();
     configure();
     // SAFETY: these only register targets, and run once.

@@ -1,7 +1,5 @@
 //! Running LLVM's linker in this process.
 
-#![allow(unsafe_code, reason = "this module is the boundary to lld and to the dynamic loader")]
-
 use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_void};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
@@ -18,7 +16,7 @@ unsafe extern "C" {
 }
 
 /// Links object files with the given further arguments of `ld.lld`, and returns the linked file.
-pub(super) fn link(objects: &[&[u8]], arguments: Vec<OsString>) -> Result<Vec<u8>> {
+pub(crate) fn link(objects: &[&[u8]], arguments: Vec<OsString>) -> Result<Vec<u8>> {
     let failed = |error: std::io::Error| Error::new(format!("cannot link in a temporary folder: {error}"));
     crate::uninterrupted(|| {
         let folder = tempfile::tempdir().map_err(failed)?;
@@ -42,7 +40,7 @@ fn run(arguments: impl Iterator<Item = OsString>) -> Result<()> {
     let arguments: Vec<CString> =
         arguments.map(|word| CString::new(word.into_vec())).try_collect().map_err(Error::new)?;
     let (pointers, mut messages) = (arguments.iter().map(|word| word.as_ptr()).collect_vec(), Vec::new());
-    crate::llvm::initialize();
+    super::initialize();
     let _only = RUNNING.lock().expect("no holder panics");
     // SAFETY: the strings are terminated and outlive the call, their number comes with them, and the lock is held.
     match unsafe { ropt_lld_link(pointers.as_ptr(), pointers.len(), append, &raw mut messages) } {
@@ -52,7 +50,7 @@ fn run(arguments: impl Iterator<Item = OsString>) -> Result<()> {
 }
 
 /// The file that the dynamic loader takes for a library such as `libm.so.6`. The library stays loaded.
-pub(super) fn system_library(name: &CStr) -> Result<PathBuf> {
+pub(crate) fn system_library(name: &CStr) -> Result<PathBuf> {
     /// The start of the loader's `link_map`.
     #[repr(C)]
     struct LinkMap {
