@@ -24,7 +24,7 @@ use crate::Machine;
 const THREAD_COUNT: &str = "ropt_pool_threads";
 pub(super) const SET_PARALLEL_FOR: &str = "ropt_pool_set_parallel_for";
 const SHARE: &str = "ropt_pool_share";
-/// The pool for a shared library, and for outputs that are a single file.
+/// The compiled pool: an object for a shared library, and assembly for the outputs that are a single file.
 pub(crate) const POOL_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pool.o"));
 pub(crate) const POOL_ASSEMBLY: &str = include_str!(concat!(env!("OUT_DIR"), "/pool.s"));
 /// What IR of format version 1 calls in libgomp, once its loops are outlined.

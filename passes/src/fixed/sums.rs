@@ -1,8 +1,8 @@
 //! Regroups sums of products into dot products of narrow factors.
 //!
 //! A tree of adds, subtractions, multiplies and left shifts is flattened into a [`Sum`]. Products whose factors fit 8
-//! or 16 bits are then grouped into `fixed.dot2` to `fixed.dot4`. For vectors of `u8` in a sum of `i16`, `3 * a + 5 *
-//! b` becomes one `fixed.dot2`.
+//! or 16 bits are then grouped into `fixed.dot2` to `fixed.dot4`. For vectors of `u8` in a sum of `i16`,
+//! `3 * a + 5 * b` becomes one `fixed.dot2`.
 //!
 //! Wrapping addition and multiplication may be regrouped freely, so all of this holds modulo the width of the result.
 

@@ -1,4 +1,8 @@
-//! Computing an elementwise producer where it is used, so that it never reaches memory.
+//! Producer-consumer fusion: computes an elementwise producer where it is used, so that it never reaches memory.
+//!
+//! One greedy sweep goes from the outputs to the inputs. It inlines a node if that repeats no work, or if the node is
+//! very cheap. So `exp(x)` is inlined into `sum(exp(x))`. It is not inlined into a matmul, which would compute each
+//! element once for each column of the result.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +13,7 @@ use ropt_ir::{AffineExpr, Configurable, Interval, Op, Pass, Result};
 
 use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_ungrouped};
 
-/// A longer body no longer fits in registers, and takes LLVM more than its share of time.
+/// A longer body no longer fits in registers, and LLVM's compile time grows faster than its length.
 const MAX_TERMS: usize = 300;
 
 #[derive(Default)]
@@ -35,7 +39,7 @@ pub(crate) fn fuse(old: &Graph) -> Graph {
 
 /// Inlines each node for which `pays` holds, given where it is read, while bodies stay within `max_terms`.
 pub(super) fn fuse_where(old: &Graph, max_terms: usize, pays: fn(&Graph, NodeIndex, &[Instance]) -> bool) -> Graph {
-    let Choice { inlined, recomputed } = choose(old, max_terms, pays);
+    let InliningPlan { inlined, recomputed } = choose(old, max_terms, pays);
     let mut renamed: Vec<Node<Tensor>> = Vec::new();
     old.rebuilt(|new, id, node| {
         let is_recomputed = recomputed.contains(&id);
@@ -55,17 +59,17 @@ pub(super) fn fuse_where(old: &Graph, max_terms: usize, pays: fn(&Graph, NodeInd
     })
 }
 
-struct Choice {
+struct InliningPlan {
     /// For each node that stays, the producers to compute inside it, consumers first.
     inlined: HashMap<NodeIndex, Vec<Instance>>,
     /// The inlined nodes that may then compute an element more than once.
     recomputed: HashSet<NodeIndex>,
 }
 
-fn choose(graph: &Graph, max_terms: usize, pays: fn(&Graph, NodeIndex, &[Instance]) -> bool) -> Choice {
+fn choose(graph: &Graph, max_terms: usize, pays: fn(&Graph, NodeIndex, &[Instance]) -> bool) -> InliningPlan {
     let (mut inlined, mut recomputed) = (HashMap::<NodeIndex, Vec<Instance>>::new(), HashSet::new());
     let mut sizes: HashMap<NodeIndex, usize> = HashMap::new();
-    // For each node, the surviving nodes that read it, and where.
+    // For each node, the surviving nodes that read it, each with the index at which it does.
     let mut uses: Vec<IndexSet<Instance>> = vec![IndexSet::new(); graph.nodes().len()];
     for id in graph.nodes().rev() {
         let Some(body) = graph[id].body() else { continue };
@@ -92,7 +96,7 @@ fn choose(graph: &Graph, max_terms: usize, pays: fn(&Graph, NodeIndex, &[Instanc
             uses[graph[id].operands[operand].node.index()].insert((*host, seen_from(graph, *host, index, at)));
         }
     }
-    Choice { inlined, recomputed }
+    InliningPlan { inlined, recomputed }
 }
 
 fn seen_from(graph: &Graph, host: NodeIndex, index: &[AffineExpr], at: &[AffineExpr]) -> Vec<AffineExpr> {
@@ -112,7 +116,7 @@ pub(super) fn is_needed_whole(graph: &Graph, id: NodeIndex) -> bool {
 pub(super) fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     let node = &graph[id];
     let Some(body) = node.elementwise_body() else { return false };
-    // A division in an index hides from tiling which part of a tensor is read, and may keep loads from being vectors.
+    // A division in an index hides from tiling which part of a tensor is read, and may prevent vector loads.
     let stays_linear = |(host, at): &Instance| {
         body.reads().all(|(_, index)| seen_from(graph, *host, index, at).iter().all(AffineExpr::is_linear))
     };
@@ -139,7 +143,7 @@ pub(super) fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     !is_needed_whole(graph, id) && evaluations <= node.points() * if is_cheap { 3.0 } else { 1.0 }
 }
 
-/// Whether the body is no dearer than loading its result: a view, a constant, a counter or a widening load.
+/// Whether the body costs no more than loading its result: a view, a constant, an iota or a widening load.
 fn is_free(body: &Body) -> bool {
     let is_free = |kind: &TermKind| match kind {
         TermKind::Apply(op) => {

@@ -1,4 +1,6 @@
-//! Reductions over the same data, as one loop nest with several results.
+//! Sibling (horizontal) fusion: merges reductions over the same data into one loop nest with several results.
+//!
+//! For example, `sum(x)` and `sum(x * x)` then read `x` only once.
 
 use std::collections::HashMap;
 
@@ -7,7 +9,7 @@ use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};
 
 use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind, rewrite_ungrouped};
 
-/// More results would leave too few registers for each to hide its latency.
+/// More results would leave each too few accumulator registers to hide the latency of its combiner.
 const MAX_RESULTS: usize = 4;
 const MIN_RATIO: f64 = 16.0;
 
@@ -32,7 +34,7 @@ impl Pass for FuseSiblings {
 
 fn fuse(old: &Graph, families: &HashMap<NodeIndex, Vec<NodeIndex>>) -> Graph {
     let mut waiting: HashMap<NodeIndex, Vec<Tensor>> = HashMap::new();
-    // The new name of each tensor that some node has read so far, and of those that families have been given.
+    // The new tensor for each old one that some node has read so far, or that a merged family has produced.
     let mut renamed: HashMap<Tensor, Tensor> = HashMap::new();
     old.rebuilt(|new, id, node| {
         renamed.extend(old[id].operands.iter().copied().zip(node.operands.iter().copied()));
@@ -44,7 +46,7 @@ fn fuse(old: &Graph, families: &HashMap<NodeIndex, Vec<NodeIndex>>) -> Graph {
             renamed.extend(old.results(id).into_iter().zip(results.iter().copied()));
             return Some(results);
         };
-        // A later sibling's operand that is not there yet is a leaf, and can be added now.
+        // An operand of a later sibling that is not in the new graph yet is a leaf, and can be added now.
         let mut rename = |operand: &Tensor| {
             *renamed
                 .entry(*operand)
@@ -71,7 +73,8 @@ fn families(graph: &Graph) -> HashMap<NodeIndex, Vec<NodeIndex>> {
         };
         let size = |operand: usize| graph.shape(node.operands[operand]).iter().product::<i64>() as f64;
         let Some((operand, index)) = body.reads().max_by(|a, b| size(a.0).total_cmp(&size(b.0))) else { continue };
-        // Contractions reuse an operand anyway. They gain only if it dwarfs the others, or one epilogue takes them all.
+        // A contraction reuses its operands anyway. Merging helps only if the shared operand is much larger than the
+        // others, or if one epilogue uses all the results.
         let dominates = body.reads().all(|(other, _)| other == operand || MIN_RATIO * size(other) <= size(operand));
         let shared = match graph.consumers(id).exactly_one() {
             _ if size(operand) >= node.points() || dominates => vec![(node.operands[operand], index, None)],

@@ -191,7 +191,7 @@ impl Graph {
         self.dag[node].decisions.clear();
     }
 
-    /// Whether a node is its operand's memory under another shape.
+    /// Whether a node is only its operand's memory under another shape.
     pub(crate) fn is_reshape(&self, node: NodeIndex) -> bool {
         matches!(self[node].operands[..], [source] if self[node].is_reshape_of(self.shape(source)))
     }
@@ -209,13 +209,13 @@ impl Graph {
         self.nodes().all(|node| !self.needs_code(node) || self.decision(node, GROUP).is_some())
     }
 
-    /// Whether `consumer` reads `producer` at indices that are data.
+    /// Whether `consumer` reads `producer` at computed indices, as a gather does.
     pub(crate) fn looks_up(&self, consumer: NodeIndex, producer: NodeIndex) -> bool {
         let mut operands = self[consumer].operands.iter().positions(|operand| operand.node == producer);
         self[consumer].body().is_some_and(|body| operands.any(|operand| body.looks_up(operand)))
     }
 
-    /// Whether code must run to produce a node. A fill needs none where each use can take its one number.
+    /// Whether code must run to produce a node. A fill needs none if each consumer can inline its number.
     pub(crate) fn needs_code(&self, node: NodeIndex) -> bool {
         let wants_memory = |consumer: NodeIndex| self.is_reshape(consumer) || self.looks_up(consumer, node);
         match self[node].operation {
@@ -225,8 +225,8 @@ impl Graph {
         }
     }
 
-    /// A new graph, node by node. `rebuild` gets each node with its operands renamed into the new graph, and gives
-    /// the tensors that stand for its results; with `None`, the node is added as it is.
+    /// Builds a new graph, node by node. `rebuild` gets each node with its operands renamed into the new graph, and
+    /// returns the tensors that replace its results. If it returns `None`, the node is copied unchanged.
     ///
     /// If the new graph no longer needs a node, the nodes that absorbed it keep its source locations.
     pub fn rebuilt(&self, rebuild: impl FnMut(&mut Self, NodeIndex, &Node<Tensor>) -> Option<Vec<Tensor>>) -> Self {

@@ -1,4 +1,4 @@
-//! From IR to graphs.
+//! Reads IR into graphs.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use ropt_ir::{AffineExpr, Attr, Builder, Number, Op, Result, Scalar, Type, Value
 
 use super::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, compose};
 
-/// Loops are sets of bits in places, and a node with more of them than this gains nothing from tiling.
+/// Some passes keep a set of loops as a bit mask. A node with more loops than this also gains nothing from tiling.
 const MAX_LOOPS: usize = 24;
 /// Longer runs are cut, so that no pass's work grows faster than the program.
 const MAX_OPS: usize = 4000;
@@ -49,7 +49,7 @@ impl<'m> Segment<'m> {
         while let Some(block) = pending.pop() {
             let mut segment = Self::default();
             for op in block.ops() {
-                // These depend on nothing, and are read where they are used.
+                // Constants and empty tensors depend on nothing, so they are read where they are used.
                 if op.name() == "arith.constant" || (op.name() == "tensor.empty" && op.operands().is_empty()) {
                     continue;
                 }
@@ -154,7 +154,7 @@ impl<'m> Segment<'m> {
 
     fn structured(&mut self, op: Op<'m>) -> Option<Node<Tensor>> {
         let Structured { loops, inputs, inits, body, .. } = Structured::of(op)?;
-        // The loops that index the results come first, in that order. All others accumulate.
+        // The loops that index the results come first, in that order. All others are reduction loops.
         let parallel: Vec<usize> = inits[0].index.iter().map(AffineExpr::as_dim).collect::<Option<_>>()?;
         let regular = parallel.iter().all_unique() && inits.iter().all(|init| init.index == inits[0].index);
         if !regular || loops.contains(&0) || loops.len() > MAX_LOOPS {

@@ -1,4 +1,4 @@
-//! From graphs to IR. Reading the result gives the same graph again.
+//! Writes graphs back as IR. Reading the result gives the same graph again.
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};

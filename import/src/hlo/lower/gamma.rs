@@ -1,7 +1,8 @@
 //! The logarithm of the gamma function, and its derivative, the digamma function.
 //!
-//! Stirling's series is accurate to the last digit of `f64` from 10 upwards. A smaller `z` is moved there by Γ(z) = Γ(z
-//! + 10) / P(z), where P(z) = z (z + 1) … (z + 9). A negative `x` is first reflected by Γ(x) Γ(1 − x) = π / sin(πx).
+//! Stirling's series is accurate to the last digit of `f64` from 10 upwards. A smaller `z` is moved there by
+//! Γ(z) = Γ(z + 10) / P(z), where P(z) = z (z + 1) … (z + 9). A negative `x` is first reflected by
+//! Γ(x) Γ(1 − x) = π / sin(πx).
 //!
 //! Every type computes in `f64`, since the terms cancel near the functions' zeros.
 

@@ -4,8 +4,12 @@
 //! region, so a region returns the jumps that leave it, each with a flag that says whether it is the one taken. The
 //! target of such a jump is built further out, under that flag.
 //!
-//! For `if (a && b) X; else Y;`, both tests can jump to `Y`. The result is `go_y = if a { if b { X; false } else { true
-//! } } else { true }`, followed by `if go_y { Y }`.
+//! For `if (a && b) X; else Y;`, both tests can jump to `Y`. The result is:
+//!
+//! ```text
+//! go_y = if a { if b { X; false } else { true } } else { true }
+//! if go_y { Y }
+//! ```
 
 use indexmap::IndexMap;
 use itertools::Itertools;

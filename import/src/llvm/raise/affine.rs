@@ -4,8 +4,8 @@
 //! (scalar expansion), whose stores are statements too. Both sides of a branch are read, each under its condition
 //! (if-conversion). [`dependence`] then checks that the loops may be distributed over the statements.
 //!
-//! For example, `for i { s = 0; for k { s += a[i][k]; } y[i] = s; }` becomes three statements: `t[i] = 0`, `t[i] = t[i]
-//! + a[i][k]` and `y[i] = t[i]`.
+//! For example, `for i { s = 0; for k { s += a[i][k]; } y[i] = s; }` becomes three statements: `t[i] = 0`,
+//! `t[i] = t[i] + a[i][k]` and `y[i] = t[i]`.
 
 use std::collections::{BTreeMap, HashMap};
 

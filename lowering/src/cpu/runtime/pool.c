@@ -2,7 +2,7 @@
  *
  * The calling thread is worker 0 of a loop, and offers the loop to helper threads. It never waits for a helper to arrive:
  * once no tile is left, it withdraws the offers that nobody took. So a helper that is asleep, has no core or could not be
- * made costs only its share of the work. One caller at a time has the helpers, and any other works alone. */
+ * made costs only its share of the work. Only one caller at a time uses the helpers; any other works alone. */
 
 #define _GNU_SOURCE
 #include <linux/futex.h>
@@ -74,9 +74,9 @@ static void sleep_while(struct helper *helper, uint32_t state) {
 }
 
 /* Sets a helper's state, and wakes the thread that sleeps on the old one. */
-static void announce(struct helper *helper, uint32_t state) {
+static void set_state(struct helper *helper, uint32_t state) {
   uint32_t old = atomic_exchange(&helper->state, state);
-  /* A helper may already sleep beside the caller that awaited it, so all sleepers are woken. */
+  /* The helper and the caller that awaits it may both sleep on this state, so all sleepers are woken. */
   if (old == ASLEEP || old == AWAITED) syscall(SYS_futex, &helper->state, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
@@ -88,7 +88,7 @@ static void *help(void *self) {
       for (int spin = 0; spin < 64 && helper->state == IDLE; spin++) relax();
     if (change(helper, OFFERED, WORKING)) {
       work(helper->loop, helper - pool.helpers);
-      announce(helper, IDLE);
+      set_state(helper, IDLE);
     } else if (change(helper, IDLE, ASLEEP)) {
       sleep_while(helper, ASLEEP);
     } else if (helper->state == STOPPING) {
@@ -97,8 +97,8 @@ static void *help(void *self) {
   }
 }
 
-/* Makes helpers until there are `wanted` or the system refuses, and returns how many of that number there are. */
-static int hire(int wanted) {
+/* Makes helpers until there are `wanted` or the system refuses, and returns how many there are, up to `wanted`. */
+static int start_helpers(int wanted) {
   if (pool.helper_count < wanted && now() >= pool.next_creation) {
     /* The host's signals are for its own threads. Faults stay unblocked, so that its crash handler sees them. */
     sigset_t blocked, before;
@@ -122,7 +122,7 @@ static void work_with_helpers(struct loop *loop, int count) {
   struct helper *first = &pool.helpers[1], *end = first + count;
   for (struct helper *helper = first; helper < end; helper++) {
     helper->loop = loop;
-    announce(helper, OFFERED);
+    set_state(helper, OFFERED);
   }
   work(loop, 0);
   int64_t deadline = 0;
@@ -149,10 +149,10 @@ API void ropt_pool_share(tile_function *compute, void *arguments, int64_t tiles,
     compute(arguments, 0, 0, tiles, 0);
     return;
   }
-  if (!host.run) workers = 1 + hire(workers - 1);
+  if (!host.run) workers = 1 + start_helpers(workers - 1);
   struct queue queues[workers];
   struct loop loop = {.compute = compute, .arguments = arguments, .tiles = tiles, .workers = workers, .queues = queues};
-  deal(&loop);
+  distribute_chunks(&loop);
   if (host.run) {
     host.run(host.pool, workers, work, &loop);
   } else {
@@ -178,6 +178,6 @@ __attribute__((constructor)) static void load(void) { pthread_atfork(NULL, NULL,
 /* The helpers must end before their code is unmapped. If a call has them, the process is exiting and they may stay. */
 __attribute__((destructor)) static void unload(void) {
   if (atomic_exchange(&pool.is_taken, 1)) return;
-  for (int number = 1; number <= pool.helper_count; number++) announce(&pool.helpers[number], STOPPING);
+  for (int number = 1; number <= pool.helper_count; number++) set_state(&pool.helpers[number], STOPPING);
   for (int number = 1; number <= pool.helper_count; number++) pthread_join(pool.helpers[number].thread, NULL);
 }

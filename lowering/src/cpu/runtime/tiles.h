@@ -40,7 +40,7 @@ static unsigned float_mode(void) { return 0; }
 static void set_float_mode(unsigned mode) { (void)mode; }
 #endif
 
-static void deal(struct loop *loop) {
+static void distribute_chunks(struct loop *loop) {
   loop->chunks = least(loop->tiles, loop->workers * CHUNKS_PER_WORKER);
   loop->float_mode = float_mode();
   for (int worker = 0; worker < loop->workers; worker++) {
@@ -73,7 +73,7 @@ static int steal(struct loop *loop, int thief) {
   return 0;
 }
 
-/* Does one worker's part of a `struct loop`. On return, each tile that is left is in the hands of a running worker. */
+/* Does one worker's part of a `struct loop`. On return, each remaining tile belongs to a running worker. */
 static void work(void *shared, int worker) {
   struct loop *loop = shared;
   unsigned own_mode = float_mode();

@@ -83,7 +83,7 @@ struct constant {
   size_t bytes;
 };
 
-/* Memory that one call has to itself. */
+/* Device memory that belongs to one call. */
 struct block {
   struct block *next;
   void *memory;
@@ -151,7 +151,7 @@ static void *present(void *memory) {
 static void *allocate(size_t bytes) {
   void *memory = NULL;
   if (bytes) TRY(allocate, &memory, bytes);
-  /* HIP has been seen to report success and give nothing. */
+  /* HIP has been seen to report success and return null. */
   if (bytes && !memory) fail(FAILED, "%s gave no memory for %zu bytes", driver.allocate.name, bytes);
   return memory;
 }
@@ -273,7 +273,7 @@ static void enter_context(void) {
   set_locked(0);
 }
 
-/* Memory until `ropt_gpu_free` or the end of the call. */
+/* Allocates memory that lasts until `ropt_gpu_free` or the end of the call. */
 void *ropt_gpu_malloc(size_t bytes) {
   struct block *block = present(calloc(1, sizeof *block));
   block->next = this.temporaries;
@@ -298,7 +298,7 @@ void ropt_gpu_free(void *memory) {
 }
 
 /* A workspace is kept for later calls, so that a call on device memory allocates nothing and need not wait. The device
- * may still be using it on another stream, so this stream first follows that. */
+ * may still be using it on another stream, so this stream first waits for that use. */
 static void *take_workspace(size_t bytes) {
   if (!bytes) return NULL;
   set_locked(1);
@@ -311,7 +311,7 @@ static void *take_workspace(size_t bytes) {
   return this.workspace->memory;
 }
 
-/* Gives back all that the call has, whether it has failed or not. */
+/* Releases all that the call holds, whether it has failed or not. */
 static void leave_context(void) {
   struct block *workspace = this.workspace;
   while (this.temporaries) free_temporary(&this.temporaries);

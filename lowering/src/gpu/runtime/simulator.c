@@ -26,7 +26,7 @@ struct thread {
   jmp_buf place;
 };
 
-/* The last thread to access a byte in one way, or SEVERAL, and how many barriers there had been. */
+/* The last thread to access a byte in one way, or SEVERAL, and the number of barriers before that access. */
 enum { SEVERAL = -1 };
 struct touch {
   int thread;
@@ -84,7 +84,7 @@ static void thread_main(void) {
   }
 }
 
-/* Only the start needs a context; jumps are much the quicker. */
+/* Only starting a thread needs a ucontext. Later switches use longjmp, which is much faster. */
 static void start_thread(void) {
   ucontext_t context;
   getcontext(&context);
@@ -100,7 +100,7 @@ static void resume(int number) {
   _longjmp(this->threads[this->running].place, 1);
 }
 
-/* Does the op that a thread waits at, if its whole warp has come. */
+/* Executes the op that a thread waits at, if its whole warp has arrived. */
 static int meet(int number, int threads) {
   enum together op = this->threads[number].op;
   int size = warp_size(op, &this->lanes[number]), first = number / size * size;
