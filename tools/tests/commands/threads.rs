@@ -128,3 +128,13 @@ fn no_function_that_a_library_calls_can_name_its_kernel() {
     );
     assert_eq!(shell.run(&accepted), "");
 }
+
+#[test]
+fn the_pool_takes_no_name_that_a_program_may_have() {
+    let shell = Shell::with_files(&[("kernel.hlo", SQUARE)]);
+    shell.run("ropt compile kernel.hlo --threads 3 --name work --emit obj -o work.o");
+    let symbols = shell.run("nm --defined-only --just-symbols work.o");
+    let identifiers: Vec<&str> =
+        symbols.lines().filter(|name| !name.contains('.') && !name.starts_with("ropt_pool_")).collect();
+    assert_eq!(identifiers, ["work", "work_set_parallel_for"]);
+}

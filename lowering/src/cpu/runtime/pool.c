@@ -12,6 +12,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef LOCAL
+#include "local_names.h"
+#endif
 #include "cores.h"
 #include "tiles.h"
 
