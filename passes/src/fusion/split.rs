@@ -126,8 +126,8 @@ impl Splitter<'_> {
         Some(self.add(Node::reduce(&node.shape, &parts, &builder, &results, &inits), Stage::Combining))
     }
 
-    /// Adds the node's body at the point `at` of `loops`, where the node's loop `overrun` may be past its end. There the
-    /// operands are padded, and the body combines with the identity.
+    /// Adds the node's body at the point `at` of `loops`, where the node's loop `overrun` may be past its end. There
+    /// the operands are padded, and the body combines with the identity.
     fn inline_padded(
         &mut self,
         builder: &mut BodyBuilder<Tensor>,

@@ -1,11 +1,13 @@
 //! Which nodes share a GPU kernel.
 //!
 //! [`form_groups`] offers each node to the group of its readers. Blocks cannot wait for each other, so the node joins
-//! only if each block can compute all of it that the block needs, without much repeated work. That holds in three cases:
+//! only if each block can compute all of it that the block needs, without much repeated work. That holds in three
+//! cases:
 //!
 //! - **The node is row-local.** Cut the root and the node into the same number of rows, and each row of the root needs
-//!   only the same row of the node. In `y[i, j] = x[i, j] - sum[i]`, the threads for row `i` can compute `sum[i]` first.
-//!   With `sum[j]` they could not. An elementwise producer and a matmul under its epilogue have rows of one element.
+//!   only the same row of the node. In `y[i, j] = x[i, j] - sum[i]`, the threads for row `i` can compute `sum[i]`
+//!   first. With `sum[j]` they could not. An elementwise producer and a matmul under its epilogue have rows of one
+//!   element.
 //! - **It is a stage of a stencil,** read at constant offsets, and fits into shared memory with its halo.
 //! - **It is padding,** which costs nothing to compute again in every kernel that reads it.
 

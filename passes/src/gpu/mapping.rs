@@ -1,8 +1,8 @@
 //! How a kernel's work is spread over blocks and threads.
 //!
-//! Each kernel has a list of legal mappings, best first. The IR records one as `ropt.mapping`, and may be edited to name
-//! another. For the sums of 1,000 rows of 4,096 floats, the list is `rows` with teams of 256, 128, 512 and so on down to
-//! one thread, each of which loads 4 floats at a time.
+//! Each kernel has a list of legal mappings, best first. The IR records one as `ropt.mapping`, and may be edited to
+//! name another. For the sums of 1,000 rows of 4,096 floats, the list is `rows` with teams of 256, 128, 512 and so on
+//! down to one thread, each of which loads 4 floats at a time.
 
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Attr, Configurable, Op, Pass, Result};
@@ -180,8 +180,8 @@ fn teams(kernel: &Kernel, reductions: &[NodeIndex], device: &Device) -> Vec<Team
     };
     let to_fill = ceil_power_of_two(device.full_threads() / teams).min(THREADS);
     let best = match along_rows {
-        // Each thread should have some four loads in flight. But a team must be large enough to fill the device, to keep
-        // a row in registers if it is used again, and to read whole sectors of memory.
+        // Each thread should have some four loads in flight. But a team must be large enough to fill the device, to
+        // keep a row in registers if it is used again, and to read whole sectors of memory.
         true => {
             let is_reused = reductions.len() > 1 || element_count(&graph[kernel.root()]) > rows;
             let to_keep = Some(ceil_power_of_two(div_ceil(length, MAX_IN_REGISTERS))).filter(|_| is_reused);
@@ -234,7 +234,8 @@ fn matmul_tiles(node: &Node<Tensor>, matmul: &Matmul, device: &Device) -> Vec<Ma
             }
         }
     });
-    // In each step, the loads grow with a tile's sides and the multiplies with its area. A unit runs two blocks at a time.
+    // In each step, the loads grow with a tile's sides and the multiplies with its area. A unit runs two blocks at a
+    // time.
     let time = |tiles: &MatmulTile| {
         let [height, width] = tiles.mn;
         let [left, right] = matmul.factors.each_ref().map(|factor| factor.mn);

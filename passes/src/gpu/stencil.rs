@@ -1,9 +1,9 @@
 //! Overlapped tiling of a stencil: the shape of a tile, and which stages are kept in shared memory.
 //!
 //! A block computes one tile of the root. Before that it computes each *stage*, a member that is read at several
-//! offsets, over the tile and the halo that [bounds inference](crate::region) finds. Neighbouring blocks repeat the work
-//! in the halos, so that none waits for another. For an 11 × 11 blur as a horizontal and then a vertical pass, a tile of
-//! 64 × 128 needs 74 × 128 elements of the first pass.
+//! offsets, over the tile and the halo that [bounds inference](crate::region) finds. Neighbouring blocks repeat the
+//! work in the halos, so that none waits for another. For an 11 × 11 blur as a horizontal and then a vertical pass, a
+//! tile of 64 × 128 needs 74 × 128 elements of the first pass.
 
 use itertools::{Itertools, izip};
 

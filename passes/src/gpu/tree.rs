@@ -1,8 +1,8 @@
 //! When a GPU splits a reduction: if it has too few results to fill the device.
 //!
 //! The sum of 64 million numbers has one result, and so would run in one block. Split, it is some two thousand partial
-//! sums with a block each, and a second kernel adds those. Atomics would save that kernel, but the order of the adds, and
-//! so the result, would change from call to call.
+//! sums with a block each, and a second kernel adds those. Atomics would save that kernel, but the order of the adds,
+//! and so the result, would change from call to call.
 
 use ropt_ir::{Configurable, Op, Pass, Result};
 
@@ -63,7 +63,8 @@ fn choose(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<Reducti
     let (length, ideal) = (sizes[dim], div_ceil(sizes[dim], parts));
     let alignment = if dim + 1 == sizes.len() && length >= parts * PART_ALIGNMENT { PART_ALIGNMENT } else { 1 };
 
-    // A size that divides the loop needs no padding. It should keep vectors of up to 8 elements as aligned as they were.
+    // A size that divides the loop needs no padding. It should keep vectors of up to 8 elements as aligned as they
+    // were.
     let is_exact = |size: &i64| length % size == 0 && size % alignment.min(length & -length).min(8) == 0;
     let exact = (ideal..2 * ideal).take(1 << 16).find(is_exact);
     // The select that padding adds would keep a matmul from being recognised.

@@ -2,8 +2,8 @@
 //!
 //! The generators unroll loops, so they ask for the same body at many points in one block. Most terms are the same at
 //! several of those points. Local value numbering builds each once: a [`ValueTable`] remembers the result of each op on
-//! each list of values. For `c[i, j] += f(a[i]) * b[j]` at four points `(i, j)`, the generator hands out the same loaded
-//! `a[i]` twice, and so `f` is built twice and not four times.
+//! each list of values. For `c[i, j] += f(a[i]) * b[j]` at four points `(i, j)`, the generator hands out the same
+//! loaded `a[i]` twice, and so `f` is built twice and not four times.
 //!
 //! This module decides which terms are built, in what order, which are shared, and which multiplies may fuse with their
 //! adds. A [`TermEmitter`] supplies what depends on the target: how memory is read, and whether values are vectors.

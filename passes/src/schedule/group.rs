@@ -78,8 +78,8 @@ impl FusionGroup {
         *self.members.last().expect("a group is not empty").0
     }
 
-    /// What each member must compute for tiles of the given sizes. Counter `d` steps through the tiles of dimension `d`.
-    /// `None` if the tiles would not write each element of a global result exactly once.
+    /// What each member must compute for tiles of the given sizes. Counter `d` steps through the tiles of dimension
+    /// `d`. `None` if the tiles would not write each element of a global result exactly once.
     pub fn regions(&self, graph: &Graph, sizes: &[i64]) -> Option<Regions> {
         let dims = izip!(0.., sizes, &graph[self.root()].shape);
         let tile = dims.map(|(dim, &piece, &size)| Span::pieces(dim, piece, size)).collect_vec();
@@ -100,7 +100,8 @@ impl RegionPolicy for ClampedRegions<'_> {
         Span::whole(size)
     }
 
-    /// An inferred region may be too wide, but what is written into the reader's buffer must stay in the reader's region.
+    /// An inferred region may be too wide, but what is written into the reader's buffer must stay in the reader's
+    /// region.
     fn tied_region(&self, producer: NodeIndex, reader: NodeIndex, of_reader: &[Span]) -> Option<Vec<Span>> {
         match (self.group.members[&producer].storage, &self.graph[reader].operation) {
             (Storage::Registers, _) => Some(of_reader.to_vec()),

@@ -43,7 +43,8 @@ pub(super) struct Point<'p, 'm> {
 }
 
 impl<'m> Thread<'_, 'm> {
-    /// The element of a tensor at an index. Where the guard does not hold, the index may be anything, and so is the result.
+    /// The element of a tensor at an index. Where the guard does not hold, the index may be anything, and so is the
+    /// result.
     pub fn element(&mut self, tensor: Tensor, index: &[AffineExpr], guard: &Guard) -> Value<'m> {
         let (graph, source) = (self.context.graph, self.context.underlying[&tensor]);
         if let Some(number) = graph[source.node].as_fill() {

@@ -1,8 +1,8 @@
 //! Loads and stores of single elements, merged into aligned vectors.
 //!
 //! A load fetches the whole aligned vector that holds its element, and the next load from that vector reuses it. So a
-//! template gets wide accesses, and a stencil gets reuse in registers, by asking for neighbouring elements. Asked for the
-//! floats at `4t + 1` and `4t + 2`, a thread loads the four from `4t` once, and extracts lanes 1 and 2.
+//! template gets wide accesses, and a stencil gets reuse in registers, by asking for neighbouring elements. Asked for
+//! the floats at `4t + 1` and `4t + 2`, a thread loads the four from `4t` once, and extracts lanes 1 and 2.
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;

@@ -1,9 +1,9 @@
 //! Maps and reductions: a team of threads for each row.
 //!
-//! The threads of a team take the elements of a row in turn, and each reduces its own. A butterfly all-reduce then gives
-//! every thread the total. In a team of four, each thread adds the value of the thread whose number differs in bit 0,
-//! and then in bit 1: `a b c d` becomes `a+b a+b c+d c+d`, and then `a+b+c+d` in all four. Warps exchange their totals
-//! through shared memory.
+//! The threads of a team take the elements of a row in turn, and each reduces its own. A butterfly all-reduce then
+//! gives every thread the total. In a team of four, each thread adds the value of the thread whose number differs in
+//! bit 0, and then in bit 1: `a b c d` becomes `a+b a+b c+d c+d`, and then `a+b+c+d` in all four. Warps exchange their
+//! totals through shared memory.
 //!
 //! Where a row fits in the team's registers, its loops are unrolled. A later stage of a softmax or a layer norm then
 //! finds the elements that the first one loaded, and the input is read once.
