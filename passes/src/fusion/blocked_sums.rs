@@ -55,7 +55,7 @@ impl Pass for BlockSums {
             () if Device::of(root).is_ok() => Machine::Gpu,
             () => Some(Target::of(root)?)
                 .filter(|target| target.capabilities.all_lane_types)
-                .map_or(Machine::Scalar, Machine::Vectors),
+                .map_or(Machine::Scalar, |target| Machine::Vectors(Box::new(target))),
         };
         Segment::for_each_where(root, is_long, |segment, old| {
             let new = split_reductions(&old, |graph, node, stage| blocked(graph, node, &machine, stage));
@@ -67,7 +67,7 @@ impl Pass for BlockSums {
 /// How floats will be added.
 enum Machine {
     Scalar,
-    Vectors(Target),
+    Vectors(Box<Target>),
     Gpu,
 }
 
