@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ropt_dialects::llvm::{Linkage, Symbols};
 use ropt_dialects::{func, llvm, status};
-use ropt_ir::{Builder, Error, Op, Result, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Error, Op, Result, Scalar, Type, Value};
 use ropt_passes::{ENTRY, Interface, Workspace};
 
 use crate::reserved::is_reserved;
@@ -65,6 +65,8 @@ fn return_status(module: Op) {
     }
     let arguments = entry.body().arguments().into_iter().map(Value::ty).collect_vec();
     entry.set_attr("function_type", llvm::function_type(&arguments, Some(Scalar::I32.into())));
+    // The entry point is compiled for fewer instruction sets, which MLIR's inliner would overlook if this IR is continued.
+    entry.set_attr("no_inline", Attr::Unit);
 
     for function in module.find("llvm.func") {
         let leaves = status::leaves(function);

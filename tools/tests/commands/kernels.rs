@@ -2,25 +2,25 @@
 
 use crate::shell::Shell;
 
-/// Layers of the given widths, each of which has a matmul. Equal widths give equal kernels.
-fn layers(widths: &[usize]) -> String {
-    let mut text = format!("ENTRY main {{\n x0 = f32[8,{}] parameter(0)\n", widths[0]);
-    for (n, pair) in widths.windows(2).enumerate() {
-        let (shape, next) = (format!("f32[8,{}]", pair[1]), n + 1);
+/// A matmul for each width. None reads another's result, so each is a kernel.
+fn matmuls(widths: &[usize]) -> String {
+    let mut text = "ENTRY main {\n".to_owned();
+    for (n, width) in widths.iter().enumerate() {
         text += &format!(
-            "w{n} = f32[{},{}] parameter({next})
-             d{n} = {shape} dot(x{n}, w{n}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
-             x{next} = {shape} tanh(d{n})\n",
-            pair[0], pair[1]
+            "x{n} = f32[8,19] parameter({})
+             w{n} = f32[19,{width}] parameter({})
+             y{n} = f32[8,{width}] dot(x{n}, w{n}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}\n",
+            2 * n,
+            2 * n + 1
         );
     }
-    let outputs = (1..widths.len()).map(|n| format!("x{n}")).collect::<Vec<_>>().join(", ");
-    let shapes = widths[1..].iter().map(|width| format!("f32[8,{width}]")).collect::<Vec<_>>().join(", ");
+    let outputs = (0..widths.len()).map(|n| format!("y{n}")).collect::<Vec<_>>().join(", ");
+    let shapes = widths.iter().map(|width| format!("f32[8,{width}]")).collect::<Vec<_>>().join(", ");
     text + &format!("ROOT all = ({shapes}) tuple({outputs})\n}}")
 }
 
 fn shell() -> Shell {
-    Shell::with_files(&[("a.hlo", &layers(&[19, 300, 23, 77])), ("b.hlo", &layers(&[5, 19, 300, 23, 77]))])
+    Shell::with_files(&[("a.hlo", &matmuls(&[300, 23, 77])), ("b.hlo", &matmuls(&[5, 300, 23, 77]))])
 }
 
 const SETUP: &str = "export ROPT_CACHE_DIR=$PWD/cache
@@ -41,11 +41,12 @@ fn the_library_is_the_same_on_one_core_and_from_the_cache() {
 #[test]
 fn programs_share_kernels_and_targets_do_not() {
     shell().run(&format!(
-        "{SETUP} build b.hlo; alone=$(entries); ropt cache --clear; test $(entries) = 0
-         build a.hlo; first=$(entries); build b.hlo -o shared.so
-         test $(entries) -lt $((first + alone)); cmp b.so shared.so
-         before=$(entries); build a.hlo --target x86:x86-64-v2; test $(entries) -gt $before
-         before=$(entries); build a.hlo --strict-math; test $(entries) -gt $before
+        "{SETUP} build b.hlo; test $(entries) = 5; ropt cache --clear; test $(entries) = 0
+         build a.hlo; test $(entries) = 4
+         # One more kernel, and the library.
+         build b.hlo -o shared.so; test $(entries) = 6; cmp b.so shared.so
+         before=$(entries); build a.hlo --target x86:x86-64-v2; test $(entries) = $((before + 4))
+         before=$(entries); build a.hlo --strict-math; test $(entries) = $((before + 4))
          ropt run b.hlo --threads 2 --check"
     ));
 }
@@ -99,15 +100,19 @@ fn a_library_exports_only_its_interface() {
 
 #[test]
 fn a_cached_program_repeats_its_remarks_and_its_header_on_each_target() {
-    let sort = "less { a = f32[] parameter(0) b = f32[] parameter(1) c = pred[] compare(a, b), direction=LT }
-        ENTRY main { x = f32[100000] parameter(0) y = f32[100000] exponential(x) z = f32[100000] sort(y), dimensions={0}, to_apply=less }";
-    Shell::with_files(&[("k.hlo", sort)]).run(
+    let with_a_script = "module attributes {transform.with_named_sequence} {
+          transform.named_sequence @__transform_main(%root: !transform.any_op) { transform.yield }
+          func.func @main(%x: tensor<1000000xi32>) -> tensor<1000000xi32> {
+            %y = arith.muli %x, %x : tensor<1000000xi32>
+            return %y : tensor<1000000xi32>
+          }
+        }";
+    Shell::with_files(&[("k.mlir", with_a_script)]).run(
         r#"export ROPT_CACHE_DIR=$PWD/cache
            for flags in '--emit so --threads 2' '--emit so --target nvptx' '--emit obj --target hvx'; do
-             for run in cold warm; do ropt compile k.hlo $flags --remarks -o $run --header $run.h 2> $run.remarks; done
-             cmp cold warm; cmp cold.h warm.h; cmp cold.remarks warm.remarks; cat cold.remarks >> all
+             for run in cold warm; do ropt compile k.mlir $flags --remarks -o $run --header $run.h 2> $run.remarks; done
+             cmp cold warm; cmp cold.h warm.h; cmp cold.remarks warm.remarks; grep -q remark warm.remarks
            done
-           grep -q remark all
-           ropt run k.hlo --target hvx --check"#,
+           ropt run k.mlir --target hvx --check"#,
     );
 }
