@@ -131,12 +131,12 @@ def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("data", type=Path, help="a folder for the timings; those that it has are not repeated")
     options.add_argument(
-        "--train", type=int, default=10, metavar="N", help="shapes of each kind to fit on; 0 for no fit"
+        "--train", type=int, default=9, metavar="N", help="shapes of each kind to fit on; 0 for no fit"
     )
-    options.add_argument("--test", type=int, default=12, metavar="N", help="other shapes of each kind, for the regret")
+    options.add_argument("--test", type=int, default=10, metavar="N", help="other shapes of each kind, for the regret")
     options.add_argument("--seed", type=int, default=11, help="of the shapes to fit on; the next is that of the others")
     options.add_argument("--candidates", type=int, default=16, help="for each kernel, beside the model's choice")
-    options.add_argument("--seconds", type=float, default=18, help="the most time for each shape")
+    options.add_argument("--seconds", type=float, default=14, help="the most time for each shape")
     args = options.parse_args()
     args.data.mkdir(parents=True, exist_ok=True)
 

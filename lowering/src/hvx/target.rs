@@ -14,7 +14,7 @@ const PROCESSORS: [(&str, Mode); 2] = [("v66", Mode::Bytes128), ("v66-64b", Mode
 const CACHE_BYTES: i64 = 512 << 10;
 /// The weights of the cost model that differ from the defaults. None is fitted to timings. The first three were chosen
 /// by counting packets under QEMU. That models no stalls and no caches, so the others are estimates.
-const WEIGHTS: [(&str, f64); 8] = [
+const WEIGHTS: [(&str, f64); 7] = [
     ("instruction_cycles", 0.04),
     ("code_size_share_per_op", 1.5e-4),
     ("code_size_cycles_per_op", 0.6),
@@ -22,7 +22,6 @@ const WEIGHTS: [(&str, f64); 8] = [
     ("jump_bytes", 384.0),
     ("write_factor", 1.5),
     ("evicted_scratch_factor", 1.0),
-    ("pack_cycles_per_byte", 0.06),
 ];
 
 fn feature(mode: Mode) -> String {

@@ -16,14 +16,15 @@ use super::prefetch::Region;
 use super::scratch::{Contents, Scratch, needs_own_partials};
 use super::tile::Formula;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
-use crate::schedule::{FusionGroup, Nest, NestSchedule, Span, Storage, Stream};
+use crate::region::Regions;
+use crate::schedule::{FusionGroup, Nest, NestSchedule, Storage, Stream};
 
 /// Generates the loop nests of one cache tile.
 struct Generator<'a, 'm> {
     graph: &'a Graph,
     group: &'a FusionGroup,
     emitter: &'a Emitter<'m>,
-    regions: IndexMap<NodeIndex, Vec<Span>>,
+    regions: Regions,
     globals: IndexMap<Tensor, Value<'m>>,
     scratch: IndexMap<Contents, (&'a Scratch, Value<'m>)>,
     /// The tile's number, and that of the first tile in the worker's unbroken run up to it.

@@ -18,13 +18,15 @@ mod span;
 
 use indexmap::IndexMap;
 use itertools::izip;
+use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::footprint::{Footprint, footprints};
 pub(crate) use self::span::Span;
 use crate::graph::{Graph, NodeIndex};
 
 /// The region of each member: the spans of its dimensions, and then those of its reduction loops.
-pub(crate) type Regions = IndexMap<NodeIndex, Vec<Span>>;
+/// The search for tile sizes makes thousands of these, so they have a cheap hash function.
+pub(crate) type Regions = IndexMap<NodeIndex, Vec<Span>, FxBuildHasher>;
 
 /// How a target computes and stores the regions of a group.
 pub(crate) trait RegionPolicy {

@@ -372,7 +372,8 @@ impl Candidate<'_> {
                 continue;
             };
             let lengths = [0, last / 2, last].map(|tile| (span.at(tile).1 - span.at(tile).0).max(0));
-            code_size *= variants(&lengths, step) / variants(&[size], step).max(FIXED_SHARE_OF_CODE);
+            // A cache tile that cuts the register tile short gets no credit, since it also undoes that tile's gain.
+            code_size *= (variants(&lengths, step) / variants(&[size], step).max(FIXED_SHARE_OF_CODE)).max(1.0);
         }
         code_size
     }

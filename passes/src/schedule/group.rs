@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Interval};
+use rustc_hash::FxBuildHasher;
 
 use super::dsp::share_lanes;
 use crate::Target;
@@ -42,13 +43,13 @@ pub(crate) struct Member {
 /// Nodes that run together, tile by tile.
 pub(crate) struct FusionGroup {
     /// In the graph's order. Each but the last feeds another.
-    pub members: IndexMap<NodeIndex, Member>,
+    pub members: IndexMap<NodeIndex, Member, FxBuildHasher>,
     pub nests: Vec<Nest>,
 }
 
 impl FusionGroup {
     pub fn new(graph: &Graph, nodes: &[NodeIndex], target: &Target) -> Self {
-        let mut group = Self { members: IndexMap::new(), nests: Vec::new() };
+        let mut group = Self { members: IndexMap::default(), nests: Vec::new() };
         for &node in nodes {
             let escapes = graph.is_output(node) || graph.consumers(node).any(|consumer| !nodes.contains(&consumer));
             let storage = match graph.consumers(node).exactly_one() {

@@ -4,11 +4,11 @@
 //! moves one dimension at a time along its list, while the others stay, until no move lowers the score. That can get
 //! stuck in a valley, so it starts from several corners.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use itertools::{Itertools, izip};
 use num_integer::div_ceil;
+use rustc_hash::FxHashMap;
 
 use super::cost::Model;
 use super::registers::{self, RegisterTile};
@@ -56,9 +56,9 @@ pub(crate) struct Scheduler<'a> {
     graph: &'a Graph,
     target: &'a Target,
     /// By a nest's head and the size of its epilogue. Fusion asks for the same nest again each time that a group grows.
-    tiles_by_node: HashMap<(NodeIndex, u32), Rc<RegisterTile>>,
-    tiles_by_pattern: HashMap<(Pattern, u32), Rc<RegisterTile>>,
-    schedules: HashMap<(Pattern, Given), Option<(Schedule, f64)>>,
+    tiles_by_node: FxHashMap<(NodeIndex, u32), Rc<RegisterTile>>,
+    tiles_by_pattern: FxHashMap<(Pattern, u32), Rc<RegisterTile>>,
+    schedules: FxHashMap<(Pattern, Given), Option<(Schedule, f64)>>,
 }
 
 impl<'a> Scheduler<'a> {

@@ -87,7 +87,9 @@ weights! {
     /// For a stream that several register tiles read, with lanes along the reduction.
     reused_stream_factor: 0.5,
     /// For the operand of a matmul that each row of register tiles reads again. A tile with few rows waits for it.
-    panel_stream_factor: 0.3,
+    panel_stream_factor: 0.9,
+    /// The part of the wait for that operand which arithmetic never hides.
+    panel_exposed_share: 0.033,
     /// For a load from rows that evict each other from L1.
     conflict_cycles: 4.0,
 
@@ -114,7 +116,7 @@ weights! {
     /// The part of a wait for memory that is saved when another loop nest prefetches the data.
     prefetched_share: 0.5,
     /// For packing an operand whose lanes are neighbours in memory.
-    pack_cycles_per_byte: 0.075,
+    pack_cycles_per_byte: 0.06,
     /// For packing any other operand.
     transposing_pack_cycles_per_byte: 0.15,
     /// For choosing a vector loop that forces an operand to be packed.

@@ -40,6 +40,8 @@ struct BodyFeatures {
     chain: f64,
     /// The cycles of the loads that cannot come from L1.
     waiting: f64,
+    /// The same for the operand of a matmul that each row of register tiles reads again.
+    panel_waiting: f64,
     code_size: f64,
 }
 
@@ -133,14 +135,15 @@ impl<'a> Pricer<'a> {
         }
     }
 
-    fn cycles_of(&self, &BodyFeatures { ops, loads, stores, chain, waiting, .. }: &BodyFeatures) -> f64 {
+    fn cycles_of(&self, &BodyFeatures { ops, loads, stores, chain, waiting, panel_waiting, .. }: &BodyFeatures) -> f64 {
         let weights = &self.facts.target.weights;
         let is_float = self.facts.node.elements.iter().any(|element| element.is_float());
         let latency = if is_float { weights.float_latency_cycles } else { weights.integer_latency_cycles };
         let units = (ops * weights.op_cycles).max(loads * weights.load_cycles).max(stores * weights.store_cycles);
-        units.max(chain * latency).max(waiting)
+        units.max(chain * latency).max(waiting + panel_waiting)
             + (ops + loads + stores) * weights.instruction_cycles
             + waiting * weights.stream_exposed_share
+            + panel_waiting * weights.panel_exposed_share
             + weights.iteration_cycles
     }
 
@@ -213,7 +216,12 @@ impl<'a> Pricer<'a> {
             if family.is_stream && facts.target.capabilities.prefetching {
                 // Of reads that are close together, only the first waits.
                 let first = if family.members.len() == 1 { addresses } else { self.addresses(&family.members[..1]) };
-                body.waiting += first * self.wait(family, read, access);
+                if access == LaneAccess::Contiguous && family.reuse > 1 && read.is_packable(vector, facts.rank) {
+                    let (bytes, weights) = (first * (lanes * read.element_bytes) as f64, &facts.target.weights);
+                    body.panel_waiting += bytes * weights.stream_cycles_per_byte * weights.panel_stream_factor;
+                } else {
+                    body.waiting += first * self.wait(family, read, access);
+                }
             }
         }
         if facts.is_reduction() {
@@ -298,9 +306,6 @@ impl<'a> Pricer<'a> {
                 cycles * streams * skipping
             }
             LaneAccess::Contiguous if vector >= facts.rank => cycles * weights.reused_stream_factor,
-            LaneAccess::Contiguous if read.is_packable(Some(vector), facts.rank) => {
-                cycles * weights.panel_stream_factor
-            }
             _ => 0.0,
         }
     }
