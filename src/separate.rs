@@ -130,12 +130,17 @@ impl Separate<'_> {
         let work = move || -> Result<()> {
             let context = self.registry.context()?;
             let pipeline = Pipeline::parse(self.kernel_passes, self.registry, &context)?;
-            // Loads the dialects, and sets LLVM up.
-            context.quietly(|| {
-                let mut empty = Module::new(&context, &Location::default());
-                pipeline.run_trusting(&mut empty).and_then(|()| Emitter::default().kernel(&mut empty))
-            })?;
-            receiver.recv().into_iter().for_each(|queue| self.work(&queue, &context, &pipeline));
+            // Until there is work, an empty function loads the dialects and fills LLVM's tables.
+            let mut queue = receiver.try_recv().ok();
+            let mut empty = Module::parse(&context, "", b"func.func @empty() { return }")?;
+            if queue.is_none() {
+                context.quietly(|| pipeline.run_trusting(&mut empty))?;
+                queue = receiver.try_recv().ok();
+            }
+            if queue.is_none() {
+                Emitter::default().kernel(&mut empty)?;
+            }
+            queue.or_else(|| receiver.recv().ok()).into_iter().for_each(|queue| self.work(&queue, &context, &pipeline));
             Ok(())
         };
         std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok().map(|_| sender)

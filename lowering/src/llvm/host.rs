@@ -1,4 +1,6 @@
-//! The machine that this process runs on.
+//! The machine that this process runs on. The answers are kept, since `cpuid` is slow in a virtual machine.
+
+use std::sync::LazyLock;
 
 use llvm_sys::target_machine::{LLVMGetDefaultTargetTriple, LLVMGetHostCPUFeatures, LLVMGetHostCPUName};
 
@@ -11,15 +13,16 @@ pub(crate) fn triple() -> String {
 
 pub(crate) fn cpu() -> String {
     // SAFETY: LLVM hands the string over.
-    unsafe { take_message(LLVMGetHostCPUName()) }
+    static NAME: LazyLock<String> = LazyLock::new(|| unsafe { take_message(LLVMGetHostCPUName()) });
+    NAME.clone()
 }
 
 /// The instruction sets that both the processor and the operating system support.
 pub(crate) fn features() -> Vec<String> {
     // SAFETY: LLVM hands the string over.
-    let all = unsafe { take_message(LLVMGetHostCPUFeatures()) };
+    static ALL: LazyLock<String> = LazyLock::new(|| unsafe { take_message(LLVMGetHostCPUFeatures()) });
     let mut features: Vec<String> =
-        all.split(',').filter_map(|feature| feature.strip_prefix('+')).map(str::to_owned).collect();
+        ALL.split(',').filter_map(|feature| feature.strip_prefix('+')).map(str::to_owned).collect();
     features.sort();
     features
 }
