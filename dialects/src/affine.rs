@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use ropt_ir::{AffineExpr, AffineMap, Atom, Attr, Block, Builder, Op, Scalar, Type, Value};
+use ropt_ir::{AffineExpr, AffineMap, Atom, Attr, Block, Builder, Op, Scalar, Size, Type, Value};
 
 use crate::arith;
 
@@ -15,8 +15,12 @@ fn compact<'m>(exprs: &[AffineExpr], variables: &[Value<'m>]) -> (AffineMap, Vec
     (AffineMap { dims: used.len(), results }, used.iter().map(|&dim| variables[dim]).collect())
 }
 
-/// The value of an expression.
+/// The value of an expression. Any open size in it becomes a `ropt.size`.
 pub fn apply<'m>(b: Builder<'m>, expr: &AffineExpr, variables: &[Value<'m>]) -> Value<'m> {
+    if expr.is_open() {
+        let mut variables = variables.to_vec();
+        return apply(b, &with_sizes_as_variables(b, expr, &mut variables), &variables);
+    }
     if let Some(constant) = expr.as_constant() {
         return arith::index(b, constant);
     }
@@ -25,6 +29,62 @@ pub fn apply<'m>(b: Builder<'m>, expr: &AffineExpr, variables: &[Value<'m>]) -> 
     }
     let (map, operands) = compact(std::slice::from_ref(expr), variables);
     b.op("affine.apply").operands(&operands).attr("map", map).value(Scalar::Index)
+}
+
+/// An equal expression without open sizes. What needs one is computed, and added to the variables.
+fn with_sizes_as_variables<'m>(b: Builder<'m>, expr: &AffineExpr, variables: &mut Vec<Value<'m>>) -> AffineExpr {
+    let mut sum = AffineExpr::from(expr.offset());
+    let open = Some(expr.invariant_part() - expr.offset()).filter(|open| open.is_open());
+    let mut computed = Vec::from_iter(open.map(|open| crate::size::value(b, open.0)));
+    for (atom, coefficient) in expr.terms() {
+        let (part, operation, by) = match atom {
+            _ if Size(*coefficient).is_open() => (atom.clone().into(), BySize::Multiply, *coefficient),
+            Atom::FloorDiv(inner, divisor) if Size(*divisor).is_open() => ((**inner).clone(), BySize::Divide, *divisor),
+            Atom::Mod(inner, divisor) if Size(*divisor).is_open() => ((**inner).clone(), BySize::Remainder, *divisor),
+            _ => {
+                let mut plain = |inner: &AffineExpr| with_sizes_as_variables(b, inner, variables);
+                let term = match atom {
+                    Atom::Dim(dim) => AffineExpr::dim(*dim),
+                    Atom::FloorDiv(inner, divisor) => plain(inner).floor_div(*divisor),
+                    Atom::Mod(inner, divisor) => plain(inner).modulo(*divisor),
+                };
+                sum = sum + term * *coefficient;
+                continue;
+            }
+        };
+        let value = operation.build(b, apply(b, &part, variables), crate::size::value(b, by));
+        computed.push(if operation == BySize::Multiply {
+            value
+        } else {
+            apply(b, &(AffineExpr::dim(0) * *coefficient), &[value])
+        });
+    }
+    computed.into_iter().fold(sum, |sum, value| {
+        variables.push(value);
+        sum + AffineExpr::dim(variables.len() - 1)
+    })
+}
+
+/// An operation between an index and a size that does not change within the function. The result is a valid dimension.
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum BySize {
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+impl BySize {
+    /// Adds the op.
+    pub fn build<'m>(self, b: Builder<'m>, index: Value<'m>, size: Value<'m>) -> Value<'m> {
+        let map = match self {
+            Self::Multiply => "affine_map<(d0)[s0] -> (d0 * s0)>",
+            Self::Divide => "affine_map<(d0)[s0] -> (d0 floordiv s0)>",
+            Self::Remainder => "affine_map<(d0)[s0] -> (d0 mod s0)>",
+        };
+        b.op("affine.apply").operands(&[index, size]).attr("map", Attr::text(map)).value(Scalar::Index)
+    }
 }
 
 /// A loop from the greatest of `lower` to the least of `upper` that carries values from `initial`.

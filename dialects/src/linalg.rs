@@ -45,9 +45,11 @@ impl<'m> Generic<'m> {
     pub fn new(b: Builder<'m>, inputs: &[Access<'m>], inits: &[Value<'m>], reduction: &[i64]) -> Self {
         let rank = inits[0].ty().shape().len();
         let loops = [inits[0].ty().shape(), reduction].concat();
-        let mut operands = inputs.iter().map(|input| cropped(b, input, &loops)).collect_vec();
+        // An indexing map cannot hold an open size, so the body reads such an input itself.
+        let is_mapped = |input: &&Access<'m>| !input.index.iter().any(AffineExpr::is_open);
+        let mut operands = inputs.iter().filter(is_mapped).map(|input| cropped(b, input, &loops)).collect_vec();
         // linalg takes each loop's size from an operand that it indexes directly.
-        let is_sized = |dim: usize| inputs.iter().flat_map(|input| &input.index).any(|e| e.as_dim() == Some(dim));
+        let is_sized = |dim: usize| operands.iter().flat_map(|input| &input.index).any(|e| e.as_dim() == Some(dim));
         if !(rank..loops.len()).all(is_sized) {
             let index = (rank..loops.len()).map(AffineExpr::dim).collect();
             operands.push(Access::new(tensor::empty(b, reduction, Scalar::I8), index));
@@ -68,7 +70,25 @@ impl<'m> Generic<'m> {
         let block = op.add_block(0, &elements.collect_vec());
         let body = Builder::at_end(block);
         let arguments = block.arguments().into_iter().map(|argument| Expr::new(body, argument)).collect_vec();
-        Self { op, body, inputs: arguments[..inputs.len()].to_vec(), accumulators: arguments[values.len()..].to_vec() }
+        let mut generic = Self { op, body, inputs: Vec::new(), accumulators: arguments[values.len()..].to_vec() };
+        let mut mapped = arguments.into_iter();
+        let element = |input: &Access<'m>| match is_mapped(&input) {
+            true => mapped.next().expect("each mapped input has an argument"),
+            false => {
+                let index = input.index.iter().map(|at| generic.apply(at).value()).collect_vec();
+                Expr::new(body, tensor::extract(body, input.tensor, &index))
+            }
+        };
+        generic.inputs = inputs.iter().map(element).collect();
+        generic
+    }
+
+    /// The value of a function of the loops, inside the body.
+    #[doc(hidden)]
+    pub fn apply(&self, expr: &AffineExpr) -> Expr<'m> {
+        let count = expr.used_dims().pop().map_or(usize::from(!expr.is_open()), |last| last + 1);
+        let loops = (0..count).map(|dim| self.index(dim).value()).collect_vec();
+        Expr::new(self.body, crate::affine::apply(self.body, expr, &loops))
     }
 
     /// An op without reduction loops and with one result.
@@ -128,7 +148,7 @@ pub fn input_count(op: Op) -> Option<usize> {
     op.operands().len().checked_sub(outputs)
 }
 
-/// A view of a structured op on tensors of static shape, named or generic.
+/// A view of a structured op on tensors of static or [open](ropt_ir::Size) sizes, named or generic.
 #[non_exhaustive]
 pub struct Structured<'m> {
     /// The size of each loop.

@@ -1,13 +1,34 @@
 //! Buffers: the `memref` and `bufferization` dialects.
 
-use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Op, Scalar, Size, Type, Value};
+
+use crate::size::mixed;
 
 /// The alignment of every buffer that ropt allocates: a cache line, and the widest x86 vector.
 pub const ALIGNMENT: i64 = 64;
 
+/// The type of a flat buffer that is passed to a function.
+///
+/// Such a buffer is only a pointer, for which MLIR needs a static shape. So for an open `count`, the type has an upper
+/// bound as its size, and that bound has no divisor that the count may lack.
+#[doc(hidden)]
+pub fn flat_type(count: i64, element: Scalar) -> Type {
+    let most = Size(count).constant().unwrap_or_else(|| {
+        let divisor = Size(count).known_divisor();
+        ((Size(count).bounds().max.min(1 << 40) / divisor) | 1).min(((1 << 40) / divisor - 1) | 1) * divisor
+    });
+    Type::MemRef(vec![most], element)
+}
+
+/// The same memory under its [`flat_type`].
+#[doc(hidden)]
+pub fn flatten<'m>(b: Builder<'m>, buffer: Value<'m>, count: i64) -> Value<'m> {
+    reshape(b, buffer, flat_type(count, buffer.element()).shape())
+}
+
 /// A new buffer.
 pub fn alloc<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
-    let op = b.op("memref.alloc").operand_groups(&[&[], &[]]).attr("alignment", ALIGNMENT);
+    let op = b.op("memref.alloc").operand_groups(&[&mixed(b, shape).1, &[]]).attr("alignment", ALIGNMENT);
     op.value(Type::MemRef(shape.to_vec(), element))
 }
 
@@ -71,20 +92,21 @@ pub fn allocation(buffer: Value) -> Option<Op> {
 
 /// A buffer of type `ty` inside a buffer of bytes.
 pub fn view<'m>(b: Builder<'m>, bytes: Value<'m>, offset: Value<'m>, ty: Type) -> Value<'m> {
-    b.op("memref.view").operands(&[bytes, offset]).value(ty)
+    b.op("memref.view").operands(&[bytes, offset]).operands(&mixed(b, ty.shape()).1).value(ty)
 }
 
 /// The same memory with another shape of as many elements.
 pub fn reshape<'m>(b: Builder<'m>, buffer: Value<'m>, shape: &[i64]) -> Value<'m> {
-    if buffer.ty().shape() == shape {
+    if matches!(buffer.ty(), Type::MemRef(own, _) if own == shape) {
         return buffer;
     }
-    let strides: Vec<i64> = (1..=shape.len()).map(|inner| shape[inner..].iter().product()).collect();
+    let strides: Vec<i64> = (1..=shape.len()).map(|inner| Size::product(&shape[inner..]).0).collect();
+    let [sizes, strides] = [shape, &strides].map(|list| mixed(b, list));
     b.op("memref.reinterpret_cast")
-        .operand_groups(&[&[buffer], &[], &[], &[]])
+        .operand_groups(&[&[buffer], &[], &sizes.1, &strides.1])
         .attr("static_offsets", &[0][..])
-        .attr("static_sizes", shape)
-        .attr("static_strides", &strides[..])
+        .attr("static_sizes", &sizes.0[..])
+        .attr("static_strides", &strides.0[..])
         .value(Type::MemRef(shape.to_vec(), buffer.element()))
 }
 
@@ -96,9 +118,15 @@ pub fn of_tensor<'m>(b: Builder<'m>, tensor: Value<'m>) -> Value<'m> {
 
 /// A buffer's contents as a tensor. Nothing else may turn this buffer into one.
 pub fn to_tensor<'m>(b: Builder<'m>, buffer: Value<'m>, writable: bool) -> Value<'m> {
+    to_tensor_of(b, buffer, buffer.ty().shape(), writable)
+}
+
+/// [`to_tensor`] for a buffer whose type does not show the open sizes of its `shape`.
+#[doc(hidden)]
+pub fn to_tensor_of<'m>(b: Builder<'m>, buffer: Value<'m>, shape: &[i64], writable: bool) -> Value<'m> {
     let op = b.op("bufferization.to_tensor").operands(&[buffer]).attr("restrict", Attr::Unit);
     let op = if writable { op.attr("writable", Attr::Unit) } else { op };
-    op.value(Type::Tensor(buffer.ty().shape().to_vec(), buffer.element()))
+    op.value(Type::Tensor(shape.to_vec(), buffer.element()))
 }
 
 /// Writes a tensor's elements into a buffer.

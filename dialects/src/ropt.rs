@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ropt_ir::{Builder, Number, Op, Scalar, Type, Value};
+use ropt_ir::{Builder, Number, Op, Scalar, Size, Type, Value};
 
 use crate::arith::{self, Expr};
 use crate::{dialect, scf};
@@ -39,6 +39,25 @@ dialect! {
     verify: |op| verify_indices(op.op()),
     expand: |b, op| ((Expr::new(b, op.worker()) + 1) * op.count() / Expr::new(b, op.workers())).value();
 
+    /// Both ends of a worker's range of tiles, as `ropt.first_tile` and `ropt.end_tile` give them, for a `count` that
+    /// is known only at run time.
+    op TileBound = "tile_bound"(worker, workers, count) { is_end: bool }
+    pure: true,
+    traits: [SameType],
+    syntax: "$worker `of` $workers `tiles` $count attr-dict `:` type($result)",
+    verify: |op| verify_indices(op.op()),
+    expand: |b, op| {
+        let [worker, workers, count] = [op.worker(), op.workers(), op.count()].map(|value| Expr::new(b, value));
+        ((worker + i64::from(op.is_end())) * count / workers).value()
+    };
+
+    /// The value of an open size, such as `n + 1`. The caller of the program gives each symbol its value, through the
+    /// shapes of the arguments.
+    op OpenSize = "size"() { size: String }
+    pure: true,
+    syntax: "$size attr-dict `:` type($result)",
+    verify: |op| op.size().parse::<Size>().and_then(|_| verify_indices(op.op()));
+
     /// The tile at which the worker's consecutive run of tiles up to `first` started. It is `first`, unless the
     /// worker's previous range ended at `first`. In that case its scratch buffers still hold what the tile before
     /// `first` left in them.
@@ -74,9 +93,21 @@ pub fn share<'m, T>(
     built.expect("the loop builds its body")
 }
 
+/// [`share`] for a `count` that is known only at run time. `workers` is a `ropt.workers`, or its minimum with another
+/// positive number.
+#[doc(hidden)]
+pub fn share_open<'m>(workers: Expr<'m>, count: Value<'m>, body: impl FnOnce(Builder<'m>, Range<Value<'m>>)) {
+    scf::parallel(workers.builder(), workers.value(), |worker| {
+        let b = worker.builder();
+        let bound = |is_end| TileBound::build(b, worker.value(), workers.value(), count, is_end, Scalar::Index);
+        body(b, bound(false)..bound(true));
+    });
+}
+
 /// The number of workers, if `op` is an `scf.parallel` with one iteration for each.
 pub fn parallel_workers(op: Op) -> Option<Value> {
     let (&[lower, upper, step], "scf.parallel") = (&op.operands()[..], op.name()) else { return None };
     let counts_up = [lower, step].map(|bound| arith::constant_number(bound).map(Number::signed)) == [Some(0), Some(1)];
-    upper.produced_by(Workers::NAME).filter(|_| counts_up).map(|_| upper)
+    let most = upper.produced_by("arith.minsi").map_or(upper, |minimum| minimum.operand(0));
+    most.produced_by(Workers::NAME).filter(|_| counts_up).map(|_| upper)
 }

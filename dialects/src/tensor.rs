@@ -1,7 +1,9 @@
-//! The `tensor` dialect, for static shapes.
+//! The `tensor` dialect. Wherever a size, an offset or a width is an `i64`, it may be an [open size](Size).
 
 use itertools::Itertools;
-use ropt_ir::{Attr, Builder, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Scalar, Size, Type, Value};
+
+use crate::size::mixed;
 
 /// How MLIR writes "given by an operand" in a list of static offsets or sizes.
 pub const DYNAMIC: i64 = i64::MIN;
@@ -12,7 +14,7 @@ fn like(source: Value, shape: &[i64]) -> Type {
 
 /// A tensor whose elements are not yet defined.
 pub fn empty<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
-    b.op("tensor.empty").value(Type::Tensor(shape.to_vec(), element))
+    b.op("tensor.empty").operands(&mixed(b, shape).1).value(Type::Tensor(shape.to_vec(), element))
 }
 
 /// One element.
@@ -36,19 +38,21 @@ pub fn slice<'m>(b: Builder<'m>, source: Value<'m>, offsets: &[i64], sizes: &[i6
     if source.ty().shape() == sizes {
         return source;
     }
+    let [offsets, counts, strides] = [offsets, sizes, strides].map(|list| mixed(b, list));
     b.op("tensor.extract_slice")
-        .operand_groups(&[&[source], &[], &[], &[]])
-        .attr("static_offsets", offsets)
-        .attr("static_sizes", sizes)
-        .attr("static_strides", strides)
+        .operand_groups(&[&[source], &offsets.1, &counts.1, &strides.1])
+        .attr("static_offsets", &offsets.0[..])
+        .attr("static_sizes", &counts.0[..])
+        .attr("static_strides", &strides.0[..])
         .value(like(source, sizes))
 }
 
 /// `target` with `part` written at offsets that are known only at run time.
 pub fn insert_slice<'m>(b: Builder<'m>, part: Value<'m>, target: Value<'m>, offsets: &[Value<'m>]) -> Value<'m> {
-    let op = b.op("tensor.insert_slice").operand_groups(&[&[part], &[target], offsets, &[], &[]]);
+    let (sizes, open_sizes) = mixed(b, part.ty().shape());
+    let op = b.op("tensor.insert_slice").operand_groups(&[&[part], &[target], offsets, &open_sizes, &[]]);
     op.attr("static_offsets", &vec![DYNAMIC; offsets.len()][..])
-        .attr("static_sizes", part.ty().shape())
+        .attr("static_sizes", &sizes[..])
         .attr("static_strides", &vec![1; offsets.len()][..])
         .value(target.ty())
 }
@@ -56,7 +60,7 @@ pub fn insert_slice<'m>(b: Builder<'m>, part: Value<'m>, target: Value<'m>, offs
 /// The parts, one after the other along a dimension.
 pub fn concat<'m>(b: Builder<'m>, parts: &[Value<'m>], dim: usize) -> Value<'m> {
     let mut shape = parts[0].ty().shape().to_vec();
-    shape[dim] = parts.iter().map(|part| part.ty().shape()[dim]).sum();
+    shape[dim] = parts.iter().fold(Size(0), |sum, part| sum + part.ty().shape()[dim]).0;
     b.op("tensor.concat").operands(parts).attr("dim", dim as i64).value(like(parts[0], &shape))
 }
 
@@ -69,8 +73,9 @@ pub fn reshape<'m>(b: Builder<'m>, source: Value<'m>, shape: &[i64]) -> Value<'m
     } else if let Some(groups) = reassociation(from, shape) {
         b.op("tensor.collapse_shape").operands(&[source]).attr("reassociation", groups).value(like(source, shape))
     } else if let Some(groups) = reassociation(shape, from) {
-        let op = b.op("tensor.expand_shape").operands(&[source]).attr("reassociation", groups);
-        op.attr("static_output_shape", shape).value(like(source, shape))
+        let (sizes, open_sizes) = mixed(b, shape);
+        let op = b.op("tensor.expand_shape").operands(&[source]).operands(&open_sizes).attr("reassociation", groups);
+        op.attr("static_output_shape", &sizes[..]).value(like(source, shape))
     } else {
         reshape(b, reshape(b, source, &[ty.element_count()]), shape)
     }
@@ -85,7 +90,7 @@ fn reassociation(long: &[i64], short: &[i64]) -> Option<Attr> {
     let mut groups = Vec::new();
     for (position, &size) in short.iter().enumerate() {
         let mut group = vec![dims.next()?];
-        let product = |group: &[usize]| group.iter().map(|&dim| long[dim]).product::<i64>();
+        let product = |group: &[usize]| group.iter().fold(Size(1), |product, &dim| product * long[dim]).0;
         while let Some(dim) = dims.next_if(|_| product(&group) != size || position + 1 == short.len()) {
             group.push(dim);
         }
@@ -102,16 +107,18 @@ pub fn pad<'m>(
     high: &[i64],
     fill: impl FnOnce(Builder<'m>) -> Value<'m>,
 ) -> Value<'m> {
-    let shape =
-        itertools::izip!(source.ty().shape(), low, high).map(|(size, low, high)| size + low + high).collect_vec();
+    let ty = source.ty();
+    let shape = itertools::izip!(ty.shape(), low, high).map(|(&size, &low, &high)| (Size(size) + low + high).0);
+    let shape = shape.collect_vec();
     if source.ty().shape() == shape {
         return source;
     }
+    let [low, high] = [low, high].map(|widths| mixed(b, widths));
     let op = b
         .op("tensor.pad")
-        .operand_groups(&[&[source], &[], &[]])
-        .attr("static_low", low)
-        .attr("static_high", high)
+        .operand_groups(&[&[source], &low.1, &high.1])
+        .attr("static_low", &low.0[..])
+        .attr("static_high", &high.0[..])
         .results([like(source, &shape)])
         .regions(1)
         .build();

@@ -1,6 +1,10 @@
 //! Affine index arithmetic in a normal form, so that equal expressions usually compare equal.
+//!
+//! Coefficients, divisors and offsets may be [open sizes](Size), as in `i * n + j + n - 1`.
 
 use std::ops::{Add, Mul, Sub};
+
+use crate::Size;
 
 /// The integers from `min` to `max`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,9 +16,9 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// The indices of a dimension of the given size.
+    /// The indices of a dimension of the given size; for an open size, those at its greatest value.
     pub fn below(size: i64) -> Self {
-        Self { min: 0, max: (size - 1).max(0) }
+        Self { min: 0, max: (Size(size).bounds().max - 1).max(0) }
     }
 
     /// The indices of each dimension of a shape.
@@ -25,6 +29,32 @@ impl Interval {
     /// The number of integers in the interval.
     pub fn size(self) -> i64 {
         self.max - self.min + 1
+    }
+
+    /// The sums of a number from each. An end that has saturated stands for infinity, here and in the next two.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let add =
+            |a: i64, b: i64, infinity: i64| if a == infinity || b == infinity { infinity } else { a.saturating_add(b) };
+        Self { min: add(self.min, other.min, i64::MIN), max: add(self.max, other.max, i64::MAX) }
+    }
+
+    pub(crate) fn times(self, other: Self) -> Self {
+        self.at_corners(other, |a, b| match a.saturating_mul(b) {
+            product if product == -i64::MAX => i64::MIN,
+            product => product,
+        })
+    }
+
+    /// A divisor below 1 counts as 1.
+    pub(crate) fn divided(self, divisors: Self) -> Self {
+        self.at_corners(divisors, |a, b| if a == i64::MIN || a == i64::MAX { a } else { a.div_euclid(b.max(1)) })
+    }
+
+    #[inline]
+    fn at_corners(self, other: Self, op: impl Fn(i64, i64) -> i64) -> Self {
+        let [a, b, c, d] =
+            [op(self.min, other.min), op(self.min, other.max), op(self.max, other.min), op(self.max, other.max)];
+        Self { min: a.min(b).min(c).min(d), max: a.max(b).max(c).max(d) }
     }
 }
 
@@ -44,6 +74,8 @@ pub enum Atom {
 pub struct AffineExpr {
     terms: Vec<(Atom, i64)>,
     constant: i64,
+    /// The part that depends on no loop, but is known only at run time: a [`Size`] without a constant term.
+    open: i64,
 }
 
 impl AffineExpr {
@@ -65,8 +97,9 @@ impl AffineExpr {
     /// The index whose row-major position in an array of the given shape is `self`.
     pub fn delinearize(&self, shape: &[i64]) -> Vec<Self> {
         let index = |dim: usize| {
-            let quotient = self.clone().floor_div(shape[dim + 1..].iter().product::<i64>().max(1));
-            if dim == 0 { quotient } else { quotient.modulo(shape[dim].max(1)) }
+            let positive = |size: Size| if size.0 == 0 { 1 } else { size.0 };
+            let quotient = self.clone().floor_div(positive(Size::product(&shape[dim + 1..])));
+            if dim == 0 { quotient } else { quotient.modulo(positive(Size(shape[dim]))) }
         };
         (0..shape.len()).map(index).collect()
     }
@@ -83,18 +116,44 @@ impl AffineExpr {
 
     /// The expression without its constant part.
     pub fn variable_part(&self) -> Self {
-        Self { terms: self.terms.clone(), constant: 0 }
+        Self { terms: self.terms.clone(), constant: 0, open: self.open }
     }
 
-    /// The value, if it depends on no loop.
+    /// All that depends on no loop: the [constant part](AffineExpr::offset), and any open size that is added to it.
+    pub fn invariant_part(&self) -> Size {
+        Size(self.open) + self.constant
+    }
+
+    /// Whether an open size occurs anywhere in the expression.
+    pub fn is_open(&self) -> bool {
+        let is_open = |(atom, coefficient): &(Atom, i64)| match atom {
+            _ if Size(*coefficient).is_open() => true,
+            Atom::Dim(_) => false,
+            Atom::FloorDiv(inner, divisor) | Atom::Mod(inner, divisor) => Size(*divisor).is_open() || inner.is_open(),
+        };
+        self.open != 0 || self.terms.iter().any(is_open)
+    }
+
+    /// The expression with each of its numbers that is an open size replaced.
+    pub fn map_sizes(&self, replace: &impl Fn(Size) -> Size) -> Self {
+        let new = |size: i64| if Size(size).is_open() { replace(Size(size)).0 } else { size };
+        let term = |(atom, coefficient): &(Atom, i64)| match atom {
+            Atom::Dim(dim) => Self::dim(*dim) * new(*coefficient),
+            Atom::FloorDiv(inner, divisor) => inner.map_sizes(replace).floor_div(new(*divisor)) * new(*coefficient),
+            Atom::Mod(inner, divisor) => inner.map_sizes(replace).modulo(new(*divisor)) * new(*coefficient),
+        };
+        self.terms.iter().map(term).fold(Self::from(new(self.open)) + self.constant, Add::add)
+    }
+
+    /// The value, if it depends on no loop and on no open size.
     pub fn as_constant(&self) -> Option<i64> {
-        self.terms.is_empty().then_some(self.constant)
+        (self.terms.is_empty() && self.open == 0).then_some(self.constant)
     }
 
     /// The loop, if the expression is exactly its index.
     pub fn as_dim(&self) -> Option<usize> {
         match self.terms[..] {
-            [(Atom::Dim(dim), 1)] if self.constant == 0 => Some(dim),
+            [(Atom::Dim(dim), 1)] if self.constant == 0 && self.open == 0 => Some(dim),
             _ => None,
         }
     }
@@ -104,7 +163,8 @@ impl AffineExpr {
         self.terms.iter().all(|(atom, _)| matches!(atom, Atom::Dim(_)))
     }
 
-    /// How much the value grows with each step of loop `dim`, if that is the same for all steps.
+    /// How much the value grows with each step of loop `dim`, if that is the same for all steps. It may be
+    /// an open size.
     pub fn stride(&self, dim: usize) -> Option<i64> {
         let mut stride = 0;
         for (atom, coefficient) in &self.terms {
@@ -141,9 +201,9 @@ impl AffineExpr {
         let (quotient, rest) = self.split(divisor);
         quotient
             + match &rest.terms[..] {
-                [] => Self::default(),
+                [] => rest.invariant_part().floor_div(divisor).into(),
                 [(Atom::FloorDiv(inner, first), 1)] => {
-                    ((**inner).clone() + rest.constant * first).floor_div(first * divisor)
+                    ((**inner).clone() + rest.invariant_part() * *first).floor_div((Size(*first) * divisor).0)
                 }
                 _ => Atom::FloorDiv(Box::new(rest), divisor).into(),
             }
@@ -153,9 +213,9 @@ impl AffineExpr {
     pub fn modulo(self, divisor: i64) -> Self {
         let (_, rest) = self.split(divisor);
         match &rest.terms[..] {
-            [] => rest,
-            [(Atom::Mod(inner, first), 1)] if first % divisor == 0 => {
-                ((**inner).clone() + rest.constant).modulo(divisor)
+            [] => rest.invariant_part().modulo(divisor).into(),
+            [(Atom::Mod(inner, first), 1)] if Size(*first).exact_div(divisor).is_some() => {
+                ((**inner).clone() + rest.invariant_part()).modulo(divisor)
             }
             _ => Atom::Mod(Box::new(rest), divisor).into(),
         }
@@ -163,16 +223,27 @@ impl AffineExpr {
 
     /// `(q, r)` with `self = q * divisor + r`, where `q` takes every term that the divisor divides.
     fn split(self, divisor: i64) -> (Self, Self) {
-        let (mut whole, rest): (Vec<_>, Vec<_>) = self.terms.into_iter().partition(|(_, c)| c % divisor == 0);
-        whole.iter_mut().for_each(|(_, coefficient)| *coefficient /= divisor);
-        (
-            Self { terms: whole, constant: self.constant.div_euclid(divisor) },
-            Self { terms: rest, constant: self.constant.rem_euclid(divisor) },
-        )
+        let (mut whole, mut rest) = (Self::default(), Self::default());
+        for (atom, coefficient) in self.terms {
+            match Size(coefficient).exact_div(divisor) {
+                Some(quotient) => whole.terms.push((atom, quotient.0)),
+                None => rest.terms.push((atom, coefficient)),
+            }
+        }
+        (whole.constant, rest.constant) = match Size(divisor).constant() {
+            Some(divisor) => (self.constant.div_euclid(divisor), self.constant.rem_euclid(divisor)),
+            None => (0, self.constant),
+        };
+        match Size(self.open).exact_div(divisor) {
+            _ if self.open == 0 => (whole, rest),
+            Some(quotient) => (whole + quotient, rest),
+            None => (whole, rest + self.open),
+        }
     }
 
     fn map_atoms(&self, mut replace: impl FnMut(&Atom) -> Self) -> Self {
-        self.terms.iter().fold(self.constant.into(), |sum: Self, (atom, c)| sum + replace(atom) * *c)
+        let invariant = Self { terms: Vec::new(), constant: self.constant, open: self.open };
+        self.terms.iter().fold(invariant, |sum, (atom, c)| sum + replace(atom) * *c)
     }
 
     /// The expression with each loop index replaced.
@@ -189,8 +260,9 @@ impl AffineExpr {
         self.substitute(&|dim| index[dim].clone())
     }
 
-    /// The value at one point.
+    /// The value at one point. Panics if the expression [is open](AffineExpr::is_open).
     pub fn evaluate(&self, point: &[i64]) -> i64 {
+        assert!(!self.is_open(), "an open index has no value at compile time");
         let value = |atom: &Atom| match atom {
             Atom::Dim(dim) => point[*dim],
             Atom::FloorDiv(inner, divisor) => inner.evaluate(point).div_euclid(*divisor),
@@ -201,21 +273,36 @@ impl AffineExpr {
 
     /// An interval that holds every value, given one for each loop index.
     pub fn bounds(&self, dims: &[Interval]) -> Interval {
-        let (mut min, mut max) = (self.constant, self.constant);
-        for (atom, coefficient) in &self.terms {
+        self.terms.iter().fold(self.invariant_part().bounds(), |sum, (atom, coefficient)| {
             let range = match atom {
                 Atom::Dim(dim) => dims[*dim],
                 Atom::Mod(_, divisor) => Interval::below(*divisor),
-                Atom::FloorDiv(inner, divisor) => {
-                    let inner = inner.bounds(dims);
-                    Interval { min: inner.min.div_euclid(*divisor), max: inner.max.div_euclid(*divisor) }
-                }
+                Atom::FloorDiv(inner, divisor) => inner.bounds(dims).divided(Size(*divisor).bounds()),
             };
-            let ends = [range.min, range.max].map(|end| end.saturating_mul(*coefficient));
-            min = min.saturating_add(ends[0].min(ends[1]));
-            max = max.saturating_add(ends[0].max(ends[1]));
-        }
-        Interval { min, max }
+            sum.plus(range.times(Size(*coefficient).bounds()))
+        })
+    }
+
+    /// Two sizes that every value lies between, both included, in loops of the given sizes. Unlike
+    /// [`AffineExpr::bounds`], this knows that `i` is below `n`. `None` if the sign of a coefficient is not known.
+    pub fn extremes(&self, loops: &[i64]) -> Option<[Size; 2]> {
+        self.terms.iter().try_fold([self.invariant_part(); 2], |[least, greatest], (atom, coefficient)| {
+            let [low, high] = match atom {
+                Atom::Dim(dim) => [Size(0), Size(loops[*dim]) - 1],
+                Atom::Mod(_, divisor) => [Size(0), Size(*divisor) - 1],
+                Atom::FloorDiv(inner, divisor) => inner.extremes(loops)?.map(|end| end.floor_div(*divisor)),
+            };
+            let [low, high] = [low.checked_mul(*coefficient)?, high.checked_mul(*coefficient)?];
+            match Size(0).is_at_most(*coefficient) {
+                true => Some([least + low, greatest + high]),
+                false => Size(*coefficient).is_at_most(0).then(|| [least + high, greatest + low]),
+            }
+        })
+    }
+
+    /// Whether it is known that every value is an index of a dimension of this size, in loops of the given sizes.
+    pub fn stays_below(&self, size: i64, loops: &[i64]) -> bool {
+        self.extremes(loops).is_some_and(|[low, high]| Size(0).is_at_most(low) && (high + 1).is_at_most(size))
     }
 
     /// An expression that is equal wherever each loop index lies in its interval, with fewer divisions if possible.
@@ -255,8 +342,9 @@ impl AffineExpr {
     fn divide(self, divisor: i64, dims: &[Interval]) -> (Self, Self) {
         let (quotient, rest) = self.split(divisor);
         // With `rest = factor * high + low` and `0 <= low < factor`, `low` cannot carry into the quotient.
-        let mut factors: Vec<i64> =
-            rest.terms.iter().map(|(_, c)| num_integer::gcd(*c, divisor)).chain([divisor]).collect();
+        let common = |number: i64| num_integer::gcd(Size(number).known_divisor(), divisor);
+        let numbers = rest.terms.iter().map(|(_, coefficient)| *coefficient).chain([divisor]);
+        let mut factors: Vec<i64> = numbers.filter(|_| !Size(divisor).is_open()).map(common).collect();
         factors.sort_unstable();
         for &factor in factors.iter().rev().filter(|&&factor| factor > 1) {
             let (high, low) = rest.clone().split(factor);
@@ -273,13 +361,20 @@ impl AffineExpr {
 
 impl From<i64> for AffineExpr {
     fn from(constant: i64) -> Self {
-        Self { terms: Vec::new(), constant }
+        Size(constant).into()
+    }
+}
+
+impl From<Size> for AffineExpr {
+    fn from(size: Size) -> Self {
+        let constant = size.offset();
+        Self { terms: Vec::new(), constant, open: if size.is_open() { (size - constant).0 } else { 0 } }
     }
 }
 
 impl From<Atom> for AffineExpr {
     fn from(atom: Atom) -> Self {
-        Self { terms: vec![(atom, 1)], constant: 0 }
+        Self { terms: vec![(atom, 1)], ..Self::default() }
     }
 }
 
@@ -289,9 +384,10 @@ impl<T: Into<AffineExpr>> Add<T> for AffineExpr {
     fn add(mut self, other: T) -> Self {
         let other = other.into();
         self.constant += other.constant;
+        self.open = (Size(self.open) + other.open).0;
         for (atom, coefficient) in other.terms {
             match self.terms.binary_search_by(|(existing, _)| existing.cmp(&atom)) {
-                Ok(at) => self.terms[at].1 += coefficient,
+                Ok(at) => self.terms[at].1 = (Size(self.terms[at].1) + coefficient).0,
                 Err(at) => self.terms.insert(at, (atom, coefficient)),
             }
         }
@@ -315,9 +411,8 @@ impl Mul<i64> for AffineExpr {
         if factor == 0 {
             return Self::default();
         }
-        self.terms.iter_mut().for_each(|(_, coefficient)| *coefficient *= factor);
-        self.constant *= factor;
-        self
+        self.terms.iter_mut().for_each(|(_, coefficient)| *coefficient = (Size(*coefficient) * factor).0);
+        Self { terms: std::mem::take(&mut self.terms), ..Self::from(self.invariant_part() * factor) }
     }
 }
 

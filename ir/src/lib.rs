@@ -33,6 +33,7 @@ mod pipeline;
 mod progress;
 mod registry;
 mod rewrite;
+mod size;
 mod text;
 mod types;
 
@@ -56,4 +57,7 @@ pub use pipeline::{Pipeline, Step};
 pub use progress::{Progress, Task, Tasks};
 pub use registry::{Registry, suggestion};
 pub use rewrite::{Pattern, convert, erase_dead_ops, replace_each, rewrite_greedily};
+#[doc(hidden)]
+pub use size::Factor;
+pub use size::{Size, SizeSymbol};
 pub use types::{Scalar, Type};

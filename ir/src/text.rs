@@ -59,7 +59,7 @@ fn affine(expr: &AffineExpr) -> String {
         Atom::FloorDiv(inner, divisor) => format!("(({}) floordiv {divisor}) * {factor}", affine(inner)),
         Atom::Mod(inner, divisor) => format!("(({}) mod {divisor}) * {factor}", affine(inner)),
     };
-    expr.terms().iter().map(term).chain([expr.offset().to_string()]).join(" + ")
+    expr.terms().iter().map(term).chain([format!("{:#}", expr.invariant_part())]).join(" + ")
 }
 
 /// The part of a constant with the given shape that starts at `start`, as nested lists.

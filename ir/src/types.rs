@@ -4,8 +4,8 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use crate::Attr;
 use crate::text::Parameters;
+use crate::{Attr, Size};
 
 /// An element type. Integers are signless: each op says how it reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -74,7 +74,8 @@ impl fmt::Display for Scalar {
     }
 }
 
-/// The type of a value. Shapes are static and layouts are row-major; any other type is [`Type::Text`].
+/// The type of a value. Layouts are row-major, and shapes are static, except that a tensor may have
+/// [open sizes](Size). Any other type is [`Type::Text`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Type {
@@ -82,9 +83,9 @@ pub enum Type {
     Scalar(Scalar),
     /// `vector<4x8xf32>`
     Vector(Vec<i64>, Scalar),
-    /// `tensor<4x8xf32>`
+    /// `tensor<4x8xf32>`, or with open sizes `tensor<?x8x?xf32, "n, n + 1">`
     Tensor(Vec<i64>, Scalar),
-    /// `memref<4x8xf32>`
+    /// `memref<4x8xf32>`. An open size is written as `?`, and such a type is read back as [`Type::Text`].
     MemRef(Vec<i64>, Scalar),
     /// Argument and result types.
     Function(Vec<Type>, Vec<Type>),
@@ -124,9 +125,20 @@ impl Type {
         }
     }
 
-    /// The number of elements.
+    /// The number of elements, which may be an [open size](Size).
     pub fn element_count(&self) -> i64 {
-        self.shape().iter().product()
+        Size::product(self.shape()).0
+    }
+
+    /// Whether the shape has an [open size](Size).
+    pub fn is_open(&self) -> bool {
+        Size::any_open(self.shape())
+    }
+
+    /// The text that a tensor with open sizes has as its encoding.
+    pub(crate) fn encoding(&self) -> Option<String> {
+        let open = self.shape().iter().map(|&size| Size(size)).filter(|size| size.is_open());
+        (matches!(self, Self::Tensor(..)) && self.is_open()).then(|| format!("{:#}", open.format(", ")))
     }
 
     /// The same shape with another element type.
@@ -164,6 +176,8 @@ impl fmt::Display for Type {
             Self::Tensor(_, element) => ("tensor", element),
             Self::MemRef(_, element) => ("memref", element),
         };
-        write!(f, "{kind}<{}{element}>", self.shape().iter().map(|size| format!("{size}x")).join(""))
+        let dims = self.shape().iter().map(|&size| if Size(size).is_open() { "?x".into() } else { format!("{size}x") });
+        let encoding = self.encoding().map(|sizes| format!(", \"{sizes}\"")).unwrap_or_default();
+        write!(f, "{kind}<{}{element}{encoding}>", dims.format(""))
     }
 }

@@ -1,5 +1,6 @@
 //! Reference expansions.
 
+use ropt_dialects::ropt::OpenSize;
 use ropt_ir::{
     Configurable, ConversionTarget, Op, OpDefinition, Options, Pass, Pattern, Result, TypeConverter, erase_dead_ops,
 };
@@ -21,7 +22,9 @@ impl Configurable for ExpandOps {
 
 impl Pass for ExpandOps {
     fn run(&self, root: Op) -> Result<()> {
-        let is_declared = |op: &Op| op.definition().is_some() && !self.keep.iter().any(|kept| kept == op.dialect());
+        // An open size gets its value later, from the program's arguments.
+        let is_kept = |op: &Op| op.name() == OpenSize::NAME || self.keep.iter().any(|kept| kept == op.dialect());
+        let is_declared = |op: &Op| op.definition().is_some() && !is_kept(op);
         let types = TypeConverter::expansions(root.context());
         if root.walk().iter().any(|op| is_declared(op) || !types.is_legal(*op)) {
             let expand = Pattern::with_results("reference-expansion", |_, op| {

@@ -61,6 +61,9 @@ pub(super) fn write_map(context: &Context, map: &AffineMap) -> Result<MlirAffine
     if map.results.iter().any(|expr| expr.used_dims().last() >= Some(&map.dims)) {
         return Err(Error::new(format!("an affine map over {} loops uses a later one", map.dims)));
     }
+    if map.results.iter().any(AffineExpr::is_open) {
+        return Err(Error::new("an affine map cannot hold an open size"));
+    }
     let mut results: Vec<_> = map.results.iter().map(|expr| write_expr(context, expr)).collect();
     // SAFETY: the context is alive, and the pointer comes with its length.
     Ok(unsafe { mlirAffineMapGet(context.raw(), map.dims as isize, 0, results.len() as isize, results.as_mut_ptr()) })

@@ -1,11 +1,21 @@
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use mlir_sys::*;
 
 use super::declared::{read_declared, write_declared};
 use crate::bridge::{bridge_make_type, bridge_read_type};
-use crate::{Context, Error, Result, Scalar, Type, ffi};
+use crate::{Context, Error, Result, Scalar, Size, Type, ffi};
 
 /// No array may have more elements, so that sizes in bytes and products of two sizes stay far from overflow.
 const MAX_ELEMENTS: i64 = 1 << 40;
+/// How MLIR writes the size of a dynamic dimension.
+const DYNAMIC: i64 = i64::MIN;
+
+thread_local! {
+    /// The sizes in each encoding that has been read, since passes ask for the same types again and again.
+    static OPEN_SIZES: RefCell<HashMap<String, Vec<i64>>> = RefCell::default();
+}
 
 /// # Safety
 /// `raw` must belong to a live context.
@@ -62,10 +72,40 @@ pub(crate) unsafe fn read_type(raw: MlirType) -> Type {
                 _ => {}
             }
         }
+        if let Some(open) = read_open_tensor(raw) {
+            return open;
+        }
         if let Some((name, parameters)) = read_declared(bridge_read_type(raw)) {
             return Type::Declared(name, parameters);
         }
         Type::Text(ffi::collect_text(|callback, data| mlirTypePrint(raw, callback, data)))
+    }
+}
+
+/// A tensor whose encoding is a string with a size for each dynamic dimension.
+///
+/// # Safety
+/// `raw` must belong to a live context.
+unsafe fn read_open_tensor(raw: MlirType) -> Option<Type> {
+    // SAFETY: each accessor is called only on the kind of type or attribute that it is for, and within the rank.
+    unsafe {
+        let encoding = mlirTypeIsARankedTensor(raw).then(|| mlirRankedTensorTypeGetEncoding(raw))?;
+        (!encoding.ptr.is_null() && mlirAttributeIsAString(encoding)).then_some(())?;
+        let text = ffi::string(mlirStringAttrGetValue(encoding));
+        let known = OPEN_SIZES.with_borrow(|known| known.get(&text).cloned());
+        let sizes = known.or_else(|| {
+            let sizes = Size::parse_list(&text).ok()?;
+            OPEN_SIZES.with_borrow_mut(|known| known.insert(text, sizes.clone()));
+            Some(sizes)
+        })?;
+        let mut open = sizes.into_iter();
+        let size = |dim: i64| match mlirShapedTypeGetDimSize(raw, dim as isize) {
+            fixed @ 0.. => Some(fixed),
+            _ => open.next().filter(|&size| Size(size).is_open()),
+        };
+        let shape: Vec<i64> = (0..mlirShapedTypeGetRank(raw)).map(size).collect::<Option<_>>()?;
+        (open.next().is_none() && Size::any_open(&shape) && is_valid_shape(&shape, 0)).then_some(())?;
+        Some(Type::Tensor(shape, read_scalar(mlirShapedTypeGetElementType(raw))?))
     }
 }
 
@@ -100,16 +140,21 @@ impl Context {
 }
 
 fn is_valid_shape(shape: &[i64], least: i64) -> bool {
-    let count = shape.iter().try_fold(1i64, |count, &size| count.checked_mul(size.max(1)).filter(|_| size >= least));
-    count.is_some_and(|count| count <= MAX_ELEMENTS)
+    let count = shape.iter().try_fold(Size(1), |count, &size| match Size(size).constant() {
+        Some(size) => count.checked_mul(size.max(1)).filter(|_| size >= least),
+        None => count.checked_mul(size),
+    });
+    count.is_some_and(|count| count.is_open() || count.0 <= MAX_ELEMENTS)
 }
 
 pub(crate) fn write_type(context: &Context, ty: &Type) -> Result<MlirType> {
-    if !is_valid_shape(ty.shape(), matches!(ty, Type::Vector(..)).into()) {
+    let may_be_open = matches!(ty, Type::Tensor(..) | Type::MemRef(..));
+    if !is_valid_shape(ty.shape(), matches!(ty, Type::Vector(..)).into()) || (ty.is_open() && !may_be_open) {
         return Err(Error::new(format!("{ty} has an impossible shape or more than 2^40 elements")));
     }
     let raw = context.raw();
-    let (rank, shape) = (ty.shape().len() as isize, ty.shape().as_ptr());
+    let dims: Vec<i64> = ty.shape().iter().map(|&size| Size(size).constant().unwrap_or(DYNAMIC)).collect();
+    let (rank, shape) = (dims.len() as isize, dims.as_ptr());
     let element = |scalar: &Scalar| write_type(context, &Type::Scalar(*scalar));
     let list = |types: &[Type]| types.iter().map(|ty| write_type(context, ty)).collect::<Result<Vec<_>>>();
     // SAFETY: the context is alive, shapes are valid, and each pointer comes with its slice's length.
@@ -122,7 +167,10 @@ pub(crate) fn write_type(context: &Context, ty: &Type) -> Result<MlirType> {
             Type::Scalar(Scalar::F64) => mlirF64TypeGet(raw),
             Type::Scalar(integer) => mlirIntegerTypeGet(raw, integer.bits()),
             Type::Vector(_, scalar) => mlirVectorTypeGet(rank, shape, element(scalar)?),
-            Type::Tensor(_, scalar) => mlirRankedTensorTypeGet(rank, shape, element(scalar)?, mlirAttributeGetNull()),
+            Type::Tensor(_, scalar) => {
+                let encoding = ty.encoding().map(|sizes| mlirStringAttrGet(raw, ffi::string_ref(&sizes)));
+                mlirRankedTensorTypeGet(rank, shape, element(scalar)?, encoding.unwrap_or(mlirAttributeGetNull()))
+            }
             Type::MemRef(_, scalar) => {
                 mlirMemRefTypeContiguousGet(element(scalar)?, rank, shape, mlirAttributeGetNull())
             }
