@@ -14,7 +14,7 @@ use indexmap::IndexSet;
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::llvm::{self, Symbols};
-use ropt_dialects::ropt::{EndTile, FirstTile, RunStart, Workers, parallel_workers};
+use ropt_dialects::ropt::{EndTile, FirstTile, RunStart, TileBound, Workers, parallel_workers};
 use ropt_dialects::{func, scf};
 use ropt_ir::{Attr, Block, Builder, Configurable, Error, Op, Pass, Result, Scalar, Type, Value, replace_each};
 use ropt_passes::Target;
@@ -73,10 +73,17 @@ impl Pass for OutlineWorkers {
         let (mut names, mut shared_names) = ((0..).map(|number| format!("ropt.workers{number}")), HashMap::new());
         for (parallel, workers) in loops {
             let captured: IndexSet<Value> = [workers].into_iter().chain(parallel.body().captured()).collect();
+            let (b, open_count) = (Builder::before(parallel), open_tile_count(parallel)?);
             let tiles = tile_count(parallel)?;
             let mut new_function = || {
                 let name = names.next().expect("there are always more names");
-                outline(module.located(&parallel.location()), &name, parallel, &captured, tiles.is_some())?;
+                outline(
+                    module.located(&parallel.location()),
+                    &name,
+                    parallel,
+                    &captured,
+                    tiles.is_some() || open_count.is_some(),
+                )?;
                 Ok::<_, Error>(name)
             };
             let name = match BodyKey::of(parallel.body(), &captured).map(|key| shared_names.entry(key)) {
@@ -84,8 +91,8 @@ impl Pass for OutlineWorkers {
                 Some(Entry::Vacant(new)) => new.insert(new_function()?).clone(),
                 None => new_function()?,
             };
-            let b = Builder::before(parallel);
-            let (zero, tiles) = (arith::index(b, 0), tiles.map_or(workers, |count| arith::index(b, count)));
+            let zero = arith::index(b, 0);
+            let tiles = tiles.map(|count| arith::index(b, count)).or(open_count).unwrap_or(workers);
             let call = b.op("func.call").operands(&[zero, zero, tiles, zero]).operands(&Vec::from_iter(captured));
             call.attr("callee", Attr::Symbol(name)).attr(SHARED, Attr::Unit).build();
             parallel.erase();
@@ -146,6 +153,7 @@ fn outline<'m>(
     replace_each(parallel, |_, op| match op.name() {
         FirstTile::NAME => Some(*first),
         EndTile::NAME => Some(*end),
+        TileBound::NAME => Some(if TileBound::cast(op)?.is_end() { *end } else { *first }),
         RunStart::NAME => Some(*run_start),
         _ => None,
     });
@@ -196,6 +204,14 @@ fn tile_count(parallel: Op) -> Result<Option<i64>> {
     let counts = bounds.filter_map(|op| op.attr("count")?.as_int()).dedup().at_most_one();
     let counts = counts.ok().filter(|count| count.is_none_or(|count| (0..=1 << 40).contains(&count)));
     counts.ok_or_else(|| parallel.error("a loop over workers must share one number of tiles, of at most 2^40"))
+}
+
+/// As [`tile_count`], for a number that is computed before the loop.
+fn open_tile_count(parallel: Op) -> Result<Option<Value>> {
+    let counts = parallel.walk().into_iter().filter_map(TileBound::cast).map(TileBound::count).dedup().at_most_one();
+    let is_before = |count: Value| !count.block().parent().ancestors().contains(&parallel);
+    let counts = counts.ok().filter(|count| count.is_none_or(is_before));
+    counts.ok_or_else(|| parallel.error("a loop over workers must share one number of tiles, which is known before it"))
 }
 
 #[derive(Default)]

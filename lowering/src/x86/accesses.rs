@@ -82,13 +82,22 @@ struct Access<'m> {
 impl<'m> Access<'m> {
     fn of(op: Op<'m>) -> Option<Self> {
         let is_store = match op.name() {
-            "affine.load" | "affine.vector_load" => false,
-            "affine.store" | "affine.vector_store" => true,
+            "affine.load" | "affine.vector_load" | "memref.load" | "vector.load" => false,
+            "affine.store" | "affine.vector_store" | "memref.store" | "vector.store" => true,
             _ => return None,
         };
         let mut operands = op.operands().into_iter();
         let (stored, buffer) = (if is_store { operands.next() } else { None }, operands.next()?);
-        let (Type::MemRef(_, element), Attr::Map(map)) = (buffer.ty(), op.attr("map")?) else { return None };
+        // An index that affine ops do not accept, such as a clamped one, gets its map from an `affine.apply`.
+        let (mapping, variables) = match op.dialect() {
+            "affine" => (op, operands.collect()),
+            _ => {
+                let apply =
+                    operands.exactly_one().ok()?.produced_by("affine.apply").filter(|_| op.attrs().is_empty())?;
+                (apply, apply.operands())
+            }
+        };
+        let (Type::MemRef(_, element), Attr::Map(map)) = (buffer.ty(), mapping.attr("map")?) else { return None };
         let is_flat = match stored.unwrap_or_else(|| op.result()).ty() {
             Type::Vector(shape, _) => shape.len() == 1,
             ty => matches!(ty, Type::Scalar(_)),
@@ -97,7 +106,7 @@ impl<'m> Access<'m> {
         // These two element types are other types in memory.
         (is_flat && is_parameter && !matches!(element, Scalar::I1 | Scalar::Index)).then_some(())?;
         let index = map.results.into_iter().exactly_one().ok()?;
-        Some(Self { op, stored, buffer, element, index, variables: operands.collect() })
+        Some(Self { op, stored, buffer, element, index, variables })
     }
 }
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_dialects::fixed::PACKED_DOTS;
-use ropt_ir::Value;
+use ropt_ir::{Size, Value};
 
 use super::FlowOp;
 use crate::graph::{Graph, Node, NodeIndex, Operation, Tensor, Term, TermKind};
@@ -15,8 +15,12 @@ pub(super) fn op(graph: &Graph, id: NodeIndex, origins: &[String]) -> FlowOp {
     FlowOp {
         kind: kind(node, origins).to_owned(),
         arithmetic: arithmetic.unique().collect(),
-        results: node.elements.iter().map(|ty| format!("{ty}[{}]", node.shape.iter().format(","))).join(", "),
-        reduction: node.reduction().to_vec(),
+        results: node
+            .elements
+            .iter()
+            .map(|ty| format!("{ty}[{}]", node.shape.iter().map(|&size| Size(size)).format(",")))
+            .join(", "),
+        reduction: node.reduction().iter().map(|&size| Size(size).typical()).collect(),
         location: graph.location(id).clone(),
         sources: if graph.needs_code(id) { graph.sources(id).cloned().sorted().collect() } else { Vec::new() },
         operands: Vec::new(),

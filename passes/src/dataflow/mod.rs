@@ -104,7 +104,7 @@ impl Dataflow {
             // The bodies of loops were visited last.
             runs.sort_by_key(|(position, ..)| *position);
             let mut summarizer = Summarizer { flow: Self::default(), target, calls, reasons: HashMap::new() };
-            runs.iter().for_each(|(_, graph, origins)| summarizer.add_graph(graph, origins));
+            runs.iter().for_each(|(_, graph, origins)| summarizer.add_graph(graph, &graph.typical(), origins));
             Ok(summarizer.flow)
         })
     }
@@ -119,13 +119,14 @@ struct Summarizer {
 }
 
 impl Summarizer {
-    /// `origins` says where each of the graph's inputs comes from.
-    fn add_graph(&mut self, graph: &Graph, origins: &[String]) {
+    /// `origins` says where each of the graph's inputs comes from. All figures are those of `graph`, which is `open` at
+    /// its typical sizes.
+    fn add_graph(&mut self, open: &Graph, graph: &Graph, origins: &[String]) {
         let outputs: HashSet<NodeIndex> = graph.outputs().iter().map(|&output| graph.underlying(output).node).collect();
         let mut positions = HashMap::new();
         let mut add_op = |ops: &mut Vec<FlowOp>, id: NodeIndex| {
             let operands = producers(graph, id).filter_map(|producer| positions.get(&producer).copied()).collect();
-            ops.push(FlowOp { operands, is_output: outputs.contains(&id), ..describe::op(graph, id, origins) });
+            ops.push(FlowOp { operands, is_output: outputs.contains(&id), ..describe::op(open, id, origins) });
             positions.insert(id, ops.len() - 1);
             ops.len() - 1
         };

@@ -6,12 +6,12 @@
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_dialects::linalg::Structured;
-use ropt_ir::{Configurable, Op, Options, Pass, Result};
+use ropt_ir::{Configurable, Op, Options, Pass, Result, Size};
 
 use super::split::{ReductionSplit, Stage, split_reductions};
 use super::split_for_threads::results_are_side_by_side;
 use crate::gpu::is_shared_by_a_team;
-use crate::graph::{self, Body, GROUP, Graph, Node, Segment, Tensor};
+use crate::graph::{self, Body, GROUP, Graph, Node, Segment, Tensor, typical_count};
 use crate::{Device, Target};
 
 /// The terms that one accumulator takes in a block.
@@ -46,7 +46,10 @@ impl Pass for BlockSums {
             let is_float = |result: &ropt_ir::Value| result.ty().element().is_some_and(|ty| ty.is_float());
             let is_long = |structured: Structured| {
                 let points = structured.loops.iter().fold(1i64, |points, &size| points.saturating_mul(size));
-                points > op.result().ty().element_count().saturating_mul(LONGEST_SUM)
+                match Size::any_open(&structured.loops) {
+                    true => structured.loops.len() > op.result().ty().shape().len(),
+                    false => points > op.result().ty().element_count().saturating_mul(LONGEST_SUM),
+                }
             };
             op.attr(GROUP).is_none() && op.results().iter().any(is_float) && Structured::of(op).is_some_and(is_long)
         };
@@ -84,7 +87,7 @@ impl Machine {
             positions.map(|(operand, index)| node.position(index, graph.shape(node.operands[operand]))).collect_vec();
         let is_contiguous = |dim: usize| positions.iter().any(|position| position.stride(dim) == Some(1));
         let runs = node.loops().into_iter().enumerate().skip(node.shape.len()).filter(|&(dim, _)| is_contiguous(dim));
-        runs.map(|(_, size)| size.min(most)).max().unwrap_or(1)
+        runs.map(|(_, size)| Size(size).typical().min(most)).max().unwrap_or(1)
     }
 }
 
@@ -97,8 +100,14 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
         Some(_) => LONGEST_CONTRACTION,
         None => LONGEST_SUM,
     };
-    let (length, accumulators) = (sizes.iter().product::<i64>(), machine.accumulators(graph, node));
-    let elements = |shape: &[i64]| shape.iter().product::<i64>();
+    let accumulators = machine.accumulators(graph, node);
+    if Size::any_open(sizes) {
+        // The generator blocks an open sum along the lanes of its vectors by itself.
+        let is_left_whole = longest != LONGEST_SUM || (accumulators > 1 && matches!(machine, Machine::Vectors(_)));
+        return open_blocks(sizes, LONGEST_SUM * accumulators).filter(|_| !is_left_whole);
+    }
+    let elements = |shape: &[i64]| typical_count(shape) as i64;
+    let length = elements(sizes);
     let read: i64 = body.reads().map(|(operand, _)| elements(graph.shape(node.operands[operand]))).sum();
     let most_blocks = (read / 8).max(MIN_PARTIAL_SUMS) / elements(&node.shape);
     if length / accumulators <= longest || most_blocks < 2 {
@@ -108,4 +117,12 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
     let dim = (0..sizes.len()).find(|&dim| elements(&sizes[dim + 1..]) <= block)?;
     let size = block / elements(&sizes[dim + 1..]);
     Some(ReductionSplit::new(dim, size, sizes[dim] / size))
+}
+
+/// For a sum whose length is open: one level of blocks of about `block` terms, and as many as the length calls for.
+fn open_blocks(sizes: &[i64], block: i64) -> Option<ReductionSplit> {
+    let dim = sizes.iter().rposition(|&size| Size(size).is_open())?;
+    let size = (block / Size::product(&sizes[dim + 1..]).0).max(1);
+    let is_long = Size::product(sizes).bounds().max > 2 * block;
+    is_long.then(|| ReductionSplit::new(dim, size, Size(sizes[dim]).floor_div(size).0))
 }

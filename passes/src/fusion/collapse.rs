@@ -4,9 +4,9 @@
 //! tensor keeps its bytes, and each consumer's index stays linear.
 
 use itertools::Itertools;
-use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result};
+use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result, Size};
 
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, rewrite_ungrouped};
+use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, has_static_strides, rewrite_ungrouped};
 
 /// A loop of this length fills the widest vectors well enough.
 const LONG_ENOUGH: i64 = 48;
@@ -50,20 +50,20 @@ fn without_reshapes(graph: &Graph, node: &Node<Tensor>) -> Node<Tensor> {
         let TermKind::Read(operand, index) = &term.kind else { return None };
         let (tensor, source) = (node.operands[*operand], graph.underlying(node.operands[*operand]));
         let index = builder.simplified(&node.position(index, graph.shape(tensor)).delinearize(graph.shape(source)));
-        index.iter().all(AffineExpr::is_linear).then(|| builder.read(source, &index, term.ty))
+        index.iter().all(has_static_strides).then(|| builder.read(source, &index, term.ty))
     });
     node.with_body(&builder, &results)
 }
 
 /// The node with one loop fewer.
 fn collapsed(graph: &mut Graph, node: &Node<Tensor>) -> Option<Node<Tensor>> {
-    let is_short = |sizes: &[i64]| matches!(sizes, [.., _, last] if *last < LONG_ENOUGH);
+    let is_short = |sizes: &[i64]| matches!(sizes, [.., _, last] if (0..LONG_ENOUGH).contains(last));
     let (rank, loops) = (node.shape.len(), node.loops().len());
     if let Operation::Pad { low } = &node.operation {
         let source = graph.shape(node.operands[0]).to_vec();
         (is_short(&node.shape) && source.last() == node.shape.last()).then_some(())?;
         let mut low = low[..rank - 1].to_vec();
-        low[rank - 2] *= node.shape[rank - 1];
+        low[rank - 2] = (Size(low[rank - 2]) * node.shape[rank - 1]).0;
         let operands = vec![reshaped(graph, node.operands[0], &merged(&source, rank - 2)), node.operands[1]];
         return Some(Node {
             operation: Operation::Pad { low },
@@ -79,7 +79,7 @@ fn collapsed(graph: &mut Graph, node: &Node<Tensor>) -> Option<Node<Tensor>> {
 }
 
 fn merged(sizes: &[i64], outer: usize) -> Vec<i64> {
-    [&sizes[..outer], &[sizes[outer] * sizes[outer + 1]], &sizes[outer + 2..]].concat()
+    [&sizes[..outer], &[Size::product(&sizes[outer..outer + 2]).0], &sizes[outer + 2..]].concat()
 }
 
 fn merge_loops(graph: &mut Graph, node: &Node<Tensor>, outer: usize) -> Option<Node<Tensor>> {
@@ -92,7 +92,7 @@ fn merge_loops(graph: &mut Graph, node: &Node<Tensor>, outer: usize) -> Option<N
         let (operand, mut index) = match &term.kind {
             TermKind::Read(operand, index) => (node.operands[*operand], index.clone()),
             TermKind::Index(expr) => {
-                is_linear &= builder.simplified(std::slice::from_ref(expr))[0].is_linear();
+                is_linear &= has_static_strides(&builder.simplified(std::slice::from_ref(expr))[0]);
                 return None;
             }
             _ => return None,
@@ -108,7 +108,7 @@ fn merge_loops(graph: &mut Graph, node: &Node<Tensor>, outer: usize) -> Option<N
             index.splice(dim..dim + 2, builder.simplified(&[both]));
             shape = merged(&shape, dim);
         }
-        is_linear &= index.iter().all(AffineExpr::is_linear);
+        is_linear &= index.iter().all(has_static_strides);
         is_linear.then(|| builder.read(reshaped(graph, operand, &shape), &index, term.ty))
     });
     is_linear.then_some(())?;

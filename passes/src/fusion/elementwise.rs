@@ -136,9 +136,7 @@ pub(super) fn pays(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
             || matches!(graph[operand.node].operation, Operation::Input(_))
             || graph[operand.node].elementwise_body().is_none()
     };
-    let whole_reads = body
-        .reads()
-        .filter(|(operand, _)| graph.shape(node.operands[*operand]).iter().product::<i64>() as f64 >= node.points());
+    let whole_reads = body.reads().filter(|(operand, _)| graph.typical_count(node.operands[*operand]) >= node.points());
     let is_cheap = body.cost() <= 2 && whole_reads.count() <= 1 && node.operands.iter().all(stays);
     !is_needed_whole(graph, id) && evaluations <= node.points() * if is_cheap { 3.0 } else { 1.0 }
 }

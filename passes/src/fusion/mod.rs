@@ -26,4 +26,4 @@ pub(crate) use siblings::FuseSiblings;
 pub(crate) use split::{PartsGo, ReductionSplit, Stage, can_overrun, split_reductions};
 pub(crate) use split_for_threads::SplitReductions;
 pub(crate) use stencils::InlineStencils;
-pub(crate) use tiles::{FuseTiles, fuse_tiles, read_groups};
+pub(crate) use tiles::{FuseTiles, best_groups, fuse_tiles, read_groups};

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp::{self, AddI, AndI, ExtSI, ExtUI, MulI, OrI, ShLI, SubI, XOrI};
 use ropt_dialects::fixed::{Integer, PACKED_DOTS};
 use ropt_ir::Scalar::{I8, I32};
-use ropt_ir::{AffineExpr, Configurable, Location, Number, Op, Pass, Result};
+use ropt_ir::{AffineExpr, Configurable, Location, Number, Op, Pass, Result, Size};
 
 use crate::Target;
 use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, TermKind, rewrite_ungrouped};
@@ -61,7 +61,7 @@ impl Factor {
         let TermKind::Read(operand, index) = &narrow.kind else { return None };
         let (tensor, last) = (node.operands[*operand], node.loops().len() - 1);
         let dim = (0..index.len()).filter(|&dim| index[dim].uses(last)).exactly_one().ok()?;
-        let is_reused = node.points() >= MIN_REUSE * graph.shape(tensor).iter().product::<i64>() as f64;
+        let is_reused = node.points() >= MIN_REUSE * graph.typical_count(tensor);
         let integer = Integer { ty: narrow.ty, signed: extension == ExtSI };
         let factor = Self { tensor, index: index.clone(), integer, dim };
         (is_reused && narrow.ty.bits() >= 8 && index[dim].as_dim() == Some(last)).then_some(factor)
@@ -117,11 +117,13 @@ struct Contraction<'a> {
 
 impl<'a> Contraction<'a> {
     fn of(graph: &Graph, node: &'a Node<Tensor>, target: &Target) -> Option<Self> {
-        let body = node.body().filter(|_| node.elements == [I32] && node.reduction().last() >= Some(&4))?;
+        let body = node.body().filter(|_| {
+            node.elements == [I32] && node.reduction().last().is_some_and(|&last| Size(last).typical() >= 4)
+        })?;
         let [(AddI, product)] = body.combiners()?[..] else { return None };
         let &[left, right] = body.applies(product, MulI)? else { return None };
         let mut factors = [Factor::of(graph, node, body, right)?, Factor::of(graph, node, body, left)?];
-        if node.shape.iter().rposition(|&size| size > 1).is_some_and(|columns| !factors[0].uses(columns)) {
+        if node.shape.iter().rposition(|&size| size != 1).is_some_and(|columns| !factors[0].uses(columns)) {
             factors.reverse();
         }
         let is_usable = |parts: &&[Integer; 2]| {
@@ -139,12 +141,12 @@ impl<'a> Contraction<'a> {
     fn pack(&self, graph: &mut Graph, location: &Location) -> Vec<Tensor> {
         let (node, mut loops, rank) = (self.node, self.node.loops(), self.node.shape.len());
         let (last, ways) = (loops.len() - 1, 4 / self.parts[0].ty.bytes());
-        let (count, rest) = (loops[last] / ways, loops[last] % ways);
+        let (count, rest) = (Size(loops[last]).floor_div(ways).0, Size(loops[last]).modulo(ways).0);
         let mut init = node.inits()[0];
-        if rest > 0 {
+        if rest != 0 {
             loops[last] = rest;
             let mut at = AffineExpr::dims(loops.len());
-            at[last] = AffineExpr::dim(last) + count * ways;
+            at[last] = AffineExpr::dim(last) + Size(count) * ways;
             let mut builder = BodyBuilder::new(&loops);
             let results = builder.inline(node.body().expect("it is a reduction"), &node.operands, &at, |_, _| None);
             init = graph.add(Node::reduce(&node.shape, &loops[rank..], &builder, &results, &[init]), location).into();

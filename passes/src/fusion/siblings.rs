@@ -71,7 +71,7 @@ fn families(graph: &Graph) -> HashMap<NodeIndex, Vec<NodeIndex>> {
         let Some(body) = node.body().filter(|body| !node.reduction().is_empty() && body.combiners().is_some()) else {
             continue;
         };
-        let size = |operand: usize| graph.shape(node.operands[operand]).iter().product::<i64>() as f64;
+        let size = |operand: usize| graph.typical_count(node.operands[operand]);
         let Some((operand, index)) = body.reads().max_by(|a, b| size(a.0).total_cmp(&size(b.0))) else { continue };
         // A contraction reuses its operands anyway. Merging helps only if the shared operand is much larger than the
         // others, or if one epilogue uses all the results.

@@ -15,14 +15,15 @@
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{IntTest, ScalarOp};
-use ropt_ir::{AffineExpr, Interval, Location, Number, Scalar};
+use ropt_ir::{AffineExpr, Location, Number, Scalar, Size};
 
-use crate::graph::{Body, BodyBuilder, Graph, Node, Operation, Tensor, TermKind};
+use crate::graph::{Body, BodyBuilder, Graph, Node, Operation, Tensor, TermKind, can_trap};
 
 /// How to split a reduction. Reduction loop `dim` is cut into `count` parts of `size` iterations. Each iteration of the
 /// reduction loops before `dim` gets parts of its own, and the loops after it stay whole in each part.
 ///
-/// `count * size` may be less than the loop's length. It may be more if the body [`can_overrun`].
+/// `count * size` may be less than the loop's length. It may be more if the body [`can_overrun`]. `count` may be
+/// an open size.
 #[derive(Clone, Copy)]
 pub(crate) struct ReductionSplit {
     pub dim: usize,
@@ -100,20 +101,20 @@ impl Splitter<'_> {
         at[rank] = part[dim].clone() * size + at[rank].clone();
         at.splice(rank..rank, part[..dim].iter().cloned());
 
-        let remainder = sizes[dim] - count * size;
-        let mut builder = BodyBuilder::new(&loops);
-        let results = match remainder {
-            0.. => builder.inline(body, &node.operands, &at, |_, _| None),
-            _ => self.inline_padded(&mut builder, node, &loops, &at, rank + dim),
+        let remainder = Size(sizes[dim]) - Size(count) * size;
+        let (mut builder, stays_inside) = (BodyBuilder::new(&loops), Size(0).is_at_most(remainder));
+        let results = match stays_inside {
+            true => builder.inline(body, &node.operands, &at, |_, _| None),
+            false => self.inline_padded(&mut builder, node, &loops, &at, rank + dim),
         };
         let identities = izip!(&combiners, &node.elements).map(|(&(op, _), &ty)| Node::fill(&shape, identity(op, ty)));
         let identities = identities.map(|fill| self.graph.add(fill, self.location).into()).collect_vec();
         let partial = self.add(Node::reduce(&shape, &reduction, &builder, &results, &identities), Stage::Partial);
 
         // The remainder is reduced before the parts are added, since a large total would swallow its terms' low bits.
-        let inits = match remainder {
-            1.. => self.add(last_iterations(node, body, dim, remainder), Stage::Partial),
-            _ => node.inits().to_vec(),
+        let inits = match stays_inside && remainder.0 != 0 {
+            true => self.add(last_iterations(node, body, dim, remainder.0), Stage::Partial),
+            false => node.inits().to_vec(),
         };
         let mut builder = BodyBuilder::new(&[&node.shape[..], &parts].concat());
         let mut index = AffineExpr::dims(rank + parts.len());
@@ -142,8 +143,7 @@ impl Splitter<'_> {
             let (tensor, index) = self.padded(node.operands[*operand], index, loops)?;
             Some(builder.read(tensor, &index, term.ty))
         });
-        let end = Number::int(Scalar::Index, node.loops()[overrun]);
-        let compared = [builder.index(&at[overrun]), builder.constant(end)];
+        let compared = [builder.index(&at[overrun]), builder.index(&node.loops()[overrun].into())];
         let is_inside = builder.apply(ScalarOp::CmpI(IntTest::Slt), &compared, Scalar::I1);
         let combine = |(result, (op, term), &ty): (usize, (ScalarOp, usize), &Scalar)| {
             let choices = [is_inside, terms[term], builder.constant(identity(op, ty))];
@@ -156,9 +156,10 @@ impl Splitter<'_> {
     /// Returns `tensor` with enough padding for `index`, and the index into that. `None` if it needs none.
     fn padded(&mut self, tensor: Tensor, index: &[AffineExpr], loops: &[i64]) -> Option<(Tensor, Vec<AffineExpr>)> {
         let Self { graph, location, .. } = self;
-        let bounds = index.iter().map(|at| at.bounds(&Interval::of_shape(loops))).collect_vec();
-        let low = bounds.iter().map(|bounds| (-bounds.min).max(0)).collect_vec();
-        let shape = izip!(&low, &bounds, graph.shape(tensor)).map(|(low, at, &size)| low + size.max(at.max + 1));
+        let ends = index.iter().map(|at| at.extremes(loops).expect("a body has static strides")).collect_vec();
+        let low = ends.iter().map(|&[least, _]| (-least).max(0).0).collect_vec();
+        let shape =
+            izip!(&low, &ends, graph.shape(tensor)).map(|(&low, ends, &size)| ((ends[1] + 1).max(size) + low).0);
         let shape = Some(shape.collect_vec()).filter(|shape| shape != graph.shape(tensor))?;
         let index = izip!(index, &low).map(|(at, &low)| at.clone() + low).collect();
         let element = graph.element(tensor);
@@ -171,17 +172,14 @@ impl Splitter<'_> {
 /// Whether the last part of a split may run past the end of its loop. The padding would give a lookup an index, or a
 /// division a divisor, that the program never had.
 pub(crate) fn can_overrun(body: &Body) -> bool {
-    body.terms().iter().all(|term| match term.kind {
-        TermKind::Apply(op) => !op.divides(),
-        _ => !matches!(term.kind, TermKind::Lookup(_)),
-    })
+    !can_trap(body)
 }
 
 /// The reduction over only the last `count` iterations of reduction loop `dim`.
 fn last_iterations(node: &Node<Tensor>, body: &Body, dim: usize, count: i64) -> Node<Tensor> {
     let (rank, mut loops) = (node.shape.len(), node.loops());
     let mut at = AffineExpr::dims(loops.len());
-    at[rank + dim] = at[rank + dim].clone() + (loops[rank + dim] - count);
+    at[rank + dim] = at[rank + dim].clone() + (Size(loops[rank + dim]) - count);
     loops[rank + dim] = count;
     let mut builder = BodyBuilder::new(&loops);
     let results = builder.inline(body, &node.operands, &at, |_, _| None);

@@ -9,7 +9,7 @@ use ropt_ir::{Attr, Configurable, Op, Pass, Result};
 use super::grouping::{FusionPolicy, NodeGroup, form_groups};
 use crate::Target;
 use crate::graph::{GROUP, Graph, NodeIndex, rewrite_graphs};
-use crate::schedule::{FusionGroup, Scheduler};
+use crate::schedule::{FusionGroup, OpenScheduler};
 
 /// The search takes time for each member at each step, and larger groups seldom pay.
 const MAX_MEMBERS: usize = 12;
@@ -40,10 +40,16 @@ impl Pass for FuseTiles {
 /// Replaces all groups and schedules in the graph by new groups.
 pub(crate) fn fuse_tiles(graph: &mut Graph, target: &Target) {
     graph.nodes().for_each(|node| graph.forget_decisions(node));
-    let groups = form_groups(graph, &mut WhereFaster { graph, target, scheduler: Scheduler::new(graph, target) });
-    for (group, number) in groups.expect("only a recorded group can be impossible").iter().zip(0..) {
+    let groups = best_groups(graph, &mut OpenScheduler::new(graph, &graph.typical(), target), target);
+    for (group, number) in groups.iter().zip(0..) {
         group.record(graph, number);
     }
+}
+
+/// The groups for a graph without decisions.
+pub(crate) fn best_groups(graph: &Graph, scheduler: &mut OpenScheduler, target: &Target) -> Vec<NodeGroup<f64>> {
+    let mut policy = WhereFaster { graph, target, scheduler };
+    form_groups(graph, &mut policy).expect("only a recorded group can be impossible")
 }
 
 /// The groups that the graph records, in the order in which they run.
@@ -57,19 +63,19 @@ pub(crate) fn read_groups(graph: &Graph, target: &Target) -> Result<Vec<FusionGr
 }
 
 /// Fuses where the cost model expects a gain. A group's summary is its cycles.
-struct WhereFaster<'a> {
+struct WhereFaster<'a, 's> {
     graph: &'a Graph,
     target: &'a Target,
-    scheduler: Scheduler<'a>,
+    scheduler: &'a mut OpenScheduler<'s>,
 }
 
-impl WhereFaster<'_> {
+impl WhereFaster<'_, '_> {
     fn cycles(&mut self, members: &[NodeIndex]) -> f64 {
         self.scheduler.cycles(&FusionGroup::new(self.graph, members, self.target))
     }
 }
 
-impl FusionPolicy for WhereFaster<'_> {
+impl FusionPolicy for WhereFaster<'_, '_> {
     type Summary = f64;
     const STORES_ANY_MEMBER: bool = WherePossible::STORES_ANY_MEMBER;
     const READS_THROUGH_RESHAPES: bool = WherePossible::READS_THROUGH_RESHAPES;

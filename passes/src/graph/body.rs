@@ -62,6 +62,28 @@ impl Body {
         })
     }
 
+    /// Each function of the loops: those in the indices of reads, and those that are used as numbers.
+    pub(crate) fn indices(&self) -> impl Iterator<Item = &AffineExpr> {
+        self.terms.iter().flat_map(|term| match &term.kind {
+            TermKind::Read(_, index) => &index[..],
+            TermKind::Index(expr) => std::slice::from_ref(expr),
+            _ => &[],
+        })
+    }
+
+    /// The body with each of its [`Body::indices`] replaced. All terms keep their positions.
+    pub(super) fn map_indices(&self, replace: impl Fn(&AffineExpr) -> AffineExpr) -> Self {
+        let mut body = self.clone();
+        for term in &mut body.terms {
+            match &mut term.kind {
+                TermKind::Read(_, index) => index.iter_mut().for_each(|at| *at = replace(at)),
+                TermKind::Index(expr) => *expr = replace(expr),
+                _ => {}
+            }
+        }
+        body
+    }
+
     /// Whether an operand is read at computed indices, as in a gather.
     pub fn looks_up(&self, operand: usize) -> bool {
         self.terms.iter().any(|term| term.kind == TermKind::Lookup(operand))
@@ -179,7 +201,7 @@ impl<T: Copy + Eq + Hash> BodyBuilder<T> {
     /// Adds a function of the loops as a number.
     pub fn index(&mut self, expr: &AffineExpr) -> usize {
         match expr.simplified(&self.loops) {
-            expr if expr.terms().is_empty() => self.constant(Number::int(Scalar::Index, expr.offset())),
+            expr if expr.as_constant().is_some() => self.constant(Number::int(Scalar::Index, expr.offset())),
             expr => self.add(TermKind::Index(expr), Scalar::Index, &[]),
         }
     }
@@ -273,6 +295,14 @@ impl<T: Copy + Eq + Hash> BodyBuilder<T> {
         let terms = order.iter().map(&mut renumbered).collect();
         (Body { terms, results: results.iter().map(position).collect() }, operands.into_iter().collect())
     }
+}
+
+/// Whether a body has a lookup or an integer division, which may fault on values that the program never has.
+pub(crate) fn can_trap(body: &Body) -> bool {
+    body.terms().iter().any(|term| match term.kind {
+        TermKind::Apply(op) => op.divides(),
+        _ => matches!(term.kind, TermKind::Lookup(_)),
+    })
 }
 
 /// `index` with each loop replaced by its entry of `at`.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ropt_dialects::{arith, memref, tensor};
-use ropt_ir::{Builder, Location, Type, Value};
+use ropt_ir::{Builder, Location, Scalar, Size, Type, Value};
 
 use super::{Graph, Operation, Segment, Tensor};
 
@@ -37,10 +37,12 @@ impl<'a, 'm> Caller<'a, 'm> {
         if let Some(&known) = self.buffers.get(&tensor) {
             return known;
         }
-        let flat = [self.graph.shape(tensor).iter().product()];
         let buffer = match self.graph.needs_code(tensor.node) {
-            true => memref::alloc(self.b, &flat, self.graph.element(tensor)),
-            false => memref::reshape(self.b, memref::of_tensor(self.b, self.tensor(tensor)), &flat),
+            true => allocate(self.b, self.graph.shape(tensor), self.graph.element(tensor)),
+            false => {
+                let count = Size::product(self.graph.shape(tensor)).0;
+                memref::flatten(self.b, memref::of_tensor(self.b, self.tensor(tensor)), count)
+            }
         };
         self.buffers.insert(tensor, buffer);
         buffer
@@ -54,8 +56,14 @@ impl<'a, 'm> Caller<'a, 'm> {
             Operation::Constant(elements) => {
                 arith::dense(b, &Type::Tensor(shape.to_vec(), elements.element()), elements.clone())
             }
-            _ => memref::to_tensor(b, memref::reshape(b, self.buffers[&source], shape), true),
+            _ => memref::to_tensor_of(b, memref::reshape(b, self.buffers[&source], shape), shape, true),
         });
         tensor::reshape(b, value, self.graph.shape(tensor))
     }
+}
+
+/// A new flat buffer for a tensor, of the type that a kernel takes.
+pub(crate) fn allocate<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
+    let count = Size::product(shape).0;
+    memref::flatten(b, memref::alloc(b, &[count], element), count)
 }

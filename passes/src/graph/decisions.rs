@@ -7,6 +7,7 @@ use super::{Graph, rewrite_graphs};
 pub(crate) const GROUP: &str = "ropt.group";
 pub(crate) const TILING: &str = "ropt.tiling";
 pub(crate) const SCHEDULE: &str = "ropt.schedule";
+pub(crate) const VARIANTS: &str = "ropt.variants";
 pub(crate) const MAPPING: &str = "ropt.mapping";
 
 /// [`rewrite_graphs`] for a pass that runs before fusion groups are chosen. It skips a graph that already has them.
@@ -24,6 +25,6 @@ pub fn forget_decisions(root: Op, reason: &str) {
         first.remark(format!("{reason}, so fusion groups and schedules are chosen anew"));
     }
     for op in grouped {
-        [GROUP, TILING, SCHEDULE, MAPPING].into_iter().for_each(|name| op.remove_attr(name));
+        [GROUP, TILING, SCHEDULE, VARIANTS, MAPPING].into_iter().for_each(|name| op.remove_attr(name));
     }
 }

@@ -9,8 +9,10 @@ mod caller;
 mod decisions;
 mod emit;
 mod node;
+mod open;
 mod read;
 mod rounding;
+mod scalars;
 mod sources;
 mod write;
 
@@ -27,13 +29,14 @@ use petgraph::visit::{Dfs, Reversed};
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Analysis, Attr, Location, Op, Result, Scalar};
 
-pub(crate) use self::body::compose;
 pub use self::body::{Body, BodyBuilder, Term, TermKind};
-pub(crate) use self::caller::Caller;
+pub(crate) use self::body::{can_trap, compose};
+pub(crate) use self::caller::{Caller, allocate};
 pub use self::decisions::forget_decisions;
-pub(crate) use self::decisions::{GROUP, MAPPING, SCHEDULE, TILING, rewrite_ungrouped};
+pub(crate) use self::decisions::{GROUP, MAPPING, SCHEDULE, TILING, VARIANTS, rewrite_ungrouped};
 pub(crate) use self::emit::{TermEmitter, ValueTable};
 pub use self::node::{Node, Operation};
+pub(crate) use self::open::{has_static_strides, typical_count};
 pub(crate) use self::read::Segment;
 pub(crate) use self::write::write;
 
@@ -55,6 +58,8 @@ impl From<NodeIndex> for Tensor {
 #[derive(Clone, PartialEq)]
 struct Entry {
     node: Node<Tensor>,
+    /// Whether the node is only its operand's memory under another shape.
+    is_reshape: bool,
     location: Location,
     /// The locations of the other source ops that the node computes; see [`sources`].
     fused_locations: Arc<[Location]>,
@@ -108,7 +113,8 @@ impl Graph {
     pub fn add(&mut self, node: Node<Tensor>, location: &Location) -> NodeIndex {
         let producers = node.operands.iter().map(|operand| operand.node).unique().collect_vec();
         let (fused_locations, decisions) = Default::default();
-        let id = self.dag.add_node(Entry { node, location: location.clone(), fused_locations, decisions });
+        let is_reshape = matches!(node.operands[..], [source] if node.is_reshape_of(self.shape(source)));
+        let id = self.dag.add_node(Entry { node, is_reshape, location: location.clone(), fused_locations, decisions });
         for producer in producers {
             self.dag.add_edge(producer, id, ());
         }
@@ -156,7 +162,7 @@ impl Graph {
         self.output_nodes.contains(&node)
     }
 
-    /// A tensor's shape.
+    /// A tensor's shape, which may have [open sizes](ropt_ir::Size).
     pub fn shape(&self, tensor: Tensor) -> &[i64] {
         &self[tensor.node].shape
     }
@@ -193,7 +199,7 @@ impl Graph {
 
     /// Whether a node is only its operand's memory under another shape.
     pub(crate) fn is_reshape(&self, node: NodeIndex) -> bool {
-        matches!(self[node].operands[..], [source] if self[node].is_reshape_of(self.shape(source)))
+        self.dag[node].is_reshape
     }
 
     /// The tensor whose memory `tensor` is, through any reshapes.

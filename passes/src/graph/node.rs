@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use ropt_ir::{AffineExpr, Dense, Interval, Number, Scalar};
+use ropt_ir::{AffineExpr, Dense, Interval, Number, Scalar, Size};
 
 use super::{Body, BodyBuilder, TermKind};
 
@@ -19,6 +19,8 @@ pub enum Operation {
         /// The width of the border before each dimension.
         low: Vec<i64>,
     },
+    /// The operand's elements in the same order, where open sizes keep that from being a `Compute`.
+    Reshape,
     /// Evaluates `body` in loops over the node's shape and then over `reduction`.
     Compute {
         /// The sizes of the loops that the results are accumulated over. If there are any, the node's last operands
@@ -35,7 +37,7 @@ pub enum Operation {
 pub struct Node<T> {
     /// What it does.
     pub operation: Operation,
-    /// The shape of the results.
+    /// The shape of the results. Here and in the other sizes of a node, an entry may be an [open size](Size).
     pub shape: Vec<i64>,
     /// The element type of each result.
     pub elements: Vec<Scalar>,
@@ -91,6 +93,9 @@ impl<T: Copy + Eq + Hash> Node<T> {
 
     /// The elements of `source`, which has the shape `from`, in the same row-major order.
     pub fn reshape(shape: &[i64], source: T, from: &[i64], element: Scalar) -> Self {
+        if Size::any_open(shape) || Size::any_open(from) {
+            return super::open::reshape(shape, source, from, element);
+        }
         let position =
             AffineExpr::linearize(&AffineExpr::dims(shape.len()), shape).simplified(&Interval::of_shape(shape));
         Self::view(shape, source, &position.delinearize(from), element)
@@ -118,9 +123,9 @@ impl<T> Node<T> {
         [&self.shape, self.reduction()].concat()
     }
 
-    /// The number of times that the body is evaluated.
+    /// The number of times that the body is evaluated; with open sizes, the typical number.
     pub fn points(&self) -> f64 {
-        self.shape.iter().chain(self.reduction()).map(|&size| size as f64).product()
+        self.shape.iter().chain(self.reduction()).map(|&size| Size(size).typical() as f64).product()
     }
 
     /// The operands that a reduction's results start from.
@@ -145,11 +150,12 @@ impl<T> Node<T> {
 
     /// Whether the node has the same bytes as its one operand, given that operand's shape.
     pub(crate) fn is_reshape_of(&self, from: &[i64]) -> bool {
-        self.as_view().is_some_and(|index| {
-            let own = AffineExpr::linearize(&AffineExpr::dims(self.shape.len()), &self.shape);
-            from.iter().product::<i64>() == self.shape.iter().product::<i64>()
-                && self.position(index, from) == own.simplified(&Interval::of_shape(&self.shape))
-        })
+        let keeps_order = |index: &[AffineExpr]| {
+            let own = || AffineExpr::linearize(&AffineExpr::dims(self.shape.len()), &self.shape);
+            Size::product(from) == Size::product(&self.shape)
+                && self.position(index, from) == own().simplified(&Interval::of_shape(&self.shape))
+        };
+        self.operation == Operation::Reshape || self.as_view().is_some_and(keeps_order)
     }
 
     /// The row-major position of `index` in a tensor of the given shape, as a function of this node's loops.

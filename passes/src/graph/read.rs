@@ -5,9 +5,11 @@ use std::collections::{HashMap, HashSet};
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, ScalarOp};
 use ropt_dialects::linalg::Structured;
-use ropt_dialects::tensor::DYNAMIC;
-use ropt_ir::{AffineExpr, Attr, Builder, Number, Op, Result, Scalar, Type, Value, erase_dead_ops};
+use ropt_dialects::ropt::OpenSize;
+use ropt_dialects::size;
+use ropt_ir::{AffineExpr, Attr, Builder, Number, Op, Result, Scalar, Size, Type, Value, erase_dead_ops};
 
+use super::scalars::follows_from_sizes;
 use super::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, compose};
 
 /// Some passes keep a set of loops as a bit mask. A node with more loops than this also gains nothing from tiling.
@@ -49,8 +51,9 @@ impl<'m> Segment<'m> {
         while let Some(block) = pending.pop() {
             let mut segment = Self::default();
             for op in block.ops() {
-                // Constants and empty tensors depend on nothing, so they are read where they are used.
-                if op.name() == "arith.constant" || (op.name() == "tensor.empty" && op.operands().is_empty()) {
+                // Constants, sizes and empty tensors depend on no tensor, so they are read where they are used.
+                let is_empty = op.name() == "tensor.empty" && matches!(op.result().ty(), Type::Tensor(..));
+                if op.name() == "arith.constant" || is_empty || follows_from_sizes(op) {
                     continue;
                 }
                 let is_read = wanted(op) && segment.read(op).is_some();
@@ -102,6 +105,12 @@ impl<'m> Segment<'m> {
             }
             "tensor.extract_slice" => Node::view(&shape, self.tensor(op.operand(0), op)?, &slice_index(op)?, element),
             "tensor.pad" => self.pad(op)?,
+            "tensor.from_elements" if shape.is_empty() && op.operand(0).producer().is_some_and(follows_from_sizes) => {
+                let builder = BodyBuilder::new(&[]);
+                let mut reader = BodyReader { segment: self, op, builder, terms: HashMap::new(), at: Vec::new() };
+                let result = reader.term(op.operand(0))?;
+                Node::map(&[], &reader.builder, &[result])
+            }
             _ => self.structured(op)?,
         };
         let id = self.graph.add(node, &op.location());
@@ -139,8 +148,9 @@ impl<'m> Segment<'m> {
 
     fn pad(&mut self, op: Op<'m>) -> Option<Node<Tensor>> {
         let (shape, element) = shape_and_element(op.result())?;
-        let (low, high) = (op.attr("static_low")?.as_ints()?, op.attr("static_high")?.as_ints()?);
-        if low.iter().chain(&high).any(|&width| width < 0) {
+        let open = &mut op.operands().into_iter().skip(1);
+        let (low, high) = (size::read_mixed(op, "static_low", open)?, size::read_mixed(op, "static_high", open)?);
+        if !low.iter().chain(&high).all(|&width| Size(0).is_at_most(width)) {
             return None;
         }
         let value = op.body().terminator()?.operand(0);
@@ -160,7 +170,7 @@ impl<'m> Segment<'m> {
         if !regular || loops.contains(&0) || loops.len() > MAX_LOOPS {
             return None;
         }
-        let reduced = (0..loops.len()).filter(|dim| !parallel.contains(dim) && loops[*dim] > 1);
+        let reduced = (0..loops.len()).filter(|dim| !parallel.contains(dim) && loops[*dim] != 1);
         let order = parallel.iter().copied().chain(reduced).collect_vec();
         let renumber = |dim: usize| order.iter().position(|&old| old == dim).map_or(0.into(), AffineExpr::dim);
         let (at, sizes) =
@@ -215,8 +225,11 @@ impl<'m> BodyReader<'_, 'm> {
         if let Some(&term) = self.terms.get(&value) {
             return Some(term);
         }
-        match arith::constant_number(value) {
-            Some(number) => Some(self.builder.constant(number)),
+        if let Some(number) = arith::constant_number(value) {
+            return Some(self.builder.constant(number));
+        }
+        match value.producer().filter(|&op| follows_from_sizes(op)) {
+            Some(op) => self.read(op).map(|()| self.terms[&value]),
             None => self.element(whole_of_scalar(value)?, &[]),
         }
     }
@@ -229,13 +242,18 @@ impl<'m> BodyReader<'_, 'm> {
         let arguments: Vec<usize> = scalars.map(|value| self.term(value)).collect::<Option<_>>()?;
         let term = match op.name() {
             "arith.constant" => self.term(result)?,
+            OpenSize::NAME => self.builder.index(&size::of_value(result)?.into()),
             "linalg.index" => self.builder.index(self.at.get(op.attr("dim")?.as_int()? as usize)?),
             "affine.apply" => {
                 let Attr::Map(map) = op.attr("map")? else { return None };
                 self.builder.index(&map.results[0].compose(&self.affine(&arguments)?))
             }
             "tensor.extract" if arguments.is_empty() => self.element(op.operand(0), &[])?,
-            "tensor.extract" => self.builder.lookup(self.segment.tensor(op.operand(0), self.op)?, &arguments, ty),
+            // An indexing map cannot hold an open offset, so such a read is written in the body.
+            "tensor.extract" => match self.affine(&arguments).filter(|index| index.iter().any(AffineExpr::is_open)) {
+                Some(index) => self.element(op.operand(0), &index)?,
+                None => self.builder.lookup(self.segment.tensor(op.operand(0), self.op)?, &arguments, ty),
+            },
             _ => self.builder.apply(ScalarOp::exactly(op)?, &arguments, ty),
         };
         self.terms.insert(result, term);
@@ -262,15 +280,16 @@ fn whole_of_scalar(scalar: Value) -> Option<Value> {
     scalar.produced_by("tensor.extract")?.operands().into_iter().exactly_one().ok()
 }
 
-/// The source's index for each index of a static `tensor.extract_slice`, which may drop dimensions of size 1.
+/// The source's index for each index of a `tensor.extract_slice` with static strides, which may drop dimensions of size 1.
 fn slice_index(slice: Op) -> Option<Vec<AffineExpr>> {
+    let open = &mut slice.operands().into_iter().skip(1);
     let [offsets, sizes, strides] =
-        ["static_offsets", "static_sizes", "static_strides"].map(|name| slice.attr(name)?.as_ints());
+        ["static_offsets", "static_sizes", "static_strides"].map(|name| size::read_mixed(slice, name, open));
     let ty = slice.result().ty();
     let mut kept = ty.shape().iter().enumerate().peekable();
     let index = izip!(offsets?, sizes?, strides?).map(|(offset, size, stride)| {
         let dim = kept.next_if(|&(_, &kept)| kept == size).map_or(0.into(), |(dim, _)| AffineExpr::dim(dim));
-        (![offset, size, stride].contains(&DYNAMIC)).then(|| dim * stride + offset)
+        (!Size(stride).is_open()).then(|| dim * stride + offset)
     });
     index.collect()
 }

@@ -8,7 +8,7 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
-use ropt_ir::AffineExpr;
+use ropt_ir::{AffineExpr, Size};
 
 use super::{Body, Node, Operation, TermKind};
 
@@ -46,10 +46,12 @@ impl<T> Node<T> {
     /// shape.
     pub(crate) fn reads_each_once(&self, index: &[AffineExpr], shape: &[i64]) -> bool {
         let position = self.position(index, shape);
-        let loops = self.loops().into_iter().enumerate().filter(|&(_, size)| size > 1);
-        let steps = loops.map(|(dim, size)| (position.stride(dim).map_or(0, i64::abs), size));
+        let loops = self.loops().into_iter().enumerate().filter(|&(_, size)| size != 1);
+        let magnitude = |stride: Size| if stride.is_at_most(0) { -stride } else { stride };
+        let steps = loops.map(|(dim, size)| (magnitude(Size(position.stride(dim).unwrap_or(0))), Size(size)));
         // From the smallest stride up, each loop's stride must exceed the total reach of the loops before it.
-        let reach = steps.sorted().try_fold(0, |reach, (step, size)| (step > reach).then(|| reach + step * (size - 1)));
-        reach.is_some()
+        let grown =
+            |reach: Size, (step, size): (Size, Size)| (reach + 1).is_at_most(step).then(|| reach + step * (size - 1));
+        steps.sorted_by_key(|(step, _)| step.typical()).try_fold(Size(0), grown).is_some()
     }
 }

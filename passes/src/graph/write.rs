@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::linalg::{self, Access, Generic};
-use ropt_dialects::{affine, tensor};
-use ropt_ir::{AffineExpr, Builder, Type, Value};
+use ropt_dialects::tensor;
+use ropt_ir::{Builder, Size, Type, Value};
 
 use super::{Body, Graph, Node, Operation, Tensor, TermKind};
 
@@ -20,13 +20,11 @@ pub(crate) fn write<'m>(graph: &Graph, b: Builder<'m>, inputs: &[Value<'m>]) -> 
                 vec![arith::dense(b, &Type::Tensor(node.shape.clone(), elements.element()), elements.clone())]
             }
             Operation::Pad { low } => vec![pad(b, graph, &node, low, graph[id].operands[1])],
-            Operation::Compute { .. } if graph.is_reshape(id) => {
-                vec![tensor::reshape(b, node.operands[0], &node.shape)]
-            }
-            Operation::Compute { body, .. } => match node.as_fill() {
+            Operation::Compute { body, .. } if !graph.is_reshape(id) => match node.as_fill() {
                 Some(number) => vec![linalg::fill(b, arith::constant(b, number), &node.shape)],
                 None => generic(b, &node, body),
             },
+            Operation::Compute { .. } | Operation::Reshape => vec![tensor::reshape(b, node.operands[0], &node.shape)],
         };
         if let Some(op) = results[0].producer().filter(|_| !node.operands.contains(&results[0])) {
             graph.dag[id].decisions.iter().for_each(|(name, value)| op.set_attr(name, value.clone()));
@@ -41,7 +39,7 @@ pub(crate) fn write<'m>(graph: &Graph, b: Builder<'m>, inputs: &[Value<'m>]) -> 
 fn pad<'m>(b: Builder<'m>, graph: &Graph, node: &Node<Value<'m>>, low: &[i64], fill: Tensor) -> Value<'m> {
     let source = node.operands[0];
     let high = itertools::izip!(&node.shape, source.ty().shape(), low)
-        .map(|(size, inner, low)| size - inner - low)
+        .map(|(&size, &inner, &low)| (Size(size) - inner - low).0)
         .collect_vec();
     tensor::pad(b, source, low, &high, |b| match graph[fill.node].as_fill() {
         Some(number) => arith::constant(b, number),
@@ -64,15 +62,10 @@ fn generic<'m>(b: Builder<'m>, node: &Node<Value<'m>>, body: &Body) -> Vec<Value
             TermKind::Constant(number) => arith::constant(b, *number),
             TermKind::Read(..) => reads.next().expect("each read is an input").value(),
             TermKind::Lookup(operand) => tensor::extract(b, node.operands[*operand], &arguments),
-            TermKind::Index(expr) => index(&generic, expr),
+            TermKind::Index(expr) => generic.apply(expr).value(),
             TermKind::Accumulator(result) => generic.accumulators[*result].value(),
             TermKind::Apply(op) => op.build(b, &arguments, term.ty.into()),
         });
     }
     generic.finish(&body.results().iter().map(|&result| Expr::new(b, values[result])).collect_vec())
-}
-
-fn index<'m>(generic: &Generic<'m>, expr: &AffineExpr) -> Value<'m> {
-    let loops = (0..=expr.used_dims().pop().unwrap_or(0)).map(|dim| generic.index(dim).value()).collect_vec();
-    affine::apply(generic.body, expr, &loops)
 }

@@ -1,7 +1,7 @@
 //! A kernel as a program of its own, to be timed.
 
 use itertools::Itertools;
-use ropt_dialects::func;
+use ropt_dialects::{func, size};
 use ropt_ir::{Builder, Module, Result, Type};
 
 use super::Kernel;
@@ -9,12 +9,14 @@ use crate::Interface;
 use crate::graph::{Tensor, write};
 
 impl Kernel {
-    /// A module for the same target as `whole`, whose `main` is only this kernel, with its schedule.
+    /// A module for the same target as `whole`, whose `main` is only this kernel, with its schedule. Open sizes get
+    /// their typical values.
     pub fn to_module(&self, whole: &Module) -> Result<Module> {
-        let (graph, mut module) = (&self.graph, whole.clone());
+        let (graph, mut module) = (&*self.graph.typical(), whole.clone());
         module.edit(|root| {
             root.body().ops().into_iter().for_each(|op| op.erase());
             Interface::forget(root);
+            size::forget_requirements(root);
             let types = |tensors: &[Tensor]| {
                 tensors.iter().map(|&at| Type::Tensor(graph.shape(at).to_vec(), graph.element(at))).collect_vec()
             };

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use itertools::Itertools;
-use ropt_ir::{AffineExpr, AffineMap, Attr};
+use ropt_ir::{AffineExpr, AffineMap, Attr, Size};
 
 use super::Kernel;
 use crate::graph::{Node, Operation, Tensor, Term, TermKind};
@@ -37,17 +37,24 @@ fn describe_tensors(tensors: &[Tensor]) -> String {
 }
 
 fn describe_node(node: &Node<Tensor>) -> String {
+    let sizes = |sizes: &[i64]| sizes.iter().map(|&size| Size(size)).collect_vec();
     let operation = match &node.operation {
         Operation::Input(position) => format!("input {position}"),
         Operation::Constant(_) => unreachable!("a kernel takes constants as inputs"),
-        Operation::Pad { low } => format!("pad {low:?}"),
+        Operation::Pad { low } => format!("pad {:?}", sizes(low)),
+        Operation::Reshape => "reshape".into(),
         Operation::Compute { reduction, body } => {
             let loops = node.shape.len() + reduction.len();
             let terms = body.terms().iter().map(|term| describe_term(term, loops)).join("; ");
-            format!("compute {reduction:?} {{{terms}}} {:?}", body.results())
+            format!("compute {:?} {{{terms}}} {:?}", sizes(reduction), body.results())
         }
     };
-    format!("{} {:?} = {operation} of {}", node.elements.iter().join(" "), node.shape, describe_tensors(&node.operands))
+    format!(
+        "{} {:?} = {operation} of {}",
+        node.elements.iter().join(" "),
+        sizes(&node.shape),
+        describe_tensors(&node.operands)
+    )
 }
 
 fn describe_term(term: &Term, loops: usize) -> String {

@@ -14,6 +14,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use ropt_ir::Size;
 
 use crate::graph::{Graph, Node, NodeIndex, Operation, Tensor};
 
@@ -89,7 +90,7 @@ impl Cutter<'_> {
             None => {
                 let operation = Operation::Input(self.inputs.len());
                 let flat = *self.inputs.entry(owner).or_insert_with(|| {
-                    let (shape, elements) = (vec![shape.iter().product()], vec![program.element(tensor)]);
+                    let (shape, elements) = (vec![Size::product(shape).0], vec![program.element(tensor)]);
                     self.graph.add(Node { operation, shape, elements, operands: Vec::new() }, location).into()
                 });
                 self.graph.add_reshape(flat, shape)

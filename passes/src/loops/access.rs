@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ropt_dialects::vector;
-use ropt_ir::{AffineExpr, Builder, Interval, Number, Scalar, Type, Value};
+use ropt_ir::{AffineExpr, Builder, Interval, Number, Scalar, Size, Type, Value};
 
 use super::emitter::{Emitter, Position};
 
@@ -38,7 +38,7 @@ impl<'m> Place<'m> {
     /// The place whose element `i` is this one's `i + shift`.
     pub fn shifted(&self, shift: &[i64]) -> Self {
         let Self::Memory { buffer, base, strides } = self.clone() else { return self.clone() };
-        let base = base + shift.iter().zip(&strides).map(|(shift, stride)| shift * stride).sum::<i64>();
+        let base = shift.iter().zip(&strides).fold(base, |base, (&shift, &stride)| base + Size(shift) * stride);
         Self::Memory { buffer, base, strides }
     }
 }
@@ -68,7 +68,7 @@ pub(super) struct Access<'m> {
     pub base: AffineExpr,
     /// In terms of the nest's loops.
     pub offset: AffineExpr,
-    /// For a packed operand: a loop, and what its value at the register tile's start is multiplied by and added.
+    /// For a packed operand: a loop, and what the start of its panel is multiplied by and added.
     pub panel: Option<(usize, i64)>,
 }
 
@@ -94,8 +94,12 @@ impl<'m> Access<'m> {
 
     /// The address at a point of a register tile.
     pub fn address(&self, at: &Position, point: &[i64]) -> AffineExpr {
-        let panel = self.panel.map_or(0.into(), |(dim, factor)| at.starts[dim].clone() * factor);
-        self.base.clone() + panel + self.offset.substitute(&|dim| at.starts[dim].clone() + point[dim])
+        let panel = self.panel.map_or(0.into(), |(dim, factor)| at[dim].panel_start.clone() * factor);
+        // In a panel, a clamped vector has the place that it would have had without the clamp.
+        let is_packed = |dim: usize| self.panel.is_some_and(|(packed, _)| packed == dim);
+        let index =
+            |dim: usize| if is_packed(dim) { at[dim].start.clone() + point[dim] } else { at[dim].index(point[dim]) };
+        self.base.clone() + panel + self.offset.substitute(&index)
     }
 }
 
@@ -119,7 +123,7 @@ impl<'m> Emitter<'m> {
         let length = stride.abs() * (lanes - 1) + 1 + shared.max - shared.min;
         let starts = (0..length).step_by(lanes as usize).map(|start| start.min(length - lanes)).collect_vec();
         let load = |&start: &i64| {
-            self.load(b, access.buffer, &(first.clone() + lowest + start), type_of(access.element(), lanes))
+            self.variables.load(b, access.buffer, &(first.clone() + lowest + start), type_of(access.element(), lanes))
         };
         let mut pieces = starts.iter().map(load).collect_vec();
         while pieces.len() > 2 {

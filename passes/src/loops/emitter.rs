@@ -1,11 +1,11 @@
-//! Affine loops over spans, with remainders of static size.
+//! Affine loops over spans.
 
 use std::cell::RefCell;
 
-use itertools::Itertools;
 use ropt_dialects::affine;
 use ropt_ir::{AffineExpr, Builder, Type, Value};
 
+use super::variables::Variables;
 use crate::schedule::Span;
 
 /// A loop over tiles or blocks.
@@ -15,18 +15,35 @@ pub(super) struct Counter {
     pub count: i64,
 }
 
-/// The place of one register tile: where each loop is, and how many iterations of it the tile has.
+/// The iterations of one loop that a register tile has.
 #[derive(Clone)]
-pub(super) struct Position {
-    pub starts: Vec<AffineExpr>,
-    pub counts: Vec<i64>,
+pub(super) struct Step {
+    pub start: AffineExpr,
+    pub count: i64,
+    /// The start of the whole step that this one is a part of. A packed operand has a panel for each whole step.
+    pub panel_start: AffineExpr,
+    /// In a [clamped](super::remainders) step, where each row or vector really starts. Otherwise empty.
+    pub units: Vec<AffineExpr>,
+    /// Whether a clamped vector may start before `start`, in the step before.
+    pub may_overlap: bool,
 }
 
-impl Position {
-    pub fn new(loops: usize) -> Self {
-        Self { starts: vec![AffineExpr::default(); loops], counts: vec![1; loops] }
+impl Step {
+    pub fn new(start: AffineExpr, count: i64) -> Self {
+        Self { panel_start: start.clone(), start, count, units: Vec::new(), may_overlap: false }
+    }
+
+    /// The loop's index at an offset within the step.
+    pub fn index(&self, offset: i64) -> AffineExpr {
+        match self.count.checked_div(self.units.len() as i64) {
+            Some(unit) => self.units[(offset / unit) as usize].clone() + offset % unit,
+            None => self.start.clone() + offset,
+        }
     }
 }
+
+/// The place of one register tile: a step of each loop.
+pub(super) type Position = [Step];
 
 /// The body of a loop: from a place to build, a position and the carried values, to the next carried values.
 pub(super) type LoopBody<'a, 'm> = &'a dyn Fn(Builder<'m>, &Position, Vec<Value<'m>>) -> Vec<Value<'m>>;
@@ -37,19 +54,26 @@ pub(super) struct Loop {
     pub dim: usize,
     pub span: Span,
     pub step: i64,
+    /// The lanes of a vector, if this is the vector loop, and otherwise 1.
+    pub unit: i64,
+    /// The step for the remainder of an open span.
+    pub tail: i64,
 }
 
-/// The index variables of one function. Dimension `d` of an expression here stands for variable `d`.
-#[derive(Default)]
+/// The loops of one function.
 pub(super) struct Emitter<'m> {
-    variables: RefCell<Vec<Value<'m>>>,
+    pub variables: Variables<'m>,
     counters: RefCell<Vec<Counter>>,
 }
 
+/// The position outside all of a nest's loops.
+pub(super) fn outside(loops: usize) -> Vec<Step> {
+    vec![Step::new(AffineExpr::default(), 1); loops]
+}
+
 impl<'m> Emitter<'m> {
-    pub fn variable(&self, value: Value<'m>) -> AffineExpr {
-        self.variables.borrow_mut().push(value);
-        AffineExpr::dim(self.variables.borrow().len() - 1)
+    pub fn new(variables: Variables<'m>) -> Self {
+        Self { variables, counters: RefCell::default() }
     }
 
     /// Adds a counter for spans to refer to, and returns its number.
@@ -58,19 +82,7 @@ impl<'m> Emitter<'m> {
         self.counters.borrow().len() - 1
     }
 
-    pub fn value(&self, b: Builder<'m>, expr: &AffineExpr) -> Value<'m> {
-        affine::apply(b, expr, &self.variables.borrow())
-    }
-
-    pub fn load(&self, b: Builder<'m>, buffer: Value<'m>, at: &AffineExpr, ty: Type) -> Value<'m> {
-        affine::load(b, buffer, at, ty, &self.variables.borrow())
-    }
-
-    pub fn store(&self, b: Builder<'m>, value: Value<'m>, buffer: Value<'m>, at: &AffineExpr) {
-        affine::store(b, value, buffer, at, &self.variables.borrow());
-    }
-
-    fn counter(&self, span: Span) -> Counter {
+    pub(super) fn counter(&self, span: Span) -> Counter {
         span.counter.map_or(Counter { index: 0.into(), count: 1 }, |counter| self.counters.borrow()[counter].clone())
     }
 
@@ -88,9 +100,11 @@ impl<'m> Emitter<'m> {
         carried: &[Value<'m>],
         body: impl FnOnce(Builder<'m>, AffineExpr, Vec<Value<'m>>) -> Vec<Value<'m>>,
     ) -> Vec<Value<'m>> {
-        let op = affine::for_loop(b, lower..upper, step, carried, &self.variables.borrow());
+        let op = self.variables.with_closed(b, &[lower, upper].concat(), |ends, values| {
+            affine::for_loop(b, &ends[..lower.len()]..&ends[lower.len()..], step, carried, values)
+        });
         let (b, arguments) = (Builder::at_end(op.body()), op.body().arguments());
-        affine::yield_values(b, &body(b, self.variable(arguments[0]), arguments[1..].to_vec()));
+        affine::yield_values(b, &body(b, self.variables.add(arguments[0]), arguments[1..].to_vec()));
         op.results()
     }
 
@@ -105,7 +119,9 @@ impl<'m> Emitter<'m> {
         if conditions.iter().all(|condition| condition.as_constant().is_some()) {
             return branch(b, conditions.iter().all(|condition| condition.offset() >= 0));
         }
-        let (op, blocks) = affine::if_else(b, conditions, results, &self.variables.borrow());
+        let (op, blocks) = self
+            .variables
+            .with_closed(b, conditions, |conditions, values| affine::if_else(b, conditions, results, values));
         for (block, holds) in blocks.into_iter().zip([true, false]) {
             affine::yield_values(Builder::at_end(block), &branch(Builder::at_end(block), holds));
         }
@@ -122,60 +138,10 @@ impl<'m> Emitter<'m> {
         body: LoopBody<'_, 'm>,
     ) -> Vec<Value<'m>> {
         let Some((outer, inner)) = loops.split_first() else { return body(b, at, carried) };
-        self.steps(b, outer.span, outer.step, carried, &|b, start, count, carried| {
-            let mut at = at.clone();
-            (at.starts[outer.dim], at.counts[outer.dim]) = (start, count);
+        self.steps(b, *outer, carried, &|b, step, carried| {
+            let mut at = at.to_vec();
+            at[outer.dim] = step;
             self.nest(b, inner, &at, carried, body)
         })
-    }
-
-    /// Covers a span with whole steps, and then with one shorter step.
-    ///
-    /// The shorter step's size depends only on the counter. So it is a constant in each run of tiles, typically the
-    /// first, the middle ones and the last, and each run gets code for just that size: no masks, and no scalar loop.
-    fn steps(
-        &self,
-        b: Builder<'m>,
-        span: Span,
-        step: i64,
-        mut carried: Vec<Value<'m>>,
-        body: &dyn Fn(Builder<'m>, AffineExpr, i64, Vec<Value<'m>>) -> Vec<Value<'m>>,
-    ) -> Vec<Value<'m>> {
-        let (Counter { index, count }, origin) = (self.counter(span), self.origin(span));
-        let extremes = [0, count - 1].map(|counter| span.stride * counter + span.offset);
-        let (mut lower, mut upper) = (vec![origin.clone()], vec![origin.clone() + span.extent]);
-        if extremes.iter().any(|&origin| origin < span.min) {
-            lower.push(span.min.into());
-        }
-        if extremes.iter().any(|&origin| origin + span.extent > span.end) {
-            upper.push(span.end.into());
-        }
-        let length = |counter: i64| (span.at(counter).1 - span.at(counter).0).max(0);
-
-        if lower.len() + upper.len() == 2 && span.extent / step == 1 {
-            carried = body(b, origin.clone(), step, carried);
-        } else if (0..count).any(|counter| length(counter) >= step) {
-            let last_starts = upper.into_iter().map(|end| end - (step - 1)).collect_vec();
-            carried = self
-                .for_loop(b, [&lower, &last_starts], step, &carried, |b, start, carried| body(b, start, step, carried));
-        }
-        if step == 1 {
-            return carried;
-        }
-
-        let remainder =
-            |&counter: &i64| (length(counter) % step, span.stride * counter + span.offset + span.extent > span.end);
-        for ((rest, is_cut), mut run) in &(0..count).chunk_by(remainder) {
-            let (Some(first), 1..) = (run.next(), rest) else { continue };
-            let last = run.last().unwrap_or(first);
-            let start = if is_cut { span.end.into() } else { origin.clone() + span.extent } - rest;
-            let conditions =
-                [(first > 0).then(|| index.clone() - first), (last < count - 1).then(|| index.clone() * -1 + last)];
-            let types = carried.iter().map(|value| value.ty()).collect_vec();
-            carried = self.choose(b, &conditions.into_iter().flatten().collect_vec(), &types, |b, is_in_run| {
-                if is_in_run { body(b, start.clone(), rest, carried.clone()) } else { carried.clone() }
-            });
-        }
-        carried
     }
 }

@@ -1,10 +1,10 @@
-//! A kernel's function: `kernel(first_tile, end_tile, run_start, inputs..., outputs..., scratch...)`.
+//! A kernel's function: `kernel(first_tile, end_tile, run_start, inputs..., outputs..., scratch..., sizes...)`.
 
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
-use ropt_dialects::arith::Expr;
-use ropt_dialects::func;
-use ropt_ir::{AffineExpr, Attr, Builder, Op, Type, Value, erase_dead_ops};
+use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::{func, size};
+use ropt_ir::{AffineExpr, Attr, Builder, Op, Size, Type, Value, erase_dead_ops};
 
 use super::access::{Place, Source};
 use super::emitter::{Counter, Emitter};
@@ -12,9 +12,10 @@ use super::nest::{LoopNest, Reduction};
 use super::outline::{RANGE_PARAMETERS, ScheduledKernel};
 use super::pack::{Layout, Packed, packed_read};
 use super::pad::Pad;
-use super::prefetch::Region;
+use super::prefetch::{Region, reach};
 use super::scratch::{Contents, Scratch, needs_own_partials};
 use super::tile::Formula;
+use super::variables::Variables;
 use crate::graph::{Graph, NodeIndex, Operation, Tensor};
 use crate::region::Regions;
 use crate::schedule::{FusionGroup, Nest, NestSchedule, Storage, Stream};
@@ -37,28 +38,33 @@ struct Generator<'a, 'm> {
 pub(super) fn generate(function: Op, scheduled: &ScheduledKernel) {
     let ScheduledKernel { kernel, group, schedule, .. } = scheduled;
     let (graph, (types, _)) = (&kernel.graph, func::signature(function));
-    let (entry, emitter) = (function.add_block(0, &types), Emitter::default());
+    let entry = function.add_block(0, &types);
     let no_alias = |ty: &Type| Attr::dict(matches!(ty, Type::MemRef(..)).then_some(("llvm.noalias", Attr::Unit)));
     function.set_attr("arg_attrs", Attr::from_iter(types.iter().map(no_alias)));
 
     let arguments = entry.arguments();
     let ([first, end, run_start], buffers) = arguments.split_first_chunk::<RANGE_PARAMETERS>().expect("it is declared");
+    let (buffers, sizes) = buffers.split_at(buffers.len() - scheduled.symbols.len());
     let (globals, scratch) = buffers.split_at(kernel.buffers().count());
+    // Sizes are computed before this op, where affine ops accept them as symbols.
+    let start = arith::index(Builder::at_end(entry), 0).producer().expect("a constant is an op");
+    let sizes = size::Evaluator::new(Builder::before(start), izip!(scheduled.symbols.clone(), sizes.to_vec()));
+    let emitter = Emitter::new(Variables::new(sizes));
     let globals = izip!(kernel.buffers(), globals.iter().copied()).collect();
     let scratch = izip!(&scheduled.scratch, scratch).map(|((&key, plan), &buffer)| (key, (plan, buffer))).collect();
 
     let counts = schedule.tiling.counts(&graph[group.root()].shape);
     let order = schedule.tiling.order.iter().map(|&dim| (dim, counts[dim])).collect_vec();
-    let [first, end] = [first, end].map(|&bound| emitter.variable(bound));
+    let [first, end] = [first, end].map(|&bound| emitter.variables.add(bound));
     let b = Builder::at_end(entry);
     emitter.for_loop(b, [&[first], &[end]], 1, &[], |b, tile, _| {
         let indices = tile.delinearize(&order.iter().map(|(_, count)| *count).collect_vec());
         for (&(_, count), index) in izip!(&order, indices).sorted_by_key(|((dim, _), _)| *dim) {
-            let index = if count == 1 { 0.into() } else { emitter.variable(emitter.value(b, &index)) };
+            let index = if count == 1 { 0.into() } else { emitter.variables.add(emitter.variables.value(b, &index)) };
             emitter.add_counter(Counter { index, count });
         }
         let regions = group.regions(graph, &schedule.tiling.sizes).expect("the schedule is checked");
-        let tile = [emitter.value(b, &tile), *run_start];
+        let tile = [emitter.variables.value(b, &tile), *run_start];
         let generator = Generator { graph, group, emitter: &emitter, regions, globals, scratch, tile, order };
         for (nest, schedule) in izip!(&group.nests, &schedule.nests) {
             generator.nest(b.located(graph.location(nest.head)), nest, schedule);
@@ -70,7 +76,7 @@ pub(super) fn generate(function: Op, scheduled: &ScheduledKernel) {
 }
 
 fn row_major_strides(shape: &[i64]) -> Vec<i64> {
-    (1..=shape.len()).map(|inner| shape[inner..].iter().product()).collect()
+    (1..=shape.len()).map(|inner| Size::product(&shape[inner..]).0).collect()
 }
 
 impl<'a, 'm> Generator<'a, 'm> {
@@ -155,7 +161,7 @@ impl<'a, 'm> Generator<'a, 'm> {
 
     /// The dimension whose tile changes most often.
     fn fastest(&self) -> Option<usize> {
-        self.order.iter().rfind(|(_, count)| *count > 1).map(|(dim, _)| *dim)
+        self.order.iter().rfind(|(_, count)| *count != 1).map(|(dim, _)| *dim)
     }
 
     /// The memory that the other nests will wait for after the one of `head`.
@@ -168,7 +174,7 @@ impl<'a, 'm> Generator<'a, 'm> {
             Some(Region {
                 buffer: *self.globals.get(&graph.underlying(tensor))?,
                 start: offsets.fold(AffineExpr::default(), |sum, offset| sum + offset),
-                levels: izip!(spans.iter().map(|span| span.longest()), strides).collect(),
+                levels: izip!(spans.iter().map(|&span| reach(span)), strides).collect(),
             })
         };
         streams.into_iter().flatten().filter_map(region).collect()
@@ -180,16 +186,23 @@ impl<'a, 'm> Generator<'a, 'm> {
         let layout = Layout::new(&position, spans, node.shape.len(), schedule);
         let fastest = self.fastest();
         let moving = spans.iter().enumerate().filter(|(_, span)| fastest.is_some() && span.counter == fastest);
-        let tile_stride = moving.map(|(dim, span)| span.stride * position.stride(dim).unwrap_or(0)).sum();
+        let tile_stride =
+            moving.fold(Size(0), |sum, (dim, span)| sum + Size(span.stride) * position.stride(dim).unwrap_or(0));
 
         let moves = |counter: usize| {
             izip!(spans, &layout.strides).any(|(span, &stride)| stride != 0 && span.counter == Some(counter))
         };
-        let sharing: i64 =
-            self.order.iter().rev().take_while(|(dim, _)| !moves(*dim)).map(|(_, count)| count).product();
-        let is_stale = (sharing > 1 && schedule.block.is_none()).then(|| {
+        let sharing = self.order.iter().rev().take_while(|(dim, _)| !moves(*dim));
+        let sharing = sharing.fold(Size(1), |product, (_, count)| product * *count);
+        // The buffer holds one block. Whether an open reduction has more is known only now.
+        let blocks = schedule.block.map(|block| Size(node.reduction()[0]).ceil_div(block));
+        let is_stale = (sharing.0 != 1 && blocks.is_none_or(Size::is_open)).then(|| {
             let [tile, first] = self.tile.map(|value| Expr::new(b, value));
-            ((tile % sharing).eq(0) | tile.eq(first)).value()
+            let size = |size: Size| {
+                size.constant().map_or_else(|| tile.with(self.emitter.variables.size(size)), |it| tile.constant(it))
+            };
+            let is_first = (tile % size(sharing)).eq(0) | tile.eq(first);
+            blocks.map_or(is_first, |blocks| is_first | size(blocks).gt(1)).value()
         });
         Packed { read, buffer: self.scratch[&Contents::Packed(id, read)].1, layout, is_stale, tile_stride }
     }

@@ -1,11 +1,13 @@
 //! Level 2: each kernel as a function of affine loops and vector ops on flat buffers.
 //!
-//! [`outline`] replaces the fusion groups by calls. The generator then writes each kernel's function, and makes no
+//! [`outline`] replaces the fusion groups by the calls of [`call`]. The generator then writes each kernel's function, and makes no
 //! choices: all come from the schedule. From the outside in, [`function`] loops over cache tiles, with the buffers of
-//! [`scratch`]; [`nest`] loops over blocks and register tiles, with the loops of [`emitter`]; and [`tile`] evaluates a
+//! [`scratch`]; [`nest`] loops over blocks and register tiles, with the loops of [`emitter`] and [`remainders`]; and [`tile`] evaluates a
 //! body over one register tile, with the loads and stores of [`access`].
 
 mod access;
+mod accumulate;
+mod call;
 mod emitter;
 mod function;
 mod nest;
@@ -13,8 +15,10 @@ mod outline;
 mod pack;
 mod pad;
 mod prefetch;
+mod remainders;
 mod scratch;
 mod tile;
+mod variables;
 
 use std::collections::HashMap;
 

@@ -9,18 +9,21 @@
 //!         store them, through the epilogue after the last block
 //! ```
 
-use itertools::{Itertools, izip};
-use num_integer::div_ceil;
-use ropt_dialects::arith::{self, Expr, ScalarOp};
-use ropt_dialects::vector;
-use ropt_ir::{AffineExpr, Builder, Scalar, Value};
+use itertools::{Itertools, iproduct, izip};
+use ropt_ir::{AffineExpr, Builder, Size, Value};
 
 use super::access::{Source, type_of};
-use super::emitter::{Counter, Emitter, Loop, Position};
+use super::emitter::{Counter, Emitter, Loop, outside};
 use super::pack::Packed;
 use super::prefetch::{Prefetch, Region};
 use super::tile::{Formula, Point, Tile, Vectors};
+use crate::graph::{can_trap, typical_count};
 use crate::schedule::{NestSchedule, Span};
+
+/// With this many steps or more, a contraction spends so little on clamping that every register tile may do it.
+const MIN_STEPS_TO_CLAMP_ALL: f64 = 24.0;
+/// Each clamped row needs a register for its address.
+const MAX_CLAMPED_ROWS: i64 = 8;
 
 /// All that is needed to generate a nest.
 #[derive(Clone)]
@@ -58,46 +61,96 @@ struct Block {
 
 impl<'a, 'm> LoopNest<'a, 'm> {
     pub fn generate(&self, b: Builder<'m>) {
-        if self.spans.iter().any(|span| span.longest() == 0) {
+        if self.is_empty() {
             return;
         }
-        let Some(reduction) = &self.reduction else { return self.elementwise(b) };
+        let (lanes, loops) = (self.schedule.lanes, self.spans.len());
+        let is_ragged = |span: &Span| self.emitter.is_open(*span) && !self.emitter.is_multiple(*span, lanes);
+        let Some(span) = self.schedule.vector.map(|dim| self.spans[dim]).filter(is_ragged) else {
+            return self.blocks(b);
+        };
+        let [lower, upper] = self.emitter.ends(span);
+        let holds_a_vector = match span.is_shorter_than(lanes) {
+            true => vec![(-1).into()],
+            false => iproduct!(lower, upper).map(|(lower, upper)| upper - lower - lanes).collect_vec(),
+        };
+        let is_certain = |it: &AffineExpr| it.terms().is_empty() && Size(0).is_at_most(it.invariant_part());
+        let conditions = holds_a_vector.into_iter().filter(|condition| !is_certain(condition)).collect_vec();
+        self.emitter.choose(b, &conditions, &[], |b, holds_a_vector| {
+            let scalar = NestSchedule::plain(None, 1, vec![1; loops]);
+            let reduction = self.reduction.clone().map(|reduction| Reduction { packed: Vec::new(), ..reduction });
+            match holds_a_vector {
+                true => self.blocks(b),
+                false => LoopNest { schedule: &scalar, reduction, upcoming: Vec::new(), ..self.clone() }.blocks(b),
+            }
+            Vec::new()
+        });
+    }
+
+    /// Whether it is known that there is nothing to compute.
+    pub(super) fn is_empty(&self) -> bool {
+        self.spans.iter().any(|span| span.is_shorter_than(1))
+    }
+
+    fn blocks(&self, b: Builder<'m>) {
+        let Some(reduction) = &self.reduction else { return self.elementwise(b, self.schedule.lanes) };
         let (rank, length) = (reduction.rank, self.sizes[reduction.rank]);
-        let Some(size) = self.schedule.block.filter(|&size| size < length) else {
+        let Some(size) = self.schedule.block.filter(|&size| !Size(length).is_at_most(size)) else {
             return self.block(b, reduction, &Block { is_first: 0.into(), is_last: 0.into() });
         };
-        let count = div_ceil(length, size);
+        // An empty reduction still needs one block, to store its initial values.
+        let count = Size(length).ceil_div(size).max(1);
         self.emitter.for_loop(b, [&[0.into()], &[count.into()]], 1, &[], |b, index, _| {
             let mut nest = self.clone();
             nest.spans[rank] =
-                Span::pieces(self.emitter.add_counter(Counter { index: index.clone(), count }), size, length);
+                Span::pieces(self.emitter.add_counter(Counter { index: index.clone(), count: count.0 }), size, length);
             nest.block(b, reduction, &Block { is_first: index.clone() * -1, is_last: index - (count - 1) });
             Vec::new()
         });
     }
 
-    fn vectors(&self) -> Vectors {
+    pub(super) fn vectors(&self) -> Vectors {
         let NestSchedule { vector: dim, lanes, .. } = *self.schedule;
-        Vectors {
-            dim,
-            lanes,
-            aligned: dim.is_some_and(|dim| self.spans[dim].is_aligned(lanes)),
-            loops: self.sizes.clone(),
+        let is_never_shifted = |span: Span| !self.emitter.is_open(span) || self.emitter.is_multiple(span, lanes);
+        let aligned = dim.is_some_and(|dim| self.spans[dim].is_aligned(lanes) && is_never_shifted(self.spans[dim]));
+        Vectors { dim, lanes, aligned, loops: self.sizes.clone() }
+    }
+
+    /// The step for the remainder of a loop, if its span is open.
+    ///
+    /// A contraction with few accumulators waits for the latency of each add, and so takes about as long as with many.
+    /// Its remainder therefore keeps most of the register tile. Any other nest takes a row or a vector at a time.
+    pub(super) fn tail(&self, dim: usize) -> i64 {
+        let (unroll, unit) = (self.schedule.unroll[dim], self.schedule.step(dim) / self.schedule.unroll[dim]);
+        let Some(Reduction { rank, .. }) = self.reduction.as_ref().filter(|it| dim < it.rank) else { return unit };
+        let steps = typical_count(&self.spans[*rank..].iter().map(|span| span.longest()).collect_vec());
+        match self.schedule.vector {
+            Some(vector) if vector < *rank && self.formula.reads.len() > 1 && steps >= MIN_STEPS_TO_CLAMP_ALL => {
+                let most = if vector == dim { 3 } else { MAX_CLAMPED_ROWS };
+                // A tail that divides the step stays within its panel.
+                unit * (1..=unroll.min(most)).rfind(|count| unroll % count == 0).expect("1 divides it")
+            }
+            _ => unit,
         }
     }
 
     /// The given loops in their own order, but with the vector loop innermost.
-    fn ordered(&self, dims: std::ops::Range<usize>) -> (Vec<usize>, Vec<Loop>) {
+    pub(super) fn ordered(&self, dims: std::ops::Range<usize>) -> (Vec<usize>, Vec<Loop>) {
         let dims = dims.sorted_by_key(|&dim| self.schedule.vector == Some(dim)).collect_vec();
-        let loops =
-            dims.iter().map(|&dim| Loop { dim, span: self.spans[dim], step: self.schedule.step(dim) }).collect();
+        let of_dim = |&dim: &usize| {
+            let (step, tail) = (self.schedule.step(dim), self.tail(dim));
+            Loop { dim, span: self.spans[dim], step, unit: step / self.schedule.unroll[dim], tail }
+        };
+        let loops = dims.iter().map(of_dim).collect();
         (dims, loops)
     }
 
-    fn elementwise(&self, b: Builder<'m>) {
-        let ((dims, loops), vectors) = (self.ordered(0..self.spans.len()), self.vectors());
+    /// `vector_tail` is the [`Loop::tail`] of the vector loop.
+    pub(super) fn elementwise(&self, b: Builder<'m>, vector_tail: i64) {
+        let ((dims, mut loops), vectors) = (self.ordered(0..self.spans.len()), self.vectors());
+        loops.iter_mut().filter(|each| vectors.dim == Some(each.dim)).for_each(|each| each.tail = vector_tail);
         let prefetches = self.fetch_upcoming(&loops).collect_vec();
-        self.emitter.nest(b, &loops, &Position::new(loops.len()), Vec::new(), &|b, at, nothing| {
+        self.emitter.nest(b, &loops, &outside(loops.len()), Vec::new(), &|b, at, nothing| {
             prefetches.iter().for_each(|prefetch| prefetch.generate(self.emitter, b, at));
             let mut tile = Tile::new(self.emitter, b, &vectors, at);
             for point in tile.points(&dims) {
@@ -119,7 +172,7 @@ impl<'a, 'm> LoopNest<'a, 'm> {
             nest.formula.reads[packed.read] = packed.generate(b, self);
         }
         let ((dims, loops), vectors) = (self.ordered(0..reduction.rank), self.vectors());
-        self.emitter.nest(b, &loops, &Position::new(self.spans.len()), Vec::new(), &|b, at, nothing| {
+        self.emitter.nest(b, &loops, &outside(self.spans.len()), Vec::new(), &|b, at, nothing| {
             let tile = |b| Tile::new(self.emitter, b, &vectors, at);
             let points = tile(b).points(&dims);
             let types = points
@@ -128,12 +181,8 @@ impl<'a, 'm> LoopNest<'a, 'm> {
                 .map(|(point, element)| type_of(element, point.lanes));
             let starts =
                 self.emitter.choose(b, std::slice::from_ref(&block.is_first), &types.collect_vec(), |b, is_first| {
-                    let (mut tile, sources) = (tile(b), if is_first { &reduction.inits } else { &reduction.partials });
-                    let start = |(point, source): (&Point, _)| {
-                        let value = tile.read(source, point);
-                        tile.broadcast(value, point.lanes)
-                    };
-                    points.iter().cartesian_product(sources).map(start).collect()
+                    let mut tile = tile(b);
+                    points.iter().flat_map(|point| self.starts(&mut tile, point, is_first)).collect()
                 });
             let results = match self.schedule.vector {
                 Some(dim) if dim >= reduction.rank => nest.accumulate_across_lanes(b, at, &points, starts, dim),
@@ -148,13 +197,34 @@ impl<'a, 'm> LoopNest<'a, 'm> {
                         Some(epilogue) => tile.evaluate(epilogue, epilogue.body.results(), point, results),
                         None => results.to_vec(),
                     };
-                    let targets = if is_final { &self.targets } else { &reduction.partials };
-                    izip!(targets, values).for_each(|(target, value)| tile.write(target, point, value));
+                    // The step before has added this block to the lanes that it shares with this one.
+                    let own = block.is_first.as_constant().map_or_else(|| tile.own_lanes(point), |_| None);
+                    for (target, value) in izip!(if is_final { &self.targets } else { &reduction.partials }, values) {
+                        let kept = own.map(|own| own.select(own.with(value), own.with(tile.read(target, point))));
+                        tile.write(target, point, kept.map_or(value, |kept| kept.value()));
+                    }
                 }
                 Vec::new()
             });
             nothing
         });
+    }
+
+    /// The accumulators of a point at the start of a block.
+    fn starts(&self, tile: &mut Tile<'_, 'm>, point: &Point, is_first: bool) -> Vec<Value<'m>> {
+        let Reduction { inits, partials, epilogue, .. } = self.reduction.as_ref().expect("the nest is a reduction");
+        // What the step before left in shared lanes is thrown away, but must not become a divisor or an index first.
+        let may_trap = can_trap(self.formula.body) || epilogue.as_ref().is_some_and(|epilogue| can_trap(epilogue.body));
+        let own = (!is_first && may_trap).then(|| tile.own_lanes(point)).flatten();
+        let mut read = |source: &Source<'m>| {
+            let value = tile.read(source, point);
+            tile.broadcast(value, point.lanes)
+        };
+        let start = |(init, partial): (&Source<'m>, &Source<'m>)| match own {
+            Some(own) => own.select(own.with(read(partial)), own.with(read(init))).value(),
+            None => read(if is_first { init } else { partial }),
+        };
+        izip!(inits, partials).map(start).collect()
     }
 
     fn fetch_upcoming(&self, loops: &[Loop]) -> impl Iterator<Item = Prefetch<'m>> {
@@ -165,86 +235,10 @@ impl<'a, 'm> LoopNest<'a, 'm> {
     fn prefetch(&self, packed: &Packed<'m>, rank: usize, loops: &[Loop]) -> Option<Prefetch<'m>> {
         let Source::Memory(access) = &self.formula.reads[packed.read] else { return None };
         let (span, stride) = (self.spans[rank], access.offset.stride(rank)?);
-        let (start, blocks) = (self.emitter.origin(span), div_ceil(self.sizes[rank], span.extent));
-        let all = blocks * span.extent;
-        let wraps = (start + span.extent).floor_div(all);
-        let shift = wraps * (packed.tile_stride - all * stride) + span.extent * stride;
+        let (start, blocks) = (self.emitter.origin(span), Size(self.sizes[rank]).ceil_div(span.extent));
+        let all = (blocks * span.extent).max(1);
+        let wraps = (start + span.extent).floor_div(all.0);
+        let shift = wraps * (packed.tile_stride - all * stride).0 + Size(span.extent) * stride;
         (shift != 0.into()).then(|| Prefetch::of_access(self.emitter, access, shift, loops))?
-    }
-
-    fn result_elements(&self) -> Vec<Scalar> {
-        self.formula.body.results().iter().map(|&result| self.formula.body.terms()[result].ty).collect()
-    }
-
-    /// Runs the reduction loops. `update` gets each point of each step, and the number of its parallel point.
-    fn reduce(
-        &self,
-        b: Builder<'m>,
-        at: &Position,
-        points: &[Point],
-        accumulators: Vec<Value<'m>>,
-        update: impl Fn(&mut Tile<'_, 'm>, Builder<'m>, &Point, usize, &mut [Value<'m>]),
-    ) -> Vec<Value<'m>> {
-        let Reduction { rank, prefetches, .. } = self.reduction.as_ref().expect("the nest is a reduction");
-        let ((dims, loops), vectors) = (self.ordered(*rank..self.spans.len()), self.vectors());
-        self.emitter.nest(b, &loops, at, accumulators, &|b, at, mut accumulators| {
-            prefetches.iter().for_each(|prefetch| prefetch.generate(self.emitter, b, at));
-            let mut tile = Tile::new(self.emitter, b, &vectors, at);
-            for (step, (number, point)) in tile.points(&dims).iter().cartesian_product(points.iter().enumerate()) {
-                let offsets = izip!(&step.offsets, &point.offsets).map(|(step, point)| step + point).collect();
-                update(&mut tile, b, &Point { offsets, lanes: step.lanes.max(point.lanes) }, number, &mut accumulators);
-            }
-            accumulators
-        })
-    }
-
-    /// Each lane has results of its own, so any body will do, and its order is kept.
-    fn accumulate(&self, b: Builder<'m>, at: &Position, points: &[Point], starts: Vec<Value<'m>>) -> Vec<Value<'m>> {
-        let results = self.formula.body.results();
-        self.reduce(b, at, points, starts, |tile, _, point, number, accumulators| {
-            let own = &mut accumulators[number * results.len()..][..results.len()];
-            own.copy_from_slice(&tile.evaluate(&self.formula, results, point, own));
-        })
-    }
-
-    /// The lanes of several vectors hold parts of one result, and are combined at the end.
-    fn accumulate_across_lanes(
-        &self,
-        b: Builder<'m>,
-        at: &Position,
-        points: &[Point],
-        starts: Vec<Value<'m>>,
-        dim: usize,
-    ) -> Vec<Value<'m>> {
-        let combiners = self.formula.body.combiners().expect("the schedule is checked");
-        let (ops, terms): (Vec<ScalarOp>, Vec<usize>) = combiners.into_iter().unzip();
-        let (lanes, parts) = (self.schedule.lanes, self.schedule.unroll[dim] as usize);
-        let identities =
-            izip!(&ops, self.result_elements()).map(|(op, element)| op.identity(element).expect("it is a combiner"));
-        let identities =
-            identities.map(|identity| arith::splat(b, &type_of(identity.ty(), lanes), identity)).collect_vec();
-        let empty = (0..points.len()).flat_map(|_| &identities).flat_map(|&identity| vec![identity; parts]).collect();
-
-        let partials = self.reduce(b, at, points, empty, |tile, b, point, number, accumulators| {
-            for (result, mut value) in tile.evaluate(&self.formula, &terms, point, &[]).into_iter().enumerate() {
-                if point.lanes < lanes {
-                    let short = if point.lanes == 1 { vector::broadcast(b, value, 1) } else { value };
-                    value = vector::shuffle(b, short, identities[result], &(0..lanes).collect_vec());
-                }
-                let part =
-                    &mut accumulators[(number * ops.len() + result) * parts + (point.offsets[dim] / lanes) as usize];
-                *part = ops[result].build(b, &[*part, value], value.ty());
-            }
-        });
-        let total = |(parts, start, &op): (&[Value<'m>], Value<'m>, &ScalarOp)| {
-            let vector = parts
-                .iter()
-                .map(|&part| Expr::new(b, part))
-                .tree_reduce(|a, b| a.binary(op, b))
-                .expect("there are parts");
-            let total = if lanes == 1 { vector } else { vector.with(vector::reduction(b, op, vector.value())) };
-            total.with(start).binary(op, total).value()
-        };
-        izip!(partials.chunks(parts), starts, ops.iter().cycle()).map(total).collect()
     }
 }

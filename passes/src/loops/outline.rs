@@ -1,19 +1,21 @@
 //! Replacing each fusion group by a call of its kernel.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
-use itertools::Itertools;
-use ropt_dialects::{func, memref, ropt};
-use ropt_ir::{Builder, Location, Op, Result, Scalar, Type, Value};
+use itertools::{Itertools, izip};
+use ropt_dialects::arith::Expr;
+use ropt_dialects::{func, memref, scf, size};
+use ropt_ir::{Builder, Location, Op, Result, Scalar, Size, SizeSymbol, Type, Value};
 
 use super::scratch::{self, Contents, Scratch};
 use crate::Target;
-use crate::graph::{Caller, Graph, Segment};
+use crate::graph::{Caller, Graph, Segment, Tensor, allocate};
 use crate::kernel::Kernel;
-use crate::schedule::{self, FusionGroup, Schedule, Storage};
+use crate::kernel::fingerprint::Fingerprint;
+use crate::schedule::variants::{self, Variant};
+use crate::schedule::{self, FusionGroup, Schedule, Storage, tile_symbol};
 
-const MAX_WORKERS: i64 = 1024;
 /// A kernel's first parameters: the first tile, the end tile, and the start of the worker's unbroken run of tiles.
 pub(super) const RANGE_PARAMETERS: usize = 3;
 
@@ -24,44 +26,100 @@ pub struct ScheduledKernel {
     pub(super) group: FusionGroup,
     pub(super) schedule: Schedule,
     pub(super) scratch: IndexMap<Contents, Scratch>,
+    /// The last parameters: the symbols of the kernel's open sizes, and then those of its tiles.
+    pub(super) symbols: Vec<SizeSymbol>,
 }
 
 /// Replaces each fusion group under `root` by a call, and declares the functions. Returns the distinct kernels.
 pub fn outline_kernels(root: Op) -> Result<Vec<ScheduledKernel>> {
-    let (target, alignment) = (Target::of(root)?, Target::alignment(root));
     let module = root.ancestors().find(|op| op.name() == "builtin.module").unwrap_or(root);
     let taken: HashSet<String> = module.body().ops().into_iter().map(func::name).collect();
-    let mut names = (0..).map(|number| format!("ropt.kernel{number}")).filter(|name| !taken.contains(name));
-    let mut kernels = IndexMap::new();
+    let names = &mut (0..).map(|number| format!("ropt.kernel{number}")).filter(|name| !taken.contains(name));
+    let mut outliner = Outliner { module, target: Target::of(root)?, names, kernels: IndexMap::new() };
     Segment::for_each(root, |segment, mut graph| {
-        if !schedule::is_scheduled(&graph, &target) {
+        if !schedule::is_scheduled(&graph, &outliner.target) {
             root.remark("some ops have no schedule, so one is chosen now");
         }
-        let groups = schedule::complete(&mut graph, &target, &[], root)?;
+        let groups = schedule::complete(&mut graph, &outliner.target, &[], root)?;
         let mut caller = Caller::new(&graph, segment);
         for (group, schedule) in groups {
             let (kernel, arguments) = cut(&graph, &group);
-            let scheduled = kernels.entry((kernel.fingerprint(), schedule.clone())).or_insert_with(|| {
-                let name = names.next().expect("there are always more names");
-                let group = FusionGroup::new(&kernel.graph, &kernel.members, &target);
-                let scratch = scratch::plan(&kernel.graph, &group, &schedule, alignment);
-                let scheduled = ScheduledKernel { name, kernel, group, schedule, scratch };
-                scheduled.declare(Builder::at_end(module.body()), &scheduled.name);
-                scheduled
-            });
             let b = caller.locate(graph.location(group.root()));
-            scheduled.call(b, &arguments.into_iter().map(|tensor| caller.buffer(tensor)).collect_vec(), &target);
+            let buffers = arguments.into_iter().map(|tensor| caller.buffer(tensor)).collect_vec();
+            outliner.dispatch(b, &variants::read(&kernel)?, (&kernel, &schedule), &buffers)?;
         }
         Ok(caller.outputs())
     })?;
     for op in root.walk().into_iter().filter(|op| op.dialect() == "linalg" && !op.blocks().is_empty()) {
         op.remark(format!("'{}' cannot be scheduled, and will run as plain loops", op.name()));
     }
-    Ok(kernels.into_values().collect())
+    Ok(outliner.kernels.into_values().collect())
+}
+
+struct Outliner<'a, 'm> {
+    module: Op<'m>,
+    target: Target,
+    names: &'a mut dyn Iterator<Item = String>,
+    kernels: IndexMap<(Fingerprint, Schedule), ScheduledKernel>,
+}
+
+impl<'m> Outliner<'_, 'm> {
+    /// Calls the first of the variants whose condition holds, or else the kernel under its main schedule.
+    fn dispatch(
+        &mut self,
+        b: Builder<'m>,
+        variants: &[Variant],
+        main @ (kernel, schedule): (&Kernel, &Schedule),
+        buffers: &[Value<'m>],
+    ) -> Result<()> {
+        let Some((first, others)) = variants.split_first() else {
+            self.call(b, kernel, schedule, buffers);
+            return Ok(());
+        };
+        let is_small = Expr::new(b, size::value(b, first.size.0)).le(first.at_most);
+        let mut branch = |b: Builder<'m>, is_small: bool| match is_small {
+            true => self.call_variant(b, first.graph.clone(), izip!(kernel.buffers(), buffers.to_vec()).collect()),
+            false => self.dispatch(b, others, main, buffers),
+        };
+        scf::if_else(is_small, &[], |b, is_small| branch(b, is_small).map(|()| Vec::new())).map(drop)
+    }
+
+    /// A variant may have several groups, and then needs buffers between them.
+    fn call_variant(
+        &mut self,
+        b: Builder<'m>,
+        mut graph: Graph,
+        mut buffers: HashMap<Tensor, Value<'m>>,
+    ) -> Result<()> {
+        for (group, schedule) in schedule::complete(&mut graph, &self.target, &[], self.module)? {
+            let (kernel, arguments) = cut(&graph, &group);
+            let buffer = |tensor: Tensor| {
+                *buffers.entry(tensor).or_insert_with(|| allocate(b, graph.shape(tensor), graph.element(tensor)))
+            };
+            self.call(b, &kernel, &schedule, &arguments.into_iter().map(buffer).collect_vec());
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, b: Builder<'m>, kernel: &Kernel, schedule: &Schedule, buffers: &[Value<'m>]) {
+        let scheduled = self.kernels.entry((kernel.fingerprint(), schedule.clone())).or_insert_with(|| {
+            let name = self.names.next().expect("there are always more names");
+            let (kernel, schedule) = (kernel.clone(), schedule.clone());
+            let group = FusionGroup::new(&kernel.graph, &kernel.members, &self.target);
+            let scratch = scratch::plan(&kernel.graph, &group, &schedule, Target::alignment(self.module));
+            let dims = izip!(0.., &schedule.tiling.sizes, &kernel.graph[kernel.root()].shape);
+            let of_tiles = dims.filter_map(|(dim, &tile, &size)| tile_symbol(dim, tile, size));
+            let symbols = kernel.graph.symbols().into_iter().chain(of_tiles).collect();
+            let scheduled = ScheduledKernel { name, kernel, group, schedule, scratch, symbols };
+            scheduled.declare(Builder::at_end(self.module.body()), &scheduled.name);
+            scheduled
+        });
+        scheduled.call(b, buffers, &self.target);
+    }
 }
 
 /// A group's kernel, and the tensors that a call of it passes.
-pub(crate) fn cut(graph: &Graph, group: &FusionGroup) -> (Kernel, Vec<crate::graph::Tensor>) {
+pub(crate) fn cut(graph: &Graph, group: &FusionGroup) -> (Kernel, Vec<Tensor>) {
     let written = group.members.iter().filter(|(_, member)| member.storage == Storage::Global);
     let outputs = written.flat_map(|(&node, _)| graph.results(node)).collect_vec();
     Kernel::cut(graph, &group.members.keys().copied().collect_vec(), &outputs)
@@ -99,28 +157,17 @@ impl ScheduledKernel {
 
     fn declare<'m>(&self, b: Builder<'m>, name: &str) -> Op<'m> {
         let graph = &self.kernel.graph;
-        let flat = |shape: &[i64], element| Type::MemRef(vec![shape.iter().product()], element);
+        let flat = |shape: &[i64], element| memref::flat_type(Size::product(shape).0, element);
         let tensors = self.kernel.buffers().map(|tensor| flat(graph.shape(tensor), graph.element(tensor)));
         let scratch = self.scratch.values().map(|buffer| flat(&buffer.shape, buffer.element));
-        let types = vec![Scalar::Index.into(); RANGE_PARAMETERS].into_iter().chain(tensors).chain(scratch).collect();
+        let indices = |count: usize| std::iter::repeat_n(Type::from(Scalar::Index), count);
+        let types =
+            indices(RANGE_PARAMETERS).chain(tensors).chain(scratch).chain(indices(self.symbols.len())).collect();
         let function = b.located(self.location()).op("func.func").attr("sym_name", name);
         function
             .attr("function_type", Type::Function(types, Vec::new()))
             .attr("sym_visibility", "private")
             .regions(1)
             .build()
-    }
-
-    fn call<'m>(&self, b: Builder<'m>, buffers: &[Value<'m>], target: &Target) {
-        let tiling = &self.schedule.tiling;
-        let tiles = tiling.counts(&self.kernel.graph[self.kernel.root()].shape).iter().product();
-        let most = if target.threads_are_fixed { target.threads } else { MAX_WORKERS };
-        ropt::share(b, tiles, if tiling.parallel { most } else { 1 }, |b, tiles| {
-            let allocate = |buffer: &Scratch| memref::alloc(b, &[buffer.shape.iter().product()], buffer.element);
-            let scratch = self.scratch.values().map(allocate).collect_vec();
-            let is_shared = tiles.start.produced_by(ropt::FirstTile::NAME).is_some();
-            let run_start = if is_shared { ropt::RunStart::build(b, tiles.start, Scalar::Index) } else { tiles.start };
-            func::call(b, &self.name, &[&[tiles.start, tiles.end, run_start], buffers, &scratch].concat(), &[]);
-        });
     }
 }

@@ -4,13 +4,13 @@
 //! run over rows that are exactly one register tile wide, so the innermost loop reads straight through it.
 
 use itertools::Itertools;
-use num_integer::div_ceil;
 use ropt_dialects::arith::Expr;
 use ropt_dialects::scf;
-use ropt_ir::{AffineExpr, Builder, Value};
+use ropt_ir::{AffineExpr, Builder, Size, Value};
 
 use super::access::{Access, Source};
 use super::nest::LoopNest;
+use super::scratch::greatest_extent;
 use super::tile::Formula;
 use crate::graph::{Graph, Node, NodeIndex, Tensor};
 use crate::schedule::{NestSchedule, Span};
@@ -24,7 +24,7 @@ pub(super) struct Packed<'m> {
     /// False when the buffer still holds the right elements from the tile before.
     pub is_stale: Option<Value<'m>>,
     /// How far the operand moves from one tile to the next.
-    pub tile_stride: i64,
+    pub tile_stride: Size,
 }
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub(super) struct Layout {
     /// For each loop; 0 if the operand does not depend on it.
     pub strides: Vec<i64>,
     /// The rows in one panel.
-    depth: i64,
+    depth: Size,
     pub size: i64,
 }
 
@@ -48,22 +48,22 @@ impl Layout {
     pub fn new(position: &AffineExpr, spans: &[Span], rank: usize, schedule: &NestSchedule) -> Self {
         let vector = schedule.vector.expect("only vector operands are packed");
         let width = schedule.step(vector);
-        let mut layout = Self { strides: vec![0; spans.len()], depth: 1, size: width };
-        layout.strides[vector] = 1;
+        let (mut strides, mut depth, mut size) = (vec![0; spans.len()], Size(1), Size(width));
+        strides[vector] = 1;
         for dim in (rank..spans.len()).rev().filter(|&dim| position.uses(dim)) {
-            let length = schedule.block.filter(|_| dim == rank).unwrap_or(i64::MAX).min(spans[dim].extent);
-            layout.strides[dim] = layout.size;
-            layout.depth *= length;
-            layout.size *= length;
+            let length = match (schedule.block.filter(|_| dim == rank), greatest_extent(spans[dim])) {
+                (Some(block), whole) if !whole.is_at_most(block) => Size(block),
+                (_, whole) => whole,
+            };
+            (strides[dim], depth, size) = (size.0, depth * length, size * length);
         }
         // A span that is clamped at its start shifts the panels, by less than one.
         let is_shifted = !spans[vector].is_aligned(width);
-        layout.size *= div_ceil(spans[vector].extent, width) + i64::from(is_shifted);
+        size = size * (greatest_extent(spans[vector]).ceil_div(width) + i64::from(is_shifted));
         for dim in (0..rank).rev().filter(|&dim| dim != vector && position.uses(dim)) {
-            layout.strides[dim] = layout.size;
-            layout.size *= spans[dim].extent;
+            (strides[dim], size) = (size.0, size * greatest_extent(spans[dim]));
         }
-        layout
+        Self { strides, depth, size: size.0 }
     }
 }
 
@@ -77,9 +77,9 @@ impl<'m> Packed<'m> {
         let origin = |dim: usize| nest.emitter.origin(nest.spans[dim]);
         let packed = Source::Memory(Access {
             buffer: self.buffer,
-            base: (0..loops).fold(origin(vector) * (1 - depth), |base, dim| base - origin(dim) * strides[dim]),
+            base: (0..loops).fold(origin(vector) * (-*depth + 1).0, |base, dim| base - origin(dim) * strides[dim]),
             offset: (0..loops).fold(AffineExpr::default(), |offset, dim| offset + AffineExpr::dim(dim) * strides[dim]),
-            panel: Some((vector, depth - 1)),
+            panel: Some((vector, (*depth - 1).0)),
         });
 
         let mut unroll = vec![1; loops];
@@ -103,9 +103,12 @@ impl<'m> Packed<'m> {
             reduction: None,
             upcoming: Vec::new(),
         };
+        // The copy takes the same steps along the vector loop as its reader, so both find a clamped vector in one place.
+        let generate = |b| copy.elementwise(b, nest.tail(vector));
         match self.is_stale {
-            Some(is_stale) => scf::when(Expr::new(b, is_stale), |b| copy.generate(b)),
-            None => copy.generate(b),
+            _ if copy.is_empty() => {}
+            Some(is_stale) => scf::when(Expr::new(b, is_stale), generate),
+            None => generate(b),
         }
         packed
     }

@@ -1,7 +1,7 @@
 //! Padding, as a fill for each border that a tile touches and a copy of the middle.
 
 use itertools::{Itertools, izip};
-use ropt_ir::{AffineExpr, Builder};
+use ropt_ir::{AffineExpr, Builder, Size};
 
 use super::access::{Place, Source};
 use super::emitter::Emitter;
@@ -44,15 +44,19 @@ impl<'m> Pad<'_, 'm> {
         };
         let mut middle = self.spans.to_vec();
         for (dim, (&low, &size)) in izip!(self.low, graph.shape(node.operands[0])).enumerate() {
-            for (min, end) in [(0, low), (low + size, node.shape[dim])] {
+            let high = (Size(low) + size).0;
+            for (min, end) in [(0, low), (high, node.shape[dim])] {
                 let mut border = middle.clone();
                 border[dim] = border[dim].clamped(min, end);
                 write(border, self.fill.at(&[], &node.shape));
             }
-            middle[dim] = middle[dim].clamped(low, low + size);
+            middle[dim] = middle[dim].clamped(low, high);
         }
         if let Some(source) = &self.source {
-            write(middle, source.shifted(&self.low.iter().map(|low| -low).collect_vec()).at(&identity, &node.shape));
+            write(
+                middle,
+                source.shifted(&self.low.iter().map(|&low| (-Size(low)).0).collect_vec()).at(&identity, &node.shape),
+            );
         }
     }
 }

@@ -7,10 +7,11 @@ use itertools::Itertools;
 use num_integer::div_ceil;
 use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::memref;
-use ropt_ir::{AffineExpr, Builder, Value};
+use ropt_ir::{AffineExpr, Builder, Size, Value};
 
 use super::access::Access;
 use super::emitter::{Emitter, Loop, Position};
+use crate::schedule::Span;
 
 /// Progress through the lines is counted in fixed point, so that it is linear in the loops.
 const FRACTION_BITS: i64 = 20;
@@ -32,17 +33,23 @@ pub(super) struct Prefetch<'m> {
     /// The first element to fetch.
     start: AffineExpr,
     /// The count and the stride of each level of lines, innermost first.
-    levels: Vec<(i64, i64)>,
+    levels: Vec<(Size, Size)>,
     /// Each loop, where it starts, and how far one iteration of it moves through the lines.
     progress: Vec<(usize, AffineExpr, i64)>,
     lines_in_a_step: i64,
+}
+
+/// The most indices that a tile of a span has, as a size that may be open.
+pub(super) fn reach(span: Span) -> i64 {
+    if Size(span.extent).is_open() { span.extent } else { span.longest() }
 }
 
 impl<'m> Prefetch<'m> {
     /// Spreads over `loops`, outermost first, the lines that `access` covers in them if it is moved by `shift`.
     pub fn of_access(emitter: &Emitter<'m>, access: &Access<'m>, shift: AffineExpr, loops: &[Loop]) -> Option<Self> {
         let used = loops.iter().filter(|each| access.offset.uses(each.dim) && each.span.longest() > 1);
-        let levels = used.map(|each| Some((each.span.longest(), access.offset.stride(each.dim).filter(|&s| s > 0)?)));
+        let levels = used
+            .map(|each| Some((reach(each.span), access.offset.stride(each.dim).filter(|&it| Size(it).typical() > 0)?)));
         let origin =
             |dim: usize| loops.iter().find(|each| each.dim == dim).map_or(0.into(), |each| emitter.origin(each.span));
         let start = access.base.clone() + access.offset.substitute(&origin) + shift;
@@ -51,19 +58,27 @@ impl<'m> Prefetch<'m> {
 
     /// Spreads the lines of a region over `loops`, outermost first.
     pub fn new(emitter: &Emitter<'m>, region: &Region<'m>, loops: &[Loop]) -> Option<Self> {
-        let (line, mut run, mut outer) = (memref::ALIGNMENT / region.buffer.element().bytes(), 1, Vec::new());
-        for &(count, stride) in region.levels.iter().filter(|(count, _)| *count > 1).sorted_by_key(|(_, stride)| stride)
-        {
-            if stride <= run.max(line) { run += (count - 1) * stride } else { outer.push((count, stride)) }
+        let (line, mut run, mut outer) = (memref::ALIGNMENT / region.buffer.element().bytes(), Size(1), Vec::new());
+        let levels = region.levels.iter().map(|&(count, stride)| (Size(count), Size(stride)));
+        for (count, stride) in levels.filter(|(count, _)| count.typical() > 1).sorted_by_key(|(_, it)| it.typical()) {
+            match stride.is_at_most(run) || stride.is_at_most(line) {
+                true => run = run + (count - 1) * stride,
+                false => outer.push((count.max(1), stride)),
+            }
         }
         // A run that starts within a line reaches into one more.
-        let levels = [vec![(div_ceil(run, line) + 1, line)], outer].concat();
+        let levels = [vec![(run.max(0).ceil_div(line) + 1, Size(line))], outer].concat();
 
-        let trips = |each: &Loop| div_ceil(each.span.longest(), each.step) as f64;
-        let mut lines: f64 = levels.iter().map(|&(count, _)| count as f64).product();
+        let mut lines: f64 = levels.iter().map(|(count, _)| count.typical() as f64).product();
+        let mut exact = levels.iter().try_fold(Size(1 << FRACTION_BITS), |all, &(count, _)| all.checked_mul(count))?;
         let progress = loops.iter().map(|each| {
-            lines /= trips(each);
-            (each.dim, emitter.origin(each.span), (lines / each.step as f64 * (1 << FRACTION_BITS) as f64) as i64)
+            lines /= div_ceil(each.span.longest(), each.step).max(1) as f64;
+            exact = exact.floor_div(Size(reach(each.span)).ceil_div(each.step).max(1));
+            let weight = match exact.is_open() {
+                true => exact.floor_div(each.step).0,
+                false => (lines / each.step as f64 * (1 << FRACTION_BITS) as f64) as i64,
+            };
+            (each.dim, emitter.origin(each.span), weight)
         });
         let progress = progress.collect_vec();
         let (buffer, start) = (region.buffer, region.start.clone());
@@ -76,17 +91,21 @@ impl<'m> Prefetch<'m> {
     /// Fetches the lines that are due at one step of the innermost loop.
     pub fn generate(&self, emitter: &Emitter<'m>, b: Builder<'m>, at: &Position) {
         let progress = self.progress.iter().fold(AffineExpr::default(), |sum, (dim, origin, weight)| {
-            sum + (at.starts[*dim].clone() - origin.clone()) * *weight
+            sum + (at[*dim].start.clone() - origin.clone()) * *weight
         });
-        let mut number = Expr::new(b, emitter.value(b, &progress)).binary(ScalarOp::ShRUI, FRACTION_BITS);
-        let mut address = number.with(emitter.value(b, &self.start));
+        let mut number = Expr::new(b, emitter.variables.value(b, &progress)).binary(ScalarOp::ShRUI, FRACTION_BITS);
+        let mut address = number.with(emitter.variables.value(b, &self.start));
+        let size = |size: Size| match size.constant() {
+            Some(number) => Expr::index(b, number),
+            None => Expr::new(b, emitter.variables.size(size)),
+        };
         for &(count, stride) in &self.levels[..self.levels.len() - 1] {
-            address = address + number.binary(ScalarOp::RemUI, count) * stride;
-            number = number.binary(ScalarOp::DivUI, count);
+            address = address + number.binary(ScalarOp::RemUI, size(count)) * size(stride);
+            number = number.binary(ScalarOp::DivUI, size(count));
         }
-        address = address + number * self.levels[self.levels.len() - 1].1;
+        address = address + number * size(self.levels[self.levels.len() - 1].1);
         // After the last tile, there is no next one in the buffer.
-        let line = self.levels[0].1;
+        let line = self.levels[0].1.0;
         let first = address.binary(ScalarOp::MinUI, self.buffer.ty().element_count() - self.lines_in_a_step * line);
         (0..self.lines_in_a_step).for_each(|step| memref::prefetch(b, self.buffer, (first + step * line).value()));
     }

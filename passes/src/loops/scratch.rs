@@ -4,12 +4,11 @@
 
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
-use num_integer::div_ceil;
-use ropt_ir::Scalar;
+use ropt_ir::{Scalar, Size, SizeSymbol};
 
 use super::pack::Layout;
 use crate::graph::{Graph, NodeIndex, Tensor};
-use crate::schedule::{FusionGroup, Nest, NestSchedule, Schedule, Span, Storage};
+use crate::schedule::{FusionGroup, Nest, NestSchedule, Schedule, Span, Storage, is_tile_symbol};
 
 /// What a scratch buffer holds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,17 +62,27 @@ pub(super) fn needs_own_partials(graph: &Graph, nest: &Nest, schedule: &NestSche
     schedule.block.is_some() && nest.epilogue.is_some_and(|last| graph[last].elements != graph[nest.head].elements)
 }
 
+/// The extent of a span in the largest tile that the host code may choose.
+pub(super) fn greatest_extent(span: Span) -> Size {
+    let largest = |symbol: &SizeSymbol| if is_tile_symbol(symbol) { Size(symbol.max) } else { symbol.clone().into() };
+    match Size(span.extent) {
+        open if open.is_open() => open.substitute(&largest).expect("an extent is short").max(0),
+        fixed => fixed,
+    }
+}
+
 fn tile_buffer(graph: &Graph, group: &FusionGroup, tensor: Tensor, spans: &[Span], alignment: i64) -> Scratch {
-    let (mut shape, element) = (spans.iter().map(|span| span.extent.max(1)).collect_vec(), graph.element(tensor));
+    let (mut shape, element) =
+        (spans.iter().map(|span| greatest_extent(*span).max(1).0).collect_vec(), graph.element(tensor));
     // A long row is padded to an odd number of cache lines. Vectors then stay aligned, and a column spreads over all
     // cache sets. A read through a division is a vector load only if the rows are dense, so it prevents the padding.
     let line = alignment / element.bytes();
     let mut footprints = group.members.values().flat_map(|member| &member.footprints);
     if let [.., _, row] = &mut shape[..]
-        && *row > 8 * line
+        && Size(*row).typical() > 8 * line
         && footprints.all(|footprint| footprint.tensor != tensor || footprint.is_linear())
     {
-        *row = (div_ceil(*row, line) | 1) * line;
+        *row = ((Size(*row).ceil_div(line).floor_div(2) * 2 + 1) * line).0;
     }
     Scratch { shape, element }
 }

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::{memref, vector};
-use ropt_ir::{AffineExpr, Builder, Scalar, Value};
+use ropt_ir::{AffineExpr, Builder, Scalar, Size, Value};
 
 use super::access::{Access, Place, Source, type_of};
 use super::emitter::{Emitter, Position};
@@ -64,9 +64,9 @@ impl<'a, 'm> Tile<'a, 'm> {
 
     /// The points as the given loops run, the last fastest.
     pub fn points(&self, dims: &[usize]) -> Vec<Point> {
-        let mut points = vec![Point { offsets: vec![0; self.at.counts.len()], lanes: 1 }];
+        let mut points = vec![Point { offsets: vec![0; self.at.len()], lanes: 1 }];
         for &dim in dims {
-            let (count, is_vector) = (self.at.counts[dim], self.vectors.dim == Some(dim));
+            let (count, is_vector) = (self.at[dim].count, self.vectors.dim == Some(dim));
             let offsets = (0..count).step_by(if is_vector { self.vectors.lanes as usize } else { 1 });
             let moved = |(mut point, offset): (Point, i64)| {
                 point.offsets[dim] = offset;
@@ -122,7 +122,7 @@ impl<'a, 'm> Tile<'a, 'm> {
     fn index(&mut self, expr: &AffineExpr, point: &Point) -> Value<'m> {
         let value = |lane: i64| {
             let offsets = self.lane(point, lane);
-            self.emitter.value(self.b, &expr.substitute(&|dim| self.at.starts[dim].clone() + offsets[dim]))
+            self.emitter.variables.value(self.b, &expr.substitute(&|dim| self.at[dim].index(offsets[dim])))
         };
         match self.stride(expr, point) {
             Some(0) => value(0),
@@ -149,7 +149,11 @@ impl<'a, 'm> Tile<'a, 'm> {
         let address = |lane: i64| {
             let coordinates =
                 index.iter().map(|&at| Expr::new(b, if is_vector(&at) { vector::extract(b, at, lane) } else { at }));
-            coordinates.zip(strides).fold(Expr::index(b, 0), |sum, (at, &stride)| sum + at * stride).value()
+            let scaled = |(at, &stride): (Expr<'m>, &i64)| match Size(stride).is_open() {
+                true => at * at.with(self.emitter.variables.size(stride)),
+                false => at * stride,
+            };
+            coordinates.zip(strides).map(scaled).fold(Expr::index(b, 0), |sum, term| sum + term).value()
         };
         // A row that is picked by data, but read in order, is still one load.
         let runs_along = |argument: &usize| match (&formula.body.terms()[*argument].kind, self.vectors.dim) {
@@ -185,17 +189,14 @@ impl<'a, 'm> Tile<'a, 'm> {
         if let Some(&known) = self.loaded.get(&key).filter(|_| stride.is_some()) {
             return known;
         }
-        let counts = self
-            .at
-            .counts
-            .iter()
-            .enumerate()
-            .map(|(dim, &count)| if self.vectors.dim == Some(dim) { 1 } else { count });
+        // The rows of a clamped step need not be neighbours.
+        let is_row = |dim: usize| self.vectors.dim != Some(dim) && self.at[dim].units.is_empty();
+        let counts = self.at.iter().enumerate().map(|(dim, step)| if is_row(dim) { step.count } else { 1 });
         let value = match LaneAccess::of(&access.offset, stride, lanes, counts) {
-            LaneAccess::Uniform => self.emitter.load(b, access.buffer, &address, element.into()),
+            LaneAccess::Uniform => self.emitter.variables.load(b, access.buffer, &address, element.into()),
             // A vector of `i1` is packed into bits in memory, unlike an array of them.
             _ if element == Scalar::I1 => self.gather(access, point),
-            LaneAccess::Contiguous => self.emitter.load(b, access.buffer, &address, type_of(element, lanes)),
+            LaneAccess::Contiguous => self.emitter.variables.load(b, access.buffer, &address, type_of(element, lanes)),
             LaneAccess::Strided(stride) => {
                 self.emitter.load_strided(b, access, &address, (stride, access.channels(reads, stride)), lanes)
             }
@@ -208,7 +209,7 @@ impl<'a, 'm> Tile<'a, 'm> {
 
     fn gather(&self, access: &Access<'m>, point: &Point) -> Value<'m> {
         let load = |lane| {
-            self.emitter.load(
+            self.emitter.variables.load(
                 self.b,
                 access.buffer,
                 &access.address(self.at, &self.lane(point, lane)),
@@ -223,7 +224,7 @@ impl<'a, 'm> Tile<'a, 'm> {
         let (mut corner, lanes) = (point.clone(), point.lanes);
         corner.offsets[across] -= point.offsets[across] % lanes;
         let row = |lane| {
-            self.emitter.load(
+            self.emitter.variables.load(
                 self.b,
                 access.buffer,
                 &access.address(self.at, &self.lane(&corner, lane)),
@@ -241,10 +242,36 @@ impl<'a, 'm> Tile<'a, 'm> {
         columns[(point.offsets[across] % lanes) as usize]
     }
 
+    /// For a vector that may have been clamped into the step before: the lanes that belong to this step.
+    pub fn own_lanes(&self, point: &Point) -> Option<Expr<'m>> {
+        let dim = self.vectors.dim.filter(|&dim| self.at[dim].may_overlap && point.lanes > 1)?;
+        let step = &self.at[dim];
+        let shift = self.emitter.variables.value(self.b, &(step.start.clone() - step.index(point.offsets[dim])));
+        Some(self.lanes_from(Expr::new(self.b, shift), point.lanes))
+    }
+
+    /// For a vector of a clamped step: the lanes that no vector before it has.
+    pub fn new_lanes(&self, point: &Point) -> Option<Expr<'m>> {
+        let dim = self.vectors.dim.filter(|&dim| !self.at[dim].units.is_empty())?;
+        let (step, offset) = (&self.at[dim], point.offsets[dim]);
+        let shift = Some(step.start.clone() + offset - step.index(offset)).filter(|shift| *shift != 0.into())?;
+        Some(self.lanes_from(Expr::new(self.b, self.emitter.variables.value(self.b, &shift)), point.lanes))
+    }
+
+    fn lanes_from(&self, first: Expr<'m>, lanes: i64) -> Expr<'m> {
+        let numbers = vector::steps(self.b, Scalar::I32, lanes, 1);
+        numbers.ge(numbers.with(vector::broadcast(self.b, first.resize(Scalar::I32).value(), lanes)))
+    }
+
     pub fn write(&self, target: &Source<'m>, point: &Point, value: Value<'m>) {
         let access = target.access();
         let store = |value, lane| {
-            self.emitter.store(self.b, value, access.buffer, &access.address(self.at, &self.lane(point, lane)))
+            self.emitter.variables.store(
+                self.b,
+                value,
+                access.buffer,
+                &access.address(self.at, &self.lane(point, lane)),
+            )
         };
         if point.lanes == 1 || (self.stride(&access.offset, point) == Some(1) && access.element() != Scalar::I1) {
             return store(value, 0);

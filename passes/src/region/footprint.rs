@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
-use ropt_ir::{AffineExpr, Atom, Interval};
+use ropt_ir::{AffineExpr, Atom, Interval, Size};
 
 use super::Span;
 use crate::graph::{Graph, Node, NodeIndex, Operation, Tensor};
@@ -75,7 +75,7 @@ fn window_as_offsets(node: &Node<Tensor>, expr: AffineExpr, offsets: Interval) -
         divisions.fold(AffineExpr::default(), |sum, (atom, factor)| sum + AffineExpr::from(atom.clone()) * *factor);
     let rest = expr.clone() - window.clone();
     let moves_with_tile = |expr: &AffineExpr| (0..node.shape.len()).any(|dim| expr.uses(dim));
-    if moves_with_tile(&window) || !moves_with_tile(&rest) {
+    if window.is_open() || Size::any_open(node.reduction()) || moves_with_tile(&window) || !moves_with_tile(&rest) {
         return (expr, offsets);
     }
     let range = window.bounds(&Interval::of_shape(&node.loops()));

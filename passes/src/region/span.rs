@@ -1,8 +1,10 @@
 //! The part of a dimension that a tile covers.
 
-use ropt_ir::{AffineExpr, Atom, Interval};
+use ropt_ir::{AffineExpr, Atom, Interval, Size};
 
 /// The indices `origin..origin + extent` that lie in `min..end`, where `origin = stride * counter + offset`.
+///
+/// Each number may be an [open size](Size). An open extent may be negative at run time, and the span is then empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
     /// The loop over tiles or blocks that moves the span, if one does.
@@ -27,12 +29,12 @@ impl Span {
     }
 
     fn fixed(min: i64, end: i64) -> Self {
-        Self { counter: None, stride: 0, offset: min, extent: (end - min).max(0), min, end }
+        Self { counter: None, stride: 0, offset: min, extent: at_least_zero(Size(end) - min), min, end }
     }
 
     /// Consecutive pieces of `0..size`.
     pub fn pieces(counter: usize, piece: i64, size: i64) -> Self {
-        if piece >= size {
+        if Size(size).is_at_most(piece) {
             return Self::whole(size);
         }
         Self { counter: Some(counter), stride: piece, offset: 0, extent: piece, min: 0, end: size }
@@ -45,44 +47,57 @@ impl Span {
 
     /// The indices that are also in `min..end`.
     pub fn clamped(self, min: i64, end: i64) -> Self {
-        let (min, end) = (self.min.max(min), self.end.min(end));
+        let (min, end) = (Size(self.min).max(min), Size(self.end).min(end));
         match self.counter {
-            None => Self::fixed(min.max(self.offset), end.min(self.offset + self.extent)),
-            Some(_) => Self { min, end, ..self },
+            None => Self::fixed(min.max(self.offset).0, end.min(Size(self.offset) + self.extent).0),
+            Some(_) => Self { min: min.0, end: end.0, ..self },
         }
     }
 
     pub fn shifted(self, by: i64) -> Self {
-        Self { offset: self.offset + by, min: self.min + by, end: self.end + by, ..self }
+        let [offset, min, end] = [self.offset, self.min, self.end].map(|number| (Size(number) + by).0);
+        Self { offset, min, end, ..self }
     }
 
-    /// The first index and the one after the last, for one value of the counter.
+    /// Whether any of its numbers is an open size.
+    pub fn is_open(self) -> bool {
+        Size::any_open(&[self.stride, self.offset, self.extent, self.min, self.end])
+    }
+
+    /// Whether it is known that no tile has this many indices.
+    pub fn is_shorter_than(self, length: i64) -> bool {
+        Size(self.extent).is_at_most(length - 1) || (Size(self.end) - self.min).is_at_most(length - 1)
+    }
+
+    /// The first index and the one after the last, for one value of the counter. The span must not be open.
     pub fn at(self, counter: i64) -> (i64, i64) {
         let origin = self.stride * counter + self.offset;
         (origin.max(self.min), (origin + self.extent).min(self.end))
     }
 
-    /// The most indices that any tile has.
+    /// The most indices that any tile has; with open sizes, at their typical values.
+    #[inline]
     pub fn longest(self) -> i64 {
-        self.extent.min(self.end - self.min).max(0)
+        let [extent, min, end] = [Size(self.extent).typical(), Size(self.min).typical(), Size(self.end).typical()];
+        extent.min(end - min).max(0)
     }
 
     /// Whether this span holds the other in every tile in which neither is clamped.
     pub fn covers(self, other: Self) -> bool {
         self.moves_with(other)
-            && self.offset <= other.offset
-            && self.offset + self.extent >= other.offset + other.extent
+            && Size(self.offset).is_at_most(other.offset)
+            && (Size(other.offset) + other.extent).is_at_most(Size(self.offset) + self.extent)
     }
 
     /// Whether the span starts at a multiple of `lanes` in every tile.
     pub fn is_aligned(self, lanes: i64) -> bool {
-        [self.stride, self.offset, self.min].iter().all(|value| value % lanes == 0)
+        [self.stride, self.offset, self.min].iter().all(|&value| Size(value).is_multiple_of(lanes))
     }
 
     /// The values of `expr + offsets` within `limits`, as the loops run over their spans. The result may be too wide,
     /// but is never too narrow.
     pub(super) fn image(expr: &AffineExpr, offsets: Interval, loops: &[Self], limits: Self) -> Self {
-        let mut image = Self { offset: offsets.min, extent: offsets.size(), ..limits };
+        let mut image = Self { offset: (expr.invariant_part() + offsets.min).0, extent: offsets.size(), ..limits };
         for (atom, coefficient) in expr.terms() {
             let Atom::Dim(dim) = atom else { return limits };
             let span = loops[*dim];
@@ -90,11 +105,12 @@ impl Span {
             if has_two_counters || span == Self::UNBOUNDED {
                 return limits;
             }
-            let reach = coefficient * (span.extent - 1).max(0);
+            let reach = Size(at_least_zero(Size(span.extent) - 1)) * coefficient.abs();
+            let start = Size(span.offset) * *coefficient - if *coefficient < 0 { reach } else { Size(0) };
             image.counter = image.counter.or(span.counter);
-            image.stride += coefficient * span.stride;
-            image.offset += coefficient * span.offset + reach.min(0);
-            image.extent += reach.abs();
+            image.stride = (Size(span.stride) * *coefficient + image.stride).0;
+            image.offset = (start + image.offset).0;
+            image.extent = (reach + image.extent).0;
         }
         image.within(limits)
     }
@@ -109,18 +125,24 @@ impl Span {
         if !self.moves_with(other) {
             return limits;
         }
-        let offset = self.offset.min(other.offset);
-        let extent = (self.offset + self.extent).max(other.offset + other.extent) - offset;
-        Self { offset, extent, ..self }.within(limits)
+        let offset = Size(self.offset).min(other.offset);
+        let extent = (Size(self.offset) + self.extent).max(Size(other.offset) + other.extent) - offset;
+        Self { offset: offset.0, extent: extent.0, ..self }.within(limits)
     }
 
     /// The span with new limits. If it is as long as they are, it need not move.
     fn within(self, limits: Self) -> Self {
         let span = Self { min: limits.min, end: limits.end, ..self };
         match self.counter {
-            Some(_) if self.extent >= limits.extent => limits,
+            Some(_) if Size(limits.extent).is_at_most(self.extent) => limits,
             Some(_) if self.stride != 0 => span,
             _ => Self { counter: None, ..span }.clamped(limits.min, limits.end),
         }
     }
+}
+
+/// An open size is left as it is, so that the extent of all of `0..n` stays `n` through any number of reads.
+#[inline]
+fn at_least_zero(size: Size) -> i64 {
+    size.constant().map_or(size.0, |number| number.max(0))
 }

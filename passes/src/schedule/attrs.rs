@@ -1,7 +1,7 @@
 //! Groups and schedules as attributes. Users may edit them, so reading checks all that the generated code relies on.
 
 use itertools::Itertools;
-use ropt_ir::{Attr, Result};
+use ropt_ir::{Attr, Result, Size, SizeSymbol};
 
 use super::registers::Read;
 use super::search::Given;
@@ -21,7 +21,9 @@ fn list(values: &[usize]) -> Attr {
 }
 
 pub(super) fn of_tiling(Tiling { sizes, order, parallel }: &Tiling) -> Attr {
-    Attr::dict([("sizes", Attr::from_iter(sizes.clone())), ("order", list(order)), ("parallel", (*parallel).into())])
+    // A tile that covers an open dimension is written as that dimension's greatest size.
+    let sizes = sizes.iter().map(|&size| Size(size).bounds().max.min(SizeSymbol::LIMIT));
+    Attr::dict([("sizes", Attr::from_iter(sizes)), ("order", list(order)), ("parallel", (*parallel).into())])
 }
 
 pub(super) fn of_nest(schedule: &NestSchedule) -> Attr {
@@ -55,7 +57,8 @@ pub(super) fn read(graph: &Graph, group: &FusionGroup, sizes: &[i64]) -> Result<
 }
 
 fn at_most(sizes: &[i64], shape: &[i64]) -> Vec<i64> {
-    sizes.iter().zip(shape).map(|(&tile, &size)| tile.min(size)).collect()
+    let covers = |tile: i64, size: i64| tile >= Size(size).bounds().max.min(SizeSymbol::LIMIT);
+    sizes.iter().zip(shape).map(|(&tile, &size)| if covers(tile, size) { size } else { tile }).collect()
 }
 
 fn require(condition: bool, reason: impl Into<String>) -> Result<(), String> {
@@ -146,6 +149,6 @@ pub(super) fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result
     let prefetch = integer(attr, "prefetch")?.is_some_and(|flag| flag != 0);
     require(!prefetch || !pack.is_empty(), "'prefetch' needs an input to 'pack'")?;
     let overlap = integer(attr, "overlap")?.is_some_and(|flag| flag != 0);
-    let block = block.map(|block| block.min(node.loops()[rank]));
+    let block = block.map(|block| block.min(Size(node.loops()[rank]).bounds().max.min(SizeSymbol::LIMIT)));
     Ok(NestSchedule { vector, lanes, unroll, block, pack, prefetch, overlap })
 }

@@ -2,10 +2,11 @@
 
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
-use ropt_ir::{AffineExpr, Interval};
+use ropt_ir::{AffineExpr, Interval, Size};
 use rustc_hash::FxBuildHasher;
 
 use super::dsp::share_lanes;
+use super::open;
 use crate::Target;
 use crate::graph::{Graph, NodeIndex, Operation};
 pub(crate) use crate::region::Regions;
@@ -75,6 +76,14 @@ impl FusionGroup {
         group
     }
 
+    /// The same group in a copy of its graph at other sizes.
+    pub fn in_graph(&self, graph: &Graph) -> Self {
+        let member = |(&node, member): (&NodeIndex, &Member)| {
+            (node, Member { storage: member.storage, footprints: footprints(graph, node) })
+        };
+        Self { members: self.members.iter().map(member).collect(), nests: self.nests.clone() }
+    }
+
     pub fn root(&self) -> NodeIndex {
         *self.members.last().expect("a group is not empty").0
     }
@@ -83,7 +92,8 @@ impl FusionGroup {
     /// `d`. `None` if the tiles would not write each element of a global result exactly once.
     pub fn regions(&self, graph: &Graph, sizes: &[i64]) -> Option<Regions> {
         let dims = izip!(0.., sizes, &graph[self.root()].shape);
-        let tile = dims.map(|(dim, &piece, &size)| Span::pieces(dim, piece, size)).collect_vec();
+        let tile =
+            dims.map(|(dim, &tile, &size)| Span::pieces(dim, open::piece(dim, tile, size).0, size)).collect_vec();
         let members = self.members.iter().map(|(&node, member)| (node, &member.footprints[..]));
         infer_regions(graph, members, &tile, &mut ClampedRegions { graph, group: self, tile: &tile })
     }
@@ -108,7 +118,7 @@ impl RegionPolicy for ClampedRegions<'_> {
             (Storage::Registers, _) => Some(of_reader.to_vec()),
             (Storage::Inside(_), Operation::Pad { low }) => {
                 let dims = izip!(of_reader, low, &self.graph[producer].shape);
-                Some(dims.map(|(span, &low, &size)| span.shifted(-low).clamped(0, size)).collect())
+                Some(dims.map(|(span, &low, &size)| span.shifted((-Size(low)).0).clamped(0, size)).collect())
             }
             _ => None,
         }

@@ -17,25 +17,28 @@ mod cost;
 mod dsp;
 mod features;
 mod group;
+mod open;
 mod pattern;
 mod reasons;
 mod registers;
 mod search;
 mod streams;
 pub mod tuning;
+pub(crate) mod variants;
 
 use std::num::NonZeroU32;
 
-use num_integer::div_ceil;
-use ropt_ir::{Configurable, Op, Options, Pass, Result};
+use itertools::izip;
+use ropt_ir::{Configurable, Op, Options, Pass, Result, Size};
 
 pub(crate) use self::access::{LaneAccess, lane_stride};
 pub(crate) use self::dsp::{fits_integer_lanes, is_integer_lane};
 pub(crate) use self::group::{FusionGroup, Nest, Storage};
+pub(crate) use self::open::{OpenScheduler, is_tile_symbol, tile_symbol};
 pub(crate) use self::pattern::Pattern;
 pub use self::reasons::Choice;
 pub(crate) use self::reasons::{Reasons, reasons};
-pub(crate) use self::search::Scheduler;
+use self::search::Scheduler;
 pub(crate) use self::streams::Stream;
 use crate::Target;
 use crate::fusion::fuse_tiles;
@@ -50,7 +53,8 @@ const PAGE_BYTES: i64 = 4096;
 /// How a group's last node is cut into tiles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tiling {
-    /// The size of a tile in each dimension.
+    /// The size of a tile in each dimension. In an open dimension, it is the size of the dimension itself, or else the
+    /// most that a tile may have; see [`open`].
     pub sizes: Vec<i64>,
     /// The dimensions, from the one whose tile changes least often.
     pub order: Vec<usize>,
@@ -61,7 +65,11 @@ pub(crate) struct Tiling {
 impl Tiling {
     /// The number of tiles along each dimension.
     pub fn counts(&self, shape: &[i64]) -> Vec<i64> {
-        shape.iter().zip(&self.sizes).map(|(&size, &tile)| div_ceil(size, tile)).collect()
+        let count = |(dim, &size, &tile): (usize, &i64, &i64)| match open::piece(dim, tile, size) {
+            piece if piece.0 == size => 1,
+            piece => Size(size).ceil_div(piece).0,
+        };
+        izip!(0.., shape, &self.sizes).map(count).collect()
     }
 }
 
@@ -109,7 +117,7 @@ pub(crate) struct Tile {
 
 impl Configurable for Tile {
     const NAME: &'static str = "ropt-tile";
-    const SUMMARY: &'static str = "Chooses each group's cache tiles, register tiles, packing and threading, and records them as `ropt.tiling` and `ropt.schedule`. It keeps those that the IR already has.";
+    const SUMMARY: &'static str = "Chooses each group's cache tiles, register tiles, packing and threading, and records them as `ropt.tiling` and `ropt.schedule`; with open sizes, it may add `ropt.variants` for small ones. It keeps those that the IR already has.";
 
     fn options(&mut self, options: &mut Options) {
         options.add(
@@ -126,6 +134,9 @@ impl Pass for Tile {
         let sizes: Vec<i64> = self.sizes.iter().map(|size| size.get().into()).collect();
         rewrite_graphs(root, |mut graph| {
             for (group, schedule) in complete(&mut graph, &target, &sizes, root)? {
+                if sizes.is_empty() && graph.decision(group.root(), TILING).is_none() {
+                    variants::add(&mut graph, &group, &target);
+                }
                 attrs::write(&mut graph, &group, &schedule);
             }
             Ok(graph)
@@ -145,7 +156,8 @@ pub(crate) fn complete(
         root.remark(format!("some ops have no '{GROUP}', so fusion groups and schedules are chosen anew"));
         fuse_tiles(graph, target);
     }
-    let mut scheduler = Scheduler::new(graph, target);
+    let typical = graph.typical();
+    let mut scheduler = OpenScheduler::new(graph, &typical, target);
     let scheduled = |group: FusionGroup| {
         let given = attrs::read(graph, &group, sizes)?;
         let overlaps = || graph.location(group.root()).error(OVERLAPPING_TILES);

@@ -44,7 +44,7 @@ impl Given {
     }
 
     /// The schedule, if no decision is open.
-    fn as_schedule(&self, rank: usize) -> Option<Schedule> {
+    pub(super) fn as_schedule(&self, rank: usize) -> Option<Schedule> {
         let sizes = (self.sizes.len() == rank).then(|| self.sizes.clone())?;
         let tiling = Tiling { sizes, order: self.order.clone()?, parallel: self.parallel? };
         Some(Schedule { tiling, nests: self.nests.iter().cloned().collect::<Option<_>>()? })
@@ -53,8 +53,9 @@ impl Given {
 
 /// Schedules the groups of one graph. Equal loop nests and equal groups are searched once.
 pub(crate) struct Scheduler<'a> {
-    graph: &'a Graph,
-    target: &'a Target,
+    /// It has no open sizes.
+    pub(super) graph: &'a Graph,
+    pub(super) target: &'a Target,
     /// By a nest's head and the size of its epilogue. Fusion asks for the same nest again each time that a group grows.
     tiles_by_node: FxHashMap<(NodeIndex, u32), Rc<RegisterTile>>,
     tiles_by_pattern: FxHashMap<(Pattern, u32), Rc<RegisterTile>>,
@@ -81,14 +82,6 @@ impl<'a> Scheduler<'a> {
         let found = best_tiles(&self.model(group, given));
         self.schedules.insert(key, found.clone());
         found
-    }
-
-    /// [`Scheduler::schedule`] without the cycles, which needs no cost model if no decision is open.
-    pub(super) fn complete(&mut self, group: &FusionGroup, given: &Given) -> Option<Schedule> {
-        match given.as_schedule(self.graph[group.root()].shape.len()) {
-            Some(schedule) => group.regions(self.graph, &schedule.tiling.sizes).map(|_| schedule),
-            None => self.schedule(group, given).map(|(schedule, _)| schedule),
-        }
     }
 
     /// The cost model of a group, with the given or the best register tile for each of its nests.

@@ -5,6 +5,7 @@
 //! will need, the tile takes the longer of the two times, and not their sum.
 
 use itertools::Itertools;
+use ropt_ir::Size;
 
 use super::group::Regions;
 use super::{FusionGroup, Span, Storage};
@@ -49,7 +50,7 @@ impl FusionGroup {
         };
         let ahead = |(position, mut stream): (usize, Stream)| {
             let moving = stream.spans.iter_mut().filter(|span| position < host && span.counter == Some(fastest));
-            moving.for_each(|span| span.offset += span.stride);
+            moving.for_each(|span| span.offset = (Size(span.offset) + span.stride).0);
             stream
         };
         first_uses.filter(waits).map(ahead).collect()

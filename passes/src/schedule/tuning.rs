@@ -6,7 +6,7 @@ use itertools::Itertools;
 use ropt_ir::{Attr, Location, Module, Op, Result};
 
 use super::search::Given;
-use super::{FusionGroup, Schedule, Scheduler, attrs, complete, read_groups};
+use super::{FusionGroup, OpenScheduler, Schedule, Scheduler, attrs, complete, read_groups};
 use crate::Target;
 use crate::fusion::fuse_tiles;
 use crate::graph::{Graph, TermKind, rewrite_graphs};
@@ -42,6 +42,8 @@ impl Candidate {
 
 /// One of a program's distinct kernels.
 pub struct TunableKernel {
+    fingerprint: String,
+    /// Open sizes have their typical values.
     kernel: Kernel,
     group: FusionGroup,
     target: Target,
@@ -69,15 +71,18 @@ impl TunableKernel {
         Ok(kernels.into_values().collect())
     }
 
-    fn new(kernel: Kernel, target: &Target, schedule: Schedule) -> Self {
+    fn new(mut kernel: Kernel, target: &Target, schedule: Schedule) -> Self {
+        let fingerprint = kernel.fingerprint().to_string();
+        kernel.graph = kernel.graph.typical().into_owned();
+        let schedule = super::open::within(schedule, &kernel.graph[kernel.root()].shape);
         let group = FusionGroup::new(&kernel.graph, &kernel.members, target);
         let cycles = cycles_of(&kernel.graph, &group, target, &schedule);
-        Self { kernel, group, target: target.clone(), current: Candidate { schedule, cycles }, uses: 0 }
+        Self { fingerprint, kernel, group, target: target.clone(), current: Candidate { schedule, cycles }, uses: 0 }
     }
 
     /// The stable hash of what it computes, in hexadecimal.
     pub fn fingerprint(&self) -> String {
-        self.kernel.fingerprint().to_string()
+        self.fingerprint.clone()
     }
 
     /// Where its most expensive op came from.
@@ -174,6 +179,6 @@ fn checked(entry: &ScheduleEntry, graph: &Graph, group: &FusionGroup, target: &T
             read.try_collect()?
         }
     };
-    let schedule = Scheduler::new(graph, target).complete(group, &given);
+    let schedule = OpenScheduler::new(graph, &graph.typical(), target).complete(group, &given);
     schedule.ok_or_else(|| illegal(location, super::OVERLAPPING_TILES.into()))
 }

@@ -79,7 +79,7 @@ impl Instance<'_> {
     fn example(&self, rule: &Rule) -> Option<Example> {
         let Case { from, to, variables, .. } = self.case;
         let facts = variables.iter().map(|(name, it)| (name.as_str(), self.types[&it.ty], self.shape(it))).collect();
-        let is_wanted = rule.condition.as_ref().is_none_or(|condition| condition(&Match { variables: facts }));
+        let is_wanted = rule.condition.as_ref().is_none_or(|condition| condition(&Match::new(facts)));
         let is_valid = [from, to].iter().all(|side| side.is_valid(&|part| self.types[&part.ty]));
         (is_wanted && is_valid).then(|| Example {
             sides: [from, to].map(|side| {

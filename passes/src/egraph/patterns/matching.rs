@@ -149,7 +149,7 @@ where
                     let facts = case.variables.iter().zip(binding.values.iter().flatten());
                     let variables =
                         facts.map(|((name, _), value)| (name.as_str(), egraph.element(value), egraph.shape(value)));
-                    condition(&Match { variables: variables.collect() })
+                    Match::new(variables.collect()).meets(|found| condition(found))
                 });
                 if is_wanted && case.to.is_valid(&|part| binding.ty(part)) {
                     let equal = egraph.build(&case.to, &binding, Some(&egraph.shape(&value)));

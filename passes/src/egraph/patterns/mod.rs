@@ -6,8 +6,9 @@ mod syntax;
 mod types;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use ropt_ir::{Error, Registry, Result, Scalar};
+use ropt_ir::{Error, Registry, Result, Scalar, Size};
 
 pub(super) use self::matching::{Binding, Matchable, Patterns};
 pub(super) use self::syntax::{Contraction, Kind, Pattern, numeral};
@@ -54,6 +55,18 @@ struct Case {
 /// What a rule's condition may ask about the values that it has matched.
 pub struct Match<'a> {
     variables: Vec<(&'a str, Scalar, Vec<i64>)>,
+    /// Whether the condition has asked for a shape with open sizes. Its answer then proves nothing.
+    has_seen_open_shape: AtomicBool,
+}
+
+impl<'a> Match<'a> {
+    fn new(variables: Vec<(&'a str, Scalar, Vec<i64>)>) -> Self {
+        Self { variables, has_seen_open_shape: false.into() }
+    }
+
+    fn meets(&self, condition: impl FnOnce(&Self) -> bool) -> bool {
+        condition(self) && !self.has_seen_open_shape.load(Ordering::Relaxed)
+    }
 }
 
 impl Match<'_> {
@@ -70,8 +83,12 @@ impl Match<'_> {
     }
 
     /// The shape of a variable; empty in a rule about scalars. Panics if the pattern has no such variable.
+    ///
+    /// A rule whose condition asks for a shape with open sizes does not apply.
     pub fn shape(&self, variable: &str) -> &[i64] {
-        &self.variable(variable).2
+        let shape = &self.variable(variable).2;
+        self.has_seen_open_shape.fetch_or(Size::any_open(shape), Ordering::Relaxed);
+        shape
     }
 }
 

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use egg::{Analysis, DidMerge, Id, Language};
 use itertools::Itertools;
 use ropt_dialects::arith::{Range, ScalarOp};
-use ropt_ir::{Configurable, Context, Interval, Number, Op, Options, Pass, Result, Scalar};
+use ropt_ir::{AffineExpr, Configurable, Context, Interval, Number, Op, Options, Pass, Result, Scalar};
 
 pub(super) use self::fast_math::reciprocal;
 use super::extract::extract;
@@ -98,9 +98,20 @@ impl Language for Expression {
 /// The e-class analysis, which computes integer ranges and folds constants.
 #[derive(Default)]
 pub(super) struct Constants {
-    loops: Vec<Interval>,
+    /// The size of each loop.
+    loops: Vec<i64>,
     /// The shape of each operand.
     shapes: Vec<Vec<i64>>,
+}
+
+impl Constants {
+    /// An interval that holds a function of the loops.
+    fn bounds(&self, expr: &AffineExpr) -> Interval {
+        match expr.is_open().then(|| expr.extremes(&self.loops)).flatten() {
+            Some([least, greatest]) => Interval { min: least.bounds().min, max: greatest.bounds().max },
+            None => expr.bounds(&Interval::of_shape(&self.loops)),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -125,7 +136,7 @@ impl Analysis<Expression> for Constants {
                 )
             }
             TermKind::Index(expr) => {
-                let Interval { min, max } = expr.bounds(&egraph.analysis.loops);
+                let Interval { min, max } = egraph.analysis.bounds(expr);
                 (None, Range::new(ty, min.into(), max.into()))
             }
             _ => (None, Range::any(ty)),
@@ -187,8 +198,7 @@ fn rewrite(
 ) -> Option<Node<Tensor>> {
     let body = node.body().filter(|body| body.only_term().is_none())?;
     let shapes = node.operands.iter().map(|&operand| graph.shape(operand).to_vec()).collect();
-    let (mut egraph, mut classes) =
-        (EGraph::new(Constants { loops: Interval::of_shape(&node.loops()), shapes }), Vec::new());
+    let (mut egraph, mut classes) = (EGraph::new(Constants { loops: node.loops(), shapes }), Vec::new());
     for Term { kind, ty, arguments } in body.terms() {
         let arguments = arguments.iter().map(|&argument| classes[argument]).collect();
         classes.push(egraph.add(Expression { kind: kind.clone(), ty: *ty, arguments }));

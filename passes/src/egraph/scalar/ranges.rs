@@ -5,7 +5,7 @@
 
 use egg::Id;
 use ropt_dialects::arith::ScalarOp::*;
-use ropt_ir::{AffineExpr, Scalar};
+use ropt_ir::{AffineExpr, Interval, Scalar, Size};
 
 use super::{EGraph, Expression, Rule, apply, find, with_constant};
 use crate::graph::TermKind;
@@ -68,7 +68,7 @@ pub(super) const RULES: &[Rule] = &[
         name: "make-index-affine",
         rewrite: |egraph, e| {
             e.op().filter(|_| e.ty == Scalar::Index)?;
-            let kind = TermKind::Index(affine(egraph, e, 6)?.simplified(&egraph.analysis.loops));
+            let kind = TermKind::Index(affine(egraph, e, 6)?.simplified(&Interval::of_shape(&egraph.analysis.loops)));
             Some(egraph.add(Expression { kind, ty: e.ty, arguments: Vec::new() }))
         },
     },
@@ -79,10 +79,7 @@ pub(super) const RULES: &[Rule] = &[
             let TermKind::Lookup(operand) = e.kind else { return None };
             let index: Vec<AffineExpr> =
                 e.arguments.iter().map(|&at| affine_class(egraph, at, 0)).collect::<Option<_>>()?;
-            let is_inside = |(at, &size): (&AffineExpr, &i64)| {
-                let bounds = at.bounds(&egraph.analysis.loops);
-                bounds.min >= 0 && bounds.max < size
-            };
+            let is_inside = |(at, &size): (&AffineExpr, &i64)| at.stays_below(size, &egraph.analysis.loops);
             let is_inside = index.iter().zip(&egraph.analysis.shapes[operand]).all(is_inside);
             is_inside.then(|| {
                 egraph.add(Expression { kind: TermKind::Read(operand, index), ty: e.ty, arguments: Vec::new() })
@@ -113,17 +110,19 @@ fn affine(egraph: &EGraph, e: &Expression, depth: usize) -> Option<AffineExpr> {
         TermKind::Apply(AddI) => argument(0)? + argument(1)?,
         TermKind::Apply(SubI) => argument(0)? - argument(1)?,
         TermKind::Apply(MulI) => match (argument(0)?, argument(1)?) {
-            (x, factor) | (factor, x) if factor.terms().is_empty() => x * factor.offset(),
+            (x, factor) | (factor, x) if factor.as_constant().is_some() => x * factor.offset(),
             _ => return None,
         },
         _ => return None,
     };
-    // Kept within 31 bits, so that no product of two can overflow here.
-    let (bounds, end) = (value.bounds(&egraph.analysis.loops), 1 << (e.ty.bits().min(31) - 1));
-    let is_small = |number: i64| (-end..end).contains(&number);
-    [bounds.min, bounds.max]
-        .into_iter()
-        .chain(value.terms().iter().map(|(_, factor)| *factor))
-        .all(is_small)
-        .then_some(value)
+    // The numbers are kept within 31 bits, so that no product of two can overflow here. Open sizes may be larger.
+    let fits = |bits: u32, number: i64| {
+        (-1 << (e.ty.bits().min(bits) - 1)..1 << (e.ty.bits().min(bits) - 1)).contains(&number)
+    };
+    let bits = if value.is_open() || Size::any_open(&egraph.analysis.loops) { 42 } else { 31 };
+    let Interval { min, max } = egraph.analysis.bounds(&value);
+    let of_sizes = value.invariant_part().open_terms().iter().map(|(_, factor)| *factor);
+    let mut numbers = value.terms().iter().map(|(_, factor)| *factor).chain(of_sizes);
+    let is_small = numbers.all(|number| fits(31, number)) && (bits == 31 || fits(31, value.offset()));
+    (is_small && fits(bits, min) && fits(bits, max)).then_some(value)
 }

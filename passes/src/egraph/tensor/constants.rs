@@ -1,7 +1,7 @@
 //! Rules for constants.
 
 use egg::Id;
-use ropt_ir::{AffineExpr, Dense, Number};
+use ropt_ir::{AffineExpr, Dense, Number, Size};
 
 use super::{EGraph, Expression, Facts, Rule, add};
 use crate::graph::{BodyBuilder, Node, TermKind};
@@ -63,6 +63,10 @@ fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     // A node without operands is a fill or an iota, which takes less memory as code.
     let operands = expression.operands.len();
     if operands == 0 || (0..operands).any(|operand| facts(operand).constant.is_none()) {
+        return None;
+    }
+    let has_open_operand = (0..operands).any(|operand| Size::any_open(&facts(operand).shape));
+    if has_open_operand || Size::any_open(&node.loops()) || body.indices().any(AffineExpr::is_open) {
         return None;
     }
     if egraph.lookup(expression.clone()).is_some_and(|class| egraph[class].data.constant.is_some()) {

@@ -10,6 +10,7 @@ use ropt_ir::AffineExpr;
 
 use super::products::{Factor, Sum, SumOfProducts};
 use super::{EGraph, Expression, Rule};
+use crate::graph::typical_count;
 
 /// A new form may be this many times more expensive than the one that it came from, in case it leads to a cheaper one.
 const MAX_DETOUR: f64 = 4.0;
@@ -82,9 +83,8 @@ fn rebracket(
                 let (part, rest, index) = flat.split(&chosen);
                 let is_copy = |products: &SumOfProducts| products.factors.len() == 1 && products.reduction.is_empty();
                 let is_cheap = part.points() + rest.points() <= MAX_DETOUR * (outer.points() + inner.points());
-                let size: f64 = part.shape.iter().map(|&size| size as f64).product();
                 if is_cheap
-                    && size < 1e12
+                    && typical_count(&part.shape) < 1e12
                     && !is_copy(&part)
                     && !is_copy(&rest)
                     && (rest.init.is_none() || !rest.reduction.is_empty())
@@ -142,9 +142,7 @@ fn factor(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     let at = (0..loops.len())
         .map(|dim| used.iter().position(|&old| old == dim).map_or(0.into(), AffineExpr::dim))
         .collect_vec();
-    (used.iter().map(|&dim| loops[dim] as f64).product::<f64>() < 1e12).then_some(())?;
-    let both =
-        Sum { shape: used.iter().map(|&dim| loops[dim]).collect(), sides: sides.map(|side| side.at(&at)), ..sum }
-            .add_to(egraph);
+    let shape = Some(used.iter().map(|&dim| loops[dim]).collect_vec()).filter(|shape| typical_count(shape) < 1e12)?;
+    let both = Sum { shape, sides: sides.map(|side| side.at(&at)), ..sum }.add_to(egraph);
     Some(left.with_factor(position, Factor::Read(both, used.into_iter().map(AffineExpr::dim).collect())).add_to(egraph))
 }

@@ -12,7 +12,7 @@ use ropt_ir::{AffineExpr, Interval, Number, Scalar};
 
 use super::{EGraph, Expression, Form, add};
 use crate::egraph::patterns::{Binding, Contraction, Kind, Matchable, Pattern, numeral};
-use crate::graph::{BodyBuilder, Node, Term, TermKind, compose};
+use crate::graph::{BodyBuilder, Node, Term, TermKind, compose, typical_count};
 
 /// A tensor that a pattern variable can be bound to.
 #[derive(Clone)]
@@ -238,7 +238,7 @@ fn build_contraction(
     let loops: Vec<i64> = loops.into_iter().collect::<Option<_>>()?;
     let (shape, depth) = loops.split_at(contraction.rank);
     // This is near the limit on an array's elements.
-    (shape.iter().map(|&size| size as f64).product::<f64>() < 1e12).then_some(())?;
+    (typical_count(shape) < 1e12).then_some(())?;
     let start = match pattern.arguments.get(2) {
         Some(start) => egraph.build(start, binding, Some(shape))?,
         None => add(egraph, Node::fill(shape, Number::int(ty, 0))),

@@ -17,7 +17,7 @@ use ropt_ir::{Configurable, Context, Dense, Location, Op, Options, Pass, Result}
 
 use super::extract::extract;
 use super::{RuleOptions, saturate};
-use crate::graph::{Graph, Node, Operation, Tensor, rewrite_ungrouped};
+use crate::graph::{Graph, Node, Operation, Tensor, rewrite_ungrouped, typical_count};
 
 type EGraph = egg::EGraph<Expression, Shapes>;
 type Rule = super::ComputedRule<Expression, Shapes>;
@@ -184,7 +184,7 @@ fn mark_shared(egraph: &mut EGraph, graph: &Graph, classes: &[Id]) {
         let passes_on = node.elementwise_body().is_some() && egraph[class].data.is_shared;
         for (operand, _) in node.body().into_iter().flat_map(|body| body.reads()) {
             let source = node.operands[operand].node;
-            let is_as_large = node.points() >= graph[source].shape.iter().product::<i64>() as f64;
+            let is_as_large = node.points() >= typical_count(&graph[source].shape);
             let source = classes[source.index()];
             egraph[source].data.is_shared |= !is_read.insert(source) || (passes_on && is_as_large);
         }
@@ -199,10 +199,11 @@ fn cost(egraph: &EGraph, expression: &Expression) -> f64 {
     const NUDGE: f64 = 1e-4;
     let Some(node) = expression.outline() else { return 0.0 };
     let shape_of = |operand: usize| &egraph[expression.operands[operand]].data.shape;
-    let stores = node.shape.iter().product::<i64>() as f64 * node.elements.len() as f64;
+    let stores = typical_count(&node.shape) * node.elements.len() as f64;
     match &node.operation {
         Operation::Input(_) => 0.0,
         Operation::Constant(_) => stores,
+        Operation::Reshape => NUDGE * stores,
         Operation::Pad { .. } => stores * (STORE + 1.0),
         Operation::Compute { .. } if node.as_fill().is_some() => NUDGE,
         Operation::Compute { body, .. } => {

@@ -2,7 +2,7 @@
 
 use egg::Id;
 use itertools::{Itertools, izip};
-use ropt_ir::{AffineExpr, Interval};
+use ropt_ir::{AffineExpr, Size};
 
 use super::{EGraph, Expression, Rule, add};
 use crate::graph::{BodyBuilder, Node, Operation, TermKind};
@@ -25,15 +25,17 @@ fn pad_in(egraph: &EGraph, class: Id) -> Option<(&[i64], Id, Id)> {
 fn read_through(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     expression.operands.iter().find(|&&operand| pad_in(egraph, operand).is_some())?;
     let (node, mut changed) = (expression.node()?, false);
-    let (loops, mut builder) = (Interval::of_shape(&node.loops()), BodyBuilder::new(&node.loops()));
+    let (loops, mut builder) = (node.loops(), BodyBuilder::new(&node.loops()));
     let results = builder.inline(node.body()?, &node.operands, &AffineExpr::dims(loops.len()), |builder, term| {
         let TermKind::Read(operand, index) = &term.kind else { return None };
         let (low, source, fill) = pad_in(egraph, node.operands[*operand])?;
         let index = izip!(index, low).map(|(at, &low)| at.clone() - low).collect_vec();
-        let reach =
-            izip!(&index, &egraph[source].data.shape).map(|(at, &size)| (at.bounds(&loops), size)).collect_vec();
-        let is_inside = reach.iter().all(|(at, size)| at.min >= 0 && at.max < *size);
-        (is_inside || reach.iter().any(|(at, size)| at.max < 0 || at.min >= *size)).then_some(())?;
+        let dims = || izip!(&index, &egraph[source].data.shape);
+        let is_outside = |(at, &size): (&AffineExpr, &i64)| {
+            at.extremes(&loops).is_some_and(|[least, greatest]| greatest.is_at_most(-1) || Size(size).is_at_most(least))
+        };
+        let is_inside = dims().all(|(at, &size)| at.stays_below(size, &loops));
+        (is_inside || dims().any(is_outside)).then_some(())?;
         changed = true;
         Some(if is_inside { builder.read(source, &index, term.ty) } else { builder.read(fill, &[], term.ty) })
     });
@@ -44,6 +46,7 @@ fn merge(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     let Operation::Pad { low } = &expression.outline()?.operation else { return None };
     let (inner_low, source, fill) = pad_in(egraph, expression.operands[0])?;
     (egraph.find(fill) == egraph.find(expression.operands[1])).then_some(())?;
-    let operation = Operation::Pad { low: izip!(low, inner_low).map(|(outer, inner)| outer + inner).collect() };
+    let operation =
+        Operation::Pad { low: izip!(low, inner_low).map(|(&outer, &inner)| (Size(outer) + inner).0).collect() };
     Some(add(egraph, Node { operation, operands: vec![source, fill], ..expression.node()? }))
 }

@@ -9,7 +9,7 @@ use ropt_ir::{AffineExpr, Number, Scalar};
 
 use super::{EGraph, Expression, add};
 use crate::egraph::scalar::reciprocal;
-use crate::graph::{Body, BodyBuilder, Node, TermKind, compose};
+use crate::graph::{Body, BodyBuilder, Node, TermKind, compose, typical_count};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Factor {
@@ -111,7 +111,7 @@ impl SumOfProducts {
     }
 
     pub fn points(&self) -> f64 {
-        self.loops().iter().map(|&size| size as f64).product()
+        typical_count(&self.loops())
     }
 
     pub fn with_factor(&self, position: usize, factor: Factor) -> Self {

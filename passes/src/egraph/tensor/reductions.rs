@@ -3,10 +3,10 @@
 use egg::Id;
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp::*;
-use ropt_ir::{AffineExpr, Number};
+use ropt_ir::{AffineExpr, Number, Size};
 
 use super::{EGraph, Expression, Rule, add};
-use crate::graph::{BodyBuilder, Node, TermKind};
+use crate::graph::{BodyBuilder, Node, TermKind, typical_count};
 
 pub(super) const RULES: &[Rule] = &[
     // transpose(A B) = Bᵀ Aᵀ, and likewise for any reduction and any view that keeps all its elements
@@ -15,16 +15,15 @@ pub(super) const RULES: &[Rule] = &[
         rewrite: |egraph, e| view_of_reduction(egraph, e, |kept, all| kept == all),
     },
     // (A B)[a:b] = A[a:b] B, and likewise for any reduction and any view that drops elements
-    Rule { name: "slice-through-reduction", rewrite: |egraph, e| view_of_reduction(egraph, e, |kept, all| kept < all) },
+    Rule {
+        name: "slice-through-reduction",
+        rewrite: |egraph, e| view_of_reduction(egraph, e, |kept, all| kept.typical() < all.typical()),
+    },
     // Σi Σj x = Σij x, if both have the same combiner and the inner one starts from its identity
     Rule { name: "merge-reductions", rewrite: merge },
     // max over j of x = x, and for integers Σj x = n x, if x does not depend on j
     Rule { name: "drop-idle-reduction", rewrite: drop_idle_loops },
 ];
-
-fn size(shape: &[i64]) -> i64 {
-    shape.iter().product()
-}
 
 /// The reductions with one result in a class.
 fn reductions(egraph: &EGraph, class: Id) -> impl Iterator<Item = Node<Id>> {
@@ -37,18 +36,18 @@ fn loops_at(index: &[AffineExpr], reduction: &[i64], first: usize) -> Vec<Affine
     index.iter().cloned().chain((first..first + reduction.len()).map(AffineExpr::dim)).collect()
 }
 
-fn view_of_reduction(egraph: &mut EGraph, expression: &Expression, accept: fn(i64, i64) -> bool) -> Option<Id> {
+fn view_of_reduction(egraph: &mut EGraph, expression: &Expression, accept: fn(Size, Size) -> bool) -> Option<Id> {
     let view = expression.outline()?;
     let (index, source) = (view.as_view()?, &egraph[expression.operands[0]]);
-    let repeats = (0..view.shape.len()).any(|dim| view.shape[dim] > 1 && !index.iter().any(|at| at.uses(dim)));
-    let is_wanted =
-        accept(size(&view.shape), size(&source.data.shape)) && !repeats && !view.is_reshape_of(&source.data.shape);
+    let repeats = (0..view.shape.len()).any(|dim| view.shape[dim] != 1 && !index.iter().any(|at| at.uses(dim)));
+    let (kept, all) = (Size::product(&view.shape), Size::product(&source.data.shape));
+    let is_wanted = accept(kept, all) && !repeats && !view.is_reshape_of(&source.data.shape);
     (is_wanted && index.iter().all(AffineExpr::is_linear)).then_some(())?;
     let producer = reductions(egraph, source.id).min_by(|a, b| a.points().total_cmp(&b.points()))?;
     // Overlapping slices would each sum the elements that they share, in different orders and so with different
     // rounding.
     let rounds = matches!(producer.body()?.combiners().as_deref(), Some([(AddF | MulF, _)]));
-    if rounds && source.data.is_shared && size(&view.shape) < size(&source.data.shape) && !egraph.analysis.fast_math {
+    if rounds && source.data.is_shared && kept != all && !egraph.analysis.fast_math {
         return None;
     }
 
@@ -81,7 +80,7 @@ fn merge(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
         .find(|inner| is_plain(inner) && splat(inner.inits()[0]).is_some_and(acts_as_identity))?;
 
     let reduction = [outer.reduction(), inner.reduction()].concat();
-    (outer.loops().len() + inner.reduction().len() <= 12 && outer.points() <= size(&inner.shape) as f64)
+    (outer.loops().len() + inner.reduction().len() <= 12 && outer.points() <= typical_count(&inner.shape))
         .then_some(())?;
     let mut builder = BodyBuilder::new(&[&outer.shape[..], &reduction].concat());
     let results = builder.inline(
@@ -100,7 +99,8 @@ fn drop_idle_loops(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
         body.reads().flat_map(|(_, index)| index).any(|at| at.uses(*dim))
             || body.terms().iter().any(|term| matches!(&term.kind, TermKind::Index(expr) if expr.uses(*dim)))
     };
-    let (kept, idle): (Vec<usize>, Vec<usize>) = (0..loops.len()).partition(|dim| *dim < rank || is_used(dim));
+    let (kept, idle): (Vec<usize>, Vec<usize>) =
+        (0..loops.len()).partition(|dim| *dim < rank || is_used(dim) || Size(loops[*dim]).is_open());
     let [(op, term)] = body.combiners().filter(|_| !idle.is_empty())?[..] else { return None };
     let multiply = match op {
         MaximumF | MinimumF | MaxSI | MinSI | MaxUI | MinUI | AndI | OrI => None,

@@ -1,7 +1,7 @@
 //! Rules for views: reshapes, transposes, broadcasts and slices.
 
 use egg::Id;
-use ropt_ir::{AffineExpr, Interval};
+use ropt_ir::{AffineExpr, Interval, Size};
 
 use super::{EGraph, Expression, Rule, add};
 use crate::graph::{BodyBuilder, Node, TermKind, compose};
@@ -66,7 +66,8 @@ fn hoist(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
         return None;
     }
     // Another view may compute the same elements.
-    let is_whole = view.points() == producer.points() && view.reads_each_once(index, &producer.shape);
+    let is_whole =
+        Size::product(&view.shape) == Size::product(&producer.shape) && view.reads_each_once(index, &producer.shape);
     let producer = if is_whole { producer } else { producer.with_strict_multiplies() };
     let mut builder = BodyBuilder::new(&view.shape);
     let results = builder.inline(producer.body()?, &producer.operands, index, |_, _| None);

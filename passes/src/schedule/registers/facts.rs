@@ -40,7 +40,7 @@ impl Read {
             let position = node.position(index, shape);
             Self {
                 operand: node.operands.iter().position(|&other| other == tensor).unwrap_or(operand),
-                tensor_bytes: shape.iter().product::<i64>() * element_bytes,
+                tensor_bytes: graph.typical_count(tensor) as i64 * element_bytes,
                 element_bytes,
                 in_reduction: (rank..loops).any(|dim| position.uses(dim)),
                 strides: (0..loops).map(|dim| position.stride(dim)).collect(),
