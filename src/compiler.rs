@@ -30,6 +30,8 @@ pub struct Options {
     pub simulate: bool,
     /// The shape of each argument, for a source that leaves them open.
     pub shapes: Vec<ropt_runtime::Shape>,
+    /// The ranges and typical values of open sizes, each parsed from text such as `t=1..4096~128`.
+    pub sizes: Vec<ropt_passes::SizeOption>,
     /// The function to compile. Without it, `main` or the only public one.
     pub entry: Option<String>,
     /// The name of the C function. Without it, `ropt_main`.

@@ -45,7 +45,7 @@ pub use ropt_import::{builder, llvm};
 pub use ropt_ir as ir;
 pub use ropt_ir::{Error, Result};
 pub use ropt_lowering::Output;
-pub use ropt_passes::{egraph, graph};
+pub use ropt_passes::{SizeOption, egraph, graph};
 pub use ropt_runtime::{
     Array, Buffers, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch, Shape, Signature,
     Timing,

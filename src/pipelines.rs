@@ -2,7 +2,7 @@
 
 use ropt_ir::{Configurable, NamedPipeline, OptionValue, Options, Registry};
 
-use ropt_passes::Dims;
+use ropt_passes::{Dims, SizeOption};
 
 use crate::tune::ApplySchedules;
 
@@ -41,6 +41,7 @@ pub struct Whole {
     entry: Option<String>,
     symbol: Option<String>,
     shapes: Vec<Dims>,
+    sizes: Vec<SizeOption>,
     fast_math: bool,
     strict_math: bool,
     schedules: Option<String>,
@@ -64,13 +65,14 @@ impl Whole {
                     .collect::<Vec<_>>()
                     .print(),
             ),
+            ("sizes", options.sizes.print()),
             ("fast-math", options.fast_math.print()),
             ("strict-math", options.strict_math.then_some(true).print()),
         ];
         with_options(name, &[&common, more].concat())
     }
 
-    /// Declares `cpu`, `entry`, `symbol`, `shapes`, `fast-math` and `strict-math`.
+    /// Declares `cpu`, `entry`, `symbol`, `shapes`, `sizes`, `fast-math` and `strict-math`.
     pub fn declare(&mut self, options: &mut Options, cpu_help: &'static str) {
         options.add("cpu", &mut self.cpu, cpu_help);
         options.add("entry", &mut self.entry, "The function to compile; without it, `main` or the only public one.");
@@ -80,6 +82,7 @@ impl Whole {
             &mut self.shapes,
             "For dynamic dimensions: those of each argument, such as `2x3,scalar,3`.",
         );
+        options.add("sizes", &mut self.sizes, SizeOption::HELP);
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
         options.add("strict-math", &mut self.strict_math, "Reorders no float sum, and fuses no multiply with an add.");
     }
@@ -96,7 +99,7 @@ impl Whole {
 
     /// [`Whole::prepare`] for the reference, which takes no freedoms and so needs no op marked as strict.
     fn prepare_unmarked(&self) -> String {
-        let options = [("name", self.entry.print()), ("shapes", self.shapes.print())];
+        let options = [("name", self.entry.print()), ("shapes", self.shapes.print()), ("sizes", self.sizes.print())];
         let (specialize, select) =
             (with_options("ropt-specialize", &options), with_options("ropt-select-entry", &options[..1]));
         format!("ropt-drop-transforms,ropt-convert-tosa,{specialize},ropt-check-bounds,{select},ropt-prepare")

@@ -13,6 +13,8 @@ pub mod memref;
 pub mod ropt;
 pub mod scf;
 #[doc(hidden)]
+pub mod shapes;
+#[doc(hidden)]
 pub mod size;
 #[doc(hidden)]
 pub mod status;

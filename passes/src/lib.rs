@@ -28,7 +28,7 @@ pub use gpu::Device;
 #[doc(hidden)]
 pub use loops::{ScheduledKernel, outline_kernels};
 pub use memory::Workspace;
-pub use prepare::{Dims, ENTRY, Interface};
+pub use prepare::{Dims, ENTRY, Interface, SizeOption};
 pub use schedule::Choice;
 #[doc(hidden)]
 pub use schedule::tuning;

@@ -76,7 +76,6 @@ const DYNAMIC_MATMUL: &str = "func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x
 #[test]
 fn dynamic_dimensions_take_their_sizes_from_the_shapes_given() {
     check(DYNAMIC_MATMUL, &[floats(&[1, 3], &[1., 2., 3.]), floats(&[3, 2], &[1., 0., 0., 1., 1., 1.])], &[&[4., 5.]]);
-    assert!(refusal(DYNAMIC_MATMUL, &[]).starts_with("test:1:1: error: argument 0 is tensor<?x?xf32>; give the shape"));
     assert!(refusal(DYNAMIC_MATMUL, &["f32[1,3]", "f32[3,5]"]).contains("its shape cannot be [3, 5]"));
     assert!(refusal(DYNAMIC_MATMUL, &["f32[1,3]", "f32[4,2]"]).starts_with("test:7:"));
 }

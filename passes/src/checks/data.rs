@@ -1,6 +1,6 @@
 //! A taint analysis: which values depend on the program's inputs, and not only on constants, counters and thread ids.
 //!
-//! Such values are called data. The sources are function arguments, the results of calls, and all that is read from an
+//! Such values are called data. The sources are function arguments, open sizes, the results of calls, and all that is read from an
 //! array. A worklist then follows uses forwards, through yields and loop-carried values. The counter of a loop whose
 //! exit test is data is tainted too, as in `while (a[i]) i++`.
 //!
@@ -42,6 +42,7 @@ fn sources(op: Op) -> Vec<Value> {
     match op.name() {
         "func.func" | "gpu.func" => op.blocks().first().map(|entry| entry.arguments()).unwrap_or_default(),
         "func.call" if op.attr("callee").is_some_and(|name| name.as_str().is_some_and(is_defined)) => op.results(),
+        "ropt.size" => op.results(),
         // These only pass on the arrays that they are given.
         "scf.for" | "scf.while" | "affine.for" | "scf.forall" => Vec::new(),
         _ if op.operands().into_iter().any(Value::is_buffer) => defined_values(op),

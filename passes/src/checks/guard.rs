@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
-use ropt_dialects::{status, vector};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value, erase_dead_ops};
+use ropt_dialects::{size, status, vector};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Size, Type, Value, erase_dead_ops};
 
 use super::accesses::{Access, Extent, Operand};
 use super::data::data_values;
 use super::hoist::hoist_asserts;
+use super::sized::is_known_inside;
 use crate::{Ranges, Workspace};
 
 #[derive(Default)]
@@ -91,6 +92,13 @@ impl<'m> Guard<'m> {
         let b = Builder::before(op.parent().filter(|parent| parent.name() == "scf.forall.in_parallel").unwrap_or(op));
         let (b, sizes) = (b.located(&op.location()), array.dims().unwrap_or_default());
         let conditions = extents.iter().zip(sizes).zip(0..).filter_map(|((extent, size), dim)| {
+            if let Type::Tensor(shape, _) = array.ty() {
+                let size = shape[dim as usize];
+                (!is_known_inside(op, extent, size)).then_some(())?;
+                if Size(size).is_open() {
+                    return self.condition(b, extent, Operand::Value(size::value(b, size)));
+                }
+            }
             let query = if array.ty().is_tensor() { "tensor.dim" } else { "memref.dim" };
             let open = || Operand::Value(b.op(query).operands(&[array, arith::index(b, dim)]).value(Scalar::Index));
             self.condition(b, extent, size.map_or_else(open, Operand::Fixed))

@@ -9,6 +9,7 @@ mod data;
 mod guard;
 mod hoist;
 mod lower;
+mod sized;
 
 pub(crate) use self::guard::GuardIndices;
 pub use self::lower::checks;

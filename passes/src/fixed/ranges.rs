@@ -36,7 +36,7 @@ impl<'m> Ranges<'m> {
             "linalg.index" => {
                 let size =
                     *Structured::of(op.parent()?)?.loops.get(usize::try_from(op.attr("dim")?.as_int()?).ok()?)?;
-                Some(Range::new(ty, 0, (size - 1).into()))
+                Some(Range::new(ty, 0, ropt_ir::Interval::below(size).max.into()))
             }
             "vector.broadcast" | "vector.shuffle" => operands().reduce(Range::union),
             _ => Some(ScalarOp::of(op)?.range(&operands().collect_vec(), ty)),

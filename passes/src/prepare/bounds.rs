@@ -1,7 +1,7 @@
 //! Refusing programs that upstream's verifier accepts, but that could only read outside a tensor or overflow a size.
 
 use ropt_dialects::linalg::Structured;
-use ropt_ir::{Configurable, Interval, Op, Pass, Result};
+use ropt_ir::{Configurable, Interval, Op, Pass, Result, Size};
 
 const MAX_ELEMENTS: i64 = 1 << 40;
 
@@ -41,7 +41,9 @@ fn check(op: Op, Structured { loops, inputs, inits, .. }: &Structured) -> Result
         for (dim, (expr, &size)) in access.index.iter().zip(access.tensor.ty().shape()).enumerate() {
             let expr = expr.simplified(&ranges);
             let Interval { min, max } = expr.bounds(&ranges);
-            if expr.is_linear() && (min < 0 || max >= size) {
+            // `ropt-specialize` has made a requirement of each index that involves an open size.
+            let is_static = !Size(size).is_open() && expr.used_dims().iter().all(|&dim| !Size(loops[dim]).is_open());
+            if is_static && expr.is_linear() && (min < 0 || max >= size) {
                 return Err(op.error(format!(
                     "operand {position} has {size} elements in dimension {dim}, but is indexed from {min} to {max}"
                 )));

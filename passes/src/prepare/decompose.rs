@@ -5,7 +5,7 @@ use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::linalg::{self, Access, Generic, Structured};
 use ropt_dialects::{func, memref, tensor};
-use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Number, Op, Pass, Result, Type, Value, replace_each};
+use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Number, Op, Pass, Result, Size, Type, Value, replace_each};
 
 #[derive(Default)]
 pub(crate) struct Decompose;
@@ -46,7 +46,7 @@ fn fill_for_splat(op: Op) -> Option<()> {
     const MAX_STORED_ELEMENTS: i64 = 1024;
     let large = op.results().pop().filter(|_| matches!(op.name(), "arith.constant" | "memref.get_global"))?;
     let (Type::Tensor(shape, element) | Type::MemRef(shape, element)) = large.ty() else { return None };
-    (large.ty().element_count() > MAX_STORED_ELEMENTS).then_some(())?;
+    (!large.ty().is_open() && large.ty().element_count() > MAX_STORED_ELEMENTS).then_some(())?;
     if op.name() == "memref.get_global" {
         let global =
             func::lookup(op.root(), op.attr("name")?.as_str()?).filter(|global| global.attr("constant").is_some())?;
@@ -121,7 +121,7 @@ fn pack<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
     let (mut index, mut high) = (vec![AffineExpr::default(); rank], vec![0; rank]);
     for (position, &dim) in packing.outer.iter().enumerate() {
         index[dim] = AffineExpr::dim(position) * packing.tile(dim);
-        high[dim] = packed.shape()[position] * packing.tile(dim) - source.ty().shape()[dim];
+        high[dim] = (Size(packed.shape()[position]) * packing.tile(dim) - source.ty().shape()[dim]).0;
     }
     for (position, &(dim, _)) in packing.inner.iter().enumerate() {
         index[dim] = index[dim].clone() + AffineExpr::dim(rank + position);
