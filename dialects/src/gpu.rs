@@ -149,14 +149,30 @@ fn exchange_word(word: Expr, mask: i64, lanes: i64) -> Expr {
 
 /// Starts a kernel that [`kernel`] made, on a grid of one dimension.
 pub fn launch<'m>(b: Builder<'m>, kernel: Op<'m>, blocks: i64, arguments: &[Value<'m>]) {
-    let threads = kernel.attr("known_block_size").and_then(|size| size.as_ints()).map_or(1, |size| size[0]);
-    launch_grid(b, kernel, [blocks, 1, 1, threads, 1, 1], arguments);
+    launch_grid(b, kernel, [blocks, 1, 1, block_size(kernel), 1, 1], arguments);
+}
+
+/// [`launch`] with a number of blocks that is known only at run time. It must be positive, and one of the `arguments`.
+#[doc(hidden)]
+pub fn launch_open<'m>(b: Builder<'m>, kernel: Op<'m>, blocks: Value<'m>, arguments: &[Value<'m>]) {
+    let [one, threads] = [1, block_size(kernel)].map(|size| arith::index(b, size));
+    build_launch(b, kernel, [blocks, one, one, threads, one, one], arguments);
+}
+
+/// The threads in each block of a kernel that [`kernel`] made.
+#[doc(hidden)]
+pub fn block_size(kernel: Op) -> i64 {
+    kernel.attr("known_block_size").and_then(|size| size.as_ints()).map_or(1, |size| size[0])
 }
 
 /// Starts a kernel on a grid of these [sizes](Launch::sizes).
 pub fn launch_grid<'m>(b: Builder<'m>, kernel: Op<'m>, sizes: [i64; 6], arguments: &[Value<'m>]) {
     let constants: HashMap<i64, Value> = sizes.into_iter().unique().map(|size| (size, arith::index(b, size))).collect();
-    let [x, y, z, width, height, depth] = sizes.map(|size| [constants[&size]]);
+    build_launch(b, kernel, sizes.map(|size| constants[&size]), arguments);
+}
+
+fn build_launch<'m>(b: Builder<'m>, kernel: Op<'m>, sizes: [Value<'m>; 6], arguments: &[Value<'m>]) {
+    let [x, y, z, width, height, depth] = sizes.map(|size| [size]);
     b.op("gpu.launch_func")
         .operand_groups(&[&[], &x, &y, &z, &width, &height, &depth, &[], &[], &[], &[], arguments, &[]])
         .attr("kernel", Attr::text(format!("@{MODULE}::@{}", func::name(kernel))))
@@ -172,15 +188,24 @@ pub struct Launch<'m> {
     pub sizes: [i64; 6],
     /// What the kernel is given.
     pub arguments: Vec<Value<'m>>,
+    /// For a [`launch_open`], which of the arguments is the number of blocks. `sizes` then starts with 0.
+    #[doc(hidden)]
+    pub blocks_argument: Option<usize>,
 }
 
 impl<'m> Launch<'m> {
     /// `None` unless the sizes are constants, and there are no tokens, clusters or shared memory of dynamic size.
     pub fn of(op: Op<'m>) -> Option<Self> {
+        Self::of_any_grid(op).filter(|launch| launch.blocks_argument.is_none())
+    }
+
+    /// [`Launch::of`] that also accepts a [`launch_open`].
+    #[doc(hidden)]
+    pub fn of_any_grid(op: Op<'m>) -> Option<Self> {
         Self::read(op, |module, kernel| func::lookup(func::lookup(op.root(), module)?, kernel))
     }
 
-    /// Each `gpu.launch_func` under `root` with its [`Launch::of`], in time linear in the size of the module.
+    /// Each `gpu.launch_func` under `root` with its [`Launch::of_any_grid`], in time linear in the module's size.
     #[doc(hidden)]
     pub fn all(root: Op<'m>) -> Vec<(Op<'m>, Option<Self>)> {
         let modules = root.root().body().ops().into_iter().filter(|op| op.name() == "gpu.module");
@@ -197,7 +222,10 @@ impl<'m> Launch<'m> {
         matches!(groups[..], [0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, _, 0] if op.results().is_empty()).then_some(())?;
         let mut sizes = op.operands();
         let arguments = sizes.split_off(6);
-        let sizes = sizes.into_iter().filter_map(arith::constant_number).map(|size| size.signed()).collect_array()?;
-        Some(Self { kernel, sizes, arguments })
+        let constant = |size: Value| arith::constant_number(size).map(|size| size.signed());
+        let blocks_argument = arguments.iter().position(|&it| it == sizes[0] && constant(it).is_none());
+        let given = sizes.into_iter().skip(blocks_argument.iter().len()).filter_map(constant);
+        let sizes = blocks_argument.map(|_| 0).into_iter().chain(given).collect_array()?;
+        Some(Self { kernel, sizes, arguments, blocks_argument })
     }
 }

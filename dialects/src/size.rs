@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use ropt_ir::{Attr, Builder, Factor, Op, Scalar, Size, SizeSymbol, Value};
+use ropt_ir::{Attr, Builder, Factor, Op, Scalar, Size, SizeSymbol, Type, Value};
 
 use crate::arith::{self, Expr, ScalarOp};
 use crate::ropt::OpenSize;
 use crate::tensor::DYNAMIC;
 
 const REQUIREMENTS: &str = "ropt.requirements";
+const PARAMETER_SIZES: &str = "ropt.parameter_sizes";
 
 /// A size as an `index`: a constant, or a `ropt.size`.
 pub fn value(b: Builder<'_>, size: i64) -> Value<'_> {
@@ -60,6 +61,38 @@ pub fn requirements(op: Op) -> Option<Vec<(Size, String)>> {
 /// Removes what [`require`] recorded.
 pub fn forget_requirements(module: Op) {
     module.remove_attr(REQUIREMENTS);
+}
+
+/// Records on a kernel's function the open length of each flat buffer, and the symbol that each `index` holds.
+/// `sizes` has an entry for each parameter.
+#[doc(hidden)]
+pub fn describe_parameters(function: Op, sizes: &[Option<Size>]) {
+    let text = |size: &Option<Size>| size.filter(|size| size.is_open()).map(|size| format!("{size:#}"));
+    function
+        .set_attr(PARAMETER_SIZES, Attr::from_iter(sizes.iter().map(|it| Attr::String(text(it).unwrap_or_default()))));
+}
+
+/// Whether `op` is in a function that [`describe_parameters`] has described.
+#[doc(hidden)]
+pub fn is_in_open_kernel(op: Op) -> bool {
+    op.ancestors().any(|outer| outer.attr(PARAMETER_SIZES).is_some())
+}
+
+/// The number of elements in a flat buffer, if its type has only [an upper bound](crate::memref::flat_type).
+#[doc(hidden)]
+pub fn open_length<'m>(b: Builder<'m>, buffer: Value<'m>) -> Option<Expr<'m>> {
+    let recorded = buffer.block().parent().attr(PARAMETER_SIZES)?;
+    let sizes = recorded.as_array()?.iter().map(|size| size.as_str()?.parse::<Size>().ok());
+    let parameters: Vec<_> = buffer.block().arguments().into_iter().zip(sizes).collect();
+    let length = parameters.iter().find(|(parameter, _)| *parameter == buffer)?.1?;
+    let value_of = |symbol: &SizeSymbol| {
+        let holds_it = |(parameter, size): &&(Value, Option<Size>)| {
+            parameter.ty() == Type::Scalar(Scalar::Index) && size.and_then(Size::as_symbol) == Some(symbol)
+        };
+        Some((symbol.clone(), parameters.iter().find(holds_it)?.0))
+    };
+    let symbols: Vec<_> = length.symbols().into_iter().map(value_of).collect::<Option<_>>()?;
+    Some(Evaluator::new(b, symbols).expr(length))
 }
 
 /// Computes sizes from the values of their symbols, each once. All code goes to one place, before its users.

@@ -342,16 +342,16 @@ impl AffineExpr {
     fn divide(self, divisor: i64, dims: &[Interval]) -> (Self, Self) {
         let (quotient, rest) = self.split(divisor);
         // With `rest = factor * high + low` and `0 <= low < factor`, `low` cannot carry into the quotient.
-        let common = |number: i64| num_integer::gcd(Size(number).known_divisor(), divisor);
+        let common = |number: i64| num_integer::gcd(Size(number).known_divisor(), Size(divisor).known_divisor());
         let numbers = rest.terms.iter().map(|(_, coefficient)| *coefficient).chain([divisor]);
-        let mut factors: Vec<i64> = numbers.filter(|_| !Size(divisor).is_open()).map(common).collect();
+        let mut factors: Vec<i64> = numbers.map(common).collect();
         factors.sort_unstable();
         for &factor in factors.iter().rev().filter(|&&factor| factor > 1) {
             let (high, low) = rest.clone().split(factor);
             let range = low.bounds(dims);
             let carry = range.min.div_euclid(factor);
             if carry == range.max.div_euclid(factor) {
-                let (high_quotient, high_rest) = (high + carry).divide(divisor / factor, dims);
+                let (high_quotient, high_rest) = (high + carry).divide(Size(divisor).floor_div(factor).0, dims);
                 return (quotient + high_quotient, high_rest * factor + low - carry * factor);
             }
         }

@@ -122,6 +122,8 @@ impl NamedPipeline for Pipeline {
             false => [
                 "ropt-hvx-to-llvm",
                 "lower-affine",
+                // Again, for the indices that are divided by an open size.
+                "ropt-hvx-helpers",
                 "ropt-hvx-counters",
                 "ropt-to-llvm",
                 &self.whole.export("ropt-hvx-c-interface"),

@@ -4,7 +4,7 @@ use ropt_ir::{AttrKind, Builder, Number, Op, OpDefinition, Scalar, Type, Value};
 
 use super::{Kind, Mode, meaning};
 use crate::arith::{self, Expr};
-use crate::vector;
+use crate::{size, vector};
 
 pub(super) const DEFINITION: OpDefinition = OpDefinition::new(
     Load::NAME,
@@ -72,7 +72,8 @@ fn expand<'m>(b: Builder<'m>, op: Op<'m>) -> Value<'m> {
     let loaded = if inside == lanes {
         b.op("vector.load").operands(&[buffer, index]).value(ty)
     } else {
-        let left = (Expr::index(b, buffer.ty().element_count()) - Expr::new(b, index)).min(lanes).resize(Scalar::I32);
+        let length = size::open_length(b, buffer).unwrap_or_else(|| Expr::index(b, buffer.ty().element_count()));
+        let left = (length - Expr::new(b, index)).min(lanes).resize(Scalar::I32);
         let steps = vector::steps(b, Scalar::I32, lanes, 1);
         let mask = steps.lt(left.with(vector::broadcast(b, left.value(), lanes))).value();
         // The filler is not zero, which could hide a use of these lanes.

@@ -17,6 +17,8 @@ use crate::interface::is_identifier;
 
 /// Marks a call that stands for a launch, and holds its [sizes](Launch::sizes).
 const SIZES: &str = "ropt.launch";
+/// On such a call, the position of the argument that is the number of blocks, if that is not constant.
+const BLOCKS_ARGUMENT: &str = "ropt.blocks_argument";
 const PREFIX: &str = "ropt.device.";
 const DRIVER: &str = "ropt_gpu_launch";
 
@@ -24,6 +26,8 @@ const DRIVER: &str = "ropt_gpu_launch";
 const MAX_SIZES: [i64; 6] = [i32::MAX as i64, 65535, 65535, 1024, 1024, 64];
 const MAX_THREADS: i64 = 1024;
 const MAX_ARGUMENTS: usize = 512;
+/// The words of a `struct launch` before its sizes.
+const FIRST_SIZE: usize = 2;
 
 /// The name of the host function that stands for a kernel.
 pub(super) fn stand_in(kernel: Op) -> String {
@@ -33,7 +37,8 @@ pub(super) fn stand_in(kernel: Op) -> String {
 /// Replaces a launch by a call of its kernel's stand-in.
 pub(super) fn call<'m>(op: Op<'m>, launch: &Launch<'m>) {
     let call = Builder::before(op).op("func.call").operands(&launch.arguments).attr(SIZES, &launch.sizes[..]);
-    call.attr("callee", Attr::Symbol(stand_in(launch.kernel))).attr("no_inline", Attr::Unit).build();
+    let call = call.attr("callee", Attr::Symbol(stand_in(launch.kernel))).attr("no_inline", Attr::Unit).build();
+    launch.blocks_argument.into_iter().for_each(|position| call.set_attr(BLOCKS_ARGUMENT, position as i64));
     op.erase();
 }
 
@@ -45,10 +50,11 @@ pub(super) fn checked_launches(root: Op<'_>) -> Result<Vec<(Op<'_>, Launch<'_>)>
 fn checked<'m>(op: Op, launch: Option<Launch<'m>>) -> Result<Launch<'m>> {
     let launch =
         launch.ok_or_else(|| op.error("a launch needs a gpu.func, constant sizes, and no tokens or clusters"))?;
-    let Launch { sizes, arguments, kernel, .. } = &launch;
-    let fits = sizes.iter().zip(MAX_SIZES).all(|(size, most)| (1..=most).contains(size))
-        && sizes[3..].iter().product::<i64>() <= MAX_THREADS
-        && sizes[0] * sizes[3] <= u32::MAX.into();
+    let Launch { sizes, arguments, kernel, blocks_argument, .. } = &launch;
+    let fits =
+        sizes.iter().zip(MAX_SIZES).skip(blocks_argument.iter().len()).all(|(size, most)| (1..=most).contains(size))
+            && sizes[3..].iter().product::<i64>() <= MAX_THREADS
+            && sizes[0] * sizes[3] <= u32::MAX.into();
     let is_plain = |ty: &Type| matches!(ty, Type::Scalar(_) | Type::MemRef(..));
     match () {
         () if !fits => Err(op.error(format!("a GPU cannot run {:?} blocks of {:?} threads", &sizes[..3], &sizes[3..]))),
@@ -103,11 +109,16 @@ impl Pass for PackLaunches {
             let (Some(kernel), Some(sizes)) = (kernel, sizes) else {
                 return Err(call.error(format!("'{SIZES}' is only for the calls that ropt makes of launches")));
             };
-            let next = numbers.len();
-            let number = *numbers.entry((kernel.to_owned(), sizes)).or_insert_with_key(|(kernel, sizes)| {
-                add_launcher(&symbols, next, kernel, sizes, &call.operands().into_iter().map(Value::ty).collect_vec());
+            let (next, types) = (numbers.len(), call.operands().into_iter().map(Value::ty).collect_vec());
+            let blocks = call.attr(BLOCKS_ARGUMENT).and_then(|position| usize::try_from(position.as_int()?).ok());
+            if blocks.is_some_and(|position| types.get(position) != Some(&Scalar::I64.into())) {
+                return Err(call.error(format!("'{BLOCKS_ARGUMENT}' must be the position of an i64")));
+            }
+            let number = *numbers.entry((kernel.to_owned(), sizes, blocks)).or_insert_with_key(|(kernel, sizes, _)| {
+                add_launcher(&symbols, next, kernel, sizes, blocks, &types);
                 next
             });
+            call.remove_attr(BLOCKS_ARGUMENT);
             call.set_attr("callee", Attr::Symbol(launcher_name(number)));
             call.remove_attr(SIZES);
         }
@@ -120,8 +131,9 @@ fn launcher_name(number: usize) -> String {
 }
 
 /// Defines the function for all launches of one kernel with these sizes. It stores each argument in a slot of 8 bytes,
-/// and passes the slots on with a `struct launch` of `runtime/launch.h`.
-fn add_launcher(symbols: &Symbols, number: usize, kernel: &str, sizes: &[i64], types: &[Type]) {
+/// and passes the slots on with a `struct launch` of `runtime/launch.h`. If the argument at position `blocks` is the
+/// number of blocks, that goes into a copy of the struct.
+fn add_launcher(symbols: &Symbols, number: usize, kernel: &str, sizes: &[i64], blocks: Option<usize>, types: &[Type]) {
     let (name, callee) = (launcher_name(number), format!("{PREFIX}{kernel}"));
     let words = [number as i64, types.len() as i64].into_iter().chain(sizes.iter().copied());
     let bytes = words.flat_map(|word| (word as u32).to_le_bytes()).chain(kernel.bytes()).chain([0]);
@@ -130,7 +142,7 @@ fn add_launcher(symbols: &Symbols, number: usize, kernel: &str, sizes: &[i64], t
 
     let (b, arguments) = symbols.function(&name, types, None);
     let slots = llvm::stack_slot(b, llvm::array(types.len() as i64, Scalar::I64), 8);
-    for (position, argument) in arguments.into_iter().enumerate() {
+    for (position, argument) in arguments.iter().copied().enumerate() {
         llvm::store(b, argument, llvm::element_address(b, slots, Scalar::I64, position));
     }
     let (runtime, thread) = if symbols.get(&callee).is_some_and(|callee| !callee.blocks().is_empty()) {
@@ -140,7 +152,16 @@ fn add_launcher(symbols: &Symbols, number: usize, kernel: &str, sizes: &[i64], t
     } else {
         (DRIVER, llvm::null(b))
     };
-    symbols.call_external(b, runtime, &[record.address(b), slots, thread], None);
+    let mut record = record.address(b);
+    if let Some(position) = blocks {
+        let ty = llvm::array(bytes.len() as i64, Scalar::I8);
+        let (original, blocks) =
+            (llvm::load(b, ty.clone(), record), llvm::truncate(b, arguments[position], Scalar::I32));
+        record = llvm::stack_slot(b, ty, 4);
+        llvm::store(b, original, record);
+        llvm::store(b, blocks, llvm::element_address(b, record, Scalar::I32, FIRST_SIZE));
+    }
+    symbols.call_external(b, runtime, &[record, slots, thread], None);
     llvm::return_values(b, &[]);
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use ropt_dialects::{affine, arith};
+use ropt_dialects::{affine, arith, size};
 use ropt_ir::{AffineExpr, Atom, Attr, Block, Builder, Op, Scalar, Type, Value};
 
 use ropt_dialects::hvx::Load;
@@ -42,16 +42,20 @@ impl<'m> Addresses<'m> {
         Some(map.results.iter().map(|result| result.compose(&operands)).collect())
     }
 
-    /// Where `op` loads or stores, if it is an affine access or an `hvx.load`, on a flat buffer.
+    /// Where `op` loads or stores, if it is an affine load, an `hvx.load` or a vector's access, on a flat buffer.
     pub fn access(&self, op: Op<'m>) -> Option<Address<'m>> {
         let position = match op.name() {
             Load::NAME => return Some(Address { buffer: op.operand(0), index: self.of(op.operand(1)) }),
-            "affine.load" | "affine.vector_load" => 0,
-            "affine.vector_store" => 1,
+            name if name == "affine.load" || is_vector_load(op) => 0,
+            _ if is_vector_store(op) => 1,
             _ => return None,
         };
         let buffer = Some(op.operand(position)).filter(|buffer| matches!(buffer.ty(), Type::MemRef(..)))?;
-        Some(Address { buffer, index: self.results(op, "map", position + 1)?.into_iter().exactly_one().ok()? })
+        let index = match op.dialect() {
+            "affine" => self.results(op, "map", position + 1)?,
+            _ => op.operands()[position + 1..].iter().map(|&at| self.of(at)).collect(),
+        };
+        Some(Address { buffer, index: index.into_iter().exactly_one().ok()? })
     }
 
     /// Whether `index` is always a multiple of `factor`.
@@ -80,11 +84,22 @@ impl<'m> Addresses<'m> {
     }
 
     pub fn load(&self, b: Builder<'m>, at: &Address<'m>, ty: Type) -> Value<'m> {
-        affine::load(b, at.buffer, &at.index, ty, &self.all())
+        match self.is_computed(&at.index) {
+            true => b.op("vector.load").operands(&[at.buffer, self.value(b, &at.index)]).value(ty),
+            false => affine::load(b, at.buffer, &at.index, ty, &self.all()),
+        }
     }
 
     pub fn store(&self, b: Builder<'m>, value: Value<'m>, at: &Address<'m>) {
-        affine::store(b, value, at.buffer, &at.index, &self.all());
+        match self.is_computed(&at.index) {
+            true => _ = b.op("vector.store").operands(&[value, at.buffer, self.value(b, &at.index)]).build(),
+            false => affine::store(b, value, at.buffer, &at.index, &self.all()),
+        }
+    }
+
+    /// Whether an index has a variable that affine accesses do not accept.
+    fn is_computed(&self, index: &AffineExpr) -> bool {
+        index.used_dims().into_iter().any(|variable| !is_affine_dimension(self.variables.borrow()[variable]))
     }
 
     fn all(&self) -> Vec<Value<'m>> {
@@ -102,6 +117,29 @@ impl Address<'_> {
     }
 }
 
+fn is_affine_dimension(index: Value) -> bool {
+    match (index.block().parent().name(), index.producer()) {
+        ("func.func", _) | ("affine.for", None) => true,
+        (_, Some(op)) if matches!(op.name(), "affine.apply" | "arith.constant") => {
+            op.operands().into_iter().all(is_affine_dimension)
+        }
+        _ => false,
+    }
+}
+
+pub(super) fn is_vector_load(op: Op) -> bool {
+    op.name() == "affine.vector_load" || (op.name() == "vector.load" && is_of_a_remainder(op))
+}
+
+pub(super) fn is_vector_store(op: Op) -> bool {
+    op.name() == "affine.vector_store" || (op.name() == "vector.store" && is_of_a_remainder(op))
+}
+
+/// The remainder of an open size is clamped, so its accesses are no affine ops. They have no alignment yet.
+fn is_of_a_remainder(access: Op) -> bool {
+    access.attr("alignment").is_none() && size::is_in_open_kernel(access)
+}
+
 pub(super) fn step(for_loop: Op) -> i64 {
     for_loop.attr("step").and_then(|step| step.as_int()).unwrap_or(1)
 }
@@ -109,7 +147,7 @@ pub(super) fn step(for_loop: Op) -> i64 {
 /// Whether `op`, or anything in it, may change `buffer`. Only an argument marked `llvm.noalias` is known to have no
 /// alias.
 pub(super) fn may_write(op: Op, buffer: Value) -> bool {
-    let only_reads = |op: &Op| matches!(op.name(), Load::NAME | "affine.load" | "affine.vector_load" | "memref.load");
+    let only_reads = |op: &Op| matches!(op.name(), Load::NAME | "affine.load" | "memref.load") || is_vector_load(*op);
     let is_buffer = |value: &Value| value.element_type() != value.ty() && !matches!(value.ty(), Type::Vector(..));
     let mut written = op.walk().into_iter().filter(|op| !only_reads(op)).flat_map(Op::operands).filter(is_buffer);
     written.any(|other| other == buffer || !is_unique(buffer) || !is_unique(other))
@@ -125,7 +163,7 @@ fn is_unique(buffer: Value) -> bool {
 pub(super) fn versions<'m>(block: Block<'m>) -> HashMap<Op<'m>, usize> {
     let (mut versions, mut current) = (HashMap::new(), HashMap::<Value, usize>::new());
     for op in block.ops() {
-        if op.name() == "affine.vector_load" {
+        if is_vector_load(op) {
             versions.insert(op, *current.entry(op.operand(0)).or_default());
         } else if op.dialect() != "arith" {
             current.iter_mut().filter(|(buffer, _)| may_write(op, **buffer)).for_each(|(_, version)| *version += 1);

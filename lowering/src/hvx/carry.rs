@@ -18,10 +18,12 @@ use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
+use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::hvx::{Instruction, Load};
-use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Op, Pass, Result, Value, erase_dead_ops};
+use ropt_dialects::{scf, size};
+use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Number, Op, Pass, Result, Scalar, Value, erase_dead_ops};
 
-use super::address::{Address, Addresses, may_write, step};
+use super::address::{Address, Addresses, is_vector_load, may_write, step};
 
 #[derive(Default)]
 pub(crate) struct Carry;
@@ -95,7 +97,7 @@ impl<'m> Loop<'m> {
                 let is_written =
                     *is_written.entry(address.buffer).or_insert_with(|| may_write(self.op, address.buffer));
                 let is_plain = op.operands().iter().all(|&operand| self.is_affine(operand));
-                (is_plain && !is_written && op.name() != "affine.vector_load")
+                (is_plain && !is_written && !is_vector_load(op))
                     .then(|| Key::Load(op.name(), self.at(address, &(AffineExpr::dim(self.index) + ahead))))
             } else {
                 let operands = op.operands().into_iter().map(|operand| match operand.block() == self.op.body() {
@@ -122,39 +124,60 @@ impl<'m> Loop<'m> {
             || value.producer().is_some_and(is_built_so)
     }
 
-    /// A value of the first iteration, computed before the loop.
-    fn first(&self, value: Value<'m>, start: &AffineExpr, known: &mut HashMap<Value<'m>, Value<'m>>) -> Value<'m> {
+    /// The first iteration's values, computed before the loop.
+    fn initial(&self, values: &[Value<'m>], start: &AffineExpr) -> Vec<Value<'m>> {
+        let build = |b: Builder<'m>, may_be_outside: bool| {
+            let mut known = HashMap::new();
+            let values = values.iter().map(|&value| self.first(b, value, start, &mut known)).collect_vec();
+            let loads = known.into_values().filter_map(|copy| copy.produced_by(Load::NAME));
+            loads.filter(|_| may_be_outside).for_each(|load| load.set_attr("inside", 0i64));
+            values
+        };
+        let first = self.op.attr("operandSegmentSizes").and_then(|sizes| sizes.as_ints()).map_or(0, |sizes| sizes[0]);
+        let (b, ends) = (Builder::before(self.op), self.addresses.results(self.op, "upperBoundMap", first as usize));
+        let lengths = ends.map(|ends| ends.into_iter().map(|end| end - start.clone()).collect_vec());
+        match lengths {
+            Some(lengths) if lengths.iter().all(|length| length.as_constant() > Some(0)) => build(b, false),
+            // A buffer of open size may be empty if the loop is, and then has no register to load instead.
+            Some(lengths) if size::is_in_open_kernel(self.op) => {
+                let tests = lengths.iter().map(|length| Expr::new(b, self.addresses.value(b, length)).gt(0));
+                let is_entered = tests.reduce(|all, one| all & one).expect("a loop has an end");
+                let types = values.iter().map(|value| value.ty()).collect_vec();
+                let initial = scf::if_else(is_entered, &types, |b, is_entered| match is_entered {
+                    true => Ok(build(b, false)),
+                    false => Ok(types.iter().map(|ty| arith::splat(b, ty, Number::int(Scalar::I32, 0))).collect()),
+                });
+                initial.expect("the branches do not fail")
+            }
+            _ => build(b, true),
+        }
+    }
+
+    /// A copy of the ops that compute a value in the first iteration.
+    fn first(
+        &self,
+        b: Builder<'m>,
+        value: Value<'m>,
+        start: &AffineExpr,
+        known: &mut HashMap<Value<'m>, Value<'m>>,
+    ) -> Value<'m> {
         let Some(op) = value.producer().filter(|_| value.block() == self.op.body()) else {
-            return if value.block() == self.op.body() {
-                self.addresses.value(Builder::before(self.op), start)
-            } else {
-                value
-            };
+            return if value.block() == self.op.body() { self.addresses.value(b, start) } else { value };
         };
         if let Some(&known) = known.get(&value) {
             return known;
         }
-        let operands = op.operands().into_iter().map(|operand| self.first(operand, start, known)).collect_vec();
-        let copy = Builder::before(self.op).copy(op);
+        let operands = op.operands().into_iter().map(|operand| self.first(b, operand, start, known)).collect_vec();
+        let copy = b.copy(op);
         copy.set_operands(&operands);
-        if op.name() == Load::NAME && !self.is_entered(start) {
-            copy.set_attr("inside", 0i64);
-        }
         known.insert(value, copy.result());
         copy.result()
-    }
-
-    fn is_entered(&self, start: &AffineExpr) -> bool {
-        let first = self.op.attr("operandSegmentSizes").and_then(|sizes| sizes.as_ints()).map_or(0, |sizes| sizes[0]);
-        let ends = self.addresses.results(self.op, "upperBoundMap", first as usize);
-        ends.is_some_and(|ends| ends.into_iter().all(|end| (end - start.clone()).as_constant() > Some(0)))
     }
 
     /// Replaces the loop by one that carries each pair of `carried`: the first value becomes the previous iteration's
     /// second.
     fn extend(&self, start: &AffineExpr, carried: &[(Value<'m>, Value<'m>)]) {
-        let (old, mut known) = (self.op, HashMap::new());
-        let initial = carried.iter().map(|&(value, _)| self.first(value, start, &mut known)).collect_vec();
+        let (old, initial) = (self.op, self.initial(&carried.iter().map(|pair| pair.0).collect_vec(), start));
         let types = |values: &[Value]| values.iter().map(|value| value.ty()).collect_vec();
         let new = old.attrs().into_iter().fold(Builder::before(old).op("affine.for"), |new, (name, attr)| match attr {
             Attr::I32Array(sizes) => {

@@ -5,10 +5,10 @@
 
 use ropt_dialects::arith::{Expr, IntTest, ScalarOp};
 use ropt_dialects::hvx::{Instruction, Load, Mode};
-use ropt_dialects::vector;
+use ropt_dialects::{size, vector};
 use ropt_ir::{Builder, Op, Scalar, Type, Value};
 
-use super::address::{Address, Addresses};
+use super::address::{Address, Addresses, is_vector_store};
 
 pub(super) fn align_accesses(function: Op, mode: Mode) {
     let memory = Memory { addresses: Addresses::default(), mode };
@@ -17,7 +17,7 @@ pub(super) fn align_accesses(function: Op, mode: Mode) {
             (Some(load), Some(at)) if load.lanes * at.element().bytes() == mode.bytes() => {
                 op.replace(&[memory.load(Builder::before(op), load, &at)]);
             }
-            (_, Some(at)) if op.name() == "affine.vector_store" => memory.store(op, &at),
+            (_, Some(at)) if is_vector_store(op) => memory.store(op, &at),
             _ => {}
         }
     }
@@ -35,8 +35,17 @@ impl<'m> Memory<'m> {
             let op = b.op("vector.load").operands(&[buffer, index.value()]).attr("alignment", alignment);
             vector::bitcast(b, op.value(Type::Vector(vec![lanes], at.element())), Scalar::I32)
         };
-        let last = (buffer.ty().element_count() - 1) & -lanes;
-        let clamped = |index: Expr<'m>| read(index.binary(ScalarOp::MinUI, last), self.mode.bytes());
+        // No register is loaded from an empty buffer, so there is a last one.
+        let clamped = |index: Expr<'m>| {
+            let index = match size::open_length(b, buffer) {
+                Some(length) => {
+                    let [index, last] = [index, (length - 1) & -lanes].map(|wide| wide.resize(Scalar::I32));
+                    index.binary(ScalarOp::MinUI, last).resize(Scalar::Index)
+                }
+                None => index.binary(ScalarOp::MinUI, (buffer.ty().element_count() - 1) & -lanes),
+            };
+            read(index, self.mode.bytes())
+        };
         let (index, is_aligned) = (Expr::new(b, index), self.addresses.is_multiple(&at.index, lanes));
         match (is_aligned, inside) {
             (true, 0) => clamped(index),

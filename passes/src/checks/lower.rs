@@ -139,7 +139,7 @@ fn skipped_deallocations<'m>(assert: Op<'m>, scope: Op<'m>) -> impl Iterator<Ite
 fn calls<'m>(op: Op<'m>, function: Op<'m>) -> bool {
     match op.name() {
         "func.call" => op.attr("callee") == Some(Attr::Symbol(func::name(function))),
-        "gpu.launch_func" => Launch::of(op).is_some_and(|launch| launch.kernel == function),
+        "gpu.launch_func" => Launch::of_any_grid(op).is_some_and(|launch| launch.kernel == function),
         _ => false,
     }
 }

@@ -62,6 +62,7 @@ pub struct FlowKernel {
     /// The kernel's name in the IR and the assembly, which equal groups share. [`Dataflow::with_calls`] sets it.
     pub name: Option<String>,
     /// On a GPU, the grid's blocks along x, y and z, and then a block's threads. [`Dataflow::with_calls`] sets them.
+    /// The first is 0 if it depends on open sizes.
     pub launch_sizes: Option<[i64; 6]>,
     /// Float operations. A math function counts as one, and compares, selects and conversions as none.
     pub flops: f64,

@@ -102,8 +102,10 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
     };
     let accumulators = machine.accumulators(graph, node);
     if Size::any_open(sizes) {
-        // The generator blocks an open sum along the lanes of its vectors by itself.
-        let is_left_whole = longest != LONGEST_SUM || (accumulators > 1 && matches!(machine, Machine::Vectors(_)));
+        // A GPU's generator blocks any open sum by itself, and a processor's one along the lanes of its vectors.
+        let is_left_whole = longest != LONGEST_SUM
+            || matches!(machine, Machine::Gpu)
+            || (accumulators > 1 && matches!(machine, Machine::Vectors(_)));
         return open_blocks(sizes, LONGEST_SUM * accumulators).filter(|_| !is_left_whole);
     }
     let elements = |shape: &[i64]| typical_count(shape) as i64;

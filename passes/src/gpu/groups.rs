@@ -13,12 +13,15 @@
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use ropt_ir::{AffineExpr, Interval, Result};
+use ropt_ir::{AffineExpr, Interval, Result, Size};
 
-use super::Device;
 use super::matmul::Matmul;
-use super::reads::{element_count, is_unrolled, own_position, read_positions, readers, reduces_rows, reduction_length};
+use super::reads::{
+    element_count, is_unrolled, own_position, read_positions, readers, reduces_rows, reduction_length,
+    without_idle_divisions,
+};
 use super::stencil::StencilTiling;
+use super::{Device, typical};
 use crate::fusion::{FusionPolicy, NodeGroup, form_groups};
 use crate::graph::{Graph, NodeIndex, Operation};
 
@@ -96,7 +99,7 @@ impl KernelKind {
     }
 
     /// The number of rows, if there is a reduction that fixes it: one for each of its results.
-    pub fn rows(&self, graph: &Graph) -> Option<i64> {
+    pub fn rows(&self, graph: &Graph) -> Option<Size> {
         match self {
             Self::Rows(reductions) => Some(element_count(&graph[reductions[0]])),
             Self::Matmul(id, _) => Some(element_count(&graph[*id])),
@@ -135,7 +138,7 @@ impl KernelGroup {
             }
             (Map, matmul @ Matmul(..)) => {
                 let unrolled_cost = |&id: &NodeIndex| {
-                    graph[id].body().map_or(0, |body| body.cost()) * reduction_length(&graph[id]) as u32
+                    graph[id].body().map_or(0, |body| body.cost()) * typical(reduction_length(&graph[id])) as u32
                 };
                 let is_short = self.members.iter().map(unrolled_cost).sum::<u32>() <= MAX_EPILOGUE_COST;
                 (is_one_per_row && element_count(root) == rows && is_short).then_some(matmul)
@@ -157,9 +160,10 @@ impl KernelGroup {
     }
 
     /// Whether each of `rows` equal pieces of the root needs only the same piece of `id`.
-    fn is_row_local(&self, graph: &Graph, id: NodeIndex, rows: i64) -> bool {
+    fn is_row_local(&self, graph: &Graph, id: NodeIndex, rows: Size) -> bool {
         let mut local = IndexSet::new();
-        for member in self.members_with(id).into_iter().rev().filter(|&at| element_count(&graph[at]) % rows == 0) {
+        let has_whole_rows = |&id: &NodeIndex| element_count(&graph[id]).exact_div(rows).is_some();
+        for member in self.members_with(id).into_iter().rev().filter(has_whole_rows) {
             let is_local = |reader: NodeIndex| local.contains(&reader) && reads_own_row(graph, reader, member, rows);
             if member == self.root() || readers(graph, member).into_iter().all(is_local) {
                 local.insert(member);
@@ -172,14 +176,16 @@ impl KernelGroup {
 /// Whether computing `producer` at each read by `reader` takes no more work than computing it once.
 fn reads_once(graph: &Graph, reader: NodeIndex, producer: NodeIndex) -> bool {
     let reads = read_positions(graph, &graph[reader]).into_iter().filter(|(tensor, _)| tensor.node == producer);
-    graph[reader].points() <= element_count(&graph[producer]) as f64 && reads.map(|(_, position)| position).all_equal()
+    graph[reader].points() <= graph.typical_count(producer.into()) && reads.map(|(_, position)| position).all_equal()
 }
 
 /// Whether each of `rows` equal pieces of `reader` reads only the same piece of `producer`.
-fn reads_own_row(graph: &Graph, reader: NodeIndex, producer: NodeIndex, rows: i64) -> bool {
-    let (node, loops) = (&graph[reader], Interval::of_shape(&graph[reader].loops()));
-    let row =
-        |position: AffineExpr, of: NodeIndex| position.floor_div(element_count(&graph[of]) / rows).simplified(&loops);
+fn reads_own_row(graph: &Graph, reader: NodeIndex, producer: NodeIndex, rows: Size) -> bool {
+    let (node, loops) = (&graph[reader], graph[reader].loops());
+    let row = |position: AffineExpr, of: NodeIndex| {
+        let row = position.floor_div(element_count(&graph[of]).floor_div(rows).0);
+        without_idle_divisions(row.simplified(&Interval::of_shape(&loops)), &loops)
+    };
     let inits = node.inits().iter().map(|&init| (graph.underlying(init), own_position(node)));
     let mut reads = read_positions(graph, node).into_iter().chain(inits).filter(|(tensor, _)| tensor.node == producer);
     node.body().is_some() && reads.all(|(_, position)| row(position, producer) == row(own_position(node), reader))

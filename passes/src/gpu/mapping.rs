@@ -5,13 +5,13 @@
 //! down to one thread, each of which loads 4 floats at a time.
 
 use itertools::Itertools;
-use ropt_ir::{AffineExpr, Attr, Configurable, Op, Pass, Result};
+use ropt_ir::{AffineExpr, Attr, Configurable, Op, Pass, Result, Size};
 
 use super::groups::{self, KernelGroup, KernelKind};
 use super::matmul::Matmul;
 use super::reads::{element_count, narrow_columns, read_positions, reduces_rows, reduction_length, vector_width};
 use super::stencil::StencilTiling;
-use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_power_of_two, div_ceil};
+use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_power_of_two, div_ceil, typical};
 use crate::Choice;
 use crate::graph::{Graph, MAPPING, Node, NodeIndex, Tensor, rewrite_graphs};
 use crate::kernel::Kernel;
@@ -143,10 +143,9 @@ fn candidates(kernel: &Kernel, kind: &KernelKind, device: &Device) -> Vec<Mappin
 fn widest(kernel: &Kernel) -> i64 {
     let (graph, root) = (&kernel.graph, &kernel.graph[kernel.root()]);
     let operands = kernel.members.iter().flat_map(|&member| &graph[member].operands).map(|&at| graph.underlying(at));
-    let loaded = operands
-        .filter(|tensor| !kernel.members.contains(&tensor.node))
-        .max_set_by_key(|tensor| element_count(&graph[tensor.node]));
-    let is_large = loaded.first().is_none_or(|tensor| element_count(root) * 4 >= element_count(&graph[tensor.node]));
+    let size = |tensor: &Tensor| typical(element_count(&graph[tensor.node]));
+    let loaded = operands.filter(|tensor| !kernel.members.contains(&tensor.node)).max_set_by_key(size);
+    let is_large = loaded.first().is_none_or(|tensor| typical(element_count(root)) * 4 >= size(tensor));
     let stored = graph.outputs().iter().copied().filter(|_| is_large);
     let cost: u32 = kernel.members.iter().filter_map(|&member| graph[member].body()).map(|body| body.cost()).sum();
     vector_width(graph, loaded.into_iter().chain(stored)).min(if cost > 64 { 4 } else { VECTOR_BYTES })
@@ -156,7 +155,7 @@ fn maps(kernel: &Kernel, device: &Device) -> impl Iterator<Item = TeamLayout> {
     let root = &kernel.graph[kernel.root()];
     let mut widths = [aligned_width(element_count(root), widest(kernel)), 1];
     // With few results that are each a reduction, more threads gain more than wider loads.
-    if !root.reduction().is_empty() && element_count(root) < device.units * THREADS {
+    if !root.reduction().is_empty() && typical(element_count(root)) < device.units * THREADS {
         widths.reverse();
     }
     widths.into_iter().dedup().map(|width| TeamLayout { size: 1, width, vector: 1, along_rows: false })
@@ -171,7 +170,9 @@ fn teams(kernel: &Kernel, reductions: &[NodeIndex], device: &Device) -> Vec<Team
         None => (false, aligned_width(rows, widest.min(4))),
     };
     let vector = if along_rows { aligned_width(length, if width == 1 { widest } else { widest.min(4) }) } else { 1 };
-    let (steps, teams) = (length / vector, rows / width);
+    let is_reused = reductions.len() > 1 || element_count(&graph[kernel.root()]) != rows;
+    let (length, teams) = (typical(length), typical(rows.floor_div(width)));
+    let steps = length / vector;
     let most = match node.body().and_then(|body| body.combiners()) {
         None => 1,
         Some(_) if along_rows => ceil_power_of_two(steps).min(MAX_THREADS),
@@ -183,7 +184,6 @@ fn teams(kernel: &Kernel, reductions: &[NodeIndex], device: &Device) -> Vec<Team
         // Each thread should have some four loads in flight. But a team must be large enough to fill the device, to
         // keep a row in registers if it is used again, and to read whole sectors of memory.
         true => {
-            let is_reused = reductions.len() > 1 || element_count(&graph[kernel.root()]) > rows;
             let to_keep = Some(ceil_power_of_two(div_ceil(length, MAX_IN_REGISTERS))).filter(|_| is_reused);
             (ceil_power_of_two(steps / 4 + 1) / 2)
                 .min(THREADS)
@@ -203,18 +203,20 @@ pub(super) fn transposed_reads(kernel: &Kernel, dim: usize) -> Vec<(Tensor, Affi
     let is_across = |(tensor, position): &(Tensor, AffineExpr)| {
         !kernel.members.contains(&tensor.node)
             && position.stride(dim) == Some(1)
-            && position.stride(root.shape.len() - 1).is_some_and(|stride| stride.abs() >= MIN_TRANSPOSED_LENGTH)
+            && position
+                .stride(root.shape.len() - 1)
+                .is_some_and(|stride| Size(stride).typical().abs() >= MIN_TRANSPOSED_LENGTH)
     };
     read_positions(&kernel.graph, root).into_iter().filter(is_across).take(MAX_TRANSPOSED_OPERANDS).collect()
 }
 
 fn transposes(kernel: &Kernel) -> Vec<Mapping> {
     let root = &kernel.graph[kernel.root()];
-    let is_long = |dim: usize| root.shape[dim] >= MIN_TRANSPOSED_LENGTH;
+    let is_long = |dim: usize| typical(root.shape[dim]) >= MIN_TRANSPOSED_LENGTH;
     let pays =
         |&dim: &usize| is_long(dim) && is_long(root.shape.len() - 1) && !transposed_reads(kernel, dim).is_empty();
     let dim = (0..root.shape.len().saturating_sub(1)).find(pays).filter(|_| root.reduction().is_empty());
-    let counts = |dim: usize| if root.shape[dim] >= 256 { [2, 1] } else { [1, 2] };
+    let counts = |dim: usize| if typical(root.shape[dim]) >= 256 { [2, 1] } else { [1, 2] };
     dim.into_iter().flat_map(|dim| counts(dim).map(|tiles| Mapping::Transpose { dim, tiles })).collect()
 }
 
@@ -238,8 +240,9 @@ fn matmul_tiles(node: &Node<Tensor>, matmul: &Matmul, device: &Device) -> Vec<Ma
     // time.
     let time = |tiles: &MatmulTile| {
         let [height, width] = tiles.mn;
-        let [left, right] = matmul.factors.each_ref().map(|factor| factor.mn);
-        let blocks = element_count(node) / (left * right) * div_ceil(left, height) * div_ceil(right, width);
+        let [left, right] = matmul.factors.each_ref().map(|factor| typical(factor.mn));
+        let batch = typical(matmul.batch.iter().fold(Size(1), |all, &dim| all * node.shape[dim]));
+        let blocks = batch * div_ceil(left, height) * div_ceil(right, width);
         div_ceil(blocks, device.units).max(2) * (height * width + 32 * (height + width))
     };
     tiles.sorted_by_key(time).collect()

@@ -7,9 +7,10 @@
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::ScalarOp;
-use ropt_ir::{AffineExpr, Scalar};
+use ropt_ir::{AffineExpr, Scalar, Size};
 
 use super::reads::reduction_length;
+use super::typical;
 use crate::graph::{Body, Graph, Node, Tensor, TermKind};
 
 /// Tiles in shared memory pay only if M and N, and K, are at least this large.
@@ -34,14 +35,15 @@ pub(super) struct Factor {
     /// The parallel loops that only this factor depends on.
     pub dims: Vec<usize>,
     /// The number of their iterations: M for the first factor, and N for the second.
-    pub mn: i64,
+    pub mn: Size,
     /// Whether neighbours in memory differ in K, rather than in M or N.
     pub is_k_major: bool,
 }
 
 impl Matmul {
     pub fn of(graph: &Graph, node: &Node<Tensor>) -> Option<Self> {
-        let body = node.body().filter(|_| reduction_length(node) >= MIN_K && node.elements[0] != Scalar::I1)?;
+        let body =
+            node.body().filter(|_| typical(reduction_length(node)) >= MIN_K && node.elements[0] != Scalar::I1)?;
         let (add, multiply, summand) = match body.combiners()?[..] {
             [(ScalarOp::AddF, summand)] => (ScalarOp::AddF, ScalarOp::MulF, summand),
             [(ScalarOp::AddI, summand)] => (ScalarOp::AddI, ScalarOp::MulI, summand),
@@ -60,13 +62,19 @@ impl Matmul {
         let mut factors = [0, 1].map(|side| {
             let dims = (0..node.shape.len()).filter(|&dim| uses(side, dim) && !uses(1 - side, dim)).collect_vec();
             let is_contiguous = |dim: &usize| indices[side].iter().any(|index| index.stride(*dim) == Some(1));
-            let mn = dims.iter().map(|&dim| node.shape[dim]).product();
+            let mn = dims.iter().fold(Size(1), |all, &dim| all * node.shape[dim]);
             Factor { term: terms[side], is_k_major: !dims.last().is_some_and(is_contiguous), dims, mn }
         });
         factors.sort_by_key(|factor| factor.dims.last().copied());
         let batch = (0..node.shape.len()).filter(|&dim| uses(0, dim) == uses(1, dim)).collect();
         let element = body.terms()[terms[0]].ty;
-        factors.iter().all(|factor| factor.mn >= MIN_MN).then_some(Self { factors, batch, add, multiply, element })
+        factors.iter().all(|factor| typical(factor.mn) >= MIN_MN).then_some(Self {
+            factors,
+            batch,
+            add,
+            multiply,
+            element,
+        })
     }
 
     pub fn uses_matrix_unit<T>(&self, node: &Node<T>) -> bool {

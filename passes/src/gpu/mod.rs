@@ -3,8 +3,12 @@
 //! [`tree`] splits reductions that have too few results to fill the device. [`groups`] decides which nodes share a
 //! kernel, [`mapping`] how each kernel's work is spread over threads, and [`kernels`] writes that code. Once all
 //! tensors are buffers, [`offload`] moves what remains to the device.
+//!
+//! Sizes may be [open](Size). Whatever affects only speed is then chosen for their [`typical`] values, and whatever
+//! affects the result needs a proof. The host computes each [`grid`] at the call.
 
 mod device;
+mod grid;
 mod groups;
 mod kernels;
 mod mapping;
@@ -16,7 +20,7 @@ mod structure;
 mod tree;
 
 use num_integer::div_ceil;
-use ropt_ir::Registry;
+use ropt_ir::{Registry, Size, SizeSymbol};
 
 pub use self::device::Device;
 pub(crate) use self::mapping::reasons;
@@ -41,7 +45,17 @@ fn ceil_power_of_two(number: i64) -> i64 {
     (number.max(1) as u64).next_power_of_two() as i64
 }
 
-/// The greatest power of two up to `most` that divides `number`.
-fn aligned_width(number: i64, most: i64) -> i64 {
-    1 << (number | most).trailing_zeros()
+/// The greatest power of two up to `most` that is known to divide `size`.
+fn aligned_width(size: impl Into<Size>, most: i64) -> i64 {
+    1 << (size.into().known_divisor() | most).trailing_zeros()
+}
+
+/// The number to tune for. For an open size it is positive, and has the powers of two that divide every value.
+fn typical(size: impl Into<Size>) -> i64 {
+    let size = size.into();
+    size.constant().unwrap_or_else(|| size.typical().min(SizeSymbol::LIMIT).max(size.known_divisor()))
+}
+
+fn typical_shape(shape: &[i64]) -> Vec<i64> {
+    shape.iter().map(|&size| typical(size)).collect()
 }

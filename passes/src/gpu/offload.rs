@@ -8,11 +8,12 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 use itertools::{Itertools, izip};
-use ropt_dialects::arith;
+use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::tensor::DYNAMIC;
-use ropt_dialects::{gpu, memref, scf};
+use ropt_dialects::{gpu, memref, scf, size};
 use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
 
+use super::grid::{PART, launch_in_parts};
 use super::structure::Structure;
 use super::{THREADS, div_ceil};
 use crate::checks::lower_asserts;
@@ -74,15 +75,22 @@ fn touches_memory(op: Op) -> bool {
     op.operands().into_iter().any(Value::is_buffer) && accesses.iter().any(|access| op.name().contains(access))
 }
 
-/// The sizes of a parallel loop that counts up from zero to constants.
-fn grid(op: Op) -> Option<Vec<i64>> {
+/// The ends of a parallel loop that counts up from zero.
+fn grid(op: Op<'_>) -> Option<Vec<Value<'_>>> {
     let bounds = (op.name() == "scf.parallel" && op.results().is_empty()).then(|| op.operands())?;
-    let bounds: Vec<i64> =
-        bounds.into_iter().map(|bound| Some(arith::constant_number(bound)?.signed())).collect::<Option<_>>()?;
     let (lower, upper, steps) = bounds.chunks(bounds.len() / 3).collect_tuple()?;
-    izip!(lower, upper, steps)
-        .map(|(&lower, &upper, &step)| ((lower, step) == (0, 1)).then_some(upper.max(0)))
-        .collect()
+    let are_all = |values: &[Value], number: i64| values.iter().all(|&value| constant(value) == Some(number));
+    (are_all(lower, 0) && are_all(steps, 1)).then(|| upper.to_vec())
+}
+
+fn constant(value: Value) -> Option<i64> {
+    arith::constant_number(value).map(|number| number.signed())
+}
+
+/// The most threads that can share the work of an op.
+fn threads(op: Op) -> i64 {
+    let most = |end: Value| constant(end).or_else(|| Some(size::of_value(end)?.bounds().max)).unwrap_or(i64::MAX);
+    grid(op).into_iter().flatten().fold(1, |all, end| all.saturating_mul(most(end).max(0)))
 }
 
 /// The kernels that this pass has made, and that further launches may share.
@@ -91,7 +99,7 @@ type OutlinedKernels<'m> = HashMap<Structure, Op<'m>>;
 /// Outlines each op of the block that touches memory. If an op must stay on the host, looks inside it.
 fn offload<'m>(block: Block<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()> {
     for op in block.ops() {
-        let (inside, threads) = (op.walk(), |op: Op| grid(op).map_or(1, |sizes| sizes.iter().product()));
+        let inside = op.walk();
         let needs_host = |inner: &Op| match inner.name() {
             "gpu.launch_func" | "memref.alloc" | "memref.dealloc" => true,
             _ => threads(op) == 1 && threads(*inner) > THREADS,
@@ -111,7 +119,9 @@ fn offload<'m>(block: Block<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()
 
 /// Replaces `op` by a launch. Its results come back through memory.
 fn outline<'m>(op: Op<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()> {
-    let (host, sizes) = (Builder::before(op), grid(op));
+    let (host, ends) = (Builder::before(op), grid(op));
+    let sizes: Option<Vec<i64>> = ends.as_ref().and_then(|ends| ends.iter().copied().map(constant).collect());
+    let open_ends = ends.filter(|_| sizes.is_none());
     let captured: IndexSet<Value> =
         op.operands().into_iter().chain(op.blocks().into_iter().flat_map(Block::captured)).collect();
     let parts: Vec<_> = captured.iter().map(|&value| take_apart(host, value)).try_collect()?;
@@ -124,9 +134,11 @@ fn outline<'m>(op: Op<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()> {
     }
     let arguments = [parts.concat(), result_buffers.clone()].concat();
 
-    let count: i64 = sizes.iter().flatten().product();
+    let count = if open_ends.is_some() { THREADS } else { threads(op) };
+    let part = PART.into_iter().filter(|_| open_ends.is_some()).map(Type::from);
+    let types = arguments.iter().map(|value| value.ty()).chain(part).collect_vec();
     let module = Builder::at_end(gpu::kernel_module(op).body()).located(&op.location());
-    let kernel = gpu::kernel(module, &arguments.iter().map(|value| value.ty()).collect_vec(), count.min(THREADS));
+    let kernel = gpu::kernel(module, &types, count.min(THREADS));
     let loads = izip!(op.results(), result_buffers).map(|(result, buffer)| (result, memref::load(host, buffer, &[])));
     let loads = loads.collect_vec();
     loads.iter().for_each(|&(result, loaded)| result.replace_uses(loaded));
@@ -141,6 +153,7 @@ fn outline<'m>(op: Op<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()> {
     op.find("memref.alloca").into_iter().filter(is_static).for_each(|alloca| b.adopt(alloca));
     match sizes {
         Some(sizes) => spread(b, op, &sizes),
+        None if open_ends.is_some() => spread_open(Expr::new(b, parameters.next().expect("it takes a part")), op),
         None => {
             b.adopt(op);
             izip!(op.results(), parameters).for_each(|(result, buffer)| memref::store(b, result, buffer, &[]));
@@ -149,14 +162,21 @@ fn outline<'m>(op: Op<'m>, kernels: &mut OutlinedKernels<'m>) -> Result<()> {
     gpu::finish(kernel);
 
     let shared = Structure::of(kernel).map_or(kernel, |structure| *kernels.entry(structure).or_insert(kernel));
-    gpu::launch(Builder::before(after).located(&kernel.location()), shared, div_ceil(count, THREADS), &arguments);
+    let host = Builder::before(after).located(&kernel.location());
+    match open_ends {
+        None => gpu::launch(host, shared, div_ceil(count, THREADS), &arguments),
+        Some(ends) => {
+            let count = ends.into_iter().fold(Expr::index(host, 1), |all, end| all * all.with(end).max(0));
+            launch_in_parts((count + (THREADS - 1)).binary(ScalarOp::DivUI, THREADS), shared, &arguments);
+        }
+    }
     if shared != kernel {
         kernel.erase();
     }
     Ok(())
 }
 
-/// Gives each iteration of a parallel loop a thread.
+/// Gives each iteration of a parallel loop of constant size a thread.
 fn spread<'m>(b: Builder<'m>, parallel: Op<'m>, sizes: &[i64]) {
     let number = gpu::block_id(b) * THREADS + gpu::thread_id(b);
     let mut rest = number;
@@ -164,8 +184,24 @@ fn spread<'m>(b: Builder<'m>, parallel: Op<'m>, sizes: &[i64]) {
         counter.replace_uses((rest % size).value());
         rest = rest / size;
     }
+    run_body_if(number.lt(sizes.iter().product::<i64>()), parallel);
+}
+
+/// The same for a loop of any size that is not empty. `first` is the launch's first block.
+fn spread_open<'m>(first: Expr<'m>, parallel: Op<'m>) {
+    let (b, ends) = (first.builder(), grid(parallel).expect("the loop is a grid"));
+    let mut rest = (first + gpu::block_id(b)) * THREADS + gpu::thread_id(b);
+    for (counter, &end) in izip!(parallel.body().arguments(), &ends).skip(1).rev() {
+        counter.replace_uses(rest.binary(ScalarOp::RemUI, rest.with(end)).value());
+        rest = rest.binary(ScalarOp::DivUI, rest.with(end));
+    }
+    parallel.body().arguments()[0].replace_uses(rest.value());
+    run_body_if(rest.lt(rest.with(ends[0])), parallel);
+}
+
+fn run_body_if<'m>(condition: Expr<'m>, parallel: Op<'m>) {
     let body = parallel.body().ops().into_iter().dropping_back(1);
-    scf::when(number.lt(sizes.iter().product::<i64>()), |b| body.for_each(|op| b.adopt(op)));
+    scf::when(condition, |b| body.for_each(|op| b.adopt(op)));
     parallel.erase();
 }
 

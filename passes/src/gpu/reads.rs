@@ -3,9 +3,9 @@
 //! A *position* is the number of an element in row-major order. It is the same under every reshape.
 
 use indexmap::IndexSet;
-use ropt_ir::AffineExpr;
+use ropt_ir::{AffineExpr, Atom, Size};
 
-use super::VECTOR_BYTES;
+use super::{VECTOR_BYTES, typical};
 use crate::fusion::Uses;
 use crate::graph::{Graph, Node, NodeIndex, Tensor};
 
@@ -17,18 +17,40 @@ const MIN_TEAM_LENGTH: i64 = 8;
 const MAX_NARROW_COLUMNS: i64 = 7;
 
 /// The number of elements in each result.
-pub(super) fn element_count<T>(node: &Node<T>) -> i64 {
-    node.shape.iter().product()
+pub(super) fn element_count<T>(node: &Node<T>) -> Size {
+    Size::product(&node.shape)
 }
 
 /// The number of points that each element is reduced over.
-pub(super) fn reduction_length<T>(node: &Node<T>) -> i64 {
-    node.reduction().iter().product()
+pub(super) fn reduction_length<T>(node: &Node<T>) -> Size {
+    Size::product(node.reduction())
 }
 
 /// The row-major position of a node's result, as a function of its loops.
 pub(super) fn own_position<T>(node: &Node<T>) -> AffineExpr {
     node.position(&AffineExpr::dims(node.shape.len()), &node.shape)
+}
+
+/// The expression without the divisions by open sizes that cannot act in loops of the given sizes: `j / n` is 0 where
+/// `j` is below `n`. Intervals cannot show that.
+pub(super) fn without_idle_divisions(expr: AffineExpr, loops: &[i64]) -> AffineExpr {
+    if expr.is_linear() || !expr.is_open() {
+        return expr;
+    }
+    let term = |(atom, coefficient): &(Atom, i64)| {
+        let (Atom::FloorDiv(inner, divisor) | Atom::Mod(inner, divisor)) = atom else {
+            return AffineExpr::from(atom.clone()) * *coefficient;
+        };
+        let inner = without_idle_divisions((**inner).clone(), loops);
+        let value = match (matches!(atom, Atom::Mod(..)), inner.stays_below(*divisor, loops)) {
+            (true, true) => inner,
+            (true, false) => inner.modulo(*divisor),
+            (false, true) => AffineExpr::default(),
+            (false, false) => inner.floor_div(*divisor),
+        };
+        value * *coefficient
+    };
+    expr.terms().iter().map(term).fold(expr.invariant_part().into(), |sum, term| sum + term)
 }
 
 /// The tensor, beneath any reshapes, and the row-major position of each affine read in a node's body.
@@ -52,8 +74,9 @@ pub(super) fn vector_width(graph: &Graph, tensors: impl IntoIterator<Item = Tens
 
 /// Whether neighbours in memory belong to the same result of a reduction, rather than to neighbouring results.
 pub(super) fn reduces_rows(graph: &Graph, node: &Node<Tensor>) -> bool {
-    let largest = read_positions(graph, node).into_iter().max_by_key(|(tensor, _)| element_count(&graph[tensor.node]));
-    let is_contiguous = |position: &AffineExpr, dim: usize| position.stride(dim).is_some_and(|step| step.abs() == 1);
+    let size = |(tensor, _): &(Tensor, AffineExpr)| typical(element_count(&graph[tensor.node]));
+    let largest = read_positions(graph, node).into_iter().max_by_key(size);
+    let is_contiguous = |position: &AffineExpr, dim: usize| matches!(position.stride(dim), Some(1 | -1));
     match largest {
         _ if node.reduction().is_empty() => false,
         Some((_, position)) => !(0..node.shape.len()).any(|dim| is_contiguous(&position, dim)),
@@ -67,18 +90,18 @@ pub(super) fn narrow_columns(graph: &Graph, node: &Node<Tensor>) -> Option<i64> 
     let is_dense = |(_, position): &(Tensor, AffineExpr)| {
         position.stride(last) == Some(1) && position.stride(node.loops().len() - 1) == Some(columns)
     };
-    let is_narrow = (2..=MAX_NARROW_COLUMNS).contains(&columns) && reduction_length(node) > MAX_UNROLLED_LENGTH;
+    let is_narrow = Size(columns).constant().is_some_and(|columns| (2..=MAX_NARROW_COLUMNS).contains(&columns))
+        && typical(reduction_length(node)) > MAX_UNROLLED_LENGTH;
     (is_narrow && read_positions(graph, node).iter().any(is_dense) && !reduces_rows(graph, node)).then_some(columns)
 }
 
 /// Whether one thread computes each element with straight-line code.
 pub(super) fn is_unrolled(graph: &Graph, node: &Node<Tensor>) -> bool {
+    let Some(length) = reduction_length(node).constant() else { return false };
     let wants_team = node.reduction().last().is_some_and(|&last| last >= MIN_TEAM_LENGTH) && reduces_rows(graph, node);
     let terms = node.body().map_or(1, |body| body.terms().len() as i64);
     node.reduction().is_empty()
-        || (reduction_length(node) <= MAX_UNROLLED_LENGTH
-            && reduction_length(node) * terms <= MAX_UNROLLED_TERMS
-            && !wants_team)
+        || (length <= MAX_UNROLLED_LENGTH && length * terms <= MAX_UNROLLED_TERMS && !wants_team)
 }
 
 /// Whether many threads will share each result of a long reduction.

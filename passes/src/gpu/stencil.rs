@@ -6,10 +6,11 @@
 //! tile of 64 × 128 needs 74 × 128 elements of the first pass.
 
 use itertools::{Itertools, izip};
+use ropt_ir::Size;
 
 use super::groups::is_recomputed;
 use super::reads::{readers, vector_width};
-use super::{Device, THREADS, aligned_width, ceil_power_of_two, div_ceil};
+use super::{Device, THREADS, aligned_width, ceil_power_of_two, div_ceil, typical_shape};
 use crate::graph::{Graph, NodeIndex};
 use crate::region::{Footprint, RegionPolicy, Regions, Span, footprints, infer_regions};
 
@@ -50,7 +51,7 @@ impl StencilTiling {
         let shape = &graph[*members.last()?].shape;
         let widest = vector_width(graph, members.iter().flat_map(|&member| graph.results(member)));
         let width = aligned_width(*shape.last()?, widest);
-        let (tile, run) = tile_and_run(shape, width, run);
+        let (tile, run) = tile_and_run(&typical_shape(shape), width, run);
 
         let span = |dim: usize| if shape[dim] == 1 { Span::whole(1) } else { Span::unclamped_pieces(dim, tile[dim]) };
         let spans = (0..shape.len()).map(span).collect_vec();
@@ -111,7 +112,7 @@ struct GuardedRegions<'a> {
 impl GuardedRegions<'_> {
     fn has_one_tile(&self, dim: usize) -> bool {
         let root = *self.members.last().expect("a group is not empty");
-        self.tile[dim].extent >= self.graph[root].shape[dim]
+        Size(self.graph[root].shape[dim]).is_at_most(self.tile[dim].extent)
     }
 }
 
@@ -152,8 +153,9 @@ impl RegionPolicy for GuardedRegions<'_> {
     }
 }
 
+/// Whether a region has a size, and an offset from the tile, that are known now.
 fn is_bounded(region: &[Span]) -> bool {
-    !region.is_empty() && !region.contains(&Span::UNBOUNDED)
+    !region.is_empty() && region.iter().all(|&span| span != Span::UNBOUNDED && !span.is_open())
 }
 
 /// Whether the member is more than a padded input, which the cache serves as well as shared memory would.

@@ -3,12 +3,14 @@
 //! The sum of 64 million numbers has one result, and so would run in one block. Split, it is some two thousand partial
 //! sums with a block each, and a second kernel adds those. Atomics would save that kernel, but the order of the adds,
 //! and so the result, would change from call to call.
+//!
+//! If the length is open, the typical one decides the size of a part, and the number of parts grows with the length.
 
-use ropt_ir::{Configurable, Op, Pass, Result};
+use ropt_ir::{Configurable, Op, Pass, Result, Size};
 
 use super::matmul::Matmul;
 use super::reads::{element_count, narrow_columns, reduces_rows, reduction_length};
-use super::{Device, THREADS, div_ceil};
+use super::{Device, THREADS, aligned_width, div_ceil, typical, typical_shape};
 use crate::fusion::{PartsGo, ReductionSplit, Stage, can_overrun, split_reductions};
 use crate::graph::{Graph, Node, Tensor, rewrite_ungrouped};
 
@@ -47,30 +49,35 @@ impl Pass for TreeReductions {
 
 fn choose(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<ReductionSplit> {
     let is_matmul = Matmul::of(graph, node).is_some();
-    let (blocks, results) = (device.full_threads() / THREADS, element_count(node));
+    let (blocks, results) = (device.full_threads() / THREADS, typical(element_count(node)));
     let (wanted, shortest) = match narrow_columns(graph, node) {
         _ if is_matmul => (device.units * MATMUL_RESULTS_IN_A_BLOCK / results, MIN_MATMUL_PART),
         Some(columns) => (2 * blocks * columns / results, MIN_ROW_PART / columns),
         None if reduces_rows(graph, node) => (2 * blocks / results, MIN_ROW_PART),
         None => (blocks / div_ceil(results, COLUMNS_IN_A_BLOCK), MIN_COLUMN_PART),
     };
-    let mut parts = Some(wanted.min(reduction_length(node) / shortest)).filter(|&parts| parts > 2)?;
+    let mut parts = Some(wanted.min(typical(reduction_length(node)) / shortest)).filter(|&parts| parts > 2)?;
     // Short outer loops become parts as they are. The first that is long enough is cut.
-    let (mut dim, sizes) = (0, node.reduction());
-    while sizes[dim] < parts {
+    let (mut dim, sizes) = (0, typical_shape(node.reduction()));
+    while sizes[dim] < parts && dim + 1 < sizes.len() {
         (parts, dim) = (parts / sizes[dim], dim + 1);
     }
-    let (length, ideal) = (sizes[dim], div_ceil(sizes[dim], parts));
-    let alignment = if dim + 1 == sizes.len() && length >= parts * PART_ALIGNMENT { PART_ALIGNMENT } else { 1 };
+    let (length, ideal) = (Size(node.reduction()[dim]), div_ceil(sizes[dim], parts));
+    let alignment = if dim + 1 == sizes.len() && sizes[dim] >= parts * PART_ALIGNMENT { PART_ALIGNMENT } else { 1 };
 
     // A size that divides the loop needs no padding. It should keep vectors of up to 8 elements as aligned as they
     // were.
-    let is_exact = |size: &i64| length % size == 0 && size % alignment.min(length & -length).min(8) == 0;
+    let is_exact = |size: &i64| length.is_multiple_of(*size) && size % aligned_width(length, alignment.min(8)) == 0;
     let exact = (ideal..2 * ideal).take(1 << 16).find(is_exact);
     // The select that padding adds would keep a matmul from being recognised.
-    let padded = (!is_matmul && can_overrun(node.body()?)).then(|| div_ceil(ideal, alignment) * alignment);
-    let size = exact.or(padded)?;
+    let (aligned, may_pad) = (div_ceil(ideal, alignment) * alignment, !is_matmul && can_overrun(node.body()?));
+    let (size, count) = match exact.or(may_pad.then_some(aligned)) {
+        Some(size) => (size, length.ceil_div(size).0),
+        // Few sizes are known to divide an open length, so it is worth a further kernel for the remainder.
+        None if length.is_open() => (aligned, length.floor_div(aligned).0),
+        None => return None,
+    };
     // The second stage then reads the parts as the first reads the input: along rows, or down columns.
     let parts_go = if !is_matmul && reduces_rows(graph, node) { PartsGo::Last } else { PartsGo::First };
-    Some(ReductionSplit { dim, size, count: div_ceil(length, size), parts_go })
+    Some(ReductionSplit { dim, size, count, parts_go })
 }

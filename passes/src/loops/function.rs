@@ -42,6 +42,14 @@ pub(super) fn generate(function: Op, scheduled: &ScheduledKernel) {
     let no_alias = |ty: &Type| Attr::dict(matches!(ty, Type::MemRef(..)).then_some(("llvm.noalias", Attr::Unit)));
     function.set_attr("arg_attrs", Attr::from_iter(types.iter().map(no_alias)));
 
+    if !scheduled.symbols.is_empty() {
+        let tensors = kernel.buffers().map(|tensor| graph.shape(tensor));
+        let lengths = tensors.chain(scheduled.scratch.values().map(|buffer| &buffer.shape[..])).map(Size::product);
+        let sizes = lengths.chain(graph.symbols().into_iter().map(Size::from)).map(Some);
+        let all = [None; RANGE_PARAMETERS].into_iter().chain(sizes).pad_using(types.len(), |_| None);
+        size::describe_parameters(function, &all.collect_vec());
+    }
+
     let arguments = entry.arguments();
     let ([first, end, run_start], buffers) = arguments.split_first_chunk::<RANGE_PARAMETERS>().expect("it is declared");
     let (buffers, sizes) = buffers.split_at(buffers.len() - scheduled.symbols.len());

@@ -8,7 +8,7 @@ use ropt_dialects::fixed::SumFours;
 use ropt_dialects::hvx::Mode;
 use ropt_ir::{Op, Scalar, Type, Value};
 
-use crate::hvx::carried::passed_on;
+use crate::hvx::carried::{passed_on, passes_on};
 
 /// The layout that all vectors of a family share.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ pub(super) fn families(function: Op, mode: Mode) -> HashMap<Value, Family> {
         }
         let values = [op.operands(), op.results()].concat();
         match op.name() {
-            "affine.for" | "affine.if" | "affine.yield" => {}
+            _ if passes_on(op) || (op.name().ends_with(".yield") && op.parent().is_some_and(passes_on)) => {}
             name if name.starts_with("hvx.") || name == SumFours::NAME => {
                 connections.extend(values.into_iter().map(|value| vec![value]))
             }

@@ -38,7 +38,7 @@ use self::families::{Family, families, lane_type};
 use self::read::{Leaf, Reader};
 use self::registers::Registers;
 use self::write::Writer;
-use super::address::Addresses;
+use super::address::{Addresses, is_vector_store};
 use super::carried::passed_on;
 
 #[derive(Default)]
@@ -197,7 +197,7 @@ impl<'m> Function<'m> {
         }
         if reader.leaves.contains(&Leaf::Vector(operand))
             && !self.carried.contains_key(&operand)
-            && op.name() != "affine.vector_store"
+            && !is_vector_store(op)
         {
             return None;
         }

@@ -14,7 +14,7 @@ use ropt_passes::Ranges;
 use super::Function;
 use super::families::{Family, lane_type};
 use super::terms::{EGraph, Shapes};
-use crate::hvx::address::{Address, versions};
+use crate::hvx::address::{Address, is_vector_load, versions};
 
 /// What comes into the e-graph from outside.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -141,7 +141,7 @@ impl<'a, 'm> Reader<'a, 'm> {
             return Some(self.add(&format!("splat.{bits}"), &[scalar]));
         }
         match op.name() {
-            "affine.vector_load" if lane_type(result) != Some(Scalar::I1) => {
+            _ if is_vector_load(op) && lane_type(result) != Some(Scalar::I1) => {
                 Some(self.load(op, self.function.addresses.access(op)?, result.ty().element_count(), bits))
             }
             "vector.shuffle" if lane_type(result) != Some(Scalar::I1) => self.shuffle(op, bits),

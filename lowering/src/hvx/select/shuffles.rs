@@ -6,7 +6,7 @@ use ropt_ir::{Op, Value};
 
 use super::families::lane_type;
 use super::read::{Leaf, Reader};
-use crate::hvx::address::Address;
+use crate::hvx::address::{Address, is_vector_load};
 
 /// The largest stride of a load, since all the registers that a strided vector spans are loaded.
 const MAX_STRIDE: i64 = 8;
@@ -82,7 +82,7 @@ impl<'m> Reader<'_, 'm> {
     /// The load that a lane comes from through shuffles, and its address.
     fn source(&self, value: Value<'m>, lane: i64) -> Option<(Op<'m>, Address<'m>)> {
         let op = value.producer().filter(|op| op.block() == Some(self.block) && lane_type(value).is_some())?;
-        if op.name() == "affine.vector_load" {
+        if is_vector_load(op) {
             return Some((op, self.function.addresses.access(op)?.plus(lane)));
         }
         let lane = (op.name() == "vector.shuffle").then(|| op.attr("mask"))??.as_ints()?[lane as usize];

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, ScalarOp};
-use ropt_dialects::memref;
-use ropt_ir::{AffineExpr, Builder, Number, Scalar, Value};
+use ropt_ir::{AffineExpr, Builder, Number, Scalar, Size, Value};
 
 use super::memory::Store;
 use super::thread::{Guard, Thread};
@@ -90,7 +89,8 @@ impl<'m> Thread<'_, 'm> {
             ];
         }
         let results = node.body().expect("a member is computed").results();
-        (0..reduction_length(node)).fold(self.inits(id, index, guard), |accumulators, step| {
+        let length = reduction_length(node).constant().expect("a team takes a reduction of open length");
+        (0..length).fold(self.inits(id, index, guard), |accumulators, step| {
             let at = [index, &AffineExpr::from(step).delinearize(node.reduction())].concat();
             self.terms(&Point { node: id, at: &at, guard, accumulators: &accumulators }, results)
         })
@@ -161,10 +161,10 @@ impl<'m> TermEmitter<'m> for ThreadAtPoint<'_, '_, 'm> {
 
     fn lookup(&mut self, _: &Term, operand: usize, index: &[Value<'m>]) -> Value<'m> {
         let (tensor, context, b) = (self.operand(operand), self.thread.context, self.thread.b);
-        let position = izip!(index, context.graph.shape(tensor))
-            .fold(Expr::index(b, 0), |outer, (&at, &size)| outer * size + outer.with(at));
-        let position = self.thread.guarded(self.point.guard, position.value(), Number::int(Scalar::Index, 0));
-        memref::load(b, context.inputs[&context.underlying[&tensor]], &[position])
+        let position = izip!(index, context.graph.shape(tensor)).fold(Expr::index(b, 0), |outer, (&at, &size)| {
+            (if Size(size).is_open() { outer * self.thread.size(size) } else { outer * size }) + outer.with(at)
+        });
+        self.thread.load_guarded(context.inputs[&context.underlying[&tensor]], position.value(), 1, self.point.guard)
     }
 
     fn index(&mut self, expr: &AffineExpr) -> Value<'m> {

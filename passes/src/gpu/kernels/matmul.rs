@@ -23,7 +23,7 @@ use itertools::{Itertools, iproduct, izip};
 use ropt_dialects::arith::{self, Expr};
 use ropt_dialects::gpu::{FRAGMENT_SIDE, LoadFragment, MultiplyFragments};
 use ropt_dialects::vector;
-use ropt_ir::{AffineExpr, Number, Op, Scalar, Type, Value};
+use ropt_ir::{AffineExpr, Number, Op, Scalar, Size, Type, Value};
 
 use super::evaluate::Point;
 use super::memory::Store;
@@ -31,7 +31,7 @@ use super::thread::{Guard, Thread};
 use crate::gpu::mapping::MatmulTile;
 use crate::gpu::matmul::Matmul;
 use crate::gpu::reads::reduction_length;
-use crate::gpu::{VECTOR_BYTES, aligned_width, div_ceil};
+use crate::gpu::{VECTOR_BYTES, aligned_width};
 use crate::graph::{Node, NodeIndex, Tensor};
 
 /// Blocks that run at the same time cover this many tiles of the first factor, so that both stay in the L2 cache.
@@ -60,11 +60,12 @@ struct Block<'a, 'm> {
     thread: AffineExpr,
 }
 
-pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, matmul: &'a Matmul, tile: MatmulTile) -> i64 {
+pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, matmul: &'a Matmul, tile: MatmulTile) -> Size {
     let node = &thread.context.graph[id];
-    let [rows, columns] = [0, 1].map(|side| div_ceil(matmul.factors[side].mn, tile.mn[side]));
+    let [rows, columns] = [0, 1].map(|side| matmul.factors[side].mn.ceil_div(tile.mn[side]));
     let band = aligned_width(rows, BAND);
-    let grid = matmul.batch.iter().map(|&dim| node.shape[dim]).chain([rows / band, columns, band]).collect_vec();
+    let grid =
+        matmul.batch.iter().map(|&dim| node.shape[dim]).chain([rows.floor_div(band).0, columns.0, band]).collect_vec();
     let mut batch = thread.block(&grid);
     let (outer, column, inner) = batch.drain(matmul.batch.len()..).collect_tuple().expect("the grid ends in these");
     let corner = [(outer * band + inner) * tile.mn[0], column * tile.mn[1]];
@@ -72,11 +73,13 @@ pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, matmul: &
     let [number] = thread.position([tile.threads]);
     let block = Block { id, node, matmul, tile, panels, batch, corner, thread: number };
 
-    let steps = div_ceil(reduction_length(node), tile.k);
+    // An empty K takes one step, of zeros.
+    let steps = reduction_length(node).ceil_div(tile.k).max(1);
     let first = block.load_factors(thread, 0.into());
     block.store_factors(thread, first);
     let zeros = block.zeros(thread);
     let sums = thread.repeat(steps - 1, zeros, |thread, step, sums| {
+        thread.positive.extend(node.reduction());
         // No compiler moves the loads past the barrier, so they are under way during all of the multiplication.
         let next = block.load_factors(thread, step.clone() + 1);
         let waiting = users_of_loads(thread.b.block());
@@ -89,15 +92,17 @@ pub(super) fn generate<'a>(thread: &mut Thread<'a, '_>, id: NodeIndex, matmul: &
     thread.barrier();
     let sums = block.multiply(thread, (steps - 1).into(), sums);
     block.finish(thread, sums);
-    grid.iter().product()
+    Size::product(&grid)
 }
 
 /// The ops of a block that would have to wait for one of its loads.
 fn users_of_loads(block: ropt_ir::Block) -> IndexSet<Op> {
     let mut users = IndexSet::new();
     for op in block.ops() {
-        let is_late = |producer: Op| producer.name().ends_with(".load") || users.contains(&producer);
-        if op.operands().into_iter().filter_map(Value::producer).any(is_late) {
+        let loads = |op: Op| op.name().ends_with(".load") || op.name() == "scf.if";
+        let is_late = |producer: Op| loads(producer) || users.contains(&producer);
+        let producers = op.walk().into_iter().flat_map(Op::operands).filter_map(Value::producer);
+        if producers.filter(|producer| producer.block() == Some(block)).any(is_late) {
             users.insert(op);
         }
     }
@@ -129,7 +134,7 @@ impl<'a, 'm> Block<'a, 'm> {
             let (factor, mn) = (&self.matmul.factors[side], self.corner[side].clone() + mn.clone());
             let shape = factor.dims.iter().map(|&dim| self.node.shape[dim]).collect_vec();
             izip!(&factor.dims, mn.delinearize(&shape)).for_each(|(&dim, at)| index[dim] = thread.simplified(at));
-            guard = thread.inside(&guard, &[mn], &[factor.mn]);
+            guard = thread.inside(&guard, &[mn], &[factor.mn.0]);
         }
         (index, guard)
     }
@@ -159,12 +164,12 @@ impl<'a, 'm> Block<'a, 'm> {
                 let (mut at, guard) = self.index(thread, &[(side, &mn)]);
                 let point = [step.clone() * step_length + k.clone()];
                 at.extend(point[0].delinearize(self.node.reduction()));
-                let guard = thread.inside(&guard, &point, &[reduction_length(self.node)]);
+                let guard = thread.inside(&guard, &point, &[reduction_length(self.node).0]);
                 let value =
                     thread.terms(&Point { node: self.id, at: &at, guard: &guard, accumulators: &[] }, &[factor.term]);
                 // Past the end of K, the factors multiply to -0, which changes no sum. Past M or N, nothing is stored.
                 let zero = if side == 0 { self.matmul.add.identity(element) } else { None };
-                let exists = thread.inside(&Guard::default(), &point, &[reduction_length(self.node)]);
+                let exists = thread.inside(&Guard::default(), &point, &[reduction_length(self.node).0]);
                 let value = thread.guarded(&exists, value[0], zero.unwrap_or(Number::int(element, 0)));
                 Store { position: self.panels[side].position(&step, mn, k), value, guard: Guard::default() }
             };

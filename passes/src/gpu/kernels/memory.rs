@@ -5,9 +5,9 @@
 //! the floats at `4t + 1` and `4t + 2`, a thread loads the four from `4t` once, and extracts lanes 1 and 2.
 
 use itertools::Itertools;
-use ropt_dialects::arith::ScalarOp;
+use ropt_dialects::arith::{self, ScalarOp};
 use ropt_dialects::{gpu, memref, scf, vector};
-use ropt_ir::{AffineExpr, Builder, Number, Op, Scalar, Value};
+use ropt_ir::{AffineExpr, Builder, Number, Op, Scalar, Size, Type, Value};
 
 use super::thread::{Guard, Thread, alignment};
 use crate::gpu::{VECTOR_BYTES, aligned_width};
@@ -17,15 +17,6 @@ pub(super) struct Store<'m> {
     pub position: AffineExpr,
     pub value: Value<'m>,
     pub guard: Guard,
-}
-
-/// The widest vectors that tile a buffer, and keep `position` in the same lane whatever the variables are.
-fn width(buffer: Value, position: &AffineExpr) -> i64 {
-    match memref::static_layout(buffer).expect("a kernel's buffers are static") {
-        // A vector of booleans would be packed into bits.
-        (_, Scalar::I1) => 1,
-        (shape, element) => aligned_width(shape[0] | alignment(position), VECTOR_BYTES / element.bytes()),
-    }
 }
 
 /// A vector of the lanes. If all are selects on one condition, it is one select, which keeps narrow elements packed.
@@ -51,16 +42,46 @@ impl<'m> Thread<'_, 'm> {
         self.loads.retain(|(buffer, ..), _| !gpu::is_shared(*buffer));
     }
 
+    /// The widest vectors that tile a buffer, and keep `position` in the same lane whatever the variables are.
+    fn width(&self, buffer: Value<'m>, position: &AffineExpr) -> i64 {
+        let length = match self.context.open_shapes.get(&buffer) {
+            Some(shape) => Size::product(shape).known_divisor(),
+            None => memref::static_layout(buffer).expect("the other buffers are static").0[0],
+        };
+        match buffer.element_type().element().expect("a buffer holds scalars") {
+            // A vector of booleans would be packed into bits.
+            Scalar::I1 => 1,
+            element => aligned_width(length | alignment(position), VECTOR_BYTES / element.bytes()),
+        }
+    }
+
+    /// Loads `width` elements where the guard holds. Elsewhere it loads the first, which needs no branch, if the buffer
+    /// is known to have any.
+    pub fn load_guarded(&mut self, buffer: Value<'m>, index: Value<'m>, width: i64, guard: &Guard) -> Value<'m> {
+        let may_be_empty = self.context.open_shapes.get(&buffer).is_some_and(|shape| !self.is_never_empty(shape));
+        let Some(holds) = self.test(guard).filter(|_| may_be_empty) else {
+            let index = self.guarded(guard, index, Number::int(Scalar::Index, 0));
+            return memref::load_aligned(self.b, buffer, index, width);
+        };
+        let element = buffer.element_type().element().expect("a buffer holds scalars");
+        let ty = if width == 1 { element.into() } else { Type::Vector(vec![width], element) };
+        let loaded = scf::if_else(holds, std::slice::from_ref(&ty), |b, holds| match holds {
+            true => Ok(vec![memref::load_aligned(b, buffer, index, width)]),
+            false => Ok(vec![arith::splat(b, &ty, Number::int(element, 0))]),
+        });
+        loaded.expect("the branches do not fail")[0]
+    }
+
     /// The element at a position. Where the guard does not hold, the position may be anything, and so is the result.
     pub fn load(&mut self, buffer: Value<'m>, position: AffineExpr, guard: &Guard) -> Value<'m> {
         let position = self.simplified(position);
-        let width = width(buffer, &position);
+        let width = self.width(buffer, &position);
         let lane = position.offset().rem_euclid(width);
         let key = (buffer, position - lane, guard.clone());
         if !self.loads.contains_key(&key) {
             let index = self.index(&key.1).value();
-            let index = self.guarded(guard, index, Number::int(Scalar::Index, 0));
-            self.loads.insert(key.clone(), memref::load_aligned(self.b, buffer, index, width));
+            let loaded = self.load_guarded(buffer, index, width, guard);
+            self.loads.insert(key.clone(), loaded);
         }
         if width == 1 { self.loads[&key] } else { vector::extract(self.b, self.loads[&key], lane) }
     }
@@ -74,7 +95,7 @@ impl<'m> Thread<'_, 'm> {
             while let Some(Store { position, .. }) = rest.first() {
                 let neighbours =
                     rest.iter().zip(0..).take_while(|(next, lane)| next.position == position.clone() + *lane);
-                let most = width(buffer, position).min(1 << neighbours.count().ilog2());
+                let most = self.width(buffer, position).min(1 << neighbours.count().ilog2());
                 let lanes = rest.split_off(..aligned_width(position.offset(), most) as usize).expect("they are there");
                 let value = match lanes {
                     [only] => only.value,

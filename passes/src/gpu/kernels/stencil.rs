@@ -3,18 +3,18 @@
 //! The threads of a warp touch neighbouring vectors of one row, so there are no bank conflicts.
 
 use itertools::{Itertools, izip};
-use ropt_ir::{AffineExpr, Interval};
+use ropt_ir::{AffineExpr, Size};
 
 use super::evaluate::{Element, SharedTile};
 use super::thread::{Guard, Thread};
 use crate::gpu::stencil::StencilTiling;
-use crate::gpu::{THREADS, div_ceil};
+use crate::gpu::{THREADS, div_ceil, typical};
 use crate::graph::{Graph, NodeIndex};
 
-pub(super) fn generate(thread: &mut Thread, tiling: &StencilTiling) -> i64 {
+pub(super) fn generate(thread: &mut Thread, tiling: &StencilTiling) -> Size {
     let graph = thread.context.graph;
     let shape = &graph[thread.context.kernel.root()].shape;
-    let grid = izip!(shape, &tiling.tile).map(|(&size, &tile)| div_ceil(size, tile)).collect_vec();
+    let grid = izip!(shape, &tiling.tile).map(|(&size, &tile)| Size(size).ceil_div(tile).0).collect_vec();
     let (block, [number]) = (thread.block(&grid), thread.position([THREADS]));
     let buffers = |&id: &NodeIndex| {
         let length = tiling.shape(id).iter().product();
@@ -24,7 +24,8 @@ pub(super) fn generate(thread: &mut Thread, tiling: &StencilTiling) -> i64 {
 
     // A second copy of the code, without the tests for borders, is worth having if most blocks run it.
     let inner = interior(graph, tiling, &grid);
-    let is_common = inner.iter().map(|range| range.size().max(0)).product::<i64>() * 2 >= grid.iter().product();
+    let inner_blocks = inner.iter().map(|&(min, max)| (max.typical() - min + 1).max(0) as f64).product::<f64>();
+    let is_common = inner_blocks * 2.0 >= grid.iter().map(|&size| typical(size) as f64).product();
     let narrower = izip!(&block, inner).filter_map(|(at, range)| Some((at.as_dim().filter(|_| is_common)?, range)));
     thread.specialized(&narrower.collect_vec(), |thread| {
         let corner = izip!(&block, &tiling.tile).map(|(at, &tile)| at.clone() * tile).collect_vec();
@@ -53,20 +54,20 @@ pub(super) fn generate(thread: &mut Thread, tiling: &StencilTiling) -> i64 {
             thread.write_root(patch.into_iter().map(element).collect());
         });
     });
-    grid.iter().product()
+    Size::product(&grid)
 }
 
 fn shifted(origin: &[AffineExpr], within: &[AffineExpr]) -> Vec<AffineExpr> {
     izip!(origin, within).map(|(origin, at)| origin.clone() + at.clone()).collect()
 }
 
-/// For each dimension, the tiles that touch no border of any tensor.
-fn interior(graph: &Graph, tiling: &StencilTiling, grid: &[i64]) -> Vec<Interval> {
+/// For each dimension, the first and the last tile that touch no border of any tensor.
+fn interior(graph: &Graph, tiling: &StencilTiling, grid: &[i64]) -> Vec<(i64, Size)> {
     let range = |dim: usize| {
         let tile = tiling.tile[dim];
-        tiling.regions.iter().fold(Interval::below(grid[dim]), |range, (&id, region)| Interval {
-            min: range.min.max(-region[dim].offset.div_euclid(tile)),
-            max: range.max.min((graph[id].shape[dim] - region[dim].offset - region[dim].extent).div_euclid(tile)),
+        tiling.regions.iter().fold((0, Size(grid[dim]) - 1), |(min, max), (&id, region)| {
+            let room = Size(graph[id].shape[dim]) - region[dim].offset - region[dim].extent;
+            (i64::max(min, -region[dim].offset.div_euclid(tile)), max.min(room.floor_div(tile)))
         })
     };
     (0..grid.len()).map(range).collect()

@@ -6,26 +6,29 @@
 //! totals through shared memory.
 //!
 //! Where a row fits in the team's registers, its loops are unrolled. A later stage of a softmax or a layer norm then
-//! finds the elements that the first one loaded, and the input is read once.
+//! finds the elements that the first one loaded, and the input is read once. A row of open length fits only
+//! if its range says so. Otherwise each stage is a loop of its own, and the later ones find the row in the cache.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::gpu;
-use ropt_ir::{AffineExpr, Value};
+use ropt_ir::{AffineExpr, Size, Value};
 
-use super::evaluate::Point;
+use super::evaluate::{Element, Point};
 use super::memory::Store;
 use super::thread::{Guard, Thread};
-use crate::gpu::div_ceil;
 use crate::gpu::groups::KernelKind;
 use crate::gpu::mapping::TeamLayout;
 use crate::gpu::reads::{element_count, reduction_length};
+use crate::gpu::typical;
 use crate::graph::NodeIndex;
 
 /// The elements whose loads a thread has in flight in a loop.
 const UNROLLED_ELEMENTS: i64 = 16;
 /// A loop is not unrolled if that would take more than about this many instructions.
 const MAX_UNROLLED_COST: i64 = 4000;
+/// A float sum of open length starts a new subtotal after this many turns of its loop, which bounds its rounding error.
+const TURNS_IN_A_SUBTOTAL: i64 = 64;
 
 struct Team {
     layout: TeamLayout,
@@ -35,12 +38,12 @@ struct Team {
     rows: Vec<AffineExpr>,
 }
 
-pub(super) fn generate(thread: &mut Thread, layout: TeamLayout) -> i64 {
+pub(super) fn generate(thread: &mut Thread, layout: TeamLayout) -> Size {
     let (graph, kind) = (thread.context.graph, thread.context.kind);
     let elements = element_count(&graph[thread.context.kernel.root()]);
     let rows = kind.rows(graph).unwrap_or(elements);
-    let (teams, teams_in_block) = (rows / layout.width, layout.threads() / layout.size);
-    let blocks = div_ceil(teams, teams_in_block);
+    let (teams, teams_in_block) = (rows.floor_div(layout.width), layout.threads() / layout.size);
+    let blocks = teams.ceil_div(teams_in_block);
     let [number, member] = if layout.along_rows {
         thread.position([teams_in_block, layout.size])
     } else {
@@ -48,8 +51,8 @@ pub(super) fn generate(thread: &mut Thread, layout: TeamLayout) -> i64 {
         [number, member]
     };
     // A spare team repeats the last one's work, so that all threads reach each shuffle and barrier.
-    let first = thread.block(&[blocks]).remove(0) * teams_in_block + number.clone();
-    let (first, is_real) = thread.clamped(first, teams);
+    let first = thread.block(&[blocks.0]).remove(0) * teams_in_block + number.clone();
+    let (first, is_real) = thread.clamped(first, teams.0);
     let team = Team {
         layout,
         number,
@@ -64,53 +67,79 @@ pub(super) fn generate(thread: &mut Thread, layout: TeamLayout) -> i64 {
         let is_stored = thread.also(&is_real, [team.member.clone() * -1]);
         let element = |(row, position)| thread.root_element_at(position, row, Guard::default(), is_stored.clone());
         thread.write_root(team.rows.into_iter().enumerate().map(element).collect());
-    } else {
-        let length = elements / rows;
-        team.for_own_steps(thread, length, Vec::new(), &|thread, steps, _| {
-            let element = |(step, is_inside): &(AffineExpr, Guard)| {
-                let is_stored = thread.inside(&is_real, std::slice::from_ref(step), &[length]);
-                thread.root_element_at(team.rows[0].clone() * length + step.clone(), 0, is_inside.clone(), is_stored)
-            };
-            thread.write_root(steps.iter().map(element).collect());
-            Vec::new()
-        });
+        return blocks;
     }
-    blocks
+    let (length, shape) = (elements.floor_div(rows), &graph[thread.context.kernel.root()].shape);
+    // With open sizes, splitting a whole position would leave divisions by the row's length.
+    let split = (0..shape.len()).find(|&dim| length.is_open() && Size::product(&shape[dim..]) == length);
+    let write = |thread: &mut Thread, steps: &[(AffineExpr, Guard)]| {
+        let element = |(step, is_inside): &(AffineExpr, Guard)| {
+            let is_stored = thread.inside(&is_real, std::slice::from_ref(step), &[length.0]);
+            let position = team.rows[0].clone() * length.0 + step.clone();
+            let element = thread.root_element_at(position, 0, is_inside.clone(), is_stored);
+            let index =
+                |dim: usize| [team.rows[0].delinearize(&shape[..dim]), step.delinearize(&shape[dim..])].concat();
+            Element { index: split.map_or(element.index, index), ..element }
+        };
+        thread.write_root(steps.iter().map(element).collect());
+    };
+    team.for_own_steps(thread, &[length.0], Vec::new(), &|thread, steps, _, _| {
+        write(thread, steps);
+        Vec::new()
+    });
+    // Empty rows need no blocks.
+    blocks * length.min(1)
 }
 
-/// The code for some places in a row, each with the guard that it is inside the row. Returns the new carried values.
-type Steps<'f, 'a, 'm> = &'f dyn Fn(&mut Thread<'a, 'm>, &[(AffineExpr, Guard)], Vec<Value<'m>>) -> Vec<Value<'m>>;
+/// The code for some places in a row, each with the guard that it is inside the row. It also gets the number of the turn,
+/// in a loop of open length, and the carried values. Returns the new ones.
+type Steps<'f, 'a, 'm> =
+    &'f dyn Fn(&mut Thread<'a, 'm>, &[(AffineExpr, Guard)], Option<&AffineExpr>, Vec<Value<'m>>) -> Vec<Value<'m>>;
 
 impl Team {
-    /// Runs `body` on this thread's share of `0..length`.
+    /// Runs `body` on this thread's share of the positions in a row of the given shape.
     fn for_own_steps<'a, 'm>(
         &self,
         thread: &mut Thread<'a, 'm>,
-        length: i64,
+        shape: &[i64],
         carried: Vec<Value<'m>>,
         body: Steps<'_, 'a, 'm>,
     ) -> Vec<Value<'m>> {
         let (TeamLayout { size, vector, width, .. }, graph) = (self.layout, thread.context.graph);
-        let run = |thread: &mut Thread<'a, 'm>, first: AffineExpr, rounds: i64, carried: Vec<Value<'m>>| {
+        let length = Size::product(shape);
+        let steps = |thread: &Thread, first: AffineExpr, rounds: i64| {
             let step = |(round, lane): (i64, i64)| {
                 let step = ((first.clone() + round) * size + self.member.clone()) * vector + lane;
-                let guard = thread.inside(&Guard::default(), std::slice::from_ref(&step), &[length]);
+                let guard = thread.inside(&Guard::default(), std::slice::from_ref(&step), &[length.0]);
                 (step, guard)
             };
-            let steps = (0..rounds).cartesian_product(0..vector).map(step).collect_vec();
-            body(thread, &steps, carried)
+            (0..rounds).cartesian_product(0..vector).map(step).collect_vec()
         };
         let bodies = thread.context.kernel.members.iter().filter_map(|&member| graph[member].body());
         let cost = vector * width * (1 + bodies.map(|body| i64::from(body.cost())).sum::<i64>());
-        let rounds = div_ceil(length, size * vector);
-        if rounds * vector * width <= self.layout.max_in_registers() && rounds * cost <= MAX_UNROLLED_COST {
-            return run(thread, 0.into(), rounds, carried);
+        let rounds = length.ceil_div(size * vector);
+        let most = rounds.bounds().max;
+        // Rounds past the end of a row take time too, so there must be few of them in a typical row.
+        let fits = most <= 2 * typical(rounds) && most * vector * width <= self.layout.max_in_registers();
+        if fits && most * cost <= MAX_UNROLLED_COST {
+            return body(thread, &steps(thread, 0.into(), most), None, carried);
         }
         let unroll = (MAX_UNROLLED_COST / 8 / cost).clamp(1, (UNROLLED_ELEMENTS / vector / width).max(2));
-        let turns = length / (size * vector) / unroll;
-        let carried =
-            thread.repeat(turns, carried, |thread, turn, carried| run(thread, turn * unroll, unroll, carried));
-        run(thread, (turns * unroll).into(), rounds - turns * unroll, carried)
+        let unroll = if rounds.is_open() { unroll.min(typical(rounds)) } else { unroll };
+        let turns = length.floor_div(size * vector * unroll);
+        let carried = thread.repeat(turns, carried, |thread, turn, carried| {
+            thread.positive.extend(shape);
+            body(thread, &steps(thread, turn.clone() * unroll, unroll), rounds.is_open().then_some(&turn), carried)
+        });
+        let first = AffineExpr::from(turns * unroll);
+        match (rounds - turns * unroll).constant() {
+            Some(rest) => body(thread, &steps(thread, first, rest), None, carried),
+            // One more turn with guards, if anything is left.
+            None => thread.repeat(rounds.ceil_div(unroll) - turns, carried, |thread, _, carried| {
+                thread.positive.extend(shape);
+                body(thread, &steps(thread, first, unroll), None, carried)
+            }),
+        }
     }
 
     /// Gives every thread of the team the results of a reduction.
@@ -124,8 +153,9 @@ impl Team {
             thread.known.row = row;
             inits.extend(thread.inits(id, index, &always));
         }
-        let ops = body.combiners().filter(|_| self.layout.size > 1).unwrap_or_default().into_iter().map(|(op, _)| op);
-        let ops = ops.cycle().take(inits.len()).collect_vec();
+        let is_open = reduction_length(node).is_open();
+        let ops = body.combiners().filter(|_| self.layout.size > 1 || is_open).unwrap_or_default();
+        let ops = ops.into_iter().map(|(op, _)| op).cycle().take(inits.len()).collect_vec();
         let identity =
             |(op, &ty): (&ScalarOp, _)| arith::constant(thread.b, op.identity(ty).expect("it is a combiner"));
         let starts = if ops.is_empty() {
@@ -134,7 +164,10 @@ impl Team {
             izip!(&ops, node.elements.iter().cycle()).map(identity).collect()
         };
 
-        let mut totals = self.for_own_steps(thread, reduction_length(node), starts, &|thread, steps, mut totals| {
+        // After the running values, the loop carries the sum of the finished subtotals of each of these.
+        let blocked = ops.iter().positions(|&op| op == ScalarOp::AddF && is_open).collect_vec();
+        let carried = starts.iter().chain(blocked.iter().map(|&at| &starts[at])).copied().collect();
+        let mut totals = self.for_own_steps(thread, node.reduction(), carried, &|thread, steps, turn, mut totals| {
             for (step, guard) in steps {
                 for (row, index, accumulators) in izip!(0.., &indices, totals.chunks_mut(results)) {
                     thread.known.row = row;
@@ -147,8 +180,20 @@ impl Team {
                     }
                 }
             }
+            if let Some(turn) = turn.filter(|_| !blocked.is_empty()) {
+                let ends_subtotal = thread.number(&(turn.clone() + 1).modulo(TURNS_IN_A_SUBTOTAL)).eq(0);
+                for (&running, finished) in izip!(&blocked, starts.len()..) {
+                    let [subtotal, sum, zero] =
+                        [totals[running], totals[finished], starts[running]].map(|value| ends_subtotal.with(value));
+                    totals[finished] = ends_subtotal.select(sum + subtotal, sum).value();
+                    totals[running] = ends_subtotal.select(zero, subtotal).value();
+                }
+            }
             totals
         });
+        for (&running, finished) in izip!(&blocked, totals.split_off(starts.len())) {
+            totals[running] = (Expr::new(thread.b, finished) + Expr::new(thread.b, totals[running])).value();
+        }
         if !ops.is_empty() {
             let reduced = izip!(&ops, inits, self.all_reduce(thread, &ops, totals));
             totals = reduced.map(|(&op, init, total)| Expr::new(thread.b, init).binary(op, total).value()).collect();

@@ -5,27 +5,27 @@
 //! Both accesses to global memory are then coalesced.
 
 use itertools::{Itertools, iproduct};
-use ropt_ir::AffineExpr;
+use ropt_ir::{AffineExpr, Size};
 
 use super::memory::Store;
 use super::thread::{Guard, Thread};
+use crate::gpu::THREADS;
 use crate::gpu::mapping::transposed_reads;
-use crate::gpu::{THREADS, div_ceil};
 
 const SIDE: i64 = 32;
 /// With an odd pitch, the four rows of a warp touch 32 different banks, both along a tile and across it.
 const PITCH: i64 = SIDE + 1;
 const WIDTH: i64 = SIDE * SIDE / THREADS;
 
-pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
+pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> Size {
     let (graph, kernel) = (thread.context.graph, thread.context.kernel);
     let (shape, last) = (&graph[kernel.root()].shape, graph[kernel.root()].shape.len() - 1);
     let mut extents = vec![1; shape.len()];
     (extents[dim], extents[last]) = (SIDE * tiles, SIDE);
-    let grid = shape.iter().zip(&extents).map(|(&size, &extent)| div_ceil(size, extent)).collect_vec();
+    let grid = shape.iter().zip(&extents).map(|(&size, &extent)| Size(size).ceil_div(extent).0).collect_vec();
     let origin = thread.block(&grid).into_iter().zip(extents).map(|(block, extent)| block * extent).collect_vec();
     // Without aligned vectors, a warp takes one row at a time.
-    let width = if shape[dim] % WIDTH == 0 && shape[last] % WIDTH == 0 { WIDTH } else { 1 };
+    let width = if [dim, last].iter().all(|&dim| Size(shape[dim]).is_multiple_of(WIDTH)) { WIDTH } else { 1 };
     let rows = THREADS * width / SIDE;
     let [row, vector] = thread.position([rows, SIDE / width]);
 
@@ -67,5 +67,5 @@ pub(super) fn generate(thread: &mut Thread, dim: usize, tiles: i64) -> i64 {
         elements.push(element);
     }
     thread.write_root(elements);
-    grid.iter().product()
+    Size::product(&grid)
 }
