@@ -3,11 +3,12 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use ropt_dialects::func;
 use ropt_ir::{Module, Result};
 use ropt_lowering::Machine;
 use ropt_passes::Interface;
-use ropt_runtime::{Array, Kernel};
+use ropt_runtime::{Array, Kernel, Signature};
 
 use crate::{Compiler, Options};
 
@@ -61,10 +62,14 @@ impl<'c> Checker<'c> {
             Ok((Interface::of(root).map_or_else(public, |interface| vec![interface.name]), root.location()))
         })?;
         for function in functions {
-            let (kernel, start) = (checker.load(module.clone(), &function)?, Instant::now());
-            let inputs = kernel.signature().random_inputs(seed).map_err(|error| location.error(error))?;
-            let outputs = kernel.run_guarded(&inputs, FIRST_LIMIT).map_err(|error| location.error(error))?;
-            checker.runs.push(Run { function, inputs, outputs, limit: start.elapsed() * MAX_SLOWDOWN + SLACK });
+            let kernel = checker.load(module.clone(), &function)?;
+            for signature in signatures(&kernel, seed) {
+                let (inputs, start) =
+                    (signature.random_inputs(seed).map_err(|error| location.error(error))?, Instant::now());
+                let outputs = kernel.run_guarded(&inputs, FIRST_LIMIT).map_err(|error| location.error(error))?;
+                let limit = start.elapsed() * MAX_SLOWDOWN + SLACK;
+                checker.runs.push(Run { function: function.clone(), inputs, outputs, limit });
+            }
         }
         if checker.runs.is_empty() { Err(location.error("there is no public function")) } else { Ok(checker) }
     }
@@ -77,13 +82,10 @@ impl<'c> Checker<'c> {
         if runs.peek().is_none() {
             return Err(ropt_ir::Error::new("the kernel is not one of the functions that were executed before"));
         }
-        for run in runs {
-            if let Some(description) = run.compare(&self.load(module.clone(), &run.function)?) {
-                return Ok(Some(Difference {
-                    function: run.function.clone(),
-                    inputs: run.inputs.clone(),
-                    description,
-                }));
+        for (function, mut runs) in &runs.chunk_by(|run| &run.function) {
+            let kernel = self.load(module.clone(), function)?;
+            if let Some((run, description)) = runs.find_map(|run| Some((run, run.compare(&kernel)?))) {
+                return Ok(Some(Difference { function: function.clone(), inputs: run.inputs.clone(), description }));
             }
         }
         Ok(None)
@@ -96,6 +98,14 @@ impl<'c> Checker<'c> {
     }
 }
 
+/// The shapes to check. Open sizes are tried at their least values, a little above, and beyond a few vectors.
+fn signatures(kernel: &Kernel, seed: u64) -> Vec<Signature> {
+    let random = [0, 7, 70].into_iter().filter_map(|spread| kernel.description().random_signature(seed, spread));
+    Some(random.dedup().collect_vec())
+        .filter(|found| !found.is_empty())
+        .unwrap_or_else(|| vec![kernel.signature().clone()])
+}
+
 impl Run {
     fn compare(&self, kernel: &Kernel) -> Option<String> {
         let outputs = match kernel.run_guarded(&self.inputs, self.limit) {
@@ -103,7 +113,7 @@ impl Run {
             Err(error) => return Some(error.to_string()),
         };
         if !outputs.iter().map(Array::shape).eq(self.outputs.iter().map(Array::shape)) {
-            return Some(format!("the kernel is now {}", kernel.signature()));
+            return Some(format!("the kernel is now {}", kernel.description()));
         }
         let mut pairs = outputs.iter().zip(&self.outputs).enumerate();
         pairs.find_map(|(position, (got, expected))| Some(format!("in output {position}, {}", got.mismatch(expected)?)))

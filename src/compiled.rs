@@ -6,7 +6,7 @@ use ropt_dialects::func;
 use ropt_ir::{Context, Diagnostic, Error, Location, Module, Pipeline, Result};
 use ropt_lowering::{Library, Machine, Output, uninterrupted};
 use ropt_passes::Interface;
-use ropt_runtime::{Kernel, Signature};
+use ropt_runtime::{Description, Kernel, Signature};
 
 use crate::cache::programs::{self, ProgramEntry};
 use crate::{Backend, RunError};
@@ -35,6 +35,7 @@ pub struct Compiled {
     entry: Option<(ProgramEntry, Vec<u8>)>,
     file: Location,
     signature: Signature,
+    description: Description,
     symbol: String,
     machine: Machine,
     has_threads: bool,
@@ -46,18 +47,11 @@ pub struct Compiled {
 impl Compiled {
     /// Takes a module on which a whole pipeline, such as `ropt-x86`, has run.
     pub fn new(mut module: Module, backend: &'static dyn Backend) -> Result<Self> {
-        let (signature, symbol, machine) = module.edit(|root| {
+        let (description, symbol, machine) = module.edit(|root| {
             let (Some(interface), Some(symbol)) = (Interface::of(root), ropt_lowering::exported_symbol(root)) else {
                 return Err(root.error("the module has no C interface; run a whole pipeline such as ropt-x86 first"));
             };
-            let shapes = |list: &[String]| {
-                list.iter().map(|shape| shape.parse().map_err(|error| root.error(error))).collect::<Result<_>>()
-            };
-            Ok((
-                Signature { inputs: shapes(&interface.inputs)?, outputs: shapes(&interface.outputs)? },
-                symbol,
-                Machine::of(root)?,
-            ))
+            Ok((crate::description::describe(root, &interface)?, symbol, Machine::of(root)?))
         })?;
         let setter = format!("{symbol}_set_parallel_for");
         let (checks, has_threads) =
@@ -70,7 +64,8 @@ impl Compiled {
             library: LibrarySource::Module,
             entry: None,
             file,
-            signature,
+            signature: description.typical_signature(),
+            description,
             symbol,
             machine,
             has_threads,
@@ -91,9 +86,14 @@ impl Compiled {
         Ok(())
     }
 
-    /// What the kernel takes and gives.
+    /// What the kernel takes and gives. Open sizes have [typical values](Description::typical_signature) here.
     pub fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    /// The kernel's open sizes, and the names and roles of its arguments.
+    pub fn description(&self) -> &Description {
+        &self.description
     }
 
     /// The name of the C function.
@@ -137,7 +137,8 @@ impl Compiled {
     /// A C header with the kernel's function, and the type and shape of each array.
     pub fn c_header(&self) -> String {
         let setter = crate::header::parallel_for_setter(&self.symbol, self.has_threads);
-        crate::header::c_header(&self.symbol, &self.signature, &(self.backend.declarations(&self.symbol) + &setter))
+        let declarations = self.backend.declarations_for(&self.symbol, &self.description);
+        crate::header::c_header(&self.symbol, &self.description, &(declarations + &setter))
     }
 
     /// The error of a call as a diagnostic. If a check failed, it points to the checks that the kernel makes.
@@ -158,7 +159,7 @@ impl Compiled {
 
     /// Makes the kernel callable, in whatever way its target runs here.
     pub fn load(&mut self) -> Result<Kernel> {
-        self.backend.load(self)
+        Ok(self.backend.load(self)?.described(self.description.clone()))
     }
 
     /// Loads the kernel's shared library into this process.
@@ -167,6 +168,7 @@ impl Compiled {
         self.machine.check_runs_here()?;
         let library = self.emit(Output::SharedLibrary)?;
         // SAFETY: the library was just generated for this signature and symbol, and this machine can run it.
-        uninterrupted(|| unsafe { Kernel::load(&library, &self.symbol, self.signature.clone()) }).map_err(Error::new)
+        let kernel = uninterrupted(|| unsafe { Kernel::load(&library, &self.symbol, self.signature.clone()) });
+        Ok(kernel.map_err(Error::new)?.described(self.description.clone()))
     }
 }

@@ -40,6 +40,9 @@ pub struct Options {
     pub cache: Option<Cache>,
     /// A file of schedules, as [`Tuning::to_toml`](crate::Tuning::to_toml) writes it. The reference ignores it.
     pub schedules: Option<std::path::PathBuf>,
+    /// The arguments that are weights, beside those that the source marks. Each is a position, a range such as `2..5` or
+    /// `2..`, or a name in which `*` stands for any text.
+    pub weights: Vec<String>,
     /// Whether the reference blocks long sums, as the code that it is to check does.
     pub(crate) blocks_sums: bool,
 }

@@ -22,6 +22,7 @@ mod cache;
 mod check;
 mod compiled;
 mod compiler;
+mod description;
 mod doctor;
 mod excerpt;
 mod explain;
@@ -47,8 +48,8 @@ pub use ropt_ir::{Error, Result};
 pub use ropt_lowering::Output;
 pub use ropt_passes::{SizeOption, egraph, graph};
 pub use ropt_runtime::{
-    Array, Buffers, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch, Shape, Signature,
-    Timing,
+    Array, Buffers, Description, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch,
+    OpenSize, Parameter, Shape, Signature, Timing,
 };
 
 pub use self::backends::{Backend, Target};

@@ -45,6 +45,7 @@ pub struct Whole {
     fast_math: bool,
     strict_math: bool,
     schedules: Option<String>,
+    weights: String,
 }
 
 impl Whole {
@@ -68,6 +69,7 @@ impl Whole {
             ("sizes", options.sizes.print()),
             ("fast-math", options.fast_math.print()),
             ("strict-math", options.strict_math.then_some(true).print()),
+            ("weights", options.weights.join(",").print()),
         ];
         with_options(name, &[&common, more].concat())
     }
@@ -85,6 +87,7 @@ impl Whole {
         options.add("sizes", &mut self.sizes, SizeOption::HELP);
         options.add("fast-math", &mut self.fast_math, "Allows rewrites that can change a float result.");
         options.add("strict-math", &mut self.strict_math, "Reorders no float sum, and fuses no multiply with an add.");
+        options.add("weights", &mut self.weights, "The arguments that are weights, such as `0,3..5,layer*`.");
     }
 
     /// Declares `schedules`, for a pipeline that uses [`Whole::optimize`].
@@ -100,8 +103,8 @@ impl Whole {
     /// [`Whole::prepare`] for the reference, which takes no freedoms and so needs no op marked as strict.
     fn prepare_unmarked(&self) -> String {
         let options = [("name", self.entry.print()), ("shapes", self.shapes.print()), ("sizes", self.sizes.print())];
-        let (specialize, select) =
-            (with_options("ropt-specialize", &options), with_options("ropt-select-entry", &options[..1]));
+        let specialize = with_options("ropt-specialize", &options);
+        let select = with_options("ropt-select-entry", &[options[0].clone(), ("weights", self.weights.print())]);
         format!("ropt-drop-transforms,ropt-convert-tosa,{specialize},ropt-check-bounds,{select},ropt-prepare")
     }
 
@@ -213,6 +216,8 @@ impl NamedPipeline for Simplify {
             .map(|pass| with_options(pass, &[("fast-math", self.fast_math.print())]));
         [
             &tensors,
+            // Once scales have moved to the weights, and before fusion moves that work into every call.
+            "ropt-bind-weights",
             "ropt-fuse-elementwise",
             // Bodies are worth simplifying once fusion has made them long, and that may leave views to fold.
             &scalars,
@@ -271,6 +276,7 @@ fixed_pipeline!(
         "one-shot-bufferize{allow-return-allocs-from-loops unknown-type-conversion=identity-layout-map}",
         "ropt-bound-lifetimes",
         "ropt-remove-copies",
+        "ropt-merge-bind",
     ]
 );
 

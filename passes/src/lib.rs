@@ -10,6 +10,7 @@ mod fusion;
 mod gpu;
 pub mod graph;
 mod grid;
+mod interface;
 mod kernel;
 mod loops;
 mod memory;
@@ -17,6 +18,7 @@ mod prepare;
 mod region;
 mod schedule;
 mod target;
+mod weights;
 
 use ropt_ir::Registry;
 
@@ -33,6 +35,12 @@ pub use schedule::Choice;
 #[doc(hidden)]
 pub use schedule::tuning;
 pub use target::{Capabilities, Target, Weights};
+#[doc(hidden)]
+pub use {
+    interface::{ArrayType, Condition, SizeRules, Solution},
+    memory::{SIZE_FUNCTION, SizeTable},
+    weights::Stage,
+};
 
 /// Runs egg with a mock clock. Its real one takes longer to calibrate than a small program takes to optimise.
 pub fn without_clock<T>(work: impl FnOnce() -> T) -> T {
@@ -56,6 +64,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<checks::GuardIndices>()
         .pass::<prepare::StrictMath>()
         .pass::<egraph::RewriteTensors>()
+        .pass::<weights::BindWeights>()
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
         .pass::<fusion::FuseSiblings>()
@@ -76,6 +85,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<memory::CutChains>()
         .pass::<memory::BoundLifetimes>()
         .pass::<memory::RemoveCopies>()
+        .pass::<weights::MergeBind>()
         .pass::<checks::LowerAsserts>()
         .pass::<memory::PlanMemory>()
         .pass::<memory::VectorizeCopies>();

@@ -67,12 +67,12 @@ impl Kernel {
         if !self.is_in_process() {
             return self.run(inputs);
         }
-        self.signature().check_inputs(inputs)?;
         self.run_in_child(inputs, limit, false).and_then(|_| self.run_in_child(inputs, limit, true))
     }
 
     fn run_in_child(&self, inputs: &[Array], limit: Duration, touches_end: bool) -> Result<Vec<Array>> {
-        let mut outputs = self.signature().outputs.iter().map(Array::zeros).collect::<Result<Vec<_>>>()?;
+        let signature = self.signature_for(inputs)?;
+        let mut outputs = crate::kernel::zeros(&signature.outputs)?;
         let fenced = inputs.iter().chain(&outputs).map(|array| Fenced::new(array.bytes().len(), touches_end));
         let mut fenced = fenced.collect::<io::Result<Vec<_>>>()?;
         let (read, written) = fenced.split_at_mut(inputs.len());
@@ -83,7 +83,7 @@ impl Kernel {
         let status = in_child(limit, || {
             let read: Vec<&[u8]> = read.iter_mut().map(|fenced| &*fenced.protect(libc::PROT_READ)).collect();
             let written = written.iter_mut().map(|fenced| fenced.protect(libc::PROT_READ | libc::PROT_WRITE));
-            let outcome = self.run_on_bytes(&read, &mut written.collect::<Vec<_>>());
+            let outcome = self.execute(&signature, &read, &mut written.collect::<Vec<_>>());
             outcome.map_err(|error| write!(message, "{error}")).is_ok()
         })?;
         let fault = |what: String| Err(Error::Fault(what));

@@ -1,6 +1,11 @@
 //! Compiled kernels, and the checks on what they are called with.
 
-use crate::{Array, Element, Error, Result, Shape, Signature};
+use std::any::Any;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use crate::{Array, Description, Element, Error, Result, Shape, Signature};
 
 /// A way to run a kernel: in this process, under an emulator, or on a device.
 pub trait Executor: Send + Sync {
@@ -16,6 +21,19 @@ pub trait Executor: Send + Sync {
     fn is_in_process(&self) -> bool {
         false
     }
+
+    /// Makes a handle for [`Buffers::weights`]. Only the weights among the inputs have bytes. By default, the kernel keeps
+    /// copies of them, and passes those in each call.
+    #[doc(hidden)]
+    fn bind(&self, _inputs: &[&[u8]]) -> Option<Result<Box<dyn Any + Send + Sync>>> {
+        None
+    }
+
+    /// Whether it follows [`Buffers::in_place`]. By default, the kernel passes a copy of the state as the input.
+    #[doc(hidden)]
+    fn updates_in_place(&self) -> bool {
+        false
+    }
 }
 
 /// The arguments of one call. Only a [`Kernel`] makes these, once it has checked their sizes and alignment.
@@ -25,6 +43,12 @@ pub struct Buffers<'a, 'b> {
     pub inputs: &'a [&'a [u8]],
     /// The bytes of each output.
     pub outputs: &'a mut [&'b mut [u8]],
+    /// The dimensions of each input, for a kernel with open sizes.
+    pub input_shapes: &'a [Vec<i64>],
+    /// What [`Executor::bind`] made. The weights among the inputs then have no bytes.
+    pub(crate) weights: Option<&'a (dyn Any + Send + Sync)>,
+    /// Each input that has no bytes because it is in an output's, with that output.
+    pub(crate) in_place: &'a [(usize, usize)],
 }
 
 /// What an [`Executor`] found of one call.
@@ -49,14 +73,27 @@ impl Measurement {
 
 /// A kernel that is ready to be called, from any number of threads at once.
 pub struct Kernel {
-    executor: Box<dyn Executor>,
+    executor: Arc<dyn Executor>,
     signature: Signature,
+    description: Description,
+    weights: Option<Arc<Weights>>,
+}
+
+enum Weights {
+    Handle(Box<dyn Any + Send + Sync>),
+    Copies(Vec<Array>),
 }
 
 impl Kernel {
     /// A kernel that `executor` runs.
     pub fn new(executor: impl Executor + 'static, signature: Signature) -> Self {
-        Self { executor: Box::new(executor), signature }
+        Self { executor: Arc::new(executor), description: (&signature).into(), signature, weights: None }
+    }
+
+    /// The same kernel with the compiler's description of it.
+    #[doc(hidden)]
+    pub fn described(self, description: Description) -> Self {
+        Self { description, ..self }
     }
 
     pub(crate) fn is_in_process(&self) -> bool {
@@ -65,36 +102,121 @@ impl Kernel {
 
     /// The [figures](Executor::measure) for one call, if timing calls from here would say nothing.
     pub fn measure(&self, inputs: &[Array]) -> Result<Option<Measurement>> {
-        self.signature.check_inputs(inputs)?;
-        let mut outputs = self.signature.outputs.iter().map(Array::zeros).collect::<Result<Vec<_>>>()?;
-        let inputs: Vec<&[u8]> = inputs.iter().map(Array::bytes).collect();
-        let outputs = &mut outputs.iter_mut().map(Array::bytes_mut).collect::<Vec<_>>();
-        self.executor.measure(Buffers { inputs: &inputs, outputs }).transpose()
+        let signature = self.signature_for(inputs)?;
+        let (inputs, mut outputs) = (inputs.iter().map(Array::bytes).collect(), zeros(&signature.outputs)?);
+        let outputs = &mut outputs.iter_mut().map(Array::bytes_mut).collect_vec();
+        self.with_buffers(&signature, inputs, outputs, &[], |buffers| self.executor.measure(buffers)).transpose()
     }
 
-    /// What the kernel takes and gives.
+    /// What the kernel takes and gives. Open sizes have [typical values](Description::typical_signature) here.
     pub fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    /// Calls the kernel, and returns its outputs.
+    /// The kernel's open sizes, and the names and roles of its arguments.
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    pub(crate) fn signature_for(&self, inputs: &[Array]) -> Result<Signature> {
+        self.description.signature_for(inputs.iter().map(|input| input.shape().clone()).collect())
+    }
+
+    /// Calls the kernel, and returns its outputs. Open sizes follow from the inputs' shapes.
     pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>> {
-        let mut outputs = self.signature.outputs.iter().map(Array::zeros).collect::<Result<Vec<_>>>()?;
+        let mut outputs = zeros(&self.signature_for(inputs)?.outputs)?;
         self.run_into(inputs, &mut outputs)?;
         Ok(outputs)
     }
 
     /// Calls the kernel on existing arrays.
     pub fn run_into(&self, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
-        self.signature.check_inputs(inputs)?;
-        check("output", &self.signature.outputs, outputs)?;
+        let own;
+        let signature = match self.signature.check_inputs(inputs) {
+            Ok(()) if !self.description.is_open() => &self.signature,
+            _ => {
+                own = self.signature_for(inputs)?;
+                &own
+            }
+        };
+        check("output", &signature.outputs, outputs)?;
         let inputs: Vec<&[u8]> = inputs.iter().map(Array::bytes).collect();
-        self.run_on_bytes(&inputs, &mut outputs.iter_mut().map(Array::bytes_mut).collect::<Vec<_>>())
+        self.execute(signature, &inputs, &mut outputs.iter_mut().map(Array::bytes_mut).collect_vec())
+    }
+
+    /// Calls the kernel, which updates its [state](Description::state) in place, and returns its other outputs. `inputs`
+    /// and `state` each have their arrays in the order of the arguments. After a failed call, the state is undefined.
+    pub fn run_in_place(&self, inputs: &[Array], state: &mut [Array]) -> Result<Vec<Array>> {
+        let (pairs, signature) = (self.description.state(), self.signature_with_state(inputs, state)?);
+        let others =
+            signature.outputs.iter().enumerate().filter(|(at, _)| pairs.iter().all(|(_, output)| output != at));
+        let mut others: Vec<Array> = others.map(|(_, shape)| Array::zeros(shape)).try_collect()?;
+        self.update(&signature, inputs.iter().map(Array::bytes).collect(), state, &mut others)?;
+        Ok(others)
+    }
+
+    fn signature_with_state(&self, inputs: &[Array], state: &[Array]) -> Result<Signature> {
+        let pairs = self.description.state();
+        check_count("state array", pairs.len(), state.len())?;
+        check_count("other input", self.description.inputs.len() - pairs.len(), inputs.len())?;
+        let mut shapes = inputs.iter().map(|input| input.shape().clone()).collect_vec();
+        pairs.iter().zip(state).for_each(|(&(input, _), array)| shapes.insert(input, array.shape().clone()));
+        self.description.signature_for(shapes)
+    }
+
+    /// [`Kernel::run_in_place`] on arrays that are known to fit `signature`.
+    pub(crate) fn update(
+        &self,
+        signature: &Signature,
+        inputs: Vec<&[u8]>,
+        state: &mut [Array],
+        others: &mut [Array],
+    ) -> Result<()> {
+        let (pairs, copies) =
+            (self.description.state(), if self.executor.updates_in_place() { Vec::new() } else { state.to_vec() });
+        let (mut inputs, mut outputs) = (inputs, others.iter_mut().map(Array::bytes_mut).collect_vec());
+        for (number, &(input, _)) in pairs.iter().enumerate() {
+            inputs.insert(input, copies.get(number).map_or(&[][..], Array::bytes));
+        }
+        for (&(_, output), array) in pairs.iter().zip(state).sorted_by_key(|((_, output), _)| *output) {
+            outputs.insert(output, array.bytes_mut());
+        }
+        let in_place = if copies.is_empty() { &pairs[..] } else { &[] };
+        self.with_buffers(signature, inputs, &mut outputs, in_place, |buffers| self.executor.execute(buffers))
+    }
+
+    /// A kernel that takes only the other inputs. All that depends on the [weights](Description::weights) alone is computed
+    /// now, and the arrays are not needed afterwards. They are in the order of the arguments.
+    pub fn bind(&self, weights: &[Array]) -> Result<Self> {
+        let positions = self.description.weights();
+        check_count("weight", positions.len(), weights.len())?;
+        let (mut shapes, mut inputs) = (self.signature.inputs.clone(), vec![&[][..]; self.signature.inputs.len()]);
+        for (&position, weight) in positions.iter().zip(weights) {
+            (shapes[position], inputs[position]) = (weight.shape().clone(), weight.bytes());
+        }
+        // The other shapes are only examples, so it does not matter whether their open sizes agree.
+        if let Err(error @ (Error::Argument { .. } | Error::Parameter { .. })) = self.description.signature_for(shapes)
+        {
+            return Err(error);
+        }
+        let (executor, mut signature) = (Arc::clone(&self.executor), self.signature.clone());
+        if positions.is_empty() {
+            return Ok(Self {
+                executor,
+                signature,
+                description: self.description.clone(),
+                weights: self.weights.clone(),
+            });
+        }
+        let weights =
+            executor.bind(&inputs).transpose()?.map_or_else(|| Weights::Copies(weights.to_vec()), Weights::Handle);
+        positions.iter().rev().for_each(|&position| _ = signature.inputs.remove(position));
+        Ok(Self { executor, signature, description: self.description.bound(), weights: Some(Arc::new(weights)) })
     }
 
     /// Calls the kernel on slices, without a copy. For inputs or outputs of mixed types, see [`Kernel::run_on_bytes`].
     pub fn call<I: Element, O: Element>(&self, inputs: &[&[I]], outputs: &mut [&mut [O]]) -> Result<()> {
-        check_slices("input", &self.signature.inputs, inputs)?;
+        check_slices("input", &self.static_signature()?.inputs, inputs)?;
         check_slices("output", &self.signature.outputs, outputs)?;
         let inputs: Vec<&[u8]> = inputs.iter().map(|slice| bytemuck::cast_slice(slice)).collect();
         self.run_on_bytes(
@@ -106,10 +228,60 @@ impl Kernel {
     /// Calls the kernel on the caller's memory, without a copy. Each slice must have exactly its argument's size,
     /// and be aligned for its element type.
     pub fn run_on_bytes(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        check_bytes("input", &self.signature.inputs, inputs)?;
-        check_bytes("output", &self.signature.outputs, outputs)?;
-        self.executor.execute(Buffers { inputs, outputs })
+        self.execute(self.static_signature()?, inputs, outputs)
     }
+
+    /// [`Kernel::run_on_bytes`] for a kernel with open sizes. `shapes` are those of the inputs.
+    pub fn run_on_sized_bytes(&self, shapes: &[Shape], inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.execute(&self.description.signature_for(shapes.to_vec())?, inputs, outputs)
+    }
+
+    fn static_signature(&self) -> Result<&Signature> {
+        match self.description.is_open() {
+            true => Err(Error::Sizes("the kernel has open sizes, so a call needs the shapes of its inputs".into())),
+            false => Ok(&self.signature),
+        }
+    }
+
+    /// `signature` is one that the description has given.
+    pub(crate) fn execute(&self, signature: &Signature, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        check_bytes("input", &signature.inputs, inputs)?;
+        check_bytes("output", &signature.outputs, outputs)?;
+        self.with_buffers(signature, inputs.to_vec(), outputs, &[], |buffers| self.executor.execute(buffers))
+    }
+
+    /// Puts bound weights back among the arguments, since the executor knows only the whole list.
+    fn with_buffers<T>(
+        &self,
+        signature: &Signature,
+        inputs: Vec<&[u8]>,
+        outputs: &mut [&mut [u8]],
+        in_place: &[(usize, usize)],
+        call: impl FnOnce(Buffers) -> T,
+    ) -> T {
+        let (weights, mut copies) = match self.weights.as_deref() {
+            Some(Weights::Handle(handle)) => (Some(&**handle), [].iter()),
+            Some(Weights::Copies(copies)) => (None, copies.iter()),
+            None => (None, [].iter()),
+        };
+        let description = &self.description;
+        let in_place = in_place.iter().map(|&(input, output)| (description.original_position(input), output));
+        call(Buffers {
+            inputs: &description.with_weights(inputs, |_| copies.next().map_or(&[][..], Array::bytes)),
+            outputs,
+            input_shapes: &if description.is_open() {
+                description.all_dimensions(&signature.inputs)
+            } else {
+                Vec::new()
+            },
+            weights,
+            in_place: &in_place.collect_vec(),
+        })
+    }
+}
+
+pub(crate) fn zeros(shapes: &[Shape]) -> Result<Vec<Array>> {
+    shapes.iter().map(Array::zeros).collect()
 }
 
 impl Signature {

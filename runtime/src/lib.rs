@@ -2,17 +2,21 @@
 
 mod array;
 mod compare;
+mod description;
 mod element;
 mod guarded;
 mod kernel;
 mod native;
 mod npy;
 mod qemu;
+mod safetensors;
+mod script;
 mod shape;
 mod timing;
 
 pub use array::Array;
 pub use compare::Mismatch;
+pub use description::{Description, OpenSize, Parameter, ShapeRules};
 pub use element::{Element, ElementType};
 pub use kernel::{Buffers, Executor, Kernel, Measurement};
 pub use qemu::Qemu;
@@ -58,6 +62,12 @@ pub enum Error {
     FailedCheck,
     #[error("this processor lacks an instruction set that the kernel was compiled for")]
     Processor,
+    #[error("input {position}{} must be {wanted}, but is {got}", wanted.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default())]
+    Parameter { position: usize, wanted: Box<Parameter>, got: Shape },
+    #[error("{0}")]
+    Sizes(String),
+    #[error("not a readable .safetensors file: {0}")]
+    Safetensors(String),
 }
 
 impl Error {
@@ -67,6 +77,7 @@ impl Error {
             1 => Self::Workspace,
             3 => Self::FailedCheck,
             4 => Self::Processor,
+            5 => Self::Sizes("the kernel does not take arrays of these sizes".into()),
             _ => Self::Fault(format!("returned {status}")),
         }
     }

@@ -9,16 +9,23 @@ use crate::{Array, ElementType, Error, Result, Shape};
 impl Array {
     /// The arrays of a `.npz` file, in the order in which they were saved.
     pub fn all_from_npz(file: impl std::io::Read + std::io::Seek) -> Result<Vec<Self>> {
+        Ok(Self::named_from_npz(file)?.into_iter().map(|(_, array)| array).collect())
+    }
+
+    /// [`Array::all_from_npz`], with the name of each array.
+    pub fn named_from_npz(file: impl std::io::Read + std::io::Seek) -> Result<Vec<(String, Self)>> {
         let damaged = |error: zip::result::ZipError| Error::Npz(error.to_string());
         let mut archive = zip::ZipArchive::new(file).map_err(damaged)?;
         let count = archive.len();
         let read = |position: usize| {
             let (mut member, mut bytes) = (archive.by_index(position).map_err(damaged)?, Vec::new());
             std::io::Read::read_to_end(&mut member, &mut bytes)?;
-            Self::from_npy(&bytes).map_err(|error| Error::Npz(format!("array {position} is {error}")))
+            let array = Self::from_npy(&bytes).map_err(|error| Error::Npz(format!("array {position} is {error}")))?;
+            Ok((member.name().strip_suffix(".npy").unwrap_or(member.name()).to_owned(), array))
         };
         (0..count).map(read).collect()
     }
+
     /// Reads an array in either element order and either byte order. Two-byte void elements are `bf16`.
     pub fn from_npy(mut file: &[u8]) -> Result<Self> {
         let header = NpyHeader::from_reader(&mut file).map_err(|error| Error::Npy(error.to_string()))?;

@@ -1,12 +1,13 @@
 //! AMD's and NVIDIA's GPUs. They share all but the last steps.
 
+use itertools::Itertools;
 use ropt_ir::{Configurable, Error, Module, NamedPipeline, OptionValue, Registry, Result};
 use ropt_lowering::Output;
 use ropt_lowering::gpu::Vendor;
 
 use super::Backend;
 use crate::pipelines::{Whole, with_options};
-use crate::{Ability, Options};
+use crate::{Ability, Description, Options, header};
 
 pub(super) struct Gpu(pub Vendor);
 
@@ -49,6 +50,30 @@ impl Backend for Gpu {
              int {symbol}_time(const void *const *inputs, void *const *outputs, double *seconds);\n\n\
              /* Why the calling thread's last call failed, or NULL if it did not. */\n\
              const char *{symbol}_error(void);\n"
+        )
+    }
+
+    fn declarations_for(&self, symbol: &str, description: &Description) -> String {
+        if description.is_plain() {
+            return self.declarations(symbol);
+        }
+        let forms = |suffix: &str, last: &str| {
+            let functions = header::entry_points(symbol, description).into_iter();
+            functions.map(|(name, parameters)| format!("int {name}{suffix}({parameters}, {last});\n")).join("")
+        };
+        format!(
+            "{}
+/* The same on device memory, in the order of a stream. Each array must start at a multiple of 16 bytes. Shapes stay in
+   host memory. */
+{}
+/* The same on host memory, and then the time of one call on device memory, from many. */
+{}
+/* Why the calling thread's last call failed, or NULL if it did not. */
+const char *{symbol}_error(void);
+",
+            header::handle_functions(symbol, description),
+            forms("_device", "void *stream"),
+            forms("_time", "double *seconds")
         )
     }
 

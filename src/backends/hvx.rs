@@ -3,7 +3,7 @@
 use ropt_dialects::hvx::Mode;
 use ropt_ir::{Configurable, Error, Module, NamedPipeline, OptionValue, Registry, Result};
 use ropt_lowering::{Machine, Output};
-use ropt_runtime::{Kernel, Qemu};
+use ropt_runtime::{Description, Kernel, Qemu};
 
 use super::Backend;
 use crate::pipelines::{Whole, with_options};
@@ -44,9 +44,9 @@ impl Backend for Hvx {
                 Err(Error::new("QEMU runs 64-byte HVX wrongly; use --simulate for its reference expansions"))
             }
             Some(Mode::Bytes128) => {
-                let driver = Qemu::driver(compiled.symbol(), compiled.signature()).map_err(Error::new)?;
+                let driver = Qemu::driver_for(compiled.symbol(), compiled.description());
                 let program = ropt_lowering::hvx::executable(compiled.module(), &driver, Qemu::ENTRY)?;
-                Qemu::load(&program, compiled.signature().clone()).map_err(Error::new)
+                Qemu::load_for(&program, compiled.description()).map_err(Error::new)
             }
         }
     }
@@ -65,6 +65,32 @@ impl Backend for Hvx {
             symbol.to_uppercase(),
             ropt_lowering::hvx::STACK_BYTES
         )
+    }
+
+    fn declarations_for(&self, symbol: &str, description: &Description) -> String {
+        let bind = format!(
+            "
+/* Computes all that depends on the weights alone into `memory`, which is then the handle. It needs
+   {}_BOUND_BYTES. Only the weights among the inputs are read, and they are not needed afterwards. */
+int {symbol}_bind_into(const void *const *inputs, void *memory);
+",
+            symbol.to_uppercase()
+        );
+        let workspace = format!(
+            "
+/* The library's own workspace has 1 MiB for open sizes and for weights that are not bound. A call that needs more uses
+   the memory given here, and returns 1 if that is too small. Do not call this function during a call of the kernel. */
+int {symbol}_set_workspace(void *memory, int64_t bytes);
+
+/* What {symbol}_call needs with these arguments, or -1 if the shapes are refused. */
+int64_t {symbol}_workspace_bytes(const void *weights, const int64_t *const *input_shapes);
+
+"
+        );
+        let has_weights = !description.weights().is_empty();
+        let wanted =
+            [(has_weights, bind), (has_weights || description.is_open(), workspace), (true, self.declarations(symbol))];
+        wanted.into_iter().filter_map(|(is_wanted, text)| is_wanted.then_some(text)).collect()
     }
 
     fn needs(&self, ability: Ability) -> Option<&'static str> {

@@ -10,7 +10,7 @@ use std::str::FromStr;
 use ropt_ir::{Module, Registry, Result};
 use ropt_lowering::Output;
 use ropt_lowering::gpu::Vendor;
-use ropt_runtime::Kernel;
+use ropt_runtime::{Description, Kernel};
 
 use crate::{Ability, Compiled, Options};
 
@@ -95,6 +95,12 @@ pub trait Backend: Sync {
     /// Lines of C for the header, about what the code has beside the function `symbol`.
     fn declarations(&self, _symbol: &str) -> String {
         String::new()
+    }
+
+    /// [`Backend::declarations`] for a program that may have open sizes, weights or state.
+    #[doc(hidden)]
+    fn declarations_for(&self, symbol: &str, description: &Description) -> String {
+        crate::header::handle_functions(symbol, description) + &self.declarations(symbol)
     }
 
     /// What a machine must have for an ability, as a phrase. `ropt doctor` prints it if the ability is missing.

@@ -40,7 +40,7 @@ pub(super) fn record(explanation: &Explanation, source: &str) -> Value {
     json!({
         "file": file,
         "target": explanation.options.target.to_string(),
-        "signature": explanation.compiled.signature().to_string(),
+        "signature": explanation.compiled.description().to_string(),
         "kernels": kernels.collect_vec(),
         "calls": calls.collect_vec(),
         "ops": dataflow.ops.iter().map(|flow_op| op(flow_op, &line_positions)).collect_vec(),

@@ -1,13 +1,14 @@
 //! The entry point on a processor with a C library. It checks the processor, provides the workspace, and calls the
 //! program. All of that is one function, because each function costs LLVM about a millisecond.
 
-use ropt_dialects::llvm::{self, Ordering, Symbols};
-use ropt_dialects::status;
-use ropt_ir::{Attr, Builder, Configurable, Op, Options, Pass, Result, Scalar};
+use ropt_dialects::llvm::{self, Ordering, Predicate, Symbols};
+use ropt_dialects::{memref, status};
+use ropt_ir::{Attr, Builder, Configurable, Op, Options, Pass, Result, Scalar, Value};
+use ropt_passes::SIZE_FUNCTION;
 
 use super::threads::{self, SET_PARALLEL_FOR};
 use super::workspace::Allocation;
-use crate::interface::{DEFAULT_SYMBOL, call_program, export, load_buffers, parameters};
+use crate::interface::{DEFAULT_SYMBOL, Program, export};
 use crate::x86::ProcessorCheck;
 use crate::{Machine, gpu};
 
@@ -33,13 +34,13 @@ impl Configurable for AddCInterface {
 impl Pass for AddCInterface {
     fn run(&self, root: Op) -> Result<()> {
         let check = ProcessorCheck::of(&Machine::of(root)?);
-        export(root, &self.symbol, |symbols, interface, workspace| {
-            let (mut b, _) = symbols.function(&self.symbol, &parameters(&[]), Some(Scalar::I32.into()));
+        export(root, &self.symbol, None, |program| {
+            let (symbols, (mut b, call)) = (&program.symbols, program.start(&[], None));
             if let Some(check) = &check {
                 b = check_processor(symbols, b, check);
             }
-            let (b, allocation) = Allocation::acquire(symbols, b, workspace);
-            let mut status = call_program(b, &load_buffers(b, interface), allocation.address);
+            let (b, allocation) = Allocation::acquire(program, call, b);
+            let mut status = call.run(b, &call.arrays(b), allocation.address);
             allocation.release(symbols, b);
             if symbols.contains(gpu::SIMULATOR) {
                 // A kernel that the simulator stopped may leave data that fails a check, so its status takes priority.
@@ -48,6 +49,10 @@ impl Pass for AddCInterface {
                 gpu::add_error_function(symbols, &self.symbol);
             }
             llvm::return_values(b, &[status]);
+            program.add_handle_functions(false, |b, bytes| allocate_weights(symbols, b, bytes), "free");
+            if check.is_some() {
+                use_baseline(program, b.block().parent());
+            }
             if threads::uses_pool(root.root()) {
                 add_parallel_for_setter(symbols, &self.symbol);
             }
@@ -55,10 +60,31 @@ impl Pass for AddCInterface {
     }
 }
 
+/// The entry points run before anything is known of the processor, so they may use only baseline instructions.
+fn use_baseline(program: &Program, entry: Op) {
+    let first = program.symbols.get(SIZE_FUNCTION).or(program.symbols.get(&program.symbol)).unwrap_or(entry);
+    let all = std::iter::successors(Some(first), |op| op.next().filter(|_| !program.is_plain()));
+    for function in all.filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
+        function.set_attr("target_features", Attr::text(r#"#llvm.target_features<["+sse2"]>"#));
+    }
+}
+
+/// Every call streams through all the weights, so large ones ask for huge pages.
+fn allocate_weights<'m>(symbols: &Symbols<'m>, b: Builder<'m>, bytes: i64) -> Value<'m> {
+    const HUGE_PAGE: i64 = 2 << 20;
+    const MADV_HUGEPAGE: i32 = 14;
+    let alignment = if bytes >= 2 * HUGE_PAGE { HUGE_PAGE } else { memref::ALIGNMENT };
+    let [boundary, size] = [alignment, (bytes + alignment - 1) / alignment * alignment].map(|it| llvm::i64(b, it));
+    let memory = symbols.call_external(b, "aligned_alloc", &[boundary, size], Some(llvm::pointer())).result();
+    if alignment == HUGE_PAGE {
+        let size = llvm::select(b, llvm::compare(b, Predicate::Equal, memory, llvm::null(b)), llvm::i64(b, 0), size);
+        symbols.call_external(b, "madvise", &[memory, size, llvm::i32(b, MADV_HUGEPAGE)], Some(Scalar::I32.into()));
+    }
+    memory
+}
+
 /// Returns [`status::WRONG_PROCESSOR`] from the entry point if the check fails. A pass is remembered for later calls.
 fn check_processor<'m>(symbols: &Symbols<'m>, b: Builder<'m>, check: &ProcessorCheck) -> Builder<'m> {
-    // The entry point runs before anything is known of the processor, so it may use only baseline instructions.
-    b.block().parent().set_attr("target_features", Attr::text(r#"#llvm.target_features<["+sse2"]>"#));
     let flag = symbols.variable("ropt.processor_fits", Scalar::I8.into(), 1).address(b);
     let has_passed = llvm::atomic_load(b, Scalar::I8, flag, Ordering::Monotonic);
     let [first_call, rest] = [(); 2].map(|()| llvm::new_block(b, &[]));

@@ -7,9 +7,9 @@
 use ropt_dialects::llvm::{self, Ordering, Predicate, Symbols};
 use ropt_dialects::{memref, status};
 use ropt_ir::{Builder, Scalar, Value};
-use ropt_passes::Workspace;
 
 use super::threads;
+use crate::interface::{Call, Program};
 
 /// A workspace up to this size goes on the stack.
 const MAX_STACK_BYTES: i64 = 16 << 10;
@@ -25,13 +25,14 @@ pub(super) struct Allocation<'m> {
 
 impl<'m> Allocation<'m> {
     /// Builds code that gets a workspace or returns [`status::NO_RESOURCES`]. Also returns the place to go on building.
-    pub fn acquire(symbols: &Symbols<'m>, b: Builder<'m>, workspace: Workspace) -> (Builder<'m>, Self) {
+    pub fn acquire(program: &Program<'m>, call: Call<'_, 'm>, b: Builder<'m>) -> (Builder<'m>, Self) {
+        let (symbols, workspace) = (&program.symbols, program.workspace);
         let most = workspace.shared + workspace.per_worker * workspace.max_workers;
-        if most <= MAX_STACK_BYTES {
+        if most <= MAX_STACK_BYTES && !program.has_variable_workspace() {
             let address = llvm::stack_slot(b, llvm::array(most, Scalar::I8), memref::ALIGNMENT);
             return (b, Self { address, heap_block: None });
         }
-        let (b, block) = take_or_allocate(symbols, b, block_size(symbols, b, workspace));
+        let (b, block) = take_or_allocate(symbols, b, block_size(program, call, b), workspace.is_open);
         let address = llvm::element_address(b, block, Scalar::I8, HEADER_BYTES as usize);
         (b, Self { address, heap_block: Some(block) })
     }
@@ -48,18 +49,30 @@ impl<'m> Allocation<'m> {
 }
 
 /// The bytes of a heap block. It has room only for as many workers as there are threads.
-fn block_size<'m>(symbols: &Symbols<'m>, b: Builder<'m>, workspace: Workspace) -> Value<'m> {
+fn block_size<'m>(program: &Program<'m>, call: Call<'_, 'm>, b: Builder<'m>) -> Value<'m> {
+    let (symbols, workspace) = (&program.symbols, program.workspace);
     let mut workers = llvm::i64(b, workspace.max_workers);
     if let Some(function) = threads::thread_count(b.block().parent().root()) {
         let threads = symbols.call_external(b, function, &[], Some(Scalar::I32.into())).result();
         workers = llvm::signed_min(b, llvm::sign_extend(b, threads, Scalar::I64), workers);
     }
-    let private = llvm::multiply(b, workers, llvm::i64(b, workspace.per_worker));
-    llvm::add(b, llvm::i64(b, HEADER_BYTES + workspace.shared), private)
+    let [shared, per_worker] = match program.has_variable_workspace() {
+        true => call.workspace_bytes(b).map(Some),
+        false => [None, None],
+    };
+    let private = llvm::multiply(b, workers, per_worker.unwrap_or_else(|| llvm::i64(b, workspace.per_worker)));
+    let fixed = llvm::i64(b, HEADER_BYTES + if shared.is_some() { 0 } else { workspace.shared });
+    llvm::add(b, shared.map_or(fixed, |shared| llvm::add(b, fixed, shared)), private)
 }
 
-/// A block of at least `size` bytes: the spare one if that is large enough, and otherwise a new one.
-fn take_or_allocate<'m>(symbols: &Symbols<'m>, b: Builder<'m>, size: Value<'m>) -> (Builder<'m>, Value<'m>) {
+/// A block of at least `size` bytes: the spare one if that is large enough, and otherwise a new one. If the
+/// size `may_grow`, a new block has a quarter to spare, so that a sequence that grows by steps seldom needs another.
+fn take_or_allocate<'m>(
+    symbols: &Symbols<'m>,
+    b: Builder<'m>,
+    mut size: Value<'m>,
+    may_grow: bool,
+) -> (Builder<'m>, Value<'m>) {
     let (spare_slot, null) = (symbols.variable(SPARE, llvm::pointer(), 8).address(b), llvm::null(b));
     let spare = llvm::atomic_exchange(b, spare_slot, null, Ordering::AcquireRelease);
     let [measure, reuse, allocate] = [(); 3].map(|()| llvm::new_block(b, &[]));
@@ -69,6 +82,10 @@ fn take_or_allocate<'m>(symbols: &Symbols<'m>, b: Builder<'m>, size: Value<'m>) 
     llvm::branch_if(measure, llvm::compare(measure, Predicate::UnsignedLess, spare_size, size), allocate, reuse);
 
     let b = allocate;
+    if may_grow {
+        let quarter = b.op("llvm.lshr").operands(&[size, llvm::i64(b, 2)]).value(Scalar::I64);
+        size = llvm::add(b, size, llvm::and(b, quarter, llvm::i64(b, -memref::ALIGNMENT)));
+    }
     symbols.call_external(b, "free", &[spare], None);
     let arguments = [llvm::i64(b, memref::ALIGNMENT), size];
     let new = symbols.call_external(b, "aligned_alloc", &arguments, Some(llvm::pointer())).result();

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use ropt_dialects::llvm::{self, Symbols};
 use ropt_ir::{Attr, Builder, Configurable, Number, Op, Options, Pass, Result, Scalar, Type, Value};
-use ropt_passes::{ENTRY, Interface, Workspace};
+use ropt_passes::ENTRY;
 
 use crate::DEFAULT_SYMBOL;
-use crate::interface::{call_program, export, load_buffers, parameters};
+use crate::interface::{Program, export};
 
 /// The global that [`emit`](super::emit) defines as the kernels' code.
 pub(super) const IMAGE: &str = "ropt_gpu_image";
@@ -44,8 +44,13 @@ impl Pass for AddCInterface {
         for op in symbols.get(ENTRY).into_iter().flat_map(Op::walk) {
             redirect_to_driver(&symbols, op)?;
         }
-        export(root, &self.symbol, |symbols, interface, workspace| {
-            add_entry_points(symbols, &self.symbol, interface, workspace)
+        export(root, &self.symbol, None, |program| {
+            if program.is_plain() {
+                add_plain_entry_points(program)
+            } else {
+                add_entry_points(program)
+            }
+            add_error_function(&program.symbols, &self.symbol);
         })
     }
 }
@@ -84,28 +89,57 @@ fn redirect_to_driver<'m>(symbols: &Symbols<'m>, op: Op<'m>) -> Result<()> {
 
 /// Each entry point calls `runtime/driver.c` with the program's `struct signature`, and a function that enqueues its
 /// launches.
-fn add_entry_points(symbols: &Symbols, symbol: &str, interface: &Interface, workspace: Workspace) {
+fn add_plain_entry_points(program: &Program) {
+    let Program { symbols, symbol, interface, workspace, .. } = program;
     let counts = [workspace.shared, interface.inputs.len() as i64, interface.outputs.len() as i64];
     let numbers = counts.into_iter().chain(interface.bytes()).map(|number| Number::int(Scalar::I64, number));
     let signature = symbols.constant_array("ropt.signature", Scalar::I64, &numbers.collect_vec(), 8);
-
-    let (b, arguments) = symbols.function(ENQUEUE, &parameters(&[llvm::pointer()]), None);
-    let status = call_program(b, &load_buffers(b, interface), arguments[2]);
-    symbols.call_external(b, "ropt_gpu_check", &[status], None);
-    llvm::return_values(b, &[]);
+    add_enqueue(program);
 
     // The last parameter is where `_time` stores the seconds, or the stream of `_device`.
-    let last = [llvm::pointer()];
-    for (suffix, more, driver_function) in
-        [("", &[][..], "ropt_gpu_run"), ("_time", &last, "ropt_gpu_run"), ("_device", &last, "ropt_gpu_run_on_device")]
+    for (suffix, count, driver_function) in
+        [("", 2, "ropt_gpu_run"), ("_time", 3, "ropt_gpu_run"), ("_device", 3, "ropt_gpu_run_on_device")]
     {
-        let (b, given) = symbols.function(&format!("{symbol}{suffix}"), &parameters(more), Some(Scalar::I32.into()));
+        let (b, given) =
+            symbols.function(&format!("{symbol}{suffix}"), &vec![llvm::pointer(); count], Some(Scalar::I32.into()));
         let last = given.get(2).copied().unwrap_or_else(|| llvm::null(b));
         let arguments = [signature.address(b), llvm::address_of(b, ENQUEUE), given[0], given[1], last];
         let call = symbols.call_external(b, driver_function, &arguments, Some(Scalar::I32.into()));
         llvm::return_values(b, &call.results());
     }
-    add_error_function(symbols, symbol);
+}
+
+/// With open sizes or weights, the signature differs from call to call. An array that a call does not touch has no bytes.
+fn add_entry_points(program: &Program) {
+    let Program { symbols, interface, .. } = program;
+    add_enqueue(program);
+    // In the order of the driver's `enum form`.
+    let (b, call) = program.start(&["_time", "_device"], Some("ropt_gpu_refuse"));
+    let counts = [interface.inputs.len(), interface.outputs.len()].map(|count| llvm::i64(b, count as i64));
+    let bytes = call.array_bytes(b).into_iter().enumerate().map(|(position, bytes)| call.if_used(b, position, bytes));
+    let numbers = [call.all_workspace_bytes(b)].into_iter().chain(counts).chain(bytes).collect_vec();
+    let signature = llvm::stack_slot(b, llvm::array(numbers.len() as i64, Scalar::I64), 8);
+    for (position, number) in numbers.into_iter().enumerate() {
+        llvm::store(b, number, llvm::element_address(b, signature, Scalar::I64, position));
+    }
+    let [.., pointer, form] = b.block().parent().body().arguments()[..] else { unreachable!("there are forms") };
+    let arguments = [signature, llvm::address_of(b, ENQUEUE), call.inputs, call.outputs, call.save(b), pointer, form];
+    llvm::return_values(b, &symbols.call_external(b, "ropt_gpu_call", &arguments, Some(Scalar::I32.into())).results());
+
+    let allocate = |b, bytes| {
+        symbols.call_external(b, "ropt_gpu_new_weights", &[llvm::i64(b, bytes)], Some(llvm::pointer())).result()
+    };
+    program.add_handle_functions(true, allocate, "ropt_gpu_free_weights");
+}
+
+/// Defines the driver's `enqueue`.
+fn add_enqueue(program: &Program) {
+    let (b, given) =
+        program.symbols.function(ENQUEUE, &vec![llvm::pointer(); 4 - usize::from(program.is_plain())], None);
+    let call = program.resume(b, [given[0], given[1]], given.get(3).copied());
+    let status = call.run(b, &call.arrays(b), given[2]);
+    program.symbols.call_external(b, "ropt_gpu_check", &[status], None);
+    llvm::return_values(b, &[]);
 }
 
 /// Defines `SYMBOL_error`, which says why the calling thread's last call failed.

@@ -2,16 +2,18 @@
 
 use itertools::Itertools;
 use ropt_dialects::func;
-use ropt_dialects::llvm::{self, Ordering, Predicate, Symbols};
-use ropt_dialects::status::MISALIGNED;
-use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result, Scalar};
+use ropt_dialects::llvm::{self, Global, Ordering, Predicate, Symbols};
+use ropt_dialects::status::{MISALIGNED, NO_RESOURCES};
+use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result, Scalar, Size, Value};
 use ropt_passes::{ENTRY, Interface, Workspace};
 
-use crate::interface::{call_program, export, load_buffers, parameters};
+use crate::interface::{Call, Program, bound_bytes, export};
 use crate::{DEFAULT_SYMBOL, Output};
 
 /// A workspace up to this size goes on the stack.
 const MAX_STACK_BYTES: i64 = 8 << 10;
+/// What the static workspace has beyond the buffers of static size, if calls may need more.
+const SPARE_BYTES: i64 = 1 << 20;
 /// An offset into a buffer is a signed 32-bit number.
 const MAX_BUFFER_BYTES: i64 = i32::MAX as i64;
 const ADDRESS_SPACE_BYTES: i64 = 1 << 32;
@@ -48,9 +50,7 @@ impl Pass for AddCInterface {
             llvm::call(Builder::before(copy), COPY, &copy.operands(), None);
             copy.erase();
         }
-        export(root, &self.symbol, |symbols, interface, workspace| {
-            add_entry_point(symbols, &self.symbol, interface, workspace, alignment)
-        })
+        export(root, &self.symbol, Some(MAX_BUFFER_BYTES), |program| add_entry_points(program, alignment))
     }
 }
 
@@ -62,7 +62,9 @@ fn check_addresses(module: Op) -> Result<()> {
             .error(format!("{what}, but Hexagon's addresses have 32 bits")))
     };
     let names = interface.inputs.iter().chain(&interface.outputs).map(String::as_str).chain(["the workspace"]);
-    let buffers = names.zip(interface.bytes().chain([workspace.shared])).collect_vec();
+    let buffers = names.zip(interface.bytes().chain([workspace.shared])).filter(|(_, bytes)| !Size(*bytes).is_open());
+    let weights = (!interface.weights.is_empty()).then(|| ("the handle of the weights", bound_bytes(&interface)));
+    let buffers = buffers.chain(weights).collect_vec();
     if let Some((name, bytes)) = buffers.iter().find(|(_, bytes)| *bytes > MAX_BUFFER_BYTES) {
         return refuse(format!("{name} takes {bytes} bytes, which is more than a signed offset reaches"));
     }
@@ -88,30 +90,83 @@ fn add_copy_function(symbols: &Symbols) {
     llvm::return_values(end, &[]);
 }
 
-fn add_entry_point(symbols: &Symbols, symbol: &str, interface: &Interface, workspace: Workspace, alignment: i64) {
-    let (b, _) = symbols.function(symbol, &parameters(&[]), Some(Scalar::I32.into()));
-    let (buffers, zero) = (load_buffers(b, interface), llvm::i32(b, 0));
-    let addresses = buffers.iter().map(|&buffer| llvm::pointer_to_integer(b, buffer, Scalar::I32));
-    let all_bits = addresses.fold(zero, |bits, address| llvm::or(b, bits, address));
-    let low_bits = llvm::and(b, all_bits, llvm::i32(b, alignment as i32 - 1));
-    let b = llvm::return_unless(b, llvm::compare(b, Predicate::Equal, low_bits, zero), MISALIGNED);
+fn add_entry_points(program: &Program, alignment: i64) {
+    let (Program { symbols, symbol, workspace, .. }, (b, call)) = (program, program.start(&[], None));
+    let (arrays, zero) = (call.arrays(b), llvm::i32(b, 0));
+    let address = |pointer| llvm::pointer_to_integer(b, pointer, Scalar::I32);
+    let addresses = arrays.iter().enumerate().map(|(position, &array)| call.if_used(b, position, address(array)));
+    let all_bits = addresses.chain(call.handle().map(address)).fold(zero, |bits, address| llvm::or(b, bits, address));
+    let b = llvm::return_unless(b, is_aligned(b, all_bits, alignment), MISALIGNED);
+    if !program.interface.weights.is_empty() {
+        let pointers = [llvm::pointer(), llvm::pointer()];
+        let (b, given) = symbols.function(&format!("{symbol}_bind_into"), &pointers, Some(Scalar::I32.into()));
+        let b = llvm::return_unless(b, llvm::compare(b, Predicate::NotEqual, given[1], llvm::null(b)), NO_RESOURCES);
+        llvm::return_values(b, &[program.bind(b, given[0], given[1], false)]);
+    }
 
     let size = workspace.shared + workspace.per_worker * workspace.max_workers;
-    let bytes = llvm::array(size, Scalar::I8);
-    if size <= MAX_STACK_BYTES {
-        let status = call_program(b, &buffers, llvm::stack_slot(b, bytes, alignment));
+    let is_settable = program.interface.is_open() || !program.interface.weights.is_empty();
+    let callers = is_settable.then(|| CallersWorkspace::add(program, alignment));
+    if size <= MAX_STACK_BYTES && !program.has_variable_workspace() {
+        let status = call.run(b, &arrays, llvm::stack_slot(b, llvm::array(size, Scalar::I8), alignment));
         return llvm::return_values(b, &[status]);
     }
-    // There is no heap, so concurrent calls take turns at one static workspace, behind a spin lock.
-    let workspace = symbols.variable("ropt.workspace", bytes, alignment).address(b);
+    // There is no heap, so concurrent calls take turns at one workspace, behind a spin lock.
+    let size = size + if program.has_variable_workspace() { SPARE_BYTES } else { 0 };
+    let own = symbols.variable("ropt.workspace", llvm::array(size, Scalar::I8), alignment).address(b);
+    let (b, workspace) = callers.map_or((b, own), |callers| callers.choose(b, call, own, size));
     let lock = symbols.variable("ropt.lock", Scalar::I32.into(), 4).address(b);
     let [wait, run] = [(); 2].map(|()| llvm::new_block(b, &[]));
     llvm::branch(b, wait, &[]);
     let was_locked = llvm::atomic_exchange(wait, lock, llvm::i32(wait, 1), Ordering::Acquire);
     llvm::branch_if(wait, llvm::compare(wait, Predicate::Equal, was_locked, zero), run, wait);
-    let status = call_program(run, &buffers, workspace);
+    let status = call.run(run, &arrays, workspace);
     llvm::atomic_exchange(run, lock, zero, Ordering::Release);
     llvm::return_values(run, &[status]);
+}
+
+fn is_aligned<'m>(b: Builder<'m>, address: Value<'m>, alignment: i64) -> Value<'m> {
+    let low_bits = llvm::and(b, address, llvm::i32(b, alignment as i32 - 1));
+    llvm::compare(b, Predicate::Equal, low_bits, llvm::i32(b, 0))
+}
+
+/// The memory that `SYMBOL_set_workspace` was given, for the calls that the static workspace is too small for.
+struct CallersWorkspace<'m> {
+    address: Global<'m>,
+    bytes: Global<'m>,
+}
+
+impl<'m> CallersWorkspace<'m> {
+    fn add(program: &Program<'m>, alignment: i64) -> Self {
+        let (symbols, name) = (&program.symbols, format!("{}_set_workspace", program.symbol));
+        let address = symbols.variable("ropt.callers_workspace", llvm::pointer(), 4);
+        let bytes = symbols.variable("ropt.callers_workspace_bytes", Scalar::I64.into(), 8);
+        let (b, given) = symbols.function(&name, &[llvm::pointer(), Scalar::I64.into()], Some(Scalar::I32.into()));
+        let b = llvm::return_unless(
+            b,
+            is_aligned(b, llvm::pointer_to_integer(b, given[0], Scalar::I32), alignment),
+            MISALIGNED,
+        );
+        let is_given = llvm::compare(b, Predicate::NotEqual, given[0], llvm::null(b));
+        let is_positive = llvm::compare(b, Predicate::UnsignedLess, given[1], llvm::i64(b, i64::MAX));
+        llvm::store(b, given[0], address.address(b));
+        llvm::store(
+            b,
+            llvm::select(b, llvm::and(b, is_given, is_positive), given[1], llvm::i64(b, 0)),
+            bytes.address(b),
+        );
+        llvm::return_values(b, &[llvm::i32(b, 0)]);
+        program.add_workspace_query();
+        Self { address, bytes }
+    }
+
+    /// The caller's memory if it is large enough, or else the library's own. If neither is, the call returns.
+    fn choose(self, b: Builder<'m>, call: Call<'_, 'm>, own: Value<'m>, own_bytes: i64) -> (Builder<'m>, Value<'m>) {
+        let (needed, given) = (call.all_workspace_bytes(b), llvm::load(b, Scalar::I64, self.bytes.address(b)));
+        let holds = |bytes| llvm::compare(b, Predicate::UnsignedLess, needed, llvm::add(b, bytes, llvm::i64(b, 1)));
+        let chosen = llvm::select(b, holds(given), llvm::load(b, llvm::pointer(), self.address.address(b)), own);
+        (llvm::return_unless(b, llvm::or(b, holds(given), holds(llvm::i64(b, own_bytes))), NO_RESOURCES), chosen)
+    }
 }
 
 /// A static executable of the module and of `driver`, which is assembly that starts at the symbol `entry`.

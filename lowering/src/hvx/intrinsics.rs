@@ -25,14 +25,23 @@ impl Pass for ToIntrinsics {
     }
 }
 
+/// Whether an offset is a multiple of the vector length. That of a buffer of open size is a sum of rounded sizes.
+fn is_aligned(offset: Value, mode: Mode) -> bool {
+    let operands = |op: Op<'_>| [1, 0].map(|position| is_aligned(op.operand(position), mode));
+    match offset.producer().map(|op| (op.name(), op)) {
+        Some(("arith.addi", op)) => operands(op) == [true; 2],
+        Some(("arith.andi", op)) => is_aligned(op.operand(1), mode),
+        _ => arith::constant_number(offset).is_some_and(|number| number.signed() % mode.bytes() == 0),
+    }
+}
+
 fn lower(op: Op, mode: Mode) -> Result<()> {
-    let is_aligned = |offset: Value| arith::constant_number(offset).is_some_and(|n| n.signed() % mode.bytes() == 0);
     match op.name() {
         "memref.global" | "memref.alloca" => op.set_attr("alignment", mode.bytes()),
         "memref.alloc" => {
             return Err(op.error("Hexagon code has no heap, and this buffer has no place in the workspace"));
         }
-        "memref.view" if !is_aligned(op.operand(1)) => {
+        "memref.view" if !is_aligned(op.operand(1), mode) => {
             return Err(
                 op.error(format!("on Hexagon, a view must start at a constant multiple of {} bytes", mode.bytes()))
             );

@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use petgraph::graphmap::DiGraphMap;
 use ropt_dialects::{func, llvm};
-use ropt_ir::{Attr, Module, Op, Result};
+use ropt_ir::{Attr, Builder, Module, Op, Result};
 
+use crate::interface::RUN;
 use crate::{Emitter, Output, exported_symbol};
 
 /// The most that a call takes of its thread's stack. That leaves a quarter of a DSP thread's for the callers.
@@ -33,7 +34,9 @@ pub fn emit(module: &mut Module, output: Output) -> Result<Vec<u8>> {
 fn on_static_stack(module: &Module, frames: &HashMap<String, u64>) -> Result<Option<Module>> {
     let mut moved = module.clone();
     let is_deep = moved.edit(|root| {
-        let Some(function) = exported_symbol(root).and_then(|symbol| func::lookup(root, &symbol)) else {
+        let Some(function) =
+            exported_symbol(root).and_then(|symbol| func::lookup(root, RUN).or(func::lookup(root, &symbol)))
+        else {
             return Ok(false);
         };
         let depth = deepest_chain(root, frames)?;
@@ -77,12 +80,18 @@ fn unbounded(op: Op, cause: &str) -> ropt_ir::Error {
     op.error(format!("with {cause}, the stack has no bound, and a Hexagon thread has only 16 KiB"))
 }
 
-/// Renames the exported function, and defines its symbol in assembly.
+/// Renames the function that all calls go through, and defines its symbol in assembly.
 fn add_trampoline(function: Op, bytes: u64) {
     let (module, symbol) = (function.root(), func::name(function));
     function.set_attr("sym_name", DEEP_FUNCTION);
     function.set_attr("linkage", Attr::text("#llvm.linkage<internal>"));
-    let trampoline = include_str!("trampoline.s").replace("$BYTES", &bytes.to_string()).replace("$KERNEL", &symbol);
+    let mut trampoline = include_str!("trampoline.s").replace("$BYTES", &bytes.to_string()).replace("$KERNEL", &symbol);
+    if symbol == RUN {
+        // Only the entry points in this object call it.
+        trampoline = trampoline.replace(".globl", ".local");
+        let ty = function.attr("function_type").expect("a function has a type");
+        Builder::before(function).op("llvm.func").attr("sym_name", RUN).attr("function_type", ty).regions(1).build();
+    }
     let others = module.attr("llvm.module_asm").and_then(|lines| Some(lines.as_array()?.to_vec())).unwrap_or_default();
     let lines = trampoline.lines().filter(|line| !line.starts_with("//")).map(Attr::from).chain(others).collect_vec();
     module.set_attr("llvm.module_asm", Attr::Array(lines));

@@ -9,18 +9,18 @@ allocframe(#16)
 memd(r29 + #0) = r17:16
 memd(r29 + #8) = r19:18
 r18 = add(pc, ##.Lropt.stack_lock@PCREL)
-r3 = #1
+r7 = #1
 .Lropt.take_stack:
-r2 = memw_locked(r18)
-p0 = cmp.eq(r2, #0)
+r6 = memw_locked(r18)
+p0 = cmp.eq(r6, #0)
 if (!p0) jump .Lropt.take_stack
-memw_locked(r18, p0) = r3
+memw_locked(r18, p0) = r7
 if (!p0) jump .Lropt.take_stack
 r16 = r29
 r17 = framelimit
-r2 = add(pc, ##.Lropt.stack@PCREL)
-framelimit = r2
-r29 = add(r2, ##$BYTES)
+r6 = add(pc, ##.Lropt.stack@PCREL)
+framelimit = r6
+r29 = add(r6, ##$BYTES)
 call ropt.deep
 r29 = r16
 framelimit = r17

@@ -38,7 +38,7 @@ impl Pass for CutChains {
 }
 
 /// For each result, the operand whose buffer it may take over.
-fn updated(op: Op) -> Vec<Value> {
+pub(super) fn updated(op: Op) -> Vec<Value> {
     match (op.dialect(), op.name()) {
         (_, "tensor.insert" | "tensor.insert_slice") => vec![op.operand(1)],
         ("linalg", _) | (_, "scf.for" | "scf.while") => {

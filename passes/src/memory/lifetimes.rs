@@ -3,7 +3,10 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 use ropt_dialects::memref;
-use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Type, Value};
+use ropt_dialects::ropt::OpenSize;
+use ropt_ir::{Block, Builder, Configurable, Error, Op, Pass, Result, Value};
+
+use super::shapes::{Shapes, allocated_shape, resolve_sizes};
 
 #[derive(Default)]
 pub(crate) struct BoundLifetimes;
@@ -15,12 +18,16 @@ impl Configurable for BoundLifetimes {
 
 impl Pass for BoundLifetimes {
     fn run(&self, root: Op) -> Result<()> {
+        let functions = root.find("func.func").into_iter().filter(|function| !function.find(OpenSize::NAME).is_empty());
+        let open = functions.collect_vec();
+        open.iter().copied().for_each(resolve_sizes);
+        let mut shapes = Shapes::of(root);
         // Inner ops first, since what they hand out becomes their parent's to keep.
         for op in root.walk().into_iter().rev() {
             match op.name() {
                 "scf.if" | "scf.index_switch" | "scf.execute_region" => hoist_results(op),
-                "scf.for" => settle_for(op)?,
-                "scf.while" => settle_while(op)?,
+                "scf.for" => settle_for(op, &mut shapes)?,
+                "scf.while" => settle_while(op, &mut shapes)?,
                 _ => {}
             }
         }
@@ -28,8 +35,9 @@ impl Pass for BoundLifetimes {
     }
 }
 
-fn is_static(buffer: Value) -> bool {
-    matches!(buffer.ty(), Type::MemRef(..))
+/// Whether an allocation will get a place in the workspace.
+fn is_planned(alloc: Op) -> bool {
+    allocated_shape(alloc).is_some()
 }
 
 fn allocations(block: Block) -> impl Iterator<Item = Op> {
@@ -45,18 +53,18 @@ fn escaping(block: Block) -> Vec<usize> {
 fn hoist_results(branch: Op) {
     for block in branch.blocks() {
         let yielded = block.terminator().map(Op::operands).unwrap_or_default();
-        let escapes =
-            |alloc: &Op| is_static(alloc.result()) && aliases(*alloc).iter().any(|alias| yielded.contains(alias));
+        let escapes = |alloc: &Op| is_planned(*alloc) && aliases(*alloc).iter().any(|alias| yielded.contains(alias));
         allocations(block).filter(escapes).for_each(|alloc| Builder::before(branch).adopt(alloc));
     }
 }
 
 /// Bufferisation has made sure that a loop may write the buffers that it starts from.
-fn settle_for(op: Op) -> Result<()> {
-    settle(op.body(), escaping(op.body()).into_iter().map(|position| (position, op.operand(3 + position))).collect())
+fn settle_for<'m>(op: Op<'m>, shapes: &mut Shapes<'m>) -> Result<()> {
+    let homes = escaping(op.body()).into_iter().map(|position| (position, op.operand(3 + position)));
+    settle(op.body(), homes.collect(), shapes)
 }
 
-fn settle_while(op: Op) -> Result<()> {
+fn settle_while<'m>(op: Op<'m>, shapes: &mut Shapes<'m>) -> Result<()> {
     let [before, after] = op.blocks()[..] else { return Ok(()) };
     let (condition, mut changing, mut homes) = (before.terminator().unwrap_or(op), escaping(after), Vec::new());
     for position in escaping(before) {
@@ -69,7 +77,7 @@ fn settle_while(op: Op) -> Result<()> {
                 [copy, alloc].into_iter().for_each(Op::erase);
                 changing.push(position - 1);
             }
-            None => homes.push((position, like(Builder::before(op), passed[position])?)),
+            None => homes.push((position, like(Builder::before(op), passed[position], shapes)?)),
         }
     }
     // A buffer that moves to another position would be overwritten when the next value comes home to its old one.
@@ -78,8 +86,8 @@ fn settle_while(op: Op) -> Result<()> {
         let same = aliases_of(carried);
         changing.extend(yielded.iter().positions(|value| same.contains(value)).filter(|&to| to != from));
     }
-    settle(before, homes)?;
-    settle(after, changing.into_iter().unique().map(|position| (position, op.operand(position))).collect())
+    settle(before, homes, shapes)?;
+    settle(after, changing.into_iter().unique().map(|position| (position, op.operand(position))).collect(), shapes)
 }
 
 /// The allocation and the copy, if a buffer is filled by a copy of the same type and then used once.
@@ -95,13 +103,16 @@ fn plain_copy(buffer: Value) -> Option<(Op, Op)> {
 }
 
 /// Ends a block by copying the buffers at some positions of its last op to their homes, and passing those on instead.
-fn settle<'m>(block: Block<'m>, homes: Vec<(usize, Value<'m>)>) -> Result<()> {
+fn settle<'m>(block: Block<'m>, homes: Vec<(usize, Value<'m>)>, shapes: &mut Shapes<'m>) -> Result<()> {
     let Some(exit) = block.terminator().filter(|_| !homes.is_empty()) else { return Ok(()) };
     let (b, mut passed) = (Builder::before(exit), exit.operands());
-    for &(position, _) in &homes {
+    for &(position, home) in &homes {
+        if shapes.shape(passed[position]).is_none_or(|shape| shapes.shape(home) != Some(shape)) {
+            return Err(changing_size(b, passed[position]));
+        }
         // Any other may lie in a home that is overwritten first, as when a loop swaps two buffers.
-        if memref::allocation(passed[position]).is_none_or(|alloc| alloc.block() != Some(block)) {
-            let staged = like(b, passed[position])?;
+        if shapes.allocation(passed[position]).is_none_or(|alloc| alloc.block() != Some(block)) {
+            let staged = like(b, passed[position], shapes)?;
             memref::copy(b, passed[position], staged);
             passed[position] = staged;
         }
@@ -114,18 +125,27 @@ fn settle<'m>(block: Block<'m>, homes: Vec<(usize, Value<'m>)>) -> Result<()> {
     Ok(())
 }
 
-fn like<'m>(b: Builder<'m>, buffer: Value<'m>) -> Result<Value<'m>> {
-    match memref::static_layout(buffer) {
-        Some((shape, element)) => Ok(memref::cast(b, memref::alloc(b, &shape, element), buffer.ty())),
-        None => {
-            Err(b.location().error(format!("a loop cannot carry a buffer of changing size, such as {}", buffer.ty())))
-        }
-    }
+/// A new buffer of the same type and shape.
+pub(super) fn like<'m>(b: Builder<'m>, buffer: Value<'m>, shapes: &mut Shapes<'m>) -> Result<Value<'m>> {
+    let layout = shapes.shape(buffer).zip(buffer.element_type().element());
+    let (shape, element) = layout.ok_or_else(|| changing_size(b, buffer))?;
+    let own = memref::alloc(b, &shape, element);
+    // The allocation may move out of a branch, so its sizes must be known there too.
+    let function = b.block().parent().ancestors().find(|op| op.name() == "func.func");
+    let sizes = own.producer().into_iter().flat_map(Op::operands).filter_map(Value::producer);
+    sizes.cartesian_product(function).for_each(|(size, function)| Builder::at_start(function.body()).adopt(size));
+    let cast = memref::cast(b, own, buffer.ty());
+    shapes.set(cast, Some(shape));
+    Ok(cast)
+}
+
+fn changing_size(b: Builder, buffer: Value) -> Error {
+    b.location().error(format!("a loop cannot carry a buffer of changing size, such as {}", buffer.ty()))
 }
 
 fn free_if_dynamic(alloc: Op) -> Result<()> {
     let Some((block, exit)) = alloc.block().and_then(|block| Some((block, block.terminator()?))) else { return Ok(()) };
-    if is_static(alloc.result()) {
+    if is_planned(alloc) {
         return Ok(());
     }
     let (aliases, owner) = (aliases(alloc), block.parent());
@@ -148,7 +168,7 @@ pub(super) fn aliases(alloc: Op) -> IndexSet<Value> {
     aliases_of(alloc.result())
 }
 
-fn aliases_of(buffer: Value) -> IndexSet<Value> {
+pub(super) fn aliases_of(buffer: Value) -> IndexSet<Value> {
     let (mut found, mut visited) = (IndexSet::from([buffer]), 0);
     while let Some(&alias) = found.get_index(visited) {
         let is_own_exit =

@@ -9,6 +9,10 @@ mod entry;
 mod lifetimes;
 mod plan;
 mod rows;
+mod shapes;
+mod size_function;
+mod slots;
+mod state;
 
 pub(crate) use chains::CutChains;
 pub(crate) use copies::RemoveCopies;
@@ -17,3 +21,4 @@ pub(crate) use lifetimes::BoundLifetimes;
 pub(crate) use plan::PlanMemory;
 pub use plan::Workspace;
 pub(crate) use rows::VectorizeCopies;
+pub use size_function::{SIZE_FUNCTION, SizeTable};

@@ -1,16 +1,24 @@
 //! Giving each intermediate buffer a place in one workspace. Buffers that are never alive together share memory.
+//!
+//! The workspace has the buffers that all workers share, and then those of each worker. In both parts, the buffers of
+//! static size come first, at fixed offsets. Those of open size follow, in [slots](Slots).
 
 use std::collections::HashMap;
 
-use itertools::Itertools;
+use itertools::{Either, Itertools, izip};
 use num_integer::div_ceil;
 use ropt_dialects::arith::{self, Expr};
-use ropt_dialects::ropt::Workers;
+use ropt_dialects::ropt::{OpenSize, Workers};
+use ropt_dialects::size::{self, Evaluator};
 use ropt_dialects::{func, memref};
-use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
+use ropt_ir::{Attr, Builder, Configurable, Op, Pass, Result, Scalar, Size, SizeSymbol, Type, Value};
 
 use super::lifetimes::aliases;
+use super::shapes::allocated_shape;
+use super::size_function;
+use super::slots::Slots;
 use crate::prepare::entry_function;
+use crate::{Interface, SizeRules};
 
 const ATTRIBUTE: &str = "ropt.workspace";
 
@@ -24,6 +32,8 @@ pub struct Workspace {
     pub per_worker: i64,
     /// The most workers that any loop uses.
     pub max_workers: i64,
+    /// Whether both sizes are only the least, to which a call's open sizes add.
+    pub is_open: bool,
 }
 
 impl Workspace {
@@ -32,7 +42,8 @@ impl Workspace {
         let attr = op.root().attr(ATTRIBUTE)?;
         let [shared, per_worker, max_workers] =
             ["shared", "per_worker", "max_workers"].map(|name| attr.get(name)?.as_int());
-        Some(Self { shared: shared?, per_worker: per_worker?, max_workers: max_workers? })
+        let is_open = attr.get("open").is_some();
+        Some(Self { shared: shared?, per_worker: per_worker?, max_workers: max_workers?, is_open })
     }
 }
 
@@ -46,11 +57,13 @@ impl Configurable for PlanMemory {
 }
 
 /// A buffer that is alive from one op to another, by their numbers in program order.
-struct Lifetime<'m> {
+pub(super) struct Lifetime<'m> {
     alloc: Op<'m>,
-    bytes: i64,
-    first: usize,
-    last: usize,
+    shape: Vec<i64>,
+    /// Rounded up to whole cache lines, unless it is an open size.
+    pub bytes: i64,
+    pub first: usize,
+    pub last: usize,
 }
 
 impl Pass for PlanMemory {
@@ -62,26 +75,79 @@ impl Pass for PlanMemory {
         let numbers: HashMap<Op, usize> = function.walk().into_iter().zip(0..).collect();
         let lifetimes = function.find("memref.alloc").into_iter().filter_map(|alloc| lifetime(alloc, &numbers));
         let (private, shared): (Vec<_>, Vec<_>) = lifetimes.partition(|lifetime| worker(lifetime.alloc).is_some());
-        let ((shared_offsets, shared_bytes), (private_offsets, per_worker)) = (place(&shared), place(&private));
+        let [shared, private] = [shared, private].map(|lifetimes| Part::new(lifetimes, crate::Target::alignment(root)));
         let max_workers = function.walk().into_iter().filter_map(Workers::cast).map(Workers::limit).max().unwrap_or(1);
-        let entries = [("shared", shared_bytes), ("per_worker", per_worker), ("max_workers", max_workers)];
-        root.set_attr(ATTRIBUTE, Attr::dict(entries.map(|(name, value)| (name, value.into()))));
+        let is_open = !shared.open.is_empty() || !private.open.is_empty();
+        let entries = [("shared", shared.bytes), ("per_worker", private.bytes), ("max_workers", max_workers)];
+        let entries = entries.map(|(name, value)| (name, value.into()));
+        root.set_attr(ATTRIBUTE, Attr::dict(entries.into_iter().chain(is_open.then_some(("open", Attr::Unit)))));
 
-        let workspace =
-            function.body().add_argument(Type::MemRef(vec![shared_bytes + max_workers * per_worker], Scalar::I8));
-        let (arguments, results) = func::signature(function);
-        function.set_attr("function_type", Type::Function([arguments, vec![workspace.ty()]].concat(), results));
-        for (Lifetime { alloc, .. }, offset) in
-            shared.into_iter().zip(shared_offsets).chain(private.into_iter().zip(private_offsets))
-        {
-            let b = Builder::before(alloc);
-            let offset = match worker(alloc) {
-                Some(worker) => (Expr::new(b, worker) * per_worker + (shared_bytes + offset)).value(),
-                None => arith::index(b, offset),
-            };
-            alloc.replace(&[memref::view(b, workspace, offset, alloc.result().ty())]);
+        let interface = Interface::of(root).expect("the entry function is selected");
+        let (rules, sizes) = (SizeRules::of(function, &interface)?, function.find(OpenSize::NAME));
+        let size = |op: Op| size::of_value(op.result()).expect("the op is verified");
+        sizes.iter().try_for_each(|&op| rules.check_known(op, size(op)))?;
+        if interface.is_open() {
+            size_function::add(function, &interface, &rules, [&shared.slots, &private.slots]);
         }
+        let (start, body) = (Builder::at_start(function.body()), function.body());
+        let symbols =
+            interface.symbols().into_iter().map(|symbol| (symbol.clone(), body.add_argument(Scalar::Index.into())));
+        let mut evaluator = Evaluator::new(start, symbols.collect_vec());
+        let bytes = if is_open { SizeSymbol::LIMIT } else { shared.bytes + max_workers * private.bytes };
+        let workspace = body.add_argument(Type::MemRef(vec![bytes], Scalar::I8));
+        let arguments = body.arguments().into_iter().map(Value::ty).collect();
+        function.set_attr("function_type", Type::Function(arguments, func::signature(function).1));
+
+        // The offset of each slot within its part, and then the end of that part.
+        let [shared_slots, private_slots] = [&shared, &private].map(|part| {
+            let first = is_open.then(|| Expr::index(start, part.bytes));
+            first.map(|first| part.slots.offsets(first, |size| first.with(evaluator.value(size)))).unwrap_or_default()
+        });
+        for (part, slots) in [(&shared, &shared_slots), (&private, &private_slots)] {
+            let fixed = izip!(&part.fixed, &part.offsets).map(|(lifetime, &offset)| (lifetime, Either::Left(offset)));
+            let open =
+                izip!(&part.open, part.slots.of_buffers()).map(|(it, &slot)| (it, Either::Right(slots[slot].value())));
+            for (Lifetime { alloc, shape, .. }, offset) in fixed.chain(open) {
+                let b = Builder::before(*alloc);
+                let within = || offset.either(|fixed| arith::index(b, fixed), |open| open);
+                let ends = shared_slots.last().zip(private_slots.last());
+                let offset = match (worker(*alloc).map(|worker| Expr::new(b, worker)), ends, offset) {
+                    (Some(worker), Some((&shared, &private)), _) => {
+                        (worker * private + shared + worker.with(within())).value()
+                    }
+                    (Some(worker), _, Either::Left(offset)) => {
+                        (worker * private.bytes + (shared.bytes + offset)).value()
+                    }
+                    _ => within(),
+                };
+                alloc.replace(&[memref::view(
+                    b,
+                    workspace,
+                    offset,
+                    Type::MemRef(shape.clone(), alloc.result().element()),
+                )]);
+            }
+        }
+        function.find(OpenSize::NAME).into_iter().for_each(|op| op.replace(&[evaluator.value(size(op))]));
         Ok(())
+    }
+}
+
+/// The buffers that all workers share, or those of one worker.
+struct Part<'m> {
+    fixed: Vec<Lifetime<'m>>,
+    offsets: Vec<i64>,
+    /// What the buffers of static size take.
+    bytes: i64,
+    open: Vec<Lifetime<'m>>,
+    slots: Slots,
+}
+
+impl<'m> Part<'m> {
+    fn new(lifetimes: Vec<Lifetime<'m>>, alignment: i64) -> Self {
+        let (open, fixed): (Vec<_>, Vec<_>) = lifetimes.into_iter().partition(|it| Size(it.bytes).is_open());
+        let (offsets, bytes) = place(&fixed);
+        Self { slots: Slots::new(&open, alignment), fixed, offsets, bytes, open }
     }
 }
 
@@ -92,9 +158,9 @@ fn worker(op: Op) -> Option<Value> {
         .map(|outer| outer.body().arguments()[0])
 }
 
-/// `None` if the buffer has no static size, or is freed by the program itself.
+/// `None` if the buffer has a size that depends on data, or is freed by the program itself.
 fn lifetime<'m>(alloc: Op<'m>, numbers: &HashMap<Op<'m>, usize>) -> Option<Lifetime<'m>> {
-    let Type::MemRef(shape, element) = alloc.result().ty() else { return None };
+    let shape = allocated_shape(alloc)?;
     let mut last = numbers[&alloc];
     for user in aliases(alloc).into_iter().flat_map(Value::users) {
         // A use inside a loop keeps the buffer alive until the loop ends. A use by the terminator lets it escape.
@@ -103,8 +169,9 @@ fn lifetime<'m>(alloc: Op<'m>, numbers: &HashMap<Op<'m>, usize>) -> Option<Lifet
         last = last.max(numbers[&outer.next()?] - 1);
     }
     let line = crate::Target::alignment(alloc);
-    let lines = div_ceil(shape.iter().product::<i64>() * element.bytes(), line);
-    Some(Lifetime { alloc, bytes: lines * line, first: numbers[&alloc], last })
+    let bytes = Size::product(&shape) * alloc.result().element().bytes();
+    let bytes = bytes.constant().map_or(bytes.0, |bytes| div_ceil(bytes, line) * line);
+    Some(Lifetime { alloc, shape, bytes, first: numbers[&alloc], last })
 }
 
 /// The offset of each buffer and the total size. Each takes the first gap that is large enough.

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::scf;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
 
 use crate::Target;
@@ -22,8 +23,11 @@ impl Pass for VectorizeCopies {
         let is_held =
             |ty: Scalar| if target.capabilities.all_lane_types { ty.bits() >= 8 } else { is_integer_lane(ty) };
         for copy in function.find("scf.for").into_iter().filter_map(|op| RowCopy::of(op, function)) {
-            if is_held(copy.element) && target.lanes(copy.element) <= copy.length {
-                copy.vectorize(target.lanes(copy.element));
+            match copy.length {
+                _ if !is_held(copy.element) => {}
+                Some(length) if length < target.lanes(copy.element) => {}
+                Some(length) => copy.vectorize(length, target.lanes(copy.element)),
+                None => copy.vectorize_open(target.lanes(copy.element)),
             }
         }
         Ok(())
@@ -32,7 +36,8 @@ impl Pass for VectorizeCopies {
 
 struct RowCopy<'m> {
     for_loop: Op<'m>,
-    length: i64,
+    /// `None` if it is known only at run time.
+    length: Option<i64>,
     element: Scalar,
     /// The source and the target: each a buffer, and its indices but for the last.
     rows: [Vec<Value<'m>>; 2],
@@ -41,7 +46,7 @@ struct RowCopy<'m> {
 impl<'m> RowCopy<'m> {
     fn of(for_loop: Op<'m>, function: Op<'m>) -> Option<Self> {
         let bounds = for_loop.operands().into_iter().map(|bound| Some(arith::constant_number(bound)?.signed()));
-        let (Some(0), Some(length), Some(1)) = bounds.collect_tuple()? else { return None };
+        let (Some(0), length, Some(1)) = bounds.collect_tuple()? else { return None };
         let (load, store, _) = for_loop.body().ops().into_iter().collect_tuple()?;
         ((load.name(), store.name()) == ("memref.load", "memref.store") && store.operand(0) == load.result())
             .then_some(())?;
@@ -57,15 +62,32 @@ impl<'m> RowCopy<'m> {
         are_apart.then_some(Self { for_loop, length, element, rows })
     }
 
-    fn vectorize(&self, lanes: i64) {
-        let (Self { for_loop, length, element, rows: [source, target] }, body) = (self, self.for_loop.body());
-        for_loop.set_operands(&[0, *length, lanes].map(|bound| arith::index(Builder::before(*for_loop), bound)));
+    fn vectorize(&self, length: i64, lanes: i64) {
+        let (for_loop, body) = (self.for_loop, self.for_loop.body());
+        for_loop.set_operands(&[0, length, lanes].map(|bound| arith::index(Builder::before(for_loop), bound)));
         body.ops().into_iter().rev().skip(1).for_each(Op::erase);
-        let b = Builder::at_start(body);
         // The last register overlaps the one before it.
-        let start = Expr::new(b, body.arguments()[0]).min(length - lanes).value();
+        self.copy_register(Expr::new(Builder::at_start(body), body.arguments()[0]).min(length - lanes), lanes);
+    }
+
+    /// Adds a loop over registers. The plain loop is left for a row that is shorter than one.
+    fn vectorize_open(&self, lanes: i64) {
+        let (b, bounds) = (Builder::before(self.for_loop), self.for_loop.operands());
+        let length = Expr::new(b, bounds[1]);
+        let is_short = length.lt(lanes);
+        let registers = ((length + (lanes - 1)) / lanes).unless(is_short, 0);
+        let built = scf::for_loop(b, bounds[0]..registers.value(), &[], |register, _| {
+            self.copy_register((register * lanes).min(register.with(bounds[1]) - lanes), lanes);
+            Ok(Vec::new())
+        });
+        built.expect("the body cannot fail");
+        self.for_loop.set_operands(&[bounds[0], is_short.select(length, 0).value(), bounds[2]]);
+    }
+
+    fn copy_register(&self, start: Expr<'m>, lanes: i64) {
+        let (b, start, [source, target]) = (start.builder(), start.value(), &self.rows);
         let register =
-            b.op("vector.load").operands(source).operands(&[start]).value(Type::Vector(vec![lanes], *element));
+            b.op("vector.load").operands(source).operands(&[start]).value(Type::Vector(vec![lanes], self.element));
         b.op("vector.store").operands(&[register]).operands(target).operands(&[start]).build();
     }
 }

@@ -1,53 +1,15 @@
 //! Selects the function that is the program, and records its inputs and outputs.
 
 use itertools::Itertools;
-use ropt_dialects::func;
-use ropt_ir::{Attr, Builder, Configurable, Op, Options, Pass, Result, Scalar, Type};
+use ropt_dialects::{func, size};
+use ropt_ir::{Builder, Configurable, Op, Options, Pass, Result, Scalar, Size, SizeSymbol, Type};
 
 use super::signature::take_tensors;
+pub use crate::interface::Interface;
+use crate::interface::{ArrayType, SizeRules};
 
 /// The name that the program's function gets. No C symbol can clash with it.
 pub const ENTRY: &str = "ropt.main";
-
-const ATTRIBUTE: &str = "ropt.interface";
-
-/// The program's arrays as callers see them, each written like `u8[2,3]`. It is stored on the module as
-/// `ropt.interface`, since lower levels no longer show it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Interface {
-    /// The name that the function had.
-    pub name: String,
-    /// The arrays that the program reads.
-    pub inputs: Vec<String>,
-    /// The arrays that it writes.
-    pub outputs: Vec<String>,
-}
-
-impl Interface {
-    /// The interface that `ropt-select-entry` recorded on the module that holds `op`.
-    pub fn of(op: Op) -> Option<Self> {
-        let attr = op.root().attr(ATTRIBUTE)?;
-        let list = |name: &str| {
-            attr.get(name)?.as_array()?.iter().map(|shape| shape.as_str().map(str::to_owned)).collect::<Option<_>>()
-        };
-        Some(Self { name: attr.get("name")?.as_str()?.to_owned(), inputs: list("inputs")?, outputs: list("outputs")? })
-    }
-
-    /// The size of each input, and then of each output.
-    pub fn bytes(&self) -> impl Iterator<Item = i64> {
-        self.inputs.iter().chain(&self.outputs).map(|shape| {
-            let (element, dims) = shape.split_once('[').unwrap_or_default();
-            let bits: i64 = element.trim_start_matches(char::is_alphabetic).parse().unwrap_or(8);
-            dims.split([',', ']']).filter_map(|size| size.parse::<i64>().ok()).product::<i64>() * bits / 8
-        })
-    }
-
-    /// Removes the record, so that the program can be selected again.
-    pub(crate) fn forget(op: Op) {
-        op.root().remove_attr(ATTRIBUTE);
-    }
-}
 
 /// The program's function, which is selected now if no pass has done so.
 pub(crate) fn entry_function(root: Op) -> Result<Op> {
@@ -55,12 +17,13 @@ pub(crate) fn entry_function(root: Op) -> Result<Op> {
         return Err(root.error("this pass works on the whole module, and cannot be nested"));
     }
     SelectEntry::default().run(root)?;
-    func::lookup(root, ENTRY).ok_or_else(|| root.error(format!("the module has '{ATTRIBUTE}', but no @{ENTRY}")))
+    func::lookup(root, ENTRY).ok_or_else(|| root.error(format!("the module has 'ropt.interface', but no @{ENTRY}")))
 }
 
 #[derive(Default)]
 pub(crate) struct SelectEntry {
     name: Option<String>,
+    weights: String,
 }
 
 impl Configurable for SelectEntry {
@@ -70,6 +33,7 @@ impl Configurable for SelectEntry {
 
     fn options(&mut self, options: &mut Options) {
         options.add("name", &mut self.name, "The function to compile; without it, `main` or the only public one.");
+        options.add("weights", &mut self.weights, "The arguments that are weights, such as `0,3..5,layer*`.");
     }
 }
 
@@ -98,10 +62,48 @@ impl Pass for SelectEntry {
             Some(extra) => outside("arg_attrs", written[extra]),
             None => outside("res_attrs", position),
         })?;
-        let name = Attr::String(func::name(entry));
-        root.root().set_attr(ATTRIBUTE, Attr::dict([("name", name), ("inputs", inputs), ("outputs", outputs)]));
+        let (names, weights, aliases, bound) = Default::default();
+        let mut interface = Interface { name: func::name(entry), inputs, outputs, names, weights, aliases, bound };
+        interface.read_roles(entry, &self.weights)?;
+        interface.store(root);
+        if interface.is_open() {
+            require_valid_tensors(root)?;
+            SizeRules::of(entry, &interface)?;
+        }
         Ok(())
     }
+}
+
+/// Has the entry point check the open sizes of all tensors. Fusion removes many of them, but still computes indices
+/// into them.
+fn require_valid_tensors(root: Op) -> Result<()> {
+    let values = root.walk().into_iter().flat_map(|op| {
+        op.blocks()
+            .into_iter()
+            .flat_map(|block| block.arguments())
+            .chain(op.results())
+            .map(move |value| (op, value.ty()))
+    });
+    let open = values.filter(|(_, ty)| ty.is_open()).unique_by(|(_, ty)| ty.shape().to_vec()).collect_vec();
+    for size in open.iter().flat_map(|(_, ty)| ty.shape()).unique().filter(|&&size| !Size(0).is_at_most(size)) {
+        size::require(root.root(), Size(*size), &format!("the size {} is negative", Size(*size)));
+    }
+    // Of the counts that differ only by a factor, the largest is enough.
+    let counts = open.iter().map(|(op, ty)| (*op, Size(ty.element_count()), ty.shape()));
+    let counts = counts.filter(|(_, count, _)| !count.is_at_most(SizeSymbol::LIMIT));
+    let largest_first = counts.sorted_by_key(|(_, count, _)| std::cmp::Reverse(count.known_divisor()));
+    for (op, count, shape) in largest_first.unique_by(|(_, count, _)| count.exact_div(count.known_divisor())) {
+        let message = format!(
+            "a tensor of shape [{}] has more than 2^40 elements",
+            shape.iter().map(|&it| Size(it)).format(", ")
+        );
+        size::require(
+            root.root(),
+            (-count).checked_add(SizeSymbol::LIMIT).ok_or_else(|| op.error(&message))?,
+            &message,
+        );
+    }
+    Ok(())
 }
 
 fn functions(root: Op) -> Vec<Op> {
@@ -124,7 +126,12 @@ pub(super) fn choose_function<'m>(root: Op<'m>, name: Option<&str>) -> Result<Op
     }
 }
 
-fn describe(function: Op, role: &str, types: &[Type], outside: impl Fn(usize) -> Option<String>) -> Result<Attr> {
+fn describe(
+    function: Op,
+    role: &str,
+    types: &[Type],
+    outside: impl Fn(usize) -> Option<String>,
+) -> Result<Vec<String>> {
     let describe = |(position, ty): (usize, &Type)| {
         let Type::Tensor(_, element) = ty else {
             return Err(function.error(format!(
@@ -137,8 +144,9 @@ fn describe(function: Op, role: &str, types: &[Type], outside: impl Fn(usize) ->
             Some(name) if !names.iter().any(|known| known == name) => {
                 Err(function.error(format!("{role} {position} is {ty}, so its type outside cannot be '{name}'")))
             }
-            _ => {
-                Ok(Attr::String(format!("{}[{}]", given.as_ref().unwrap_or(&names[0]), ty.shape().iter().format(","))))
+            given => {
+                let element = given.unwrap_or(&names[0]).to_owned();
+                Ok(format!("{:#}", ArrayType { element, shape: ty.shape().to_vec() }))
             }
         }
     };

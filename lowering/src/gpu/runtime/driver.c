@@ -67,12 +67,15 @@ struct signature {
   uint64_t workspace_bytes, inputs, outputs;
   uint64_t bytes[]; /* Of each input, and then of each output. */
 };
-typedef void enqueue(void *const *inputs, void *const *outputs, void *workspace);
+/* `sizes_and_weights` is the generated code's own. */
+typedef void enqueue(void *const *inputs, void *const *outputs, void *workspace, void *sizes_and_weights);
+enum form { ON_HOST, TIMED, ON_DEVICE };
 struct call {
   const struct signature *signature;
   enqueue *body;
   void *const *inputs, *const *outputs;
   double *seconds;
+  void *sizes_and_weights;
 };
 extern const char ropt_gpu_image[];
 
@@ -87,7 +90,8 @@ struct constant {
 struct block {
   struct block *next;
   void *memory;
-  void *last_use; /* For a workspace: an event after the last call that used it. */
+  size_t bytes;   /* For a workspace: its size, */
+  void *last_use; /* and an event after the last call that used it. */
 };
 
 /* What the library keeps for each CUDA context, or for each HIP device. */
@@ -305,7 +309,15 @@ static void *take_workspace(size_t bytes) {
   if ((this.workspace = this.context->idle_workspaces)) this.context->idle_workspaces = this.workspace->next;
   set_locked(0);
   if (!this.workspace) this.workspace = present(calloc(1, sizeof *this.workspace));
-  if (!this.workspace->memory) this.workspace->memory = allocate(bytes);
+  if (this.workspace->memory && this.workspace->bytes < bytes) {
+    /* The sizes have grown, and may grow further. */
+    void *old = this.workspace->memory;
+    TRY(wait_for_device);
+    this.workspace->memory = NULL;
+    TRY(release, old);
+    bytes += bytes / 4;
+  }
+  if (!this.workspace->memory) this.workspace->memory = allocate(this.workspace->bytes = bytes);
   if (this.workspace->last_use) TRY(follow_event, this.stream, this.workspace->last_use, 0);
   else TRY(create_event, &this.workspace->last_use, WITHOUT_TIMING);
   return this.workspace->memory;
@@ -401,11 +413,11 @@ static void run_with_copies(const struct call *call, char *memory) {
   for (size_t i = 0; i < count; offset += padded(bytes[i++])) arrays[i] = memory + offset;
   for (size_t i = 0; i < signature->inputs; i++)
     if (bytes[i]) TRY(upload, arrays[i], inputs[i], bytes[i], this.stream);
-  call->body(arrays, arrays + signature->inputs, memory);
+  call->body(arrays, arrays + signature->inputs, memory, call->sizes_and_weights);
   double elapsed = 0;
   for (int calls = 1; call->seconds && elapsed < TIMED_SECONDS && calls <= MAX_TIMED_CALLS; calls *= 2) {
     double start = now();
-    for (int i = 0; i < calls; i++) call->body(arrays, arrays + signature->inputs, memory);
+    for (int i = 0; i < calls; i++) call->body(arrays, arrays + signature->inputs, memory, call->sizes_and_weights);
     elapsed = now() - start;
     *call->seconds = elapsed / calls;
   }
@@ -424,24 +436,57 @@ static void run_or_fail(const struct call *call, int on_device) {
     else if (signature->bytes[i] && address % ALIGNMENT) fail(MISALIGNED, "array %zu is not aligned to %d bytes", i, ALIGNMENT);
   }
   enter_context();
-  if (on_device) call->body(inputs, outputs, take_workspace(bytes));
+  if (on_device) call->body(inputs, outputs, take_workspace(bytes), call->sizes_and_weights);
   else run_with_copies(call, ropt_gpu_malloc(bytes));
 }
 
-static int run(const struct call *call, void *stream, int on_device) {
+static void reset(void *stream) {
   this.stream = stream;
   this.context = NULL;
   this.workspace = NULL;
   this.error[0] = this.status = 0;
+}
+
+static int run(const struct call *call, void *stream, int on_device) {
+  reset(stream);
   if (!setjmp(this.start)) run_or_fail(call, on_device);
   if (this.context) leave_context();
   return this.status;
 }
 
 int ropt_gpu_run(const struct signature *signature, enqueue *body, void **inputs, void **outputs, double *seconds) {
-  return run(&(struct call){signature, body, inputs, outputs, seconds}, NULL, 0);
+  return run(&(struct call){signature, body, inputs, outputs, seconds, NULL}, NULL, 0);
 }
 
 int ropt_gpu_run_on_device(const struct signature *signature, enqueue *body, void **inputs, void **outputs, void *stream) {
-  return run(&(struct call){signature, body, inputs, outputs, NULL}, stream, 1);
+  return run(&(struct call){signature, body, inputs, outputs, NULL, NULL}, stream, 1);
+}
+
+/* For a program with open sizes, weights or state. `last` is where to store the seconds, or the stream. */
+int ropt_gpu_call(const struct signature *signature, enqueue *body, void **inputs, void **outputs, void *sizes_and_weights,
+                  void *last, enum form form) {
+  struct call call = {signature, body, inputs, outputs, form == TIMED ? last : NULL, sizes_and_weights};
+  return run(&call, form == ON_DEVICE ? last : NULL, form == ON_DEVICE);
+}
+
+/* Records why a call's sizes were refused. */
+void ropt_gpu_refuse(const char *reason) { snprintf(this.error, sizeof this.error, "%s", reason); }
+
+/* Device memory that outlives the call, or NULL. */
+void *ropt_gpu_new_weights(size_t bytes) {
+  void *volatile memory = NULL;
+  reset(NULL);
+  if (!setjmp(this.start)) {
+    enter_context();
+    memory = allocate(bytes);
+  }
+  if (this.context) leave_context();
+  return memory;
+}
+
+/* Calls on device memory may still be running. This keeps the thread's error, since a failed bind ends here. */
+void ropt_gpu_free_weights(void *memory) {
+  if (!memory) return;
+  driver.wait_for_device.call();
+  driver.release.call(memory);
 }

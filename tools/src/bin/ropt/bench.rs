@@ -82,33 +82,50 @@ impl Bench {
         let given = self.inputs.read()?;
         let start = Instant::now();
         let module = self.source.read(compiler)?;
-        self.source.take_shapes(&given);
-        let (source, options, tasks) = (&self.source, self.source.options(), compiler.context().tasks());
-        let for_check = self.inputs.check.then(|| module.clone());
-        let for_roofline = (!self.no_roofline).then(|| module.clone());
-        let mut compiled = source.compile(compiler, module, &options)?;
+        let mut compiled = self.source.compile_for(compiler, &module, &given)?;
+        let (source, mut options, tasks) = (&self.source, self.source.options(), compiler.context().tasks());
         let kernel = compiled.load()?;
-        let (compile, signature, mut report) = (start.elapsed(), kernel.signature(), Report::default());
-        report.line("kernel", signature);
+        let (compile, description, mut report) = (start.elapsed(), compiled.description(), Report::default());
+        let inputs = self.inputs.arrays(given, source, &compiled)?;
+        let failed = |error| self.inputs.failure(source, &compiled, error);
+        let signature = description.signature_for(inputs.iter().map(|input| input.shape().clone()).collect());
+        let signature = signature.map_err(failed)?;
+        report.line("kernel", description);
+        if description.is_open() {
+            report.line("call", &signature);
+        }
         report.line("compile", format!("{compile:.0?}"));
         report.field("signature", signature.to_string());
         report.field("compile_seconds", compile.as_secs_f64());
         report.field("checked", self.inputs.check);
 
-        let inputs = self.inputs.arrays(given, source, signature)?;
-        let failed = |error| self.inputs.failure(source, &compiled, error);
-        if let Some(module) = for_check {
-            source.check(compiler, module, &inputs, &kernel.run(&inputs).map_err(failed)?)?;
+        if self.inputs.check {
+            source.check(compiler, module.clone(), &inputs, &self.inputs.run(&kernel, &inputs).map_err(failed)?)?;
             report.line("check", "matches the reference");
+        }
+        let (weights, inputs): (Vec<_>, Vec<_>) =
+            inputs.into_iter().zip(&description.inputs).partition(|(_, it)| it.is_weight);
+        let [weights, inputs] =
+            [weights, inputs].map(|arrays| arrays.into_iter().map(|(array, _)| array).collect::<Vec<_>>());
+        let start = Instant::now();
+        let kernel = kernel.bind(&weights).map_err(failed)?;
+        if !weights.is_empty() {
+            report.line("weights", format!("{} bytes, bound in {:.1?}", description.bound_bytes, start.elapsed()));
+            report.field("bind_seconds", start.elapsed().as_secs_f64());
+            report.field("bound_bytes", description.bound_bytes);
         }
         if let Some(measurement) = kernel.measure(&inputs).map_err(failed)? {
             report.measurement(measurement);
         } else {
             let timing = tasks.during("timing", || kernel.time(&inputs, BUDGET)).map_err(failed)?;
             report.timing(&timing);
-            if let Some(module) = for_roofline {
+            if !self.no_roofline {
                 let roofline = tasks.during("measuring the roofline", || Roofline::measure(compiler, &options))?;
-                let floor = roofline.floor(compiler, module, &options, signature)?;
+                if description.is_open() {
+                    // The work is that of this call, and not of the typical one.
+                    options.shapes = signature.inputs.clone();
+                }
+                let floor = roofline.floor(compiler, module, &options, &signature)?;
                 report.roofline(&roofline, &floor, timing.median.as_secs_f64());
             }
         }

@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod doctor;
 mod explain;
+mod given;
 mod llvm;
 mod progress;
 mod run;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, ValueEnum};
 use ropt::ir::{Location, Module, PrintOptions, Severity};
-use ropt::{Cache, Compiled, Compiler, Options, Output, Result, Shape, Target};
+use ropt::{Cache, Compiled, Compiler, Options, Output, Result, Shape, SizeOption, Target};
 
 /// Compiles tensor kernels, given as XLA HLO text, linalg MLIR or LLVM IR, to fast code.
 #[derive(Parser)]
@@ -87,6 +88,12 @@ struct Source {
     /// The shape of each argument in order, such as 'f32[2,3]', where the source leaves them open
     #[arg(long)]
     shape: Vec<Shape>,
+    /// The range and the typical value of an open size, such as t=1..4096~128; NAME is a symbol, or ARGUMENT.DIMENSION
+    #[arg(long, value_name = "NAME=SPEC")]
+    size: Vec<SizeOption>,
+    /// The arguments that are weights: positions, ranges such as 2..5 or 2.., or names in which * is any text
+    #[arg(long, value_name = "NAME_OR_POSITION,...", value_delimiter = ',')]
+    weights: Vec<String>,
     /// Apply a file of schedules from `ropt tune`
     #[arg(long, value_name = "FILE", conflicts_with = "reference")]
     schedules: Option<PathBuf>,
@@ -185,7 +192,8 @@ impl Source {
         (options.fast_math, options.reference, options.shapes) = (self.fast_math, self.reference, self.shape.clone());
         (options.simulate, options.strict_math) = (self.simulate, self.strict_math);
         options.cache = Cache::of_user().filter(|_| !self.no_cache);
-        options.schedules = self.schedules.clone();
+        options.sizes = self.size.clone();
+        (options.schedules, options.weights) = (self.schedules.clone(), self.weights.clone());
         options
     }
 

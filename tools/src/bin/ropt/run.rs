@@ -1,13 +1,18 @@
 //! `ropt run`.
 
-use std::fs::File;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use ropt::ir::{Location, Module};
-use ropt::{Array, Compiled, Compiler, Error, Result, RunError, Signature};
+use ropt::{Array, Compiled, Compiler, Error, Kernel, Result, RunError};
 
 use crate::Source;
+use crate::given::{Given, Input};
+
+/// A checked call that takes longer counts as hung.
+const TIME_LIMIT: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Args)]
 pub struct Run {
@@ -22,9 +27,9 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Inputs {
-    /// A .npy file for each argument, in order, or a .npz file for several [default: random]
-    #[arg(long, short, value_name = "FILE", num_args = 1..)]
-    input: Vec<PathBuf>,
+    /// A .npy file for each argument, in order or as NAME=FILE, or a .npz or .safetensors file for several [default: random]
+    #[arg(long, short, value_name = "FILE", num_args = 1.., value_parser = PathBufValueParser::new().map(Input::from))]
+    input: Vec<Input>,
     /// The seed of the random arguments
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -33,28 +38,18 @@ pub struct Inputs {
     pub check: bool,
 }
 
-/// The arrays that the user gave, each with the name of its file.
-pub struct Given(Vec<(String, Array)>);
-
 impl Inputs {
     pub fn read(&self) -> Result<Given> {
-        let mut given = Vec::new();
-        for path in &self.input {
-            let name = path.display().to_string();
-            let arrays = match path.extension().is_some_and(|extension| extension == "npz") {
-                true => File::open(path).map_err(RunError::from).and_then(Array::all_from_npz),
-                false => {
-                    std::fs::read(path).map_err(RunError::from).and_then(|bytes| Ok(vec![Array::from_npy(&bytes)?]))
-                }
-            };
-            given.extend(
-                arrays
-                    .map_err(|error| Location::file(&name).error(error))?
-                    .into_iter()
-                    .map(|array| (name.clone(), array)),
-            );
+        Given::read(&self.input)
+    }
+
+    /// With `--check`, a kernel with open sizes runs on arrays that lie against unmapped pages.
+    pub fn run(&self, kernel: &Kernel, inputs: &[Array]) -> Result<Vec<Array>, RunError> {
+        if self.check && kernel.description().is_open() {
+            kernel.run_guarded(inputs, TIME_LIMIT)
+        } else {
+            kernel.run(inputs)
         }
-        Ok(Given(given))
     }
 
     /// Why a call on these inputs failed.
@@ -64,26 +59,34 @@ impl Inputs {
         if blames_chance { error.with_note("the arguments were random; give valid ones with --input") } else { error }
     }
 
-    pub fn arrays(&self, Given(given): Given, source: &Source, signature: &Signature) -> Result<Vec<Array>> {
+    pub fn arrays(&self, given: Given, source: &Source, compiled: &Compiled) -> Result<Vec<Array>> {
         if self.input.is_empty() {
-            return signature.random_inputs(self.seed).map_err(|error| source.error(error));
+            return compiled.signature().random_inputs(self.seed).map_err(|error| source.error(error));
         }
-        let (names, arrays): (Vec<String>, Vec<Array>) = given.into_iter().unzip();
-        signature.check_inputs(&arrays).map_err(|error| match error {
-            RunError::Argument { position, .. } => Location::file(&names[position]).error(error),
-            _ => source.error(error).with_note(format!("the kernel is {signature}")),
+        let (description, entries) = (compiled.description(), given.arrange(compiled.description())?);
+        let shapes = entries.iter().map(|entry| entry.array.shape().clone()).collect();
+        description.signature_for(shapes).map_err(|error| match error {
+            RunError::Argument { position, .. } | RunError::Parameter { position, .. } => {
+                entries[position].file.error(error)
+            }
+            _ => source.error(error).with_note(format!("the kernel is {description}")),
         })?;
-        Ok(arrays)
+        Ok(entries.into_iter().map(|entry| entry.array).collect())
     }
 }
 
 impl Source {
-    /// Lets the arrays say what the source leaves open, unless `--shape` does.
-    pub fn take_shapes(&mut self, Given(given): &Given) {
-        if self.shape.is_empty() {
-            self.shape = given.iter().map(|(_, array)| array.shape().clone()).collect();
+    /// Compiles for a call on these arrays. Sizes stay open if they can; otherwise the arrays fix them, as `--shape` does.
+    pub fn compile_for(&mut self, compiler: &Compiler, module: &Module, given: &Given) -> Result<Compiled> {
+        let compiled = compiler.compile(module.clone(), &self.options());
+        if compiled.is_ok() || !self.shape.is_empty() || !self.size.is_empty() || given.shapes().is_empty() {
+            return self.reported(compiler, compiled);
         }
+        compiler.context().take_diagnostics();
+        self.shape = given.shapes();
+        self.compile(compiler, module.clone(), &self.options())
     }
+
     pub fn error(&self, message: impl std::fmt::Display) -> Error {
         Location::file(self.file.display()).error(message)
     }
@@ -109,23 +112,21 @@ impl Source {
 
 impl Run {
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
-        let read = self.source.files().chain(self.inputs.input.iter().map(PathBuf::as_path));
+        let read = self.source.files().chain(self.inputs.input.iter().map(|input| input.path.as_path()));
         ropt::check_outputs(read, self.output.iter().map(PathBuf::as_path))?;
         let given = self.inputs.read()?;
         let module = self.source.read(compiler)?;
-        self.source.take_shapes(&given);
+        let mut compiled = self.source.compile_for(compiler, &module, &given)?;
         let Self { source, output: paths, .. } = &self;
-        let original = self.inputs.check.then(|| module.clone());
-        let mut compiled = source.compile(compiler, module, &source.options())?;
-        let signature = compiled.signature();
+        let (original, signature) = (self.inputs.check.then_some(module), compiled.description());
         if !paths.is_empty() && paths.len() != signature.outputs.len() {
             let error = RunError::ArgumentCount { role: "output", wanted: signature.outputs.len(), got: paths.len() };
             return Err(source.error(error).with_note(format!("the kernel is {signature}")));
         }
-        let inputs = self.inputs.arrays(given, source, signature)?;
+        let inputs = self.inputs.arrays(given, source, &compiled)?;
 
         let kernel = compiled.load()?;
-        let outputs = compiler.context().tasks().during("running", || kernel.run(&inputs));
+        let outputs = compiler.context().tasks().during("running", || self.inputs.run(&kernel, &inputs));
         let outputs = outputs.map_err(|error| self.inputs.failure(source, &compiled, error))?;
         original.map_or(Ok(()), |module| source.check(compiler, module, &inputs, &outputs))?;
 

@@ -1,11 +1,17 @@
-//! What the C interfaces of all targets share: `int ropt_main(const void *const *inputs, void *const *outputs)`.
+//! What the C interfaces of all targets share: `int ropt_main(const void *const *inputs, void *const *outputs)`, and
+//! the further functions of a program with open sizes, weights or state.
+
+mod call;
+mod shapes;
 
 use itertools::Itertools;
-use ropt_dialects::llvm::{Linkage, Symbols};
+use ropt_dialects::llvm::{Linkage, Predicate, Symbols};
 use ropt_dialects::{func, llvm, status};
-use ropt_ir::{Attr, Builder, Error, Op, Result, Scalar, Type, Value};
-use ropt_passes::{ENTRY, Interface, Workspace};
+use ropt_ir::{Attr, Builder, Error, Op, Result, Scalar, Value};
+use ropt_passes::{ENTRY, Interface, SIZE_FUNCTION, SizeRules, SizeTable, Workspace};
 
+pub use self::call::bound_bytes;
+pub(crate) use self::call::{Call, RUN};
 use crate::reserved::is_reserved;
 
 /// The name of the exported function, unless another is asked for.
@@ -13,7 +19,21 @@ pub const DEFAULT_SYMBOL: &str = "ropt_main";
 
 const ATTRIBUTE: &str = "ropt.symbol";
 /// What follows the symbol in the names of the other exported functions.
-const SUFFIXES: [&str; 5] = ["", "_device", "_time", "_error", "_set_parallel_for"];
+const SUFFIXES: &str = " _device _time _error _set_parallel_for _sized _sized_device _sized_time _shapes _shapes_error \
+    _call _call_device _call_time _bind _bind_into _free _set_workspace _workspace_bytes";
+/// The status of a call whose shapes the program does not take.
+#[doc(hidden)]
+pub const BAD_SIZES: i32 = 5;
+
+/// A program in the `llvm` dialect that is getting its C interface.
+pub(crate) struct Program<'m> {
+    pub symbols: Symbols<'m>,
+    pub symbol: String,
+    pub interface: Interface,
+    pub workspace: Workspace,
+    /// If any size is open.
+    table: Option<SizeTable>,
+}
 
 /// The function that `ropt-c-interface` exported from the module that holds `op`.
 pub fn exported_symbol(op: Op) -> Option<String> {
@@ -24,11 +44,13 @@ pub(crate) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Has `add_entry_point` define `symbol` and its companions, and hides all other functions.
+/// Has `add_entry_points` define `symbol` and its companions, and hides all other functions. `max_bytes` limits each
+/// array of open size, on a target with short addresses.
 pub(crate) fn export<'m>(
     root: Op<'m>,
     symbol: &str,
-    add_entry_point: impl FnOnce(&Symbols<'m>, &Interface, Workspace),
+    max_bytes: Option<i64>,
+    add_entry_points: impl FnOnce(&Program<'m>),
 ) -> Result<()> {
     let module = root.root();
     if exported_symbol(module).is_some() {
@@ -45,10 +67,21 @@ pub(crate) fn export<'m>(
             module.error("ropt-c-interface comes after ropt-plan-memory and the conversion to the llvm dialect")
         );
     };
+    let rules = interface.is_open().then(|| SizeRules::of(module, &interface)).transpose()?;
+    let table = rules.map(|rules| SizeTable::new(&interface, &rules));
+    let program = Program { symbols: Symbols::of(module), symbol: symbol.to_owned(), interface, workspace, table };
+    if let Some(table) = &program.table {
+        // It joins the other functions of the interface, at the end.
+        let sizes = program.symbols.get(SIZE_FUNCTION);
+        Builder::at_end(module.body())
+            .adopt(sizes.ok_or_else(|| module.error(format!("there is no @{SIZE_FUNCTION}")))?);
+        shapes::add_functions(&program, table, max_bytes)?;
+    }
     return_status(module);
-    add_entry_point(&Symbols::of(module), &interface, workspace);
+    add_entry_points(&program);
     for op in module.body().ops().into_iter().filter(|op| op.name() == "llvm.func" && !op.blocks().is_empty()) {
-        let is_exported = func::name(op).strip_prefix(symbol).is_some_and(|suffix| SUFFIXES.contains(&suffix));
+        let is_exported =
+            func::name(op).strip_prefix(symbol).is_some_and(|suffix| SUFFIXES.split(' ').contains(suffix));
         op.set_attr("linkage", if is_exported { Linkage::External } else { Linkage::Internal });
     }
     module.set_attr(ATTRIBUTE, symbol);
@@ -85,22 +118,6 @@ fn return_status(module: Op) {
     }
 }
 
-/// The types of the parameters `inputs` and `outputs`, followed by `more`.
-pub(crate) fn parameters(more: &[Type]) -> Vec<Type> {
-    [&[llvm::pointer(), llvm::pointer()], more].concat()
-}
-
-/// Loads the pointer to each array from the first two parameters of the function that `b` builds.
-pub(crate) fn load_buffers<'m>(b: Builder<'m>, interface: &Interface) -> Vec<Value<'m>> {
-    let lists = b.block().parent().body().arguments();
-    let load = |list: Value<'m>, position: usize| {
-        llvm::load(b, llvm::pointer(), llvm::element_address(b, list, llvm::pointer(), position))
-    };
-    let inputs = (0..interface.inputs.len()).map(|position| load(lists[0], position));
-    inputs.chain((0..interface.outputs.len()).map(|position| load(lists[1], position))).collect()
-}
-
-/// Calls the program's function, and returns its status.
-pub(crate) fn call_program<'m>(b: Builder<'m>, buffers: &[Value<'m>], workspace: Value<'m>) -> Value<'m> {
-    llvm::call(b, ENTRY, &[buffers, &[workspace]].concat(), Some(Scalar::I32.into())).result()
+fn is_null<'m>(b: Builder<'m>, pointer: Value<'m>) -> Value<'m> {
+    llvm::compare(b, Predicate::Equal, pointer, llvm::null(b))
 }
