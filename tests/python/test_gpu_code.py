@@ -80,9 +80,9 @@ def test_gfx1100_machine_code_is_right(function, dtype, shapes, instruction, tmp
     expected = np.asarray(function(*inputs))
     # The record of the launch: its number, its count of arguments, and the sizes of the grid and of a block.
     host = compile_for("amdgpu:gfx1100", "mlir", function, inputs, tmp_path).read_text()
-    (record,) = re.findall(r'\.record\("(.*?)kernel0', host)
-    record = re.sub(r"\\(\w\w)", lambda byte: chr(int(byte[1], 16)), record).encode("latin-1")
-    blocks, threads = np.frombuffer(record, np.uint32)[[2, 5]].tolist()
+    (record,) = re.findall(r"\.record\(dense<\[(.*?)\]>", host)
+    words = np.array(record.split(","), np.int8)[:32].view(np.uint32)
+    blocks, threads = words[[2, 5]].tolist()
 
     got = np.full_like(expected, np.nan)
     code = compile_for("amdgpu:gfx1100", "obj", function, inputs, tmp_path)

@@ -4,6 +4,7 @@
 //! together than apart. This one test fuses a row's softmax, a stencil's stages with their halo, a convolution with its
 //! padding, and attention from scores to output.
 
+use itertools::Itertools;
 use ropt_ir::{Attr, Configurable, Op, Pass, Result};
 
 use super::grouping::{FusionPolicy, NodeGroup, form_groups};
@@ -13,6 +14,8 @@ use crate::schedule::{FusionGroup, OpenScheduler};
 
 /// The search takes time for each member at each step, and larger groups seldom pay.
 const MAX_MEMBERS: usize = 12;
+/// A kernel with more operands has too few registers for their addresses, and LLVM needs more than linear time for it.
+const MAX_OPERANDS: usize = 96;
 /// A node that has producers may join even if it slows the group down by this factor. Left out, it would keep those
 /// producers out too.
 const SLOWDOWN_TO_REACH_PRODUCERS: f64 = 1.02;
@@ -40,6 +43,7 @@ impl Pass for FuseTiles {
 /// Replaces all groups and schedules in the graph by new groups.
 pub(crate) fn fuse_tiles(graph: &mut Graph, target: &Target) {
     graph.nodes().for_each(|node| graph.forget_decisions(node));
+    let target = &target.for_graph(graph);
     let groups = best_groups(graph, &mut OpenScheduler::new(graph, &graph.typical(), target), target);
     for (group, number) in groups.iter().zip(0..) {
         group.record(graph, number);
@@ -85,10 +89,11 @@ impl FusionPolicy for WhereFaster<'_, '_> {
     }
 
     fn joined(&mut self, group: &NodeGroup<f64>, node: NodeIndex) -> Result<f64, &'static str> {
-        if group.members.len() >= MAX_MEMBERS {
+        let graph = self.graph;
+        let operands = group.members.iter().chain([&node]).flat_map(|&member| &graph[member].operands).unique().count();
+        if group.members.len() >= MAX_MEMBERS || operands > MAX_OPERANDS {
             return Err("the group is full");
         }
-        let graph = self.graph;
         let may_join = |node: NodeIndex| graph.needs_code(node) && graph[node].as_fill().is_none();
         let has_producers = graph[node].operands.iter().any(|operand| may_join(operand.node));
         let limit = (group.summary + self.alone(node)) * if has_producers { SLOWDOWN_TO_REACH_PRODUCERS } else { 1.0 };

@@ -73,6 +73,8 @@ pub struct Graph {
     dag: DiGraph<Entry, ()>,
     outputs: Vec<Tensor>,
     output_nodes: HashSet<NodeIndex>,
+    /// Whether it was read from the body of a loop.
+    pub(crate) is_in_loop: bool,
 }
 
 /// Replaces each run of tensor ops under `root` by the graph that `transform` makes of it.
@@ -104,7 +106,7 @@ impl Analysis for WrittenFromGraphs {
 
 impl Default for Graph {
     fn default() -> Self {
-        Self { dag: DiGraph::new(), outputs: Vec::new(), output_nodes: HashSet::new() }
+        Self { dag: DiGraph::new(), outputs: Vec::new(), output_nodes: HashSet::new(), is_in_loop: false }
     }
 }
 

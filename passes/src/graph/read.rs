@@ -87,7 +87,9 @@ impl<'m> Segment<'m> {
         let outputs = self.ops.iter().flat_map(|op| op.results()).filter(escapes).collect_vec();
         if !outputs.is_empty() {
             self.graph.set_outputs(outputs.iter().map(|value| self.tensors[value]).collect());
-            let Some(values) = replace(&self, self.graph.pruned())? else { return Ok(()) };
+            let mut graph = self.graph.pruned();
+            graph.is_in_loop = self.last_op().ancestors().any(|op| matches!(op.name(), "scf.for" | "scf.while" | "affine.for"));
+            let Some(values) = replace(&self, graph)? else { return Ok(()) };
             izip!(outputs, values).for_each(|(old, new)| old.replace_uses(new));
         }
         self.ops.into_iter().for_each(Op::erase);

@@ -26,6 +26,11 @@ impl Footprint {
         izip!(&self.index, limits).map(|((expr, offsets), limits)| Span::image(expr, *offsets, loops, limits)).collect()
     }
 
+    /// Whether the reads depend on a loop.
+    pub fn uses(&self, dim: usize) -> bool {
+        self.index.iter().any(|(expr, _)| expr.uses(dim))
+    }
+
     /// Whether the reads have no division and no remainder.
     pub fn is_linear(&self) -> bool {
         self.is_linear

@@ -284,8 +284,11 @@ impl Candidate<'_> {
         {
             let footprint = &group.members[member].footprints[input.footprint];
             let (tensor, spans) = (footprint.tensor, footprint.spans(graph, loops));
-            // Through a division the spans are too wide to be of use, but no more is read than there are points.
-            let count = if input.is_linear { elements(&spans) } else { elements(&spans).min(elements(loops)) };
+            // Through a division the spans are too wide to be of use, but no more is read than the loops that
+            // the index uses have points.
+            let used = loops.iter().enumerate().filter(|(dim, _)| footprint.uses(*dim));
+            let points = || used.map(|(_, span)| span.longest().max(1) as f64).product();
+            let count = if input.is_linear { elements(&spans) } else { elements(&spans).min(points()) };
             let bytes = count * input.element_bytes;
             // Whether the nest prefetches, and reads this tensor with or without packing it.
             let prefetches = |is_packed: bool| {

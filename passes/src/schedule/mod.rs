@@ -156,7 +156,7 @@ pub(crate) fn complete(
         root.remark(format!("some ops have no '{GROUP}', so fusion groups and schedules are chosen anew"));
         fuse_tiles(graph, target);
     }
-    let typical = graph.typical();
+    let (typical, target) = (graph.typical(), &target.for_graph(graph));
     let mut scheduler = OpenScheduler::new(graph, &typical, target);
     let scheduled = |group: FusionGroup| {
         let given = attrs::read(graph, &group, sizes)?;

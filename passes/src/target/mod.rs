@@ -132,6 +132,14 @@ impl Target {
         target.map_or(0, |target| target.vector_bytes).max(ropt_dialects::memref::ALIGNMENT)
     }
 
+    /// The target as it prices the kernels of a graph. In the body of a loop, a few cycles are worth much more code.
+    pub(crate) fn for_graph(&self, graph: &crate::graph::Graph) -> Self {
+        const ASSUMED_ITERATIONS: f64 = 100.0;
+        let mut target = self.clone();
+        target.weights.code_size_cycles_per_op /= if graph.is_in_loop { ASSUMED_ITERATIONS } else { 1.0 };
+        target
+    }
+
     /// How many elements of a type fill a register.
     pub fn lanes(&self, element: Scalar) -> i64 {
         self.vector_bytes / element.bytes()
