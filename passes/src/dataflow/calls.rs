@@ -18,7 +18,8 @@ pub(super) struct Calls(HashMap<Location, VecDeque<Call>>);
 
 impl Calls {
     pub fn of(root: Op) -> Self {
-        let calls = root.find("func.call").into_iter().filter_map(|op| Some((op, generated_callee(op)?, None)));
+        let calls = root.find("func.call").into_iter().filter(|&op| !is_of_variant(op));
+        let calls = calls.filter_map(|op| Some((op, generated_callee(op)?, None)));
         let launches = gpu::Launch::all(root).into_iter().filter_map(|(op, launch)| {
             let gpu::Launch { kernel, sizes, .. } = launch?;
             Some((op, func::name(kernel), Some(sizes)))
@@ -34,6 +35,12 @@ impl Calls {
     pub fn take(&mut self, location: &Location) -> Option<Call> {
         self.0.get_mut(location)?.pop_front()
     }
+}
+
+/// Whether a call is made only for small sizes, in place of the group's own. The program's branches have results.
+fn is_of_variant(call: Op) -> bool {
+    let is_dispatch = |branch: &Op| branch.name() == "scf.if" && branch.results().is_empty();
+    call.ancestors().any(|op| op.parent().filter(is_dispatch).is_some_and(|branch| op.block() == Some(branch.body())))
 }
 
 /// `None` for a call of a function that the user wrote.

@@ -88,7 +88,8 @@ impl<'m> Segment<'m> {
         if !outputs.is_empty() {
             self.graph.set_outputs(outputs.iter().map(|value| self.tensors[value]).collect());
             let mut graph = self.graph.pruned();
-            graph.is_in_loop = self.last_op().ancestors().any(|op| matches!(op.name(), "scf.for" | "scf.while" | "affine.for"));
+            graph.is_in_loop =
+                self.last_op().ancestors().any(|op| matches!(op.name(), "scf.for" | "scf.while" | "affine.for"));
             let Some(values) = replace(&self, graph)? else { return Ok(()) };
             izip!(outputs, values).for_each(|(old, new)| old.replace_uses(new));
         }
