@@ -259,6 +259,9 @@ impl NamedPipeline for Optimize {
             "ropt-collapse-loops",
             "ropt-split-reductions",
             "ropt-block-sums",
+            // Last, since a read of panels has a division, which would get in the way of the passes before.
+            "ropt-pack-weights",
+            "ropt-bind-weights",
             "ropt-fuse-tiles",
             &if self.schedules.is_some() { apply + ",ropt-tile" } else { "ropt-tile".into() },
         ]

@@ -76,6 +76,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<fusion::SplitReductions>()
         .pass::<fusion::BlockSums>()
         .pass::<fusion::PackProducts>()
+        .pass::<weights::PackWeights>()
         .pass::<fusion::FuseTiles>()
         .pass::<schedule::Tile>()
         .pass::<loops::GenerateLoops>()

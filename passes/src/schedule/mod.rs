@@ -43,7 +43,7 @@ pub(crate) use self::streams::Stream;
 use crate::Target;
 use crate::fusion::fuse_tiles;
 pub(crate) use crate::fusion::read_groups;
-use crate::graph::{GROUP, Graph, TILING, rewrite_graphs};
+use crate::graph::{GROUP, Graph, NodeIndex, TILING, rewrite_graphs};
 pub(crate) use crate::region::Span;
 
 const OVERLAPPING_TILES: &str = "with these tile sizes, tiles would overlap in a result that is used outside the group";
@@ -165,6 +165,12 @@ pub(crate) fn complete(
         Ok((group, schedule))
     };
     read_groups(graph, target)?.into_iter().map(scheduled).collect()
+}
+
+/// The vector loop of a reduction's best register tile and its step, if that loop is a parallel one.
+pub(crate) fn panel_shape(graph: &Graph, head: NodeIndex, target: &Target) -> Option<(usize, i64)> {
+    let schedule = registers::choose(graph, &Nest { head, epilogue: None }, target).schedule;
+    schedule.vector.filter(|&dim| dim < graph[head].shape.len()).map(|dim| (dim, schedule.step(dim)))
 }
 
 /// Whether the IR says how each group runs.

@@ -13,6 +13,7 @@
 
 mod loops;
 mod merge;
+mod pack;
 
 use std::collections::{HashMap, HashSet};
 
@@ -24,6 +25,7 @@ use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Type, Value};
 
 pub(crate) use self::merge::MergeBind;
 pub use self::merge::Stage;
+pub(crate) use self::pack::PackWeights;
 use crate::prepare::entry_function;
 use crate::{ENTRY, Interface};
 
@@ -48,8 +50,7 @@ impl Pass for BindWeights {
 }
 
 /// Whether a value is one of the program's arguments that `@ropt.bind` computes.
-#[allow(dead_code, reason = "for the packing of weights")]
-pub(crate) fn is_bound(value: Value) -> bool {
+fn is_bound(value: Value) -> bool {
     let function = value.block().parent();
     let is_argument = value.producer().is_none() && function.name() == "func.func" && func::name(function) == ENTRY;
     is_argument

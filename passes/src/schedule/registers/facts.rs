@@ -75,7 +75,7 @@ pub(super) struct Family {
     /// Whether the reads are close together, and of a tensor that is too large for L1. The rows of a stencil are not a
     /// stream, since they were read a moment ago.
     pub is_stream: bool,
-    /// The divisions and remainders in the addresses of all members.
+    /// The divisions and remainders in the addresses of all members, unless they can be done before the reduction.
     pub divisions: f64,
 }
 
@@ -133,11 +133,12 @@ impl<'a> Facts<'a> {
         let family = |members: Vec<usize>| {
             let first = &reads[members[0]];
             let distance = |&other: &usize| (reads[other].position.offset() - first.position.offset()).abs();
+            let is_hoisted = rank < loops.len() && (rank..loops.len()).all(|dim| first.stride(dim).is_some());
             Family {
                 reuse: (0..rank).filter(|&dim| !first.uses(dim)).map(|dim| loops[dim]).product(),
                 is_stream: first.tensor_bytes > target.cache_bytes[0]
                     && members.iter().all(|other| distance(other) * first.element_bytes < CACHE_LINE_BYTES),
-                divisions: (members.len() * first.position.divisions()) as f64,
+                divisions: if is_hoisted { 0.0 } else { (members.len() * first.position.divisions()) as f64 },
                 members,
             }
         };
