@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Predicts the next word of a text with DistilGPT-2, compiled by ropt."""
 
+from collections.abc import Callable
+
 import export
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,8 @@ from tokenizers import CompiledTokenizer, Tokenizer
 REPOSITORY = "distilbert/distilgpt2"
 LAYERS, HEADS, TOKENS = 6, 12, 128
 PROMPT = "The Eiffel Tower stands in the middle of"
+# From the number of a layer, and its queries, keys and values.
+Attention = Callable[[int, jax.Array, jax.Array, jax.Array], jax.Array]
 
 
 def load_weights() -> Weights:
@@ -23,26 +27,37 @@ def load_weights() -> Weights:
     }
 
 
-def distilgpt2(weights: Weights, tokens: jax.Array) -> jax.Array:
-    def norm(x: jax.Array, name: str) -> jax.Array:
-        centred = x - x.mean(-1, keepdims=True)
-        scaled = centred * lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
-        return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+def norm(weights: Weights, x: jax.Array, name: str) -> jax.Array:
+    centred = x - x.mean(-1, keepdims=True)
+    scaled = centred * lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
+    return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
+
+def layers(weights: Weights, x: jax.Array, attend: Attention) -> jax.Array:
     def dense(x: jax.Array, name: str) -> jax.Array:
         return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    def attention(x: jax.Array, name: str) -> jax.Array:
-        q, k, v = (part.reshape(len(x), HEADS, -1) for part in jnp.split(dense(x, f"{name}.c_attn"), 3, axis=-1))
+    for layer in range(LAYERS):
+        name = f"h.{layer}"
+        parts = jnp.split(dense(norm(weights, x, f"{name}.ln_1"), f"{name}.attn.c_attn"), 3, axis=-1)
+        q, k, v = (part.reshape(x.shape[0], HEADS, -1) for part in parts)
+        x += dense(attend(layer, q, k, v).reshape(x.shape), f"{name}.attn.c_proj")
+        x += dense(jax.nn.gelu(dense(norm(weights, x, f"{name}.ln_2"), f"{name}.mlp.c_fc")), f"{name}.mlp.c_proj")
+    return x
+
+
+def logits(weights: Weights, x: jax.Array) -> jax.Array:
+    return norm(weights, x, "ln_f") @ weights["wte.weight"].T
+
+
+def distilgpt2(weights: Weights, tokens: jax.Array) -> jax.Array:
+    def attend(_: int, q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
         scores = jnp.einsum("qhd,khd->hqk", q, k) / q.shape[-1] ** 0.5
-        scores = jnp.where(jnp.tri(len(x), dtype=bool), scores, -jnp.inf)
-        return dense(jnp.einsum("hqk,khd->qhd", jax.nn.softmax(scores), v).reshape(x.shape), f"{name}.c_proj")
+        scores = jnp.where(jnp.tri(len(q), dtype=bool), scores, -jnp.inf)
+        return jnp.einsum("hqk,khd->qhd", jax.nn.softmax(scores), v)
 
     x = jnp.asarray(weights["wte.weight"])[tokens] + weights["wpe.weight"][: len(tokens)]
-    for name in (f"h.{layer}" for layer in range(LAYERS)):
-        x += attention(norm(x, f"{name}.ln_1"), f"{name}.attn")
-        x += dense(jax.nn.gelu(dense(norm(x, f"{name}.ln_2"), f"{name}.mlp.c_fc")), f"{name}.mlp.c_proj")
-    return norm(x, "ln_f") @ weights["wte.weight"].T
+    return logits(weights, layers(weights, x, attend))
 
 
 def load_tokenizer() -> CompiledTokenizer:
@@ -63,9 +78,9 @@ def main() -> None:
     length = len(tokenizer.encode(args.prompt).ids)
     if not 0 < length <= TOKENS:
         parser.error(f"the prompt must have 1 to {TOKENS} tokens, not {length}")
-    logits = export.run(distilgpt2, load_weights(), load_input(args.prompt), args)[length - 1]
-    for token in np.argsort(-logits)[:5]:
-        print(f"{jax.nn.softmax(logits)[token]:6.1%}  {args.prompt}{tokenizer.decode([int(token)])}")
+    last = export.run(distilgpt2, load_weights(), load_input(args.prompt), args)[length - 1]
+    for token in np.argsort(-last)[:5]:
+        print(f"{jax.nn.softmax(last)[token]:6.1%}  {args.prompt}{tokenizer.decode([int(token)])}")
 
 
 if __name__ == "__main__":

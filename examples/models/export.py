@@ -16,7 +16,7 @@ TOLERANCE = 1e-3
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("folder", type=Path, help="where to write model.hlo, weights.npz, input.npy and logits.npy")
+    parser.add_argument("folder", type=Path, help="where to write the model and its arrays")
     parser.add_argument("--ropt", default=Path(__file__).resolve().parents[2] / "target/release/ropt")
     return parser
 

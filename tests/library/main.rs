@@ -1,5 +1,6 @@
 //! Tests of the library's public interface. They share one binary, since each binary links all of MLIR.
 
+mod calls;
 mod channels;
 mod checks;
 mod declared;

@@ -1,9 +1,12 @@
 //! Long chains of updates to one tensor.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::izip;
+use ropt_dialects::memref;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type, Value};
+
+use super::state;
 
 /// Upstream's analysis takes time in the fourth power of a chain's length: a minute for 180 updates.
 const MAX_UPDATES: usize = 32;
@@ -20,13 +23,18 @@ impl Configurable for CutChains {
 impl Pass for CutChains {
     fn run(&self, root: Op) -> Result<()> {
         let mut lengths: HashMap<Value, usize> = HashMap::new();
+        let mut state: HashSet<Value> = state::updated_tensors(root).collect();
         for op in root.walk() {
             let is_view = matches!(op.name(), "tensor.collapse_shape" | "tensor.expand_shape");
             let targets = if is_view { vec![op.operand(0)] } else { updated(op) };
             for (target, result) in izip!(targets, op.results()) {
                 let length = lengths.get(&target).unwrap_or(&0) + usize::from(!is_view);
+                // In a loop, a tensor that is not known to be the carried one would be copied back.
+                let is_state =
+                    state.contains(&target) && op.parent().is_some_and(|parent| parent.name() == "func.func");
+                state.extend(is_state.then_some(result));
                 if length > MAX_UPDATES && matches!(target.ty(), Type::Tensor(..)) {
-                    update_a_copy(op, target);
+                    cut(op, target, is_state);
                     lengths.insert(result, 1);
                 } else {
                     lengths.insert(result, length);
@@ -48,9 +56,16 @@ pub(super) fn updated(op: Op) -> Vec<Value> {
     }
 }
 
-fn update_a_copy<'m>(op: Op<'m>, target: Value<'m>) {
-    let b = Builder::before(op);
-    let copy = b.op("bufferization.alloc_tensor").operand_groups(&[&[], &[target], &[]]).value(target.ty());
+/// Makes `op` update a tensor that the analysis takes for a new one. State keeps its buffer, which counts as written here.
+fn cut<'m>(op: Op<'m>, target: Value<'m>, is_state: bool) {
+    let (b, shape) = (Builder::before(op), target.ty().shape().to_vec());
+    let copy = if is_state {
+        let buffer =
+            b.op("bufferization.to_buffer").operands(&[target]).value(Type::MemRef(shape.clone(), target.element()));
+        memref::to_tensor_of(b, buffer, &shape, true)
+    } else {
+        b.op("bufferization.alloc_tensor").operand_groups(&[&[], &[target], &[]]).value(target.ty())
+    };
     let operands: Vec<_> = op.operands().into_iter().map(|old| if old == target { copy } else { old }).collect();
     op.set_operands(&operands);
 }

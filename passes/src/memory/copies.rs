@@ -20,12 +20,12 @@ impl Configurable for RemoveCopies {
 impl Pass for RemoveCopies {
     fn run(&self, root: Op) -> Result<()> {
         let function = entry_function(root)?;
-        let mut shapes = Shapes::of(root);
+        let shapes = Shapes::of(root);
         for function in func::lookup(root, weights::BIND).into_iter().chain([function]) {
             function.find("memref.copy").into_iter().for_each(|copy| compute_in_output(copy, function, &shapes));
         }
         if let Some(interface) = Interface::of(root).filter(|interface| !interface.aliases.is_empty()) {
-            state::store_all(function, &interface, &mut shapes)?;
+            state::store_all(function, &interface, &shapes)?;
         }
         for copy in root.find("memref.copy") {
             let (b, mut buffers) = (Builder::before(copy), [0, 1].map(|operand| copy.operand(operand)));

@@ -126,7 +126,7 @@ fn settle<'m>(block: Block<'m>, homes: Vec<(usize, Value<'m>)>, shapes: &mut Sha
 }
 
 /// A new buffer of the same type and shape.
-pub(super) fn like<'m>(b: Builder<'m>, buffer: Value<'m>, shapes: &mut Shapes<'m>) -> Result<Value<'m>> {
+fn like<'m>(b: Builder<'m>, buffer: Value<'m>, shapes: &mut Shapes<'m>) -> Result<Value<'m>> {
     let layout = shapes.shape(buffer).zip(buffer.element_type().element());
     let (shape, element) = layout.ok_or_else(|| changing_size(b, buffer))?;
     let own = memref::alloc(b, &shape, element);

@@ -10,13 +10,13 @@
 
 use std::collections::HashSet;
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 use ropt_dialects::arith::Expr;
 use ropt_dialects::{memref, scf};
 use ropt_ir::{Builder, Op, Result, Scalar, Value};
 
 use super::chains::updated;
-use super::lifetimes::{aliases_of, like};
+use super::lifetimes::aliases_of;
 use super::shapes::{Shapes, is_dense};
 use crate::Interface;
 
@@ -43,6 +43,15 @@ pub(super) fn is_update_of<'m>(result: Value<'m>, argument: Value<'m>) -> bool {
     false
 }
 
+/// Before bufferisation, the tensors that stand for state which is updated in its output's buffer.
+pub(super) fn updated_tensors<'m>(root: Op<'m>) -> impl Iterator<Item = Value<'m>> {
+    let is_state = |op: &Op| {
+        let buffer = op.operand(0).produced_by("memref.reinterpret_cast").map_or(op.operand(0), |cast| cast.operand(0));
+        op.attr("writable").is_some() && buffer.producer().is_none()
+    };
+    root.find("bufferization.to_tensor").into_iter().filter(is_state).map(Op::result)
+}
+
 /// The buffer of a state's output, marked so that [`store_all`] finds the copy into it.
 pub(super) fn mark<'m>(b: Builder<'m>, output: Value<'m>, position: usize) -> Value<'m> {
     b.op("memref.cast").operands(&[output]).attr(STATE, position as i64).value(output.ty())
@@ -59,7 +68,7 @@ pub(super) fn copy_unless_same<'m>(b: Builder<'m>, source: Value<'m>, target: Va
 }
 
 /// Makes the copies that end a call right for state that is updated in place.
-pub(super) fn store_all<'m>(function: Op<'m>, interface: &Interface, shapes: &mut Shapes<'m>) -> Result<()> {
+pub(super) fn store_all<'m>(function: Op<'m>, interface: &Interface, shapes: &Shapes<'m>) -> Result<()> {
     let (arguments, mut stores) = (function.body().arguments(), Vec::new());
     for mark in function.find("memref.cast").into_iter().filter(|cast| cast.attr(STATE).is_some()) {
         let position = mark.attr(STATE).and_then(|position| position.as_int());
@@ -72,26 +81,23 @@ pub(super) fn store_all<'m>(function: Op<'m>, interface: &Interface, shapes: &mu
         compute_in_output(copy, pointers, shapes);
     }
     for (_, stores) in &stores.iter().chunk_by(|(copy, _)| copy.block()) {
-        let stores = stores.collect_vec();
-        let memory = stores.iter().map(|(_, pointers)| pointers.map(aliases_of)).collect_vec();
-        let first = Builder::before(stores[0].0);
-        for (own, &&(copy, _)) in stores.iter().enumerate() {
-            let (mut source, target) = (copy.operand(0), copy.operand(1));
-            // A value that lies in some state is saved before any state is overwritten, as when two are swapped.
-            let is_at_risk = |(state, memory): (usize, &[indexmap::IndexSet<Value>; 2])| {
-                memory.iter().any(|aliases| aliases.contains(&source)) && !(state == own && is_whole(source))
-            };
-            if izip!(0.., &memory).any(is_at_risk) {
-                let saved = like(first, target, shapes)?;
-                memref::copy(first, source, saved);
-                source = saved;
-            }
-            match is_whole(source) {
-                true => copy_unless_same(Builder::before(copy), source, target),
-                false => memref::copy(Builder::before(copy), source, target),
+        let (copies, memory): (Vec<Op>, Vec<_>) =
+            stores.map(|&(copy, pointers)| (copy, pointers.map(aliases_of))).unzip();
+        // A value that lies in some state is saved before any state is overwritten, as when two are swapped.
+        for (own, &copy) in copies.iter().enumerate() {
+            let (b, source, target) = (Builder::before(copies[0]), copy.operand(0), copy.operand(1));
+            let mut holders = memory.iter().positions(|pair| pair.iter().any(|aliases| aliases.contains(&source)));
+            if holders.any(|state| state != own || !is_whole(source)) {
+                let shape = shapes.shape(target).ok_or_else(|| copy.error("the shape of this state is not known"))?;
+                let saved = memref::alloc(b, &shape, target.element());
+                memref::copy(b, source, saved);
+                copy.set_operands(&[saved, target]);
             }
         }
-        stores.into_iter().for_each(|(copy, _)| copy.erase());
+        for copy in copies.into_iter().filter(|copy| is_whole(copy.operand(0))) {
+            copy_unless_same(Builder::before(copy), copy.operand(0), copy.operand(1));
+            copy.erase();
+        }
     }
     Ok(())
 }

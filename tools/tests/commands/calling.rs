@@ -91,3 +91,13 @@ fn a_million_calls_from_eight_threads_are_right_and_leak_nothing() {
 fn calls_that_each_use_threads_may_overlap() {
     stress(200_000, 3, 400);
 }
+
+#[test]
+fn c_binds_weights_and_updates_state_at_open_sizes() {
+    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/calling.md")).unwrap();
+    let section = page.split_once("## All three together\n").unwrap().1;
+    let block = |kind: &str| section.split_once(kind).unwrap().1.split_once("```").unwrap().0;
+    let shell = Shell::with_files(&[]);
+    shell.run(r#"cp "$REPOSITORY"/examples/calling/* ."#);
+    assert_eq!(shell.run(block("```sh\n")), block("```text\n"));
+}

@@ -1,5 +1,6 @@
 //! Tests of `ropt` and `ropt-opt`, as users run them.
 
+mod arguments;
 mod calling;
 mod drivers;
 mod explain;
