@@ -35,25 +35,27 @@ fn c_gets_a_status_and_a_message_for_bad_shapes() {
 fn a_gpu_keeps_its_weights_and_grows_its_workspace() {
     let caller = r#"#include "history.h"
         #include <stdio.h>
+        int cuMemAlloc_v2(void **, size_t), cuMemFree_v2(void *);
         int main(void) {
           _Alignas(16) static float x[4000], w[4], past[4000];
-          _Alignas(16) static int64_t first;
-          void *weights;
+          void *weights, *first;
+          cuMemAlloc_v2(&first, 8);
           printf("> bind: %d\n", history_bind((const void *[]){NULL, w, NULL, NULL}, &weights));
           for (int64_t rows = 0, call = 0; call < 5; rows = (int64_t[]){1, 2000, 1999, -1, 0}[call++]) {
             const int64_t *shapes[] = {(int64_t[]){rows, 2}, NULL, (int64_t[]){2000, 2}, NULL};
-            int status = history_call(weights, (const void *[]){x, NULL, past, &first}, (void *[]){past}, shapes);
+            int status = history_call(weights, (const void *[]){x, NULL, past, first}, (void *[]){past}, shapes);
             printf("> %ld rows: %s\n", (long)rows, status ? history_error() : "done");
-            if (!status) history_call_device(weights, (const void *[]){x, NULL, past, &first}, (void *[]){past}, shapes, NULL);
+            if (!status) history_call_device(weights, (const void *[]){x, NULL, past, first}, (void *[]){past}, shapes, NULL);
           }
           history_free(weights);
+          cuMemFree_v2(first);
         }"#;
     // The mock's kernels do nothing, so a check on the device could not be read back.
     let shell = Shell::with_files(&[("mock.c", include_str!("mock_driver.c")), ("caller.c", caller)]);
     let calls = shell.run(
         r#"(echo 'module attributes {ropt.indices_in_range} {'; cat "$REPOSITORY"/examples/calling/history.mlir; echo }) > history.mlir
         ropt compile history.mlir --target nvptx --weights w --name history --emit so --header
-        cc -shared -fPIC mock.c -o libcuda.so.1; cc caller.c ./history.so -o caller
+        cc -shared -fPIC mock.c -o libcuda.so.1; cc caller.c ./history.so ./libcuda.so.1 -o caller
         LD_LIBRARY_PATH=. ./caller | grep -E '^>|HtoD|MemAlloc|MemFree|leaks'"#,
     );
     insta::assert_snapshot!(calls);
