@@ -287,7 +287,7 @@ fixed_pipeline!(
     Bufferize,
     "ropt-bufferize",
     "From tensors to buffers in one workspace. The linalg ops that remain become plain loops.",
-    ["ropt-bufferize-tensors", "convert-linalg-to-loops", "ropt-lower-asserts", "ropt-plan-memory",]
+    ["ropt-bufferize-tensors", "ropt-linalg-to-loops", "ropt-lower-asserts", "ropt-plan-memory",]
 );
 
 fixed_pipeline!(

@@ -85,6 +85,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<memory::BufferizeEntry>()
         .pass::<memory::CutChains>()
         .pass::<memory::BoundLifetimes>()
+        .pass::<memory::LinalgToLoops>()
         .pass::<memory::RemoveCopies>()
         .pass::<weights::MergeBind>()
         .pass::<checks::LowerAsserts>()

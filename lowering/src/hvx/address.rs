@@ -60,6 +60,8 @@ impl<'m> Addresses<'m> {
 
     /// Whether `index` is always a multiple of `factor`.
     pub fn is_multiple(&self, index: &AffineExpr, factor: i64) -> bool {
+        // A tile of open size starts anywhere, but in its scratch buffer that start cancels.
+        let index = self.in_steps(index);
         let is_multiple = |(atom, coefficient): &(Atom, i64)| {
             let missing = factor >> coefficient.trailing_zeros().min(factor.trailing_zeros());
             missing == 1 || matches!(atom, Atom::Dim(dim) if self.counts_in(*dim, missing))
@@ -67,12 +69,30 @@ impl<'m> Addresses<'m> {
         index.offset() % factor == 0 && index.terms().iter().all(is_multiple)
     }
 
+    /// In a kernel with open sizes, writes each loop's counter as its start plus a multiple of its step. The variable
+    /// then stands for the number of steps.
+    fn in_steps(&self, index: &AffineExpr) -> AffineExpr {
+        index.substitute(&|variable| match self.open_loop(variable) {
+            Some((start, step)) => self.in_steps(&start) + AffineExpr::dim(variable) * step,
+            None => AffineExpr::dim(variable),
+        })
+    }
+
+    /// The start and the step, if a variable is the counter of a loop in a kernel with open sizes.
+    fn open_loop(&self, variable: usize) -> Option<(AffineExpr, i64)> {
+        let for_loop = self.loop_of(variable).filter(|&op| size::is_in_open_kernel(op))?;
+        Some((self.results(for_loop, "lowerBoundMap", 0)?.into_iter().exactly_one().ok()?, step(for_loop)))
+    }
+
+    fn loop_of(&self, variable: usize) -> Option<Op<'m>> {
+        let index = self.variables.borrow()[variable];
+        Some(index.block().parent()).filter(|op| op.name() == "affine.for" && index == op.body().arguments()[0])
+    }
+
     /// Whether a variable is the counter of a loop whose start and step are both multiples of `factor`.
     fn counts_in(&self, variable: usize, factor: i64) -> bool {
-        let index = self.variables.borrow()[variable];
-        let for_loop = index.block().parent();
-        for_loop.name() == "affine.for"
-            && index == for_loop.body().arguments()[0]
+        let Some(for_loop) = self.loop_of(variable) else { return false };
+        self.open_loop(variable).is_none()
             && step(for_loop) % factor == 0
             && self
                 .results(for_loop, "lowerBoundMap", 0)

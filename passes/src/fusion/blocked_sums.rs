@@ -108,7 +108,7 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
             || (accumulators > 1 && matches!(machine, Machine::Vectors(_)));
         return open_blocks(sizes, LONGEST_SUM * accumulators).filter(|_| !is_left_whole);
     }
-    let elements = |shape: &[i64]| typical_count(shape) as i64;
+    let elements = |shape: &[i64]| (typical_count(shape) as i64).max(1);
     let length = elements(sizes);
     let read: i64 = body.reads().map(|(operand, _)| elements(graph.shape(node.operands[operand]))).sum();
     let most_blocks = (read / 8).max(MIN_PARTIAL_SUMS) / elements(&node.shape);

@@ -89,7 +89,12 @@ impl Pass for PlanMemory {
         if interface.is_open() {
             size_function::add(function, &interface, &rules, [&shared.slots, &private.slots]);
         }
-        let (start, body) = (Builder::at_start(function.body()), function.body());
+        let body = function.body();
+        // New code goes before the first op, which therefore must not be one of the sizes that are replaced.
+        if body.first_op().is_some_and(|first| sizes.contains(&first)) {
+            Expr::index(Builder::at_start(body), 0);
+        }
+        let start = Builder::at_start(body);
         let symbols =
             interface.symbols().into_iter().map(|symbol| (symbol.clone(), body.add_argument(Scalar::Index.into())));
         let mut evaluator = Evaluator::new(start, symbols.collect_vec());
