@@ -148,9 +148,9 @@ impl NamedPipeline for Pipeline {
             false => [
                 "ropt-hvx-to-llvm",
                 "lower-affine",
+                "ropt-hvx-counters",
                 // Again, for the indices that are divided by an open size.
                 "ropt-hvx-helpers",
-                "ropt-hvx-counters",
                 "ropt-to-llvm",
                 &self.whole.export("ropt-hvx-c-interface"),
             ]

@@ -16,6 +16,8 @@ const MAX_STACK_BYTES: i64 = 8 << 10;
 const SPARE_BYTES: i64 = 1 << 20;
 /// An offset into a buffer is a signed 32-bit number.
 const MAX_BUFFER_BYTES: i64 = i32::MAX as i64;
+/// Loops of open size count in 32 bits too, and may step past the end of a buffer.
+const MAX_OPEN_BYTES: i64 = 1 << 30;
 const ADDRESS_SPACE_BYTES: i64 = 1 << 32;
 const COPY: &str = "ropt.copy";
 
@@ -50,7 +52,7 @@ impl Pass for AddCInterface {
             llvm::call(Builder::before(copy), COPY, &copy.operands(), None);
             copy.erase();
         }
-        export(root, &self.symbol, Some(MAX_BUFFER_BYTES), |program| add_entry_points(program, alignment))
+        export(root, &self.symbol, Some(MAX_OPEN_BYTES), |program| add_entry_points(program, alignment))
     }
 }
 

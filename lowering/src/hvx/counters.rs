@@ -2,17 +2,18 @@
 //!
 //! `index` itself keeps its 64 bits, since programs compute with it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
-use ropt_dialects::func;
-use ropt_dialects::scf;
+use ropt_dialects::{func, scf, size};
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, erase_dead_ops};
 use ropt_passes::ENTRY;
 
 /// Leaves room for a bound that is the sum of a few constants.
 const MAX_CONSTANT: i64 = 1 << 28;
+/// The most that a clamp moves an index by.
+const MAX_STEP: u64 = 1 << 12;
 
 #[derive(Default)]
 pub(crate) struct NarrowCounters;
@@ -31,6 +32,9 @@ impl Pass for NarrowCounters {
         };
         for function in root.find("func.func").into_iter().filter(|&function| func::name(function) != ENTRY) {
             if function.find("arith.constant").iter().all(is_small) {
+                if size::is_in_open_kernel(function) {
+                    narrow_bounds(function);
+                }
                 function.find("scf.for").into_iter().for_each(narrow);
             }
         }
@@ -39,6 +43,45 @@ impl Pass for NarrowCounters {
         root.find("scf.for").into_iter().rev().for_each(|op| _ = test_at_end(op));
         erase_dead_ops(root);
         Ok(())
+    }
+}
+
+/// Computes in `i32` all that the bounds of a kernel's loops follow from, and the clamps and tests of those values.
+/// They are positions in buffers, which have at most 1 GiB if their size is open.
+fn narrow_bounds(function: Op) {
+    use ScalarOp::*;
+    let is_index = |value: &Value| value.ty() == Scalar::Index.into();
+    let loops = function.find("scf.for");
+    let mut pending = loops.iter().flat_map(|&op| op.operands().into_iter().take(3)).collect_vec();
+    let mut narrow: HashSet<Value> = loops.iter().map(|op| op.body().arguments()[0]).collect();
+    while let Some(value) = pending.pop() {
+        if is_index(&value) && narrow.insert(value) {
+            pending.extend(value.producer().into_iter().flat_map(Op::operands));
+        }
+    }
+    for op in function.walk() {
+        let (Some(kind), operands) = (ScalarOp::of(op), op.operands()) else { continue };
+        let is_step = |&value: &Value| {
+            is_index(&value) && arith::constant_number(value).is_some_and(|it| it.signed().unsigned_abs() <= MAX_STEP)
+        };
+        let has_narrow_operands = operands.iter().all(|value| narrow.contains(value) || is_step(value));
+        let fits = match kind {
+            MinSI | MaxSI | CmpI(_) if has_narrow_operands => true,
+            AddI | SubI if has_narrow_operands && operands.iter().any(is_step) => true,
+            AddI | SubI | MulI | DivSI | DivUI | RemSI | RemUI | MinSI | MaxSI | Select => {
+                narrow.contains(&op.result())
+            }
+            _ => false,
+        };
+        if fits {
+            let (b, is_test) = (Builder::before(op), matches!(kind, CmpI(_)));
+            let low = |x| if is_index(&x) { Expr::new(b, x).resize(Scalar::I32).value() } else { x };
+            let ty = if is_test { Scalar::I1 } else { Scalar::I32 };
+            let result = Expr::new(b, kind.build(b, &operands.iter().copied().map(low).collect_vec(), ty.into()));
+            let result = if is_test { result } else { result.resize(Scalar::Index) }.value();
+            op.result().replace_uses(result);
+            narrow.extend(Some(result).filter(is_index));
+        }
     }
 }
 

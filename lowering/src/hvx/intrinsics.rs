@@ -1,7 +1,7 @@
 //! Lowers `hvx` ops to LLVM's intrinsics. This is the last step that knows of HVX.
 
-use ropt_dialects::arith;
 use ropt_dialects::hvx::{self, Instruction, Mode};
+use ropt_dialects::{arith, size};
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Value};
 
 use super::memory::align_accesses;
@@ -21,6 +21,10 @@ impl Pass for ToIntrinsics {
         Machine::require(root);
         super::comparisons::hide_float_orders(root);
         root.find("func.func").into_iter().for_each(|function| align_accesses(function, mode));
+        if root.find("func.func").into_iter().any(size::is_in_open_kernel) {
+            // Lowering repeats a tile's division in the bounds of each loop. LLVM could not merge calls of a helper.
+            root.run_after("lower-affine,cse");
+        }
         root.walk().into_iter().try_for_each(|op| lower(op, mode))
     }
 }

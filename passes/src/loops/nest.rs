@@ -22,6 +22,8 @@ use crate::schedule::{NestSchedule, Span};
 
 /// With this many steps or more, a contraction spends so little on clamping that every register tile may do it.
 const MIN_STEPS_TO_CLAMP_ALL: f64 = 24.0;
+/// With vectors this long, a span that holds none is still too long for scalars, and tries a quarter of the lanes.
+const MIN_LANES_TO_QUARTER: i64 = 128;
 /// Each clamped row needs a register for its address.
 const MAX_CLAMPED_ROWS: i64 = 8;
 
@@ -77,11 +79,14 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         let is_certain = |it: &AffineExpr| it.terms().is_empty() && Size(0).is_at_most(it.invariant_part());
         let conditions = holds_a_vector.into_iter().filter(|condition| !is_certain(condition)).collect_vec();
         self.emitter.choose(b, &conditions, &[], |b, holds_a_vector| {
-            let scalar = NestSchedule::plain(None, 1, vec![1; loops]);
+            let narrower = match lanes >= MIN_LANES_TO_QUARTER {
+                true => NestSchedule::plain(self.schedule.vector, lanes / 4, vec![1; loops]),
+                false => NestSchedule::plain(None, 1, vec![1; loops]),
+            };
             let reduction = self.reduction.clone().map(|reduction| Reduction { packed: Vec::new(), ..reduction });
             match holds_a_vector {
                 true => self.blocks(b),
-                false => LoopNest { schedule: &scalar, reduction, upcoming: Vec::new(), ..self.clone() }.blocks(b),
+                false => LoopNest { schedule: &narrower, reduction, upcoming: Vec::new(), ..self.clone() }.generate(b),
             }
             Vec::new()
         });

@@ -68,7 +68,7 @@ fn hexagon_refuses_arrays_beyond_its_addresses_and_sizes_its_workspace() {
     let symbols = shell.run("nm outer.o | grep -E ' [TU] ' | cut -c10-");
     let functions = ["call", "set_workspace", "shapes", "shapes_error", "sized", "workspace_bytes"];
     assert_eq!(symbols, functions.map(|name| format!("T ropt_main_{name}\n")).concat());
-    shell.run("grep -aq 'argument 1 (y) takes more than 2147483647 bytes' outer.o; cc -fsyntax-only outer.h");
+    shell.run("grep -aq 'argument 1 (y) takes more than 1073741824 bytes' outer.o; cc -fsyntax-only outer.h");
 }
 
 const SUBTRACT: &str = r#"
