@@ -10,7 +10,7 @@ use crate::backends::BUILT_IN;
 use crate::cache::programs::ProgramEntry;
 use crate::compiled::{LibrarySource, Unfinished};
 use crate::separate::{GENERATE_LOOPS, Parts, Separate};
-use crate::{Backend, Cache, Compiled, Target, Whole};
+use crate::{Backend, Cache, Compiled, Target, Whole, formats};
 
 /// How to compile. The default is tuned code for this machine.
 #[derive(Clone, Debug, Default)]
@@ -53,18 +53,6 @@ impl Options {
         let blocks_sums = if self.reference { self.blocks_sums } else { !self.strict_math };
         Self { reference: true, simulate: false, target: Target::default(), blocks_sums, ..self.clone() }
     }
-}
-
-pub(crate) fn is_hlo(name: &str, source: &[u8]) -> bool {
-    let (text, ..) = encoding_rs::UTF_8.decode(source);
-    let first_line = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
-    name.ends_with(".hlo") || first_line.is_some_and(|line| line.starts_with("HloModule") || line.starts_with("ENTRY"))
-}
-
-/// What to tell a user whose source could not be read, if it is in the format that JAX prints by default.
-pub(crate) fn stablehlo_hint(source: &[u8]) -> Option<&'static str> {
-    let is_stablehlo = source.windows(12).any(|window| window == b"= stablehlo.");
-    is_stablehlo.then_some("this is StableHLO, and ropt reads HLO: in JAX, use `lowered.as_text(\"hlo\")`")
 }
 
 /// Parses programs and runs passes on them. It stays on the thread that made it.
@@ -128,21 +116,25 @@ impl Compiler {
         self.parse(if name == "-" { "<stdin>" } else { &name }, crate::read_file(path.as_ref())?)
     }
 
-    /// Parses HLO text, MLIR text or MLIR bytecode. It is HLO if `name` ends in `.hlo` or it starts as HLO does.
+    /// Parses StableHLO, HLO, MLIR or LLVM IR. It is HLO if `name` ends in `.hlo` or it starts as HLO does.
     pub fn parse(&self, name: &str, source: impl AsRef<[u8]>) -> Result<Module> {
         let source = source.as_ref();
-        if source.starts_with(b"ML\xEFR") {
-            return Module::parse(&self.context, name, source);
-        }
-        if ropt_import::llvm::is_llvm(name, source) {
+        let is_bytecode = source.starts_with(formats::MLIR_BYTECODE);
+        if !is_bytecode && ropt_import::llvm::is_llvm(name, source) {
             return ropt_import::llvm::import_llvm(&self.context, name, source, &Default::default());
         }
+        formats::refusal(name, source).map_or(Ok(()), Err)?;
+        if is_bytecode {
+            return Module::parse(&self.context, name, source);
+        }
         let (text, ..) = encoding_rs::UTF_8.decode(source);
-        let parsed = match is_hlo(name, source) {
-            true => ropt_import::import_hlo(&self.context, name, &text),
-            false => Module::parse(&self.context, name, text.as_bytes()),
-        };
-        parsed.map_err(|error| stablehlo_hint(source).into_iter().fold(error, Error::with_note))
+        if ropt_import::is_stablehlo(text.as_bytes()) && !formats::is_hlo("", source) {
+            ropt_import::import_stablehlo(&self.context, name, &text)
+        } else if formats::is_hlo(name, source) {
+            ropt_import::import_hlo(&self.context, name, &text)
+        } else {
+            Module::parse(&self.context, name, text.as_bytes())
+        }
     }
 
     /// Parses a pass pipeline.

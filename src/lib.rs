@@ -27,6 +27,7 @@ mod doctor;
 mod excerpt;
 mod explain;
 mod files;
+mod formats;
 mod header;
 mod opt;
 mod pipelines;

@@ -3,5 +3,12 @@
 pub mod builder;
 mod hlo;
 pub mod llvm;
+mod ops;
+mod signature;
+mod source;
+mod stablehlo;
 
 pub use hlo::import_hlo;
+pub use stablehlo::import_stablehlo;
+#[doc(hidden)]
+pub use stablehlo::is_stablehlo;

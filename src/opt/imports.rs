@@ -7,7 +7,7 @@ use itertools::Itertools;
 use ropt_ir::driver::Settings;
 use ropt_ir::{Error, PrintOptions, Result};
 
-use crate::Compiler;
+use crate::{Compiler, formats};
 
 pub(super) struct Input<'s> {
     pub name: String,
@@ -17,7 +17,9 @@ pub(super) struct Input<'s> {
 }
 
 pub(super) fn is_imported(name: &str, source: &[u8]) -> bool {
-    !source.starts_with(b"ML\xEFR") && (crate::compiler::is_hlo(name, source) || crate::llvm::is_llvm(name, source))
+    let is_foreign =
+        || formats::is_hlo(name, source) || crate::llvm::is_llvm(name, source) || ropt_import::is_stablehlo(source);
+    formats::refusal(name, source).is_some() || !source.starts_with(formats::MLIR_BYTECODE) && is_foreign()
 }
 
 impl<'s> Input<'s> {
@@ -33,7 +35,10 @@ impl<'s> Input<'s> {
         };
         // Under another name, diagnostics quote their lines from the user's file and not from these bytes.
         let other_name = "<imported>";
-        if source.starts_with(b"BC") || !(settings.split_marker.is_some() || settings.verifies_diagnostics) {
+        if source.starts_with(b"BC")
+            || formats::refusal(name, source).is_some()
+            || !(settings.split_marker.is_some() || settings.verifies_diagnostics)
+        {
             return whole(other_name, importer.parse(name, source)?.try_to_bytecode()?.into());
         }
         let (text, mut lines_before) = (text(), 0);

@@ -111,11 +111,6 @@ fn transform(driver: &Driver, registry: Registry, name: &str, source: &[u8], che
     let input = Input::new(name, source, &settings, compiler.as_ref().filter(|_| is_imported))?;
     let mut observer = ToolObserver::new(compiler.as_ref(), check, counts, settings.dumps_pipeline, input.failures);
     let (succeeded, printed) = driver.run(&input.name, &input.bytes, &mut observer)?;
-    if let Some(hint) =
-        (!succeeded && !observer.has_started()).then(|| crate::compiler::stablehlo_hint(source)).flatten()
-    {
-        print_message(format_args!("note: {hint}"));
-    }
     // The pieces that succeeded are worth seeing, but must not replace a file.
     if succeeded || output == Path::new("-") {
         write_files(&[(output, &printed)])?;

@@ -1,76 +1,10 @@
 //! An HLO program as it is written.
 
-use std::fmt;
-
 use indexmap::IndexMap;
-use itertools::Itertools;
-use ropt_ir::{Location, Scalar, Type};
+use ropt_ir::Location;
 
-use super::source::Cursor;
-
-/// How the bits of an element are read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Pred,
-    Signed,
-    Unsigned,
-    Float,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Element {
-    pub kind: Kind,
-    /// A `pred` is an `i8` that is 0 or 1, since vectors of `i1` are packed in memory.
-    pub scalar: Scalar,
-}
-
-impl Element {
-    pub const PRED: Self = Self { kind: Kind::Pred, scalar: Scalar::I8 };
-    pub const S32: Self = Self { kind: Kind::Signed, scalar: Scalar::I32 };
-    pub const F32: Self = Self { kind: Kind::Float, scalar: Scalar::F32 };
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        let integers = [Scalar::I8, Scalar::I16, Scalar::I32, Scalar::I64]
-            .into_iter()
-            .flat_map(|scalar| [Kind::Signed, Kind::Unsigned].map(|kind| Self { kind, scalar }));
-        let floats =
-            [Scalar::F32, Scalar::F16, Scalar::BF16, Scalar::F64].map(|scalar| Self { kind: Kind::Float, scalar });
-        floats.into_iter().chain([Self::PRED]).chain(integers).find(|element| element.to_string() == name)
-    }
-
-    pub fn is_integer(self) -> bool {
-        matches!(self.kind, Kind::Signed | Kind::Unsigned)
-    }
-}
-
-impl fmt::Display for Element {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            Kind::Pred => f.write_str("pred"),
-            Kind::Signed => write!(f, "s{}", self.scalar.bits()),
-            Kind::Unsigned => write!(f, "u{}", self.scalar.bits()),
-            Kind::Float => self.scalar.fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ArrayShape {
-    pub element: Element,
-    pub dims: Vec<i64>,
-}
-
-impl ArrayShape {
-    pub fn tensor_type(&self) -> Type {
-        Type::Tensor(self.dims.clone(), self.element.scalar)
-    }
-}
-
-impl fmt::Display for ArrayShape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}]", self.element, self.dims.iter().format(","))
-    }
-}
+use crate::ops::ArrayShape;
+use crate::source::Cursor;
 
 #[derive(Clone, Debug)]
 pub enum Shape {
@@ -92,6 +26,7 @@ impl Shape {
 
 pub struct Instruction<'s> {
     pub location: Location,
+    pub name: &'s str,
     pub shape: Shape,
     pub opcode: &'s str,
     /// Positions of earlier instructions in the same computation.
@@ -113,13 +48,10 @@ impl Computation<'_> {
     pub fn parameter_leaves(&self) -> Vec<&ArrayShape> {
         self.parameters.iter().flat_map(|&parameter| self.instructions[parameter].shape.leaves()).collect()
     }
-
-    pub fn result_leaves(&self) -> Vec<&ArrayShape> {
-        self.instructions[self.root].shape.leaves()
-    }
 }
 
 pub struct Program<'s> {
+    pub attributes: Vec<(&'s str, Cursor<'s>)>,
     pub computations: IndexMap<&'s str, Computation<'s>>,
     pub entry: usize,
 }

@@ -4,43 +4,8 @@ use itertools::Itertools;
 use ropt_ir::Result;
 
 use super::ast::Instruction;
-use super::source::Cursor;
-
-/// What happens to one dimension in a `pad`. `low` and `high` may be negative.
-#[derive(Clone, Copy, Default)]
-pub struct Padding {
-    pub low: i64,
-    pub high: i64,
-    pub interior: i64,
-}
-
-/// One dimension of a sliding window.
-#[derive(Clone, Copy)]
-pub struct Window {
-    pub size: i64,
-    pub stride: i64,
-    pub dilation: i64,
-    pub reversed: bool,
-    /// The padding of the operand, which is applied before the window slides over it.
-    pub padding: Padding,
-}
-
-impl Window {
-    /// The number of places that the window takes on an operand of the given size after padding.
-    pub fn positions(self, padded: i64) -> i64 {
-        match padded - ((self.size - 1) * self.dilation + 1).max(0) {
-            slack if slack < 0 || padded == 0 => 0,
-            slack => slack / self.stride + 1,
-        }
-    }
-}
-
-/// Where a convolution's operand keeps each of its dimensions.
-pub struct Labels {
-    /// Batch and feature; or for the weights, output feature and input feature.
-    pub named: [usize; 2],
-    pub spatial: Vec<usize>,
-}
+use crate::ops::{Comparison, Element, Elementwise, Labels, Order, Padding, Window, ensure};
+use crate::source::Cursor;
 
 impl<'s> Instruction<'s> {
     pub fn attribute(&self, name: &str) -> Option<Cursor<'s>> {
@@ -89,10 +54,8 @@ impl<'s> Instruction<'s> {
     /// Distinct dimensions of an array of the given rank.
     pub fn dims(&self, name: &str, rank: usize) -> Result<Vec<usize>> {
         let dims = self.integers(name)?;
-        if dims.iter().all_unique() && dims.iter().all(|dim| (0..rank as i64).contains(dim)) {
-            return Ok(dims.into_iter().map(|dim| dim as usize).collect());
-        }
-        Err(self.required(name)?.error(format!("{name} must be distinct dimensions of an array of rank {rank}")))
+        let location = self.attribute(name).map(Cursor::location).unwrap_or_default();
+        crate::ops::distinct_dims(name, &dims, rank).map_err(|error| error.or_at(&location))
     }
 
     /// The one entry of `dimensions`.
@@ -101,15 +64,46 @@ impl<'s> Instruction<'s> {
         dim.map_err(|_| self.location.error(format!("{} works along exactly one dimension", self.opcode)))
     }
 
+    /// The op, which is taken to be elementwise. Conversions give the `declared` type.
+    pub fn elementwise(&self, declared: Element) -> Result<Elementwise<'s>> {
+        Ok(match super::opcodes::called_function(self).unwrap_or(self.opcode) {
+            "convert" => Elementwise::Convert(declared),
+            "bitcast-convert" | "bitcast" => Elementwise::Bitcast(declared),
+            "reduce-precision" => Elementwise::ReducePrecision {
+                exponent: self.integer("exponent_bits")?,
+                mantissa: self.integer("mantissa_bits")?,
+            },
+            "compare" => {
+                self.required("direction")?;
+                let comparison = self.choice("direction", &Comparison::NAMES)?.expect("it is present");
+                // `type` is the older spelling.
+                let orders = [("PARTIAL", Order::Partial), ("TOTAL", Order::Total), ("WEAK", Order::Weak)];
+                let (older, newer) = (self.choice("type", &Order::TYPES)?, self.choice("order", &orders)?);
+                ensure(older.is_none() || newer.is_none(), "compare takes a type or an order, but not both")?;
+                Elementwise::Compare(comparison, older.or(newer).unwrap_or(Order::Partial))
+            }
+            opcode => Elementwise::Named(opcode),
+        })
+    }
+
+    /// Any precision is accepted. But XLA once also used this attribute to say that operands are packed, which is refused.
+    pub fn check_precision(&self) -> Result<()> {
+        let Some(mut text) = self.attribute("operand_precision") else { return Ok(()) };
+        text.expect("{")?;
+        let precision = |text: &mut Cursor| match text.clone().name("a precision")?.to_lowercase().as_str() {
+            "default" | "high" | "highest" => text.name("a precision").map(drop),
+            _ => Err(text.expected("default, high or highest")),
+        };
+        text.list("}", precision).map(drop)
+    }
+
     /// `{[0:8:2], [1:3]}` as start, limit and stride.
     pub fn slice_ranges(&self) -> Result<Vec<[i64; 3]>> {
         let mut text = self.required("slice")?;
         text.expect("{")?;
         text.list("}", |text| {
             text.expect("[")?;
-            let start = text.integer()?;
-            text.expect(":")?;
-            let range = [start, text.integer()?, if text.eat(":") { text.integer()? } else { 1 }];
+            let range = text.range()?;
             text.expect("]").map(|()| range)
         })
     }
@@ -128,9 +122,8 @@ impl<'s> Instruction<'s> {
 
     /// `{size=3x3 stride=2x2 pad=1_1x1_1}`
     pub fn window(&self, rank: usize) -> Result<Vec<Window>> {
-        const MAX_FACTOR: i64 = 1 << 30;
-        let mut window =
-            vec![Window { size: 1, stride: 1, dilation: 1, reversed: false, padding: Padding::default() }; rank];
+        const MAX_FACTOR: i64 = Window::MAX_FACTOR;
+        let mut window = vec![Window::default(); rank];
         let Some(mut text) = self.attribute("window") else { return Ok(window) };
         text.expect("{")?;
         while !text.eat("}") {

@@ -2,8 +2,9 @@
 
 use ropt_ir::{Dense, Number, Result, Scalar};
 
-use super::ast::{ArrayShape, Element, Kind, Shape};
-use super::source::Cursor;
+use super::ast::Shape;
+use crate::ops::{ArrayShape, Element, Kind};
+use crate::source::Cursor;
 
 /// The elements of each array in `shape`.
 pub fn parse(mut text: Cursor, shape: &Shape) -> Result<Vec<Dense>> {

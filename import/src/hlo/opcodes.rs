@@ -6,7 +6,7 @@ use itertools::Itertools;
 use ropt_ir::{Result, suggestion};
 
 use super::ast::Instruction;
-use super::source::Cursor;
+use crate::source::check_attributes;
 
 /// These say where an instruction came from, and where and when to run it.
 const ON_ANY_OP: &str = "metadata sharding frontend_attributes backend_config control-predecessors statistics origin \
@@ -130,21 +130,4 @@ pub fn check(instruction: &Instruction) -> Result<()> {
             format!("the op '{opcode}' is not known{}", suggestion(opcode, known))
         }
     }))
-}
-
-/// Fails at the first attribute of `owner` that is in none of the `known` lists, or is given twice.
-pub fn check_attributes(owner: &str, attributes: &[(&str, Cursor)], known: &[&str]) -> Result<()> {
-    let known = known.iter().flat_map(|list| words(list));
-    for (position, (name, value)) in attributes.iter().enumerate() {
-        if !known.clone().contains(name) {
-            let hint = suggestion(name, known);
-            return Err(
-                value.error(format!("the attribute '{name}' of {owner} is not known, and may change the result{hint}"))
-            );
-        }
-        if attributes[..position].iter().any(|(earlier, _)| earlier == name) {
-            return Err(value.error(format!("the attribute '{name}' is given twice")));
-        }
-    }
-    Ok(())
 }

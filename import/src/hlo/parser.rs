@@ -6,19 +6,21 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use ropt_ir::Result;
 
-use super::ast::{ArrayShape, Computation, Element, Instruction, Program, Shape};
-use super::opcodes::{ON_A_COMPUTATION, ON_A_MODULE, check_attributes};
-use super::source::{Cursor, Source};
+use super::ast::{Computation, Instruction, Program, Shape};
+use super::opcodes::{ON_A_COMPUTATION, ON_A_MODULE};
+use crate::ops::{ArrayShape, Element, MAX_RANK, check_size};
+use crate::source::{Cursor, Source, check_attributes};
 
-const MAX_RANK: usize = 32;
 const MAX_TUPLE_DEPTH: usize = 64;
 const DEBUG_TABLES: [&str; 4] = ["FileNames", "FunctionNames", "FileLocations", "StackFrames"];
 
 pub fn parse<'s>(source: &'s Source) -> Result<Program<'s>> {
     let text = &mut source.cursor();
+    let mut header = Vec::new();
     if text.eat_keyword("HloModule") {
         text.value()?;
-        check_attributes("a module", &attributes(text)?, &[ON_A_MODULE])?;
+        header = attributes(text)?;
+        check_attributes("a module", &header, &[ON_A_MODULE])?;
     }
     let (mut computations, mut entry) = (IndexMap::new(), None);
     while !text.rest().is_empty() {
@@ -38,7 +40,7 @@ pub fn parse<'s>(source: &'s Source) -> Result<Program<'s>> {
         }
     }
     let last = computations.len().checked_sub(1).ok_or_else(|| text.expected("a computation"))?;
-    Ok(Program { computations, entry: entry.unwrap_or(last) })
+    Ok(Program { attributes: header, computations, entry: entry.unwrap_or(last) })
 }
 
 fn computation<'s>(text: &mut Cursor<'s>, start: Cursor) -> Result<Computation<'s>> {
@@ -56,7 +58,7 @@ fn computation<'s>(text: &mut Cursor<'s>, start: Cursor) -> Result<Computation<'
             return Err(start.error("this is a second ROOT"));
         }
         let name = text.name("an instruction or '}'")?;
-        let instruction = instruction(text, start, &names)?;
+        let instruction = instruction(text, start, name, &names)?;
         if instruction.opcode == "parameter" {
             numbered.push((instruction.arguments.clone().integer()?, instructions.len()));
         }
@@ -77,7 +79,12 @@ fn computation<'s>(text: &mut Cursor<'s>, start: Cursor) -> Result<Computation<'
     Ok(Computation { location: start.location(), instructions, parameters, root })
 }
 
-fn instruction<'s>(text: &mut Cursor<'s>, start: Cursor, names: &HashMap<&str, usize>) -> Result<Instruction<'s>> {
+fn instruction<'s>(
+    text: &mut Cursor<'s>,
+    start: Cursor,
+    name: &'s str,
+    names: &HashMap<&str, usize>,
+) -> Result<Instruction<'s>> {
     text.expect("=")?;
     let shape = shape(text, 0)?;
     let opcode = text.name("an opcode")?;
@@ -89,7 +96,15 @@ fn instruction<'s>(text: &mut Cursor<'s>, start: Cursor, names: &HashMap<&str, u
         "constant" | "parameter" => Vec::new(),
         _ => list.list(")", |text| operand(text, names))?,
     };
-    Ok(Instruction { location: start.location(), shape, opcode, operands, arguments, attributes: attributes(text)? })
+    Ok(Instruction {
+        location: start.location(),
+        name,
+        shape,
+        opcode,
+        operands,
+        arguments,
+        attributes: attributes(text)?,
+    })
 }
 
 fn operand(text: &mut Cursor, names: &HashMap<&str, usize>) -> Result<usize> {
@@ -137,7 +152,7 @@ fn shape(text: &mut Cursor, depth: usize) -> Result<Shape> {
     if dims.len() > MAX_RANK {
         return Err(start.error(format!("an array may have at most {MAX_RANK} dimensions")));
     }
-    super::lower::check_size(&dims).map_err(|error| error.or_at(&start.location()))?;
+    check_size(&dims).map_err(|error| error.or_at(&start.location()))?;
     let layout = layout(text, dims.len())?;
     Ok(Shape::Array(ArrayShape { element, dims }, layout))
 }

@@ -1,70 +1,28 @@
-//! HLO instructions as linalg, tensor and scf ops. Calls are inlined and tuples flattened.
+//! HLO instructions in terms of the [array ops](crate::ops). Calls are inlined and tuples flattened.
 //!
-//! Each op checks its operands, and works out its result's shape, which must then be the one declared.
+//! Each op works out its result's shape, which must then be the one declared.
 
-mod batch_norm;
-mod contraction;
-mod control;
-mod elementwise;
-mod gamma;
-mod indexing;
-mod layout;
-mod reduction;
-mod scalar;
-mod sort;
+mod instructions;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use itertools::Itertools;
-use ropt_dialects::arith::{self, Expr};
-use ropt_dialects::{func, tensor};
-use ropt_ir::{Builder, Error, Op, Result, Value};
+use ropt_dialects::arith;
+use ropt_dialects::shapes::Constraints;
+use ropt_ir::{Builder, Error, Op, Result};
 
-use super::ast::{ArrayShape, Computation, Element, Instruction, Program, Shape};
-use super::source::Cursor;
-use super::{literal, opcodes};
+use super::ast::{Computation, Instruction, Program, Shape};
+use super::{literal, opcodes, signature};
+use crate::ops::{Array, ArrayBuilder, ArrayShape, Level, ensure, ensure_shapes, scalar};
+use crate::source::Cursor;
 
 const MAX_CALL_DEPTH: usize = 128;
 const MAX_INLINED_INSTRUCTIONS: usize = 1_000_000;
 
-/// A tensor, or in the body of a reduction or the like a scalar, with the element type that HLO gives it.
-#[derive(Clone, Copy)]
-struct Array<'m> {
-    value: Value<'m>,
-    element: Element,
-}
-
-impl<'m> Array<'m> {
-    fn dims(self) -> Vec<i64> {
-        self.value.ty().shape().to_vec()
-    }
-
-    fn rank(self) -> usize {
-        self.dims().len()
-    }
-
-    fn shape(self) -> ArrayShape {
-        ArrayShape { element: self.element, dims: self.dims() }
-    }
-
-    fn with(self, value: Value<'m>) -> Self {
-        Self { value, ..self }
-    }
-
-    fn expr(self, b: Builder<'m>) -> Expr<'m> {
-        Expr::new(b, self.value)
-    }
-}
-
-/// Whether values are whole tensors, or the scalars inside a loop body.
-#[derive(Clone, Copy, PartialEq)]
-enum Level {
-    Tensors,
-    Scalars,
-}
-
 struct Importer<'p> {
     program: &'p Program<'p>,
+    /// HLO has no open sizes, so this stays empty.
+    constraints: RefCell<Constraints>,
     depth: Cell<usize>,
     instructions: Cell<usize>,
 }
@@ -74,55 +32,17 @@ struct Site<'p, 'm> {
     importer: &'p Importer<'p>,
     computation: &'p Computation<'p>,
     instruction: &'p Instruction<'p>,
-    b: Builder<'m>,
+    ops: ArrayBuilder<'p, 'm>,
     /// The leaves of each operand.
     operands: Vec<Vec<Array<'m>>>,
 }
 
 pub fn entry_function(module: Op, program: &Program) -> Result<()> {
     let entry = &program.computations[program.entry];
-    let (parameters, results) = (entry.parameter_leaves(), entry.result_leaves());
-    let types = |shapes: &[&ArrayShape]| shapes.iter().map(|shape| shape.tensor_type()).collect_vec();
+    let importer =
+        Importer { program, constraints: RefCell::default(), depth: Cell::new(0), instructions: Cell::new(0) };
     let b = Builder::at_end(module.body()).located(&entry.location);
-    let function = func::function(b, "main", &types(&parameters), &types(&results));
-    let names = |shapes: &Vec<&ArrayShape>| shapes.iter().map(|shape| shape.element.to_string()).collect();
-    func::set_outside_types(function, [&parameters, &results].map(names));
-
-    let arguments = function.body().arguments().into_iter().zip(&parameters);
-    let arguments = arguments.map(|(value, shape)| Array { value, element: shape.element }).collect_vec();
-    let importer = Importer { program, depth: Cell::new(0), instructions: Cell::new(0) };
-    let body = Builder::at_end(function.body());
-    let results = importer.inline(body, entry, &arguments, Level::Tensors)?;
-    func::return_values(body, &values(&results));
-    Ok(())
-}
-
-pub fn check_size(dims: &[i64]) -> Result<()> {
-    let count = dims.iter().try_fold(1i64, |count, &size| count.checked_mul(size.max(1)));
-    ensure(dims.iter().all(|&size| size >= 0), "a dimension cannot be negative")?;
-    ensure(count.is_some_and(|count| count <= 1 << 40), "an array may have at most 2^40 elements")
-}
-
-/// The caller adds the instruction's location to the error.
-fn ensure(condition: bool, message: impl std::fmt::Display) -> Result<()> {
-    if condition { Ok(()) } else { Err(Error::new(message)) }
-}
-
-fn ensure_shapes(what: &str, arrays: &[Array], expected: &[&ArrayShape]) -> Result<()> {
-    let shapes = arrays.iter().map(|array| array.shape()).collect_vec();
-    if shapes.iter().eq(expected.iter().copied()) {
-        return Ok(());
-    }
-    Err(Error::new(format!("{what} must be ({}), not ({})", expected.iter().join(", "), shapes.iter().join(", "))))
-}
-
-fn values<'m>(arrays: &[Array<'m>]) -> Vec<Value<'m>> {
-    arrays.iter().map(|array| array.value).collect()
-}
-
-/// New values with the element types of `like`.
-fn retyped<'m>(like: &[Array<'m>], values: impl IntoIterator<Item = Value<'m>>) -> Vec<Array<'m>> {
-    like.iter().zip(values).map(|(array, value)| array.with(value)).collect()
+    signature::of(program)?.build(b, |body, arguments| importer.inline(body, entry, arguments, Level::Tensors))
 }
 
 impl<'p> Importer<'p> {
@@ -159,8 +79,8 @@ impl<'p> Importer<'p> {
             opcodes::check(instruction)?;
             if instruction.opcode != "parameter" {
                 let operands = instruction.operands.iter().map(|&operand| results[operand].clone()).collect();
-                let site =
-                    Site { importer: self, computation, instruction, b: b.located(&instruction.location), operands };
+                let ops = ArrayBuilder::new(b.located(&instruction.location), &self.constraints);
+                let site = Site { importer: self, computation, instruction, ops, operands };
                 results[position] = site.lower_checked(level).map_err(|error| error.or_at(&instruction.location))?;
             }
         }
@@ -181,58 +101,31 @@ impl<'p, 'm> Site<'p, 'm> {
     }
 
     fn lower(&self, level: Level) -> Result<Vec<Array<'m>>> {
-        let one = |array: Result<Array<'m>>| array.map(|array| vec![array]);
         let leaves = self.instruction.shape.leaves();
         match self.instruction.opcode {
             "tuple" | "opt-barrier" | "copy" | "after-all" | "add-dependency" | "domain" => Ok(self.operands.concat()),
             "get-tuple-element" => self.tuple_element(),
             "call" | "fusion" => {
                 let callee = self.callee(if self.instruction.opcode == "call" { "to_apply" } else { "calls" })?;
-                self.importer.inline(self.b, callee, &self.operands.concat(), level)
+                self.importer.inline(self.ops.b, callee, &self.operands.concat(), level)
             }
             opcode if level == Level::Scalars => {
                 ensure(leaves.iter().all(|leaf| leaf.dims.is_empty()), "only scalars may be used in this computation")?;
                 match opcode {
                     "constant" => self.constant(level),
                     "broadcast" | "reshape" => Ok(self.operands.concat()),
-                    "bitcast" => one(scalar::reinterpret(self.arrays::<1>()?[0], self.b, self.result()?.element)),
-                    _ => one(scalar::lower(self.b, self.instruction, &self.operands.concat(), self.result()?.element)),
+                    _ => {
+                        let op = self.instruction.elementwise(self.result()?.element)?;
+                        Ok(vec![scalar::apply(self.ops.b, op, &self.operands.concat())?])
+                    }
                 }
             }
             // linalg does not define loops of zero iterations, and an empty result needs no computation.
             _ if !leaves.is_empty() && leaves.iter().all(|leaf| leaf.dims.contains(&0)) => {
-                let empty = |leaf: &&ArrayShape| tensor::empty(self.b, &leaf.dims, leaf.element.scalar);
-                Ok(leaves.iter().map(|leaf| Array { value: empty(leaf), element: leaf.element }).collect())
+                Ok(leaves.iter().map(|leaf| self.ops.empty(&leaf.dims, leaf.element)).collect())
             }
             "constant" => self.constant(level),
-            "iota" => one(self.iota()),
-            "get-dimension-size" => one(self.dimension_size()),
-            "batch-norm-inference" => one(self.batch_norm_inference()),
-            "batch-norm-training" => self.batch_norm_training(),
-            "batch-norm-grad" => self.batch_norm_grad(),
-            "bitcast" => one(self.bitcast()),
-            "bitcast-convert" => one(self.bitcast_convert()),
-            "broadcast" => one(self.broadcast()),
-            "concatenate" => one(self.concatenate()),
-            "pad" => one(self.pad()),
-            "reshape" => one(self.reshape()),
-            "reverse" => one(self.reverse()),
-            "slice" => one(self.slice()),
-            "transpose" => one(self.transpose()),
-            "dot" => one(self.dot()),
-            "convolution" => one(self.convolution()),
-            "reduce" => self.reduce(),
-            "reduce-window" => self.reduce_window(),
-            "select-and-scatter" => one(self.select_and_scatter()),
-            "dynamic-slice" => one(self.dynamic_slice()),
-            "dynamic-update-slice" => one(self.dynamic_update_slice()),
-            "gather" => one(self.gather()),
-            "scatter" => self.scatter(),
-            "sort" => self.sort(),
-            "topk" => self.top_k(),
-            "while" => self.while_loop(),
-            "conditional" => self.conditional(),
-            _ => one(self.elementwise()),
+            _ => self.on_arrays(),
         }
     }
 
@@ -259,18 +152,14 @@ impl<'p, 'm> Site<'p, 'm> {
         self.importer.callee(&mut self.instruction.required(attribute)?)
     }
 
-    /// Inlines the computation named by an attribute on scalars, and checks that it gives the `results` types.
-    fn apply(
+    /// The computation that an attribute names, as a region.
+    fn region(
         &self,
         attribute: &str,
-        b: Builder<'m>,
-        arguments: &[Array<'m>],
-        results: &[Element],
-    ) -> Result<Vec<Expr<'m>>> {
-        let scalars = self.importer.inline(b, self.callee(attribute)?, arguments, Level::Scalars)?;
-        let expected = results.iter().map(|&element| ArrayShape { element, dims: Vec::new() }).collect_vec();
-        ensure_shapes(&format!("the result of {attribute}"), &scalars, &expected.iter().collect_vec())?;
-        Ok(scalars.into_iter().map(|scalar| scalar.expr(b)).collect())
+        level: Level,
+    ) -> Result<impl Fn(Builder<'m>, &[Array<'m>]) -> Result<Vec<Array<'m>>> + use<'p, 'm>> {
+        let (importer, callee) = (self.importer, self.callee(attribute)?);
+        Ok(move |b, arguments: &[Array<'m>]| importer.inline(b, callee, arguments, level))
     }
 
     fn tuple_element(&self) -> Result<Vec<Array<'m>>> {
@@ -286,8 +175,8 @@ impl<'p, 'm> Site<'p, 'm> {
         let arrays = literal::parse(self.instruction.arguments, &self.instruction.shape)?;
         let constants = arrays.into_iter().zip(self.instruction.shape.leaves()).map(|(elements, shape)| {
             let value = match level {
-                Level::Tensors => arith::dense(self.b, &shape.tensor_type(), elements),
-                Level::Scalars => arith::constant(self.b, elements.get(0)),
+                Level::Tensors => arith::dense(self.ops.b, &shape.tensor_type(), elements),
+                Level::Scalars => arith::constant(self.ops.b, elements.get(0)),
             };
             Array { value, element: shape.element }
         });

@@ -1,10 +1,11 @@
-//! HLO text without its comments, and a cursor over it.
+//! A program's text without its comments, and a cursor over it.
 
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use ropt_ir::{Error, Location, Result};
+use itertools::Itertools;
+use ropt_ir::{Error, Location, Result, suggestion};
 
 pub struct Source<'t> {
     name: Arc<str>,
@@ -52,14 +53,15 @@ impl<'t> Source<'t> {
 }
 
 /// The length, with both quotes, of the string that `text` starts with.
-fn string_length(text: &str) -> Option<usize> {
-    let mut escaped = false;
-    let closing = text.bytes().skip(1).position(|byte| {
-        let closes = byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
-        closes
-    });
-    closing.map(|position| position + 2)
+pub fn string_length(text: &str) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        at += memchr::memchr2(b'"', b'\\', text.as_bytes().get(at..)?)?;
+        if text.as_bytes()[at] == b'"' {
+            return Some(at + 1);
+        }
+        at += 2;
+    }
 }
 
 /// A number of bytes at the start of `text` that hold no bracket and no quote. A constant may have gigabytes of them.
@@ -142,6 +144,12 @@ impl<'s> Cursor<'s> {
         self.at += bytes;
     }
 
+    /// Splits off the first bytes of [`Cursor::rest`].
+    pub fn take(&mut self, bytes: usize) -> Self {
+        self.skip(bytes);
+        Self { at: self.at - bytes, end: self.at, ..*self }
+    }
+
     /// A name, without any `%`.
     pub fn name(&mut self, what: &str) -> Result<&'s str> {
         self.eat("%");
@@ -184,6 +192,13 @@ impl<'s> Cursor<'s> {
         Ok(items)
     }
 
+    /// `start:limit` or `start:limit:stride`.
+    pub fn range(&mut self) -> Result<[i64; 3]> {
+        let start = self.integer()?;
+        self.expect(":")?;
+        Ok([start, self.integer()?, if self.eat(":") { self.integer()? } else { 1 }])
+    }
+
     /// Splits off text up to a character that `stops` accepts and that is outside all brackets and strings.
     pub fn balanced(&mut self, stops: impl Fn(u8) -> bool) -> Result<Self> {
         let rest = self.rest();
@@ -214,4 +229,21 @@ impl<'s> Cursor<'s> {
     pub fn value(&mut self) -> Result<Self> {
         self.balanced(|byte| byte == b',' || byte.is_ascii_whitespace())
     }
+}
+
+/// Fails at the first attribute of `owner` that is in none of the `known` lists, or is given twice.
+pub fn check_attributes(owner: &str, attributes: &[(&str, Cursor)], known: &[&str]) -> Result<()> {
+    let known = known.iter().flat_map(|list| list.split_whitespace());
+    for (position, (name, value)) in attributes.iter().enumerate() {
+        if !known.clone().contains(name) {
+            let hint = suggestion(name, known);
+            return Err(
+                value.error(format!("the attribute '{name}' of {owner} is not known, and may change the result{hint}"))
+            );
+        }
+        if attributes[..position].iter().any(|(earlier, _)| earlier == name) {
+            return Err(value.error(format!("the attribute '{name}' is given twice")));
+        }
+    }
+    Ok(())
 }

@@ -1,11 +1,60 @@
-//! What HLO's elementwise ops do to one element.
+//! What elementwise ops do to one element.
 
 use ropt_dialects::arith::{Expr, FloatTest, IntTest, ScalarOp, high_product, integer_power, total};
 use ropt_ir::{Builder, Error, Number, Result, Scalar};
 
-use super::{Array, ensure, gamma, values};
-use crate::hlo::ast::{Element, Instruction, Kind};
-use crate::hlo::opcodes;
+use super::{Array, Element, Kind, ensure, gamma, special, values};
+
+/// An op that computes each element from the same element of its operands.
+#[derive(Clone, Copy)]
+pub enum Elementwise<'n> {
+    /// An op without parameters, under the name that HLO gives it.
+    Named(&'n str),
+    Convert(Element),
+    /// The same bits as another type of the same width.
+    Bitcast(Element),
+    Compare(Comparison, Order),
+    ReducePrecision {
+        exponent: i64,
+        mantissa: i64,
+    },
+}
+
+impl<'n> Elementwise<'n> {
+    pub fn name(self) -> &'n str {
+        match self {
+            Self::Named(name) => name,
+            Self::Convert(_) => "convert",
+            Self::Bitcast(_) => "bitcast-convert",
+            Self::Compare(..) => "compare",
+            Self::ReducePrecision { .. } => "reduce-precision",
+        }
+    }
+
+    /// The type of the result, given that of the last operand.
+    pub fn result(self, operand: Element) -> Element {
+        match self {
+            Self::Convert(element) | Self::Bitcast(element) => element,
+            Self::Compare(..) | Self::Named("is-finite" | "is-inf" | "is-neg-inf" | "is-pos-inf") => Element::PRED,
+            _ => operand,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Comparison {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+impl Comparison {
+    pub const NAMES: [(&str, Self); 6] =
+        [("EQ", Self::Eq), ("NE", Self::Ne), ("LT", Self::Lt), ("LE", Self::Le), ("GT", Self::Gt), ("GE", Self::Ge)];
+}
 
 const FLOAT_FUNCTIONS: [(&str, ScalarOp); 26] = [
     ("acos", ScalarOp::Acos),
@@ -48,7 +97,13 @@ fn arity(opcode: &str) -> Option<usize> {
         | "bitcast-convert"
         | "count-leading-zeros"
         | "digamma"
+        | "erf-inv"
+        | "erfc"
         | "imag"
+        | "is-inf"
+        | "is-neg-inf"
+        | "is-pos-inf"
+        | "square"
         | "is-finite"
         | "lgamma"
         | "logistic"
@@ -67,6 +122,7 @@ fn arity(opcode: &str) -> Option<usize> {
         | "minimum"
         | "mulhi"
         | "multiply"
+        | "next-after"
         | "or"
         | "power"
         | "remainder"
@@ -80,14 +136,9 @@ fn arity(opcode: &str) -> Option<usize> {
     }
 }
 
-/// `declared` is the result's declared element type. Conversions use it; all other ops infer their own.
-pub(super) fn lower<'m>(
-    b: Builder<'m>,
-    instruction: &Instruction,
-    operands: &[Array<'m>],
-    declared: Element,
-) -> Result<Array<'m>> {
-    let opcode = opcodes::called_function(instruction).unwrap_or(instruction.opcode);
+/// The op on scalars.
+pub fn apply<'m>(b: Builder<'m>, op: Elementwise, operands: &[Array<'m>]) -> Result<Array<'m>> {
+    let opcode = op.name();
     let count = arity(opcode).ok_or_else(|| Error::new(format!("the op '{opcode}' is not supported on scalars")))?;
     ensure(operands.len() == count, format!("{opcode} takes {count} operands, not {}", operands.len()))?;
     let data = &operands[usize::from(opcode == "select")..];
@@ -99,33 +150,33 @@ pub(super) fn lower<'m>(
         )));
     }
     let (x, y) = (data[0].expr(b), data[data.len() - 1].expr(b));
-    let (result, element) = match opcode {
-        "convert" => (convert(x, element, declared), declared),
-        "bitcast-convert" => return reinterpret(data[0], b, declared),
-        "compare" => (to_pred(compare(instruction, x, y, element.kind)?), Element::PRED),
-        "is-finite" if element.kind == Kind::Float => (to_pred(x.abs().lt(f64::INFINITY)), Element::PRED),
-        "select" => {
-            ensure(operands[0].element == Element::PRED, "the first operand of select must be a pred")?;
-            (operands[0].expr(b).ne(0).select(x, y), element)
+    let result = match (op, element.kind) {
+        (Elementwise::Convert(to), _) => convert(x, element, to),
+        (Elementwise::Bitcast(to), _) => {
+            ensure(element.scalar.bits() == to.scalar.bits(), "the types must be of one width")?;
+            x.bitcast(to.scalar)
         }
-        "clamp" => {
-            let raised = arithmetic("maximum", data[1].expr(b), x, element)?;
-            (arithmetic("minimum", raised, y, element)?, element)
-        }
-        "fma" if element.kind == Kind::Float => (x.with(ScalarOp::Fma.build(b, &values(data), x.ty())), element),
-        "reduce-precision" if element.kind == Kind::Float => {
-            let (exponent, mantissa) = (instruction.integer("exponent_bits")?, instruction.integer("mantissa_bits")?);
+        (Elementwise::Compare(comparison, order), kind) => to_pred(compare(comparison, order, x, y, kind)),
+        (Elementwise::ReducePrecision { exponent, mantissa }, Kind::Float) => {
             ensure(exponent >= 1 && mantissa >= 0, "exponent_bits must be at least 1, and mantissa_bits at least 0")?;
-            (reduce_precision(x, exponent, mantissa), element)
+            reduce_precision(x, exponent, mantissa)
         }
-        _ => (arithmetic(opcode, x, y, element)?, element),
+        (Elementwise::Named("is-finite"), Kind::Float) => to_pred(x.abs().lt(f64::INFINITY)),
+        (Elementwise::Named("is-inf"), Kind::Float) => to_pred(x.abs().eq(f64::INFINITY)),
+        (Elementwise::Named("is-pos-inf"), Kind::Float) => to_pred(x.eq(f64::INFINITY)),
+        (Elementwise::Named("is-neg-inf"), Kind::Float) => to_pred(x.eq(f64::NEG_INFINITY)),
+        (Elementwise::Named("select"), _) => {
+            ensure(operands[0].element == Element::PRED, "the first operand of select must be a pred")?;
+            operands[0].expr(b).ne(0).select(x, y)
+        }
+        (Elementwise::Named("clamp"), _) => {
+            let raised = arithmetic("maximum", data[1].expr(b), x, element)?;
+            arithmetic("minimum", raised, y, element)?
+        }
+        (Elementwise::Named("fma"), Kind::Float) => x.with(ScalarOp::Fma.build(b, &values(data), x.ty())),
+        _ => arithmetic(opcode, x, y, element)?,
     };
-    Ok(Array { value: result.value(), element })
-}
-
-pub(super) fn reinterpret<'m>(scalar: Array<'m>, b: Builder<'m>, element: Element) -> Result<Array<'m>> {
-    ensure(scalar.element.scalar.bits() == element.scalar.bits(), "the types must be of one width")?;
-    Ok(Array { value: scalar.expr(b).bitcast(element.scalar).value(), element })
+    Ok(Array { value: result.value(), element: op.result(element) })
 }
 
 pub fn to_pred(condition: Expr) -> Expr {
@@ -144,7 +195,7 @@ pub fn arithmetic<'m>(opcode: &str, x: Expr<'m>, y: Expr<'m>, element: Element) 
         (_, Pred) => return Err(Error::new(format!("{opcode} is not defined on pred"))),
         ("add", _) => x + y,
         ("subtract", _) => x - y,
-        ("multiply", _) => x * y,
+        ("multiply" | "square", _) => x * y,
         ("mulhi", Signed | Unsigned) => high_product(x, y, element.kind == Signed),
         ("negate", _) => -x,
         ("real", _) | ("abs", Unsigned) => x,
@@ -167,6 +218,9 @@ pub fn arithmetic<'m>(opcode: &str, x: Expr<'m>, y: Expr<'m>, element: Element) 
         ("power", _) => integer_power(x, y, element.kind == Kind::Signed),
         ("atan2", Float) => x.binary(ScalarOp::Atan2, y),
         ("logistic", Float) => logistic(x),
+        ("erfc", Float) => x.unary(ScalarOp::Erfc),
+        ("erf-inv", Float) => special::erf_inv(x),
+        ("next-after", Float) => special::next_after(x, y),
         ("lgamma", Float) => gamma::lgamma(x),
         ("digamma", Float) => gamma::digamma(x),
         ("not", Signed | Unsigned) => !x,
@@ -203,7 +257,7 @@ pub fn total_order_key(x: Expr) -> Expr {
 
 /// How a comparison treats zeros and NaNs.
 #[derive(Clone, Copy)]
-enum Order {
+pub enum Order {
     /// IEEE 754's: a NaN is unordered, and the zeros are equal.
     Partial,
     /// By sign and then by bits: -NaN < -∞ < -0 < +0 < +∞ < +NaN.
@@ -212,32 +266,30 @@ enum Order {
     Weak,
 }
 
-fn compare<'m>(instruction: &Instruction, x: Expr<'m>, y: Expr<'m>, kind: Kind) -> Result<Expr<'m>> {
-    let directions = [
-        ("EQ", (FloatTest::Oeq, IntTest::Eq, IntTest::Eq)),
-        ("NE", (FloatTest::Une, IntTest::Ne, IntTest::Ne)),
-        ("LT", (FloatTest::Olt, IntTest::Slt, IntTest::Ult)),
-        ("LE", (FloatTest::Ole, IntTest::Sle, IntTest::Ule)),
-        ("GT", (FloatTest::Ogt, IntTest::Sgt, IntTest::Ugt)),
-        ("GE", (FloatTest::Oge, IntTest::Sge, IntTest::Uge)),
-    ];
-    instruction.required("direction")?;
-    let (float, signed, unsigned) = instruction.choice("direction", &directions)?.expect("it is present");
-    // `type` is the older spelling. As in XLA, the element type alone says whether integers are signed.
-    let types =
-        [("FLOAT", Order::Partial), ("TOTALORDER", Order::Total), ("SIGNED", Order::Total), ("UNSIGNED", Order::Total)];
-    let orders = [("PARTIAL", Order::Partial), ("TOTAL", Order::Total), ("WEAK", Order::Weak)];
-    let (older, newer) = (instruction.choice("type", &types)?, instruction.choice("order", &orders)?);
-    ensure(older.is_none() || newer.is_none(), "compare takes a type or an order, but not both")?;
+impl Order {
+    /// The "type" of a comparison. As in XLA, the element type alone says whether integers are signed.
+    pub const TYPES: [(&str, Self); 4] =
+        [("FLOAT", Self::Partial), ("TOTALORDER", Self::Total), ("SIGNED", Self::Total), ("UNSIGNED", Self::Total)];
+}
+
+fn compare<'m>(comparison: Comparison, order: Order, x: Expr<'m>, y: Expr<'m>, kind: Kind) -> Expr<'m> {
+    let (float, signed, unsigned) = match comparison {
+        Comparison::Eq => (FloatTest::Oeq, IntTest::Eq, IntTest::Eq),
+        Comparison::Ne => (FloatTest::Une, IntTest::Ne, IntTest::Ne),
+        Comparison::Lt => (FloatTest::Olt, IntTest::Slt, IntTest::Ult),
+        Comparison::Le => (FloatTest::Ole, IntTest::Sle, IntTest::Ule),
+        Comparison::Gt => (FloatTest::Ogt, IntTest::Sgt, IntTest::Ugt),
+        Comparison::Ge => (FloatTest::Oge, IntTest::Sge, IntTest::Uge),
+    };
     let weak_key =
         |x: Expr<'m>| total_order_key(x).unless(x.eq(0.0), 0).unless(x.is_nan(), !(-1i64 << (x.element().bits() - 1)));
-    Ok(match (kind, older.or(newer).unwrap_or(Order::Partial)) {
+    match (kind, order) {
         (Kind::Float, Order::Partial) => x.binary(ScalarOp::CmpF(float), y),
         (Kind::Float, Order::Total) => total_order_key(x).binary(ScalarOp::CmpI(signed), total_order_key(y)),
         (Kind::Float, Order::Weak) => weak_key(x).binary(ScalarOp::CmpI(signed), weak_key(y)),
         (Kind::Signed, _) => x.binary(ScalarOp::CmpI(signed), y),
         (Kind::Pred | Kind::Unsigned, _) => x.binary(ScalarOp::CmpI(unsigned), y),
-    })
+    }
 }
 
 /// Computed from `exp(-|x|)`, which cannot overflow, so that tiny results keep their digits.

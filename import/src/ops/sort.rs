@@ -8,39 +8,32 @@ use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
 use ropt_dialects::linalg::{Access, Generic};
 use ropt_dialects::{scf, tensor};
-use ropt_ir::{Builder, Dense, Number, Result, Scalar, Type, Value};
+use ropt_ir::{Builder, Dense, Error, Number, Result, Scalar, Size, Type, Value};
 
-use super::{Array, Site, ensure, retyped, scalar, values};
-use crate::hlo::ast::{Element, Kind};
+use super::{Array, ArrayBuilder, Element, Kind, Region, apply, retyped, scalar, size_as, values};
 
 /// Whether the first list of scalars, one from each array, sorts before the second.
 type Precedes<'a, 'm> = &'a dyn Fn(Builder<'m>, &[Array<'m>], &[Array<'m>]) -> Result<Expr<'m>>;
 
-impl<'m> Site<'_, 'm> {
-    pub(super) fn sort(&self) -> Result<Vec<Array<'m>>> {
-        let arrays = self.operands.concat();
-        ensure(
-            !arrays.is_empty() && arrays.iter().map(|array| array.dims()).all_equal(),
-            "sort takes arrays of the same dimensions",
-        )?;
-        let mut sorted =
-            self.sorted(&arrays, self.instruction.single_dim(arrays[0].rank())?, &|b, first, second| {
-                let arguments = first.iter().interleave(second).copied().collect_vec();
-                Ok(self.apply("to_apply", b, &arguments, &[Element::PRED])?[0].ne(0))
-            })?;
+impl<'m> ArrayBuilder<'_, 'm> {
+    /// There is at least one array. `precedes` takes two elements of the first, then two of the second, and so on.
+    pub fn sort(&self, arrays: &[Array<'m>], dim: usize, precedes: Region<'_, 'm>) -> Result<Vec<Array<'m>>> {
+        let arrays = self.alike(arrays, "sort takes arrays of the same dimensions")?;
+        let mut sorted = self.sorted(&arrays, dim, &|b, first, second| {
+            let arguments = first.iter().interleave(second).copied().collect_vec();
+            Ok(apply(precedes, b, &arguments, &[Element::PRED])?[0].ne(0))
+        })?;
         sorted.pop();
         Ok(sorted)
     }
 
-    pub(super) fn top_k(&self) -> Result<Vec<Array<'m>>> {
-        let ([operand], k) = (self.arrays()?, self.instruction.integer("k")?);
+    /// The `k` largest or smallest elements along the last dimension, and their positions.
+    pub fn top_k(&self, operand: Array<'m>, k: i64, largest: bool) -> Result<Vec<Array<'m>>> {
         let (mut dims, rank) = (operand.dims(), operand.rank());
-        ensure(
-            dims.pop().is_some_and(|size| (0..=size).contains(&k)),
-            "k must be at most the size of the last dimension",
-        )?;
+        let why = || "k must be at most the size of the last dimension".to_owned();
+        self.order(k, dims.pop().ok_or_else(|| Error::new(why()))?, why)?;
+        self.order(0, k, why)?;
         dims.push(k);
-        let largest = self.instruction.choice("largest", &[("true", true), ("false", false)])?.unwrap_or(true);
         let sorted = self.sorted(&[operand], rank - 1, &|b, first, second| {
             let [low, high] = if largest { [second, first] } else { [first, second] }.map(|side| side[0].expr(b));
             Ok(match operand.element.kind {
@@ -57,11 +50,12 @@ impl<'m> Site<'_, 'm> {
     /// The sorted arrays, and then the position that each element came from.
     fn sorted(&self, arrays: &[Array<'m>], dim: usize, precedes: Precedes<'_, 'm>) -> Result<Vec<Array<'m>>> {
         let (b, dims) = (self.b, arrays[0].dims());
-        ensure(dims[dim] <= i32::MAX.into(), "a sorted dimension may have at most 2^31 - 1 elements")?;
-        let arrays = [arrays, &[self.count_along(&dims, dim, Element::S32)]].concat();
+        self.order(dims[dim], i32::MAX.into(), || "a sorted dimension may have at most 2^31 - 1 elements".into())?;
+        let arrays = [arrays, &[self.iota(&dims, dim, Element::S32)]].concat();
         // An element's partner is at its position xor the round's mask. This form of the network always puts the
         // lesser element first, so a size that is no power of two needs no padding.
-        let levels = (dims[dim] as u64).next_power_of_two().trailing_zeros();
+        let levels =
+            (Size(dims[dim]).bounds().max.clamp(0, i32::MAX.into()) as u64).next_power_of_two().trailing_zeros();
         let masks =
             (0..levels).flat_map(|level| [(2 << level) - 1].into_iter().chain((0..level).rev().map(|bit| 1 << bit)));
         let masks = masks.map(|mask| Number::int(Scalar::I64, mask)).collect_vec();
@@ -70,12 +64,20 @@ impl<'m> Site<'_, 'm> {
         }
         let rounds = masks.len() as i64;
         let masks = arith::dense(b, &Type::Tensor(vec![rounds], Scalar::I64), Dense::new(Scalar::I64, masks));
-        let sorted =
-            scf::for_loop(b, arith::index(b, 0)..arith::index(b, rounds), &values(&arrays), |round, current| {
-                let b = round.builder();
-                let mask = tensor::from_scalar(b, tensor::extract(b, masks, &[round.value()]));
-                exchange(b, &retyped(&arrays, current.iter().copied()), dim, mask, precedes)
-            })?;
+        let first = arith::index(b, 0);
+        let rounds = if Size(dims[dim]).is_open() {
+            // The masks for a shorter dimension are the first of those for the longest.
+            let zeros = (size_as(b, dims[dim], Scalar::I32).max(1) - 1).unary(ScalarOp::Ctlz);
+            let levels = zeros.constant(32) - zeros;
+            ((levels * (levels + 1)) >> 1).resize(Scalar::Index).value()
+        } else {
+            arith::index(b, rounds)
+        };
+        let sorted = scf::for_loop(b, first..rounds, &values(&arrays), |round, current| {
+            let b = round.builder();
+            let mask = tensor::from_scalar(b, tensor::extract(b, masks, &[round.value()]));
+            exchange(b, &retyped(&arrays, current.iter().copied()), dim, mask, precedes)
+        })?;
         Ok(retyped(&arrays, sorted))
     }
 }
@@ -96,7 +98,7 @@ fn exchange<'m>(
 
     let here = generic.index(dim).resize(Scalar::I64);
     let there = here ^ generic.inputs[keys + 1];
-    let there = there.unless(there.ge(dims[dim]), here);
+    let there = there.unless(there.ge(size_as(b, dims[dim], Scalar::I64)), here);
     let index = (0..dims.len()).map(|d| if d == dim { there.resize(Scalar::Index) } else { generic.index(d) }.value());
     let index = index.collect_vec();
     let other = arrays.iter().map(|array| Expr::new(b, tensor::extract(b, array.value, &index))).collect_vec();

@@ -1,0 +1,115 @@
+//! Calls, composites, and the custom calls that JAX makes.
+
+use itertools::Itertools;
+use ropt_dialects::arith::Expr;
+use ropt_dialects::{shapes, status, tensor};
+use ropt_ir::{Builder, Error, Result};
+
+use super::Site;
+use crate::ops::{Array, Element, Level, ensure};
+use crate::source::Cursor;
+use crate::stablehlo::ast::Function;
+use crate::stablehlo::attributes::{integers, windows};
+use crate::stablehlo::opcodes;
+use crate::stablehlo::parser::find;
+use crate::stablehlo::tokens::{dictionary, string};
+
+impl<'p, 'm> Site<'_, 'p, 'm> {
+    fn function(&self, mut text: Cursor) -> Result<&'p Function<'p>> {
+        let (start, name) = (text, string(&mut text)?);
+        self.importer.program.functions.get(&name).ok_or_else(|| start.error(format!("there is no function @{name}")))
+    }
+
+    /// Inlines the function that an attribute names.
+    pub(super) fn call(&self, attribute: &str) -> Result<Vec<Array<'m>>> {
+        self.importer.call(self.ops.b, self.function(self.op.required(attribute)?)?, &self.operands, self.level)
+    }
+
+    /// JAX wraps CHLO's ops in composites. ropt's own versions are quicker than their decompositions.
+    pub(super) fn composite(&self) -> Result<Vec<Array<'m>>> {
+        let name = string(&mut self.op.required("name")?)?;
+        match name.as_str() {
+            "chlo.top_k" if self.level == Level::Tensors => self.top_k("composite_attributes"),
+            name if name.starts_with("chlo.") && opcodes::elementwise(name).is_some() => {
+                Ok(vec![self.elementwise(name)?])
+            }
+            _ => self.call("decomposition"),
+        }
+    }
+
+    /// A top-k whose parameters are in a dictionary.
+    fn top_k(&self, attribute: &str) -> Result<Vec<Array<'m>>> {
+        let parameters = dictionary(&mut self.op.required(attribute)?)?;
+        let number = |name| {
+            Ok::<_, Error>(find(&parameters, name).map(integers).transpose()?.and_then(|it| it.first().copied()))
+        };
+        let k = number("k")?.ok_or_else(|| Error::new("top_k needs the attribute 'k'"))?;
+        self.ops.top_k(self.arrays::<1>()?[0], k, number("largest")? != Some(0))
+    }
+
+    pub(super) fn custom_call(&self) -> Result<Vec<Array<'m>>> {
+        let target = string(&mut self.op.required("call_target_name")?)?;
+        let function = target.strip_prefix("mhlo.").or_else(|| target.strip_prefix("cpu_")?.strip_suffix("_ffi"));
+        if let Some(name) =
+            function.map(|name| format!("chlo.{name}")).filter(|name| opcodes::elementwise(name).is_some())
+        {
+            return Ok(vec![self.elementwise(&name)?]);
+        }
+        match (target.as_str(), self.level) {
+            ("Sharding" | "LayoutConstraint" | "annotate_device_placement" | "xla.sdy.FuncResultSharding", _) => {
+                Ok(self.operands.clone())
+            }
+            ("shape_assertion", Level::Tensors) => self.shape_assertion().map(|()| Vec::new()),
+            ("mhlo.topk", Level::Tensors) => self.top_k("mhlo.attributes"),
+            ("stablehlo.dynamic_top_k", Level::Tensors) => {
+                let [operand, k] = self.arrays()?;
+                let k = self.sizes(k)?.into_iter().exactly_one().map_err(|_| Error::new("k must be a scalar"))?;
+                self.ops.top_k(operand, k, true)
+            }
+            ("stablehlo.dynamic_reduce_window", Level::Tensors) => self.dynamic_reduce_window(),
+            _ => {
+                Err(Error::new(format!("custom_call @{target:.80} is not supported: its code is outside the program")))
+            }
+        }
+    }
+
+    /// The operands end with the window's sizes, its strides, both dilations and the padding.
+    fn dynamic_reduce_window(&self) -> Result<Vec<Array<'m>>> {
+        ensure(self.operands.len() >= 7, "expected arrays, initial values and five lists")?;
+        let (arrays, lists) = self.operands.split_at(self.operands.len() - 5);
+        let lists: Vec<_> = lists.iter().map(|&list| self.sizes(list)).try_collect()?;
+        ensure(lists[0].len() == arrays[0].rank(), "the window must have a size for each dimension")?;
+        let window = windows(&lists[0], [1, 2, 3, 4].map(|list| Some(lists[list].clone())))?;
+        let mut callees = self.op.required("called_computations")?;
+        let callee = callees.expect("[").and_then(|()| self.function(callees))?;
+        let combine =
+            |b: Builder<'m>, arguments: &[Array<'m>]| self.importer.call(b, callee, arguments, Level::Scalars);
+        let (inputs, inits) = arrays.split_at(arrays.len() / 2);
+        self.ops.reduce_window(inputs, inits, &window, &combine)
+    }
+
+    /// A condition on sizes is checked at the entry. The other operands fill the gaps `{0}`, `{1}`, ... of the message.
+    fn shape_assertion(&self) -> Result<()> {
+        let is_condition = |first: &&Array| first.element == Element::PRED && first.rank() == 0;
+        let &condition =
+            self.operands.first().filter(is_condition).ok_or_else(|| Error::new("expected a condition"))?;
+        let message = self.op.attribute("error_message").map(|mut text| string(&mut text)).transpose()?;
+        // The rest repeats the shapes of all arguments.
+        let message = message.as_deref().unwrap_or("a shape assertion fails").split("Using the following").next();
+        let mut message = message.unwrap_or_default().trim_end_matches([' ', '.']).to_owned();
+        for (position, &operand) in self.operands[1..].iter().enumerate() {
+            let value = self.known(operand).and_then(|list| *list.first()?).map_or("?".into(), |size| size.to_string());
+            message = message.replace(&format!("{{{position}}}"), &value);
+        }
+        match self.known(condition).and_then(|list| list[0]).filter(|_| self.importer.conditions.get() == 0) {
+            Some(holds) => self.importer.constraints.borrow_mut().require(shapes::is_true(holds), &message),
+            None => {
+                status::assert(
+                    Expr::new(self.ops.b, tensor::extract(self.ops.b, condition.value, &[])).ne(0),
+                    &message,
+                );
+                Ok(())
+            }
+        }
+    }
+}
