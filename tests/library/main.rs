@@ -4,6 +4,7 @@ mod calls;
 mod channels;
 mod checks;
 mod declared;
+mod dense_layers;
 mod docs;
 mod drivers;
 mod framework;

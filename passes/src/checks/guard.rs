@@ -10,7 +10,7 @@ use super::accesses::{Access, Extent, Operand};
 use super::data::data_values;
 use super::hoist::hoist_asserts;
 use super::sized::is_known_inside;
-use crate::{Ranges, Workspace};
+use crate::{Interface, Ranges, Workspace};
 
 #[derive(Default)]
 pub(crate) struct GuardIndices;
@@ -25,6 +25,10 @@ impl Pass for GuardIndices {
         // A module with a workspace has already been through this pass, and any new accesses in it are ropt's own.
         if !status::indices_are_in_range(root) && Workspace::of(root).is_none() {
             guard_all(root)?;
+            // Later passes index and reshape buffers by open sizes, which a second run must not take for the user's.
+            if Interface::of(root).is_some_and(|interface| interface.is_open()) {
+                status::promise_indices_in_range(root.root());
+            }
         }
         hoist_asserts(root);
         Ok(())

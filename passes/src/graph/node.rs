@@ -125,7 +125,7 @@ impl<T> Node<T> {
 
     /// The number of times that the body is evaluated; with open sizes, the typical number.
     pub fn points(&self) -> f64 {
-        self.shape.iter().chain(self.reduction()).map(|&size| Size(size).typical() as f64).product()
+        super::typical_count(&self.shape) * super::typical_count(self.reduction())
     }
 
     /// The operands that a reduction's results start from.

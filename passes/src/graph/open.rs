@@ -12,9 +12,9 @@ use ropt_ir::{AffineExpr, Interval, Scalar, Size, SizeSymbol};
 
 use super::{Graph, Node, Operation, Tensor};
 
-/// The number of elements of a shape at the symbols' typical values, for cost models.
+/// The number of elements of a shape at the symbols' typical values, for cost models. No dimension counts as empty.
 pub(crate) fn typical_count(shape: &[i64]) -> f64 {
-    shape.iter().map(|&size| Size(size).typical() as f64).product()
+    shape.iter().map(|&size| Size(size).typical().max(1) as f64).product()
 }
 
 /// Whether an index is linear, and only its offset is open. An index in a body may have no open coefficient.

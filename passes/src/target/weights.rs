@@ -130,7 +130,7 @@ weights! {
     /// The slowdown that is worth accepting to generate one op less. It stands for compile time and instruction cache.
     code_size_share_per_op: 2e-4,
     /// The cycles that are worth accepting, on top of that, to generate one op less. They keep cheap loops small.
-    code_size_cycles_per_op: 2.0,
+    code_size_cycles_per_op: 5.0,
 }
 
 // No weight is NaN, since `set` refuses it.

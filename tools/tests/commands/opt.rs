@@ -164,7 +164,8 @@ fn a_crash_names_the_pass_and_leaves_a_reproducer() {
 
 #[test]
 fn each_targets_output_can_be_compiled() {
-    let folder = Folder::with(&[("k.hlo", SQUARE)]);
+    // Large enough that vectors pay for their code on every processor.
+    let folder = Folder::with(&[("k.hlo", &SQUARE.replace("5,9", "50,90"))]);
     for (target, product) in [("x86", "mulps"), ("hvx", "mpy"), ("amdgpu", "mul_f32"), ("nvptx", "mul.")] {
         folder.run(ROPT_OPT, &format!("k.hlo --ropt-{target} -o lowered.mlir")).succeeds();
         let assembly =
