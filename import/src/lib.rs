@@ -9,6 +9,8 @@ mod source;
 mod stablehlo;
 
 pub use hlo::import_hlo;
+#[doc(hidden)]
+pub use hlo::import_hlo_with_sizes;
 pub use stablehlo::import_stablehlo;
 #[doc(hidden)]
 pub use stablehlo::is_stablehlo;

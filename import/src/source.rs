@@ -5,19 +5,22 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use ropt_ir::{Error, Location, Result, suggestion};
+use ropt_ir::{Error, Location, Result, Size, suggestion};
 
 pub struct Source<'t> {
     name: Arc<str>,
     /// The text with spaces for comments, so that offsets are those of the file.
     text: Cow<'t, str>,
     line_starts: Vec<usize>,
+    /// Whether a formula in quotes may stand for an integer, as an open size.
+    pub has_open_sizes: bool,
 }
 
 impl<'t> Source<'t> {
     pub fn new(name: &str, text: &'t str) -> Result<Self> {
         let line_starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
-        let (mut source, mut at) = (Self { name: name.into(), text: text.into(), line_starts }, 0);
+        let (mut source, mut at) =
+            (Self { name: name.into(), text: text.into(), line_starts, has_open_sizes: false }, 0);
         while let Some(skipped) = memchr::memchr2(b'"', b'/', &text.as_bytes()[at..]) {
             at += skipped;
             let (rest, here) = (&text[at..], source.location(at));
@@ -170,6 +173,10 @@ impl<'s> Cursor<'s> {
     pub fn integer(&mut self) -> Result<i64> {
         const MAX: i64 = 1 << 40;
         let start = *self;
+        if self.source.has_open_sizes && self.eat("\"") {
+            let size: Size = self.take_while(|c| c != '"').parse().map_err(|reason| start.error(reason))?;
+            return self.expect("\"").map(|()| size.0);
+        }
         let sign = if self.eat("-") { -1 } else { 1 };
         match self.take_while(|c| c.is_ascii_digit()) {
             "" => Err(start.expected("an integer")),

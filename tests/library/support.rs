@@ -5,6 +5,7 @@ use std::time::Duration;
 use half::{bf16, f16};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use ropt::ir::{Module, Size, SizeSymbol};
 use ropt::{Array, Compiler, ElementType, Kernel, Options, Shape};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -36,6 +37,50 @@ pub fn load(source: &str, options: &Options) -> ropt::Result<Kernel> {
 /// Compiles and calls a kernel, with guards around all its buffers.
 pub fn run(source: &str, flags: &str, inputs: &[Array]) -> Vec<Array> {
     load(source, &options(flags)).unwrap().run_guarded(inputs, TIME_LIMIT).unwrap()
+}
+
+/// HLO whose open sizes, which are formulas in quotes, are replaced by their values.
+pub fn fix_sizes(source: &str, value: impl Fn(Size) -> i64) -> String {
+    let part = |(position, part): (usize, &str)| match position % 2 {
+        0 => part.to_owned(),
+        _ => value(part.parse().unwrap()).to_string(),
+    };
+    source.split('"').enumerate().map(part).collect()
+}
+
+/// Reads HLO with open sizes. `symbols` has the ranges and typical values of some, as in `n[1..~64]`.
+pub fn parse_open(compiler: &Compiler, source: &str, symbols: &str) -> Module {
+    let given = Size::parse_list(symbols).unwrap();
+    let described = |plain: &SizeSymbol| {
+        let mut symbols = given.iter().filter_map(|&size| Size(size).as_symbol());
+        Size::from(symbols.find(|symbol| symbol.name == plain.name).unwrap_or(plain).clone())
+    };
+    let part = |(position, part): (usize, &str)| match position % 2 {
+        0 => part.to_owned(),
+        _ => format!("\"{:#}\"", part.parse::<Size>().unwrap().substitute(&described).unwrap()),
+    };
+    let source: String = source.split('"').enumerate().map(part).collect();
+    ropt_import::import_hlo_with_sizes(compiler.context(), "test.hlo", &source).unwrap()
+}
+
+/// Compares a kernel of open sizes with the reference at fixed ones. Each case has the values of `a`, `b` and so on.
+#[track_caller]
+pub fn check_at_sizes(kernel: &Kernel, source: &str, cases: &[&[i64]]) {
+    for values in cases {
+        let value = |symbol: &SizeSymbol| values[usize::from(symbol.name.as_bytes()[0] - b'a')];
+        let fixed = format!("HloModule fixed\n{}", fix_sizes(source, |size| size.evaluate(&value).unwrap()));
+        let reference = load(&fixed, &options("x86 reference")).unwrap();
+        let shapes = reference.signature().inputs.iter().zip(0..);
+        let inputs: Vec<Array> = shapes.map(|(shape, seed)| whole_numbers(shape, seed)).collect();
+        let got = kernel.run_guarded(&inputs, TIME_LIMIT).unwrap_or_else(|error| panic!("at {values:?}: {error}"));
+        for (got, expected) in got.iter().zip(reference.run(&inputs).unwrap()) {
+            assert_eq!(
+                (got.shape(), first_difference(got, &expected, true)),
+                (expected.shape(), None),
+                "at {values:?}"
+            );
+        }
+    }
 }
 
 /// The first element whose bits differ. All NaNs are equal, and with `signed_zeros` off so are both zeros.

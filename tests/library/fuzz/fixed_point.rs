@@ -1,6 +1,7 @@
 //! The steps of image and int8 kernels, written in wide arithmetic as their authors do.
 
 use itertools::Itertools;
+use ropt::ir::Size;
 
 use super::generator::{Generator, Op, Value};
 use super::ops::{binary, dot, reduce, select, slice, sliced, stencil, unary, window};
@@ -33,10 +34,12 @@ fn with_constant(g: &mut Generator, opcode: &str, x: &Value, number: i64) -> Val
 /// A weighted sum of neighbours in a row or a column. The weights are constants or inputs.
 fn filter(g: &mut Generator, x: Value) -> Option<Value> {
     let dim = x.dims.len().checked_sub(1 + usize::from(g.choices.one_in(3)))?;
-    let (taps, wide, is_constant) = (g.choices.between(2, 7).min(x.dims[dim]), widened(g, &x), !g.choices.one_in(4));
+    let most = Size(x.dims[dim]).constant().unwrap_or_else(|| Size(x.dims[dim]).bounds().min.max(0) + 1);
+    let (taps, wide, is_constant) = (g.choices.between(2, 7).min(most), widened(g, &x), !g.choices.one_in(4));
     let mut sum = None;
     for tap in 0..taps {
-        let range = |(other, &size)| if other == dim { (tap, size - (taps - 1 - tap), 1) } else { (0, size, 1) };
+        let range =
+            |(other, &size)| if other == dim { (tap, (Size(size) - (taps - 1 - tap)).0, 1) } else { (0, size, 1) };
         let shifted = sliced(g, &wide, &x.dims.iter().enumerate().map(range).collect_vec());
         let term = if is_constant {
             let weight = g.choices.pick(&[1, 1, 2, 4, 6, -1, -2, 15, 127, 128, -128, 255, 300, 32767]);

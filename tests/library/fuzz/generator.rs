@@ -4,8 +4,10 @@
 //! So no freedom of the optimiser can change a bit, and results are compared with no tolerance.
 
 use itertools::Itertools;
+use ropt::ir::{Size, SizeSymbol};
 
 use super::choices::Choices;
+use super::sizes::{self, greatest, joined, nominal};
 
 /// Sizes of 1, primes, and those just under and over a vector or a tile.
 const SIZES: [i64; 24] = [1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 23, 31, 32, 33, 47, 63, 64, 65, 97, 127, 129, 257];
@@ -16,6 +18,7 @@ pub const INPUT_BOUND: f64 = 3.0;
 pub struct Value {
     pub name: String,
     pub ty: &'static str,
+    /// Each may be an open size.
     pub dims: Vec<i64>,
     /// For a float, no finite element is larger.
     pub bound: f64,
@@ -23,15 +26,16 @@ pub struct Value {
 
 impl Value {
     pub fn shape(&self) -> String {
-        format!("{}[{}]", self.ty, self.dims.iter().join(","))
+        format!("{}[{}]", self.ty, joined(&self.dims))
     }
 
     pub fn is_float(&self) -> bool {
         self.ty.contains('f')
     }
 
+    /// The [`nominal`] number of elements.
     pub fn count(&self) -> i64 {
-        self.dims.iter().product()
+        nominal(Size::product(&self.dims))
     }
 }
 
@@ -45,6 +49,22 @@ pub struct Profile {
     pub types: &'static [&'static str],
     pub max_steps: usize,
     pub max_elements: i64,
+    /// The most symbols for open sizes.
+    pub max_symbols: usize,
+}
+
+impl Profile {
+    /// The most elements that an array of open size may have.
+    pub fn max_in_a_run(self) -> i64 {
+        8 * self.max_elements
+    }
+}
+
+pub struct Program {
+    pub source: String,
+    pub symbols: Vec<SizeSymbol>,
+    /// The open numbers of elements, or amounts of work, that a run must keep small.
+    pub counts: Vec<Size>,
 }
 
 pub struct Generator<'c> {
@@ -56,10 +76,12 @@ pub struct Generator<'c> {
     pub text: String,
     /// `None` in a nested computation, which takes constants instead.
     pub parameters: Option<usize>,
+    pub counts: Vec<Size>,
+    symbols: Vec<SizeSymbol>,
     names: usize,
 }
 
-pub fn program(choices: &mut Choices, profile: Profile) -> String {
+pub fn program(choices: &mut Choices, profile: Profile) -> Program {
     let mut generator = Generator {
         choices,
         profile,
@@ -67,8 +89,17 @@ pub fn program(choices: &mut Choices, profile: Profile) -> String {
         lines: Vec::new(),
         text: String::new(),
         parameters: Some(0),
+        counts: Vec::new(),
+        symbols: Vec::new(),
         names: 0,
     };
+    let symbols = if profile.max_symbols == 0 { 0 } else { 1 + generator.choices.below(profile.max_symbols) };
+    for name in &["a", "b", "c"][..symbols] {
+        let symbol = sizes::symbol(generator.choices, name);
+        // A call gives each symbol its value through the shape of an input.
+        generator.leaf("s8", &[Size::from(symbol.clone()).0]);
+        generator.symbols.push(symbol);
+    }
     let (ty, rank) = (generator.choices.pick(profile.types), generator.choices.pick(&[2, 1, 3, 2, 4, 0]));
     let dims = generator.dims(rank, profile.max_elements);
     let first = generator.leaf(ty, &dims);
@@ -80,11 +111,9 @@ pub fn program(choices: &mut Choices, profile: Profile) -> String {
     outputs.extend(generator.values.iter().filter(|_| generator.choices.one_in(5)).cloned());
     let (shapes, names) =
         (outputs.iter().map(Value::shape).join(", "), outputs.iter().map(|value| &value.name).join(", "));
-    format!(
-        "{}ENTRY main {{\n{}\n  ROOT result = ({shapes}) tuple({names})\n}}\n",
-        generator.text,
-        generator.lines.join("\n")
-    )
+    let Generator { text, lines, symbols, counts, .. } = generator;
+    let source = format!("{text}ENTRY main {{\n{}\n  ROOT result = ({shapes}) tuple({names})\n}}\n", lines.join("\n"));
+    Program { source, symbols, counts: counts.into_iter().filter(|count| count.is_open()).unique().collect() }
 }
 
 impl Generator<'_> {
@@ -95,7 +124,7 @@ impl Generator<'_> {
                 (self.values[self.values.len() - 1 - back].clone(), self.choices.pick(self.profile.ops));
             let result = op(self, operand)
                 .filter(|result| result.count() <= 4 * self.profile.max_elements && result.dims.len() <= 5);
-            self.values.extend(result);
+            self.values.extend(result.filter(|result| !result.dims.contains(&0)));
         }
     }
 
@@ -104,7 +133,16 @@ impl Generator<'_> {
         format!("{stem}{}", self.names)
     }
 
+    /// A size that may be open, and is [nominally](nominal) not far above `most`.
     pub fn size(&mut self, most: i64) -> i64 {
+        if self.symbols.is_empty() || most < 4 || self.choices.one_in(3) {
+            return self.static_size(most);
+        }
+        let symbol = Size::from(self.choices.pick(&self.symbols));
+        self.choices.pick(&[symbol, symbol, symbol, symbol, symbol + 2, symbol + 9, symbol * 4, symbol * 8]).0
+    }
+
+    fn static_size(&mut self, most: i64) -> i64 {
         self.choices.pick(&SIZES[..SIZES.partition_point(|&size| size <= most).max(1)])
     }
 
@@ -112,7 +150,7 @@ impl Generator<'_> {
         let mut dims = vec![1; rank];
         for dim in self.choices.permutation(rank) {
             dims[dim] = self.size(room);
-            room /= dims[dim];
+            room /= nominal(dims[dim]);
         }
         dims
     }
@@ -120,6 +158,7 @@ impl Generator<'_> {
     /// Adds an instruction with the type of `like`.
     pub fn add(&mut self, like: &Value, dims: &[i64], instruction: String) -> Value {
         let value = Value { name: self.name("v"), dims: dims.to_vec(), ..like.clone() };
+        self.counts.push(Size::product(dims));
         self.lines.push(format!("  {} = {} {instruction}", value.name, value.shape()));
         value
     }
@@ -168,7 +207,7 @@ impl Generator<'_> {
             }
             6 if !dims.is_empty() && ty != "pred" => {
                 let dim = self.choices.below(dims.len());
-                self.typed(ty, dims, 1.01 * dims[dim] as f64, format!("iota(), iota_dimension={dim}"))
+                self.typed(ty, dims, 1.01 * greatest(Size(dims[dim])) as f64, format!("iota(), iota_dimension={dim}"))
             }
             _ => self.leaf(ty, dims),
         }

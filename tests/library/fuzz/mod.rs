@@ -1,4 +1,5 @@
 //! Fuzzers. Each is seeded and short here. For a long run, set `ROPT_FUZZ_SECONDS`, and `ROPT_FUZZ_SEED` for new cases.
+//! With `ROPT_FUZZ_KEEP_GOING=1`, the differential ones print each case that fails, and do not stop to shrink it.
 
 mod bounds;
 mod choices;
@@ -8,6 +9,7 @@ mod fixed_point;
 mod generator;
 mod ops;
 mod parsers;
+mod sizes;
 
 use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};

@@ -1,8 +1,10 @@
 //! The steps that random programs are made of.
 
 use itertools::{Itertools, izip};
+use ropt::ir::Size;
 
 use super::generator::{Generator, Op, Value};
+use super::sizes::{greatest, joined, nominal, text};
 
 pub const ALL: &[Op] = &[
     binary,
@@ -116,7 +118,27 @@ fn transpose(g: &mut Generator, x: Value) -> Option<Value> {
     ))
 }
 
+/// Cuts each dimension into two factors, and multiplies runs of those, perhaps in another order.
+fn reshape_open(g: &mut Generator, x: Value) -> Option<Value> {
+    let mut factors = Vec::new();
+    for &size in &x.dims {
+        let known = Size(size).known_divisor();
+        let inner = g.choices.pick(&(1..=known.clamp(1, 64)).filter(|factor| known % factor == 0).collect_vec());
+        factors.extend([Size(size).exact_div(inner)?, Size(inner)]);
+    }
+    if g.choices.one_in(4) {
+        factors = g.choices.permutation(factors.len()).into_iter().map(|at| factors[at]).collect();
+    }
+    let runs =
+        factors.into_iter().coalesce(|a, b| if b.0 == 1 || g.choices.one_in(2) { Ok(a * b) } else { Err((a, b)) });
+    let dims = runs.map(|size| size.0).collect_vec();
+    Some(g.add(&x, &dims, format!("reshape({})", x.name)))
+}
+
 fn reshape(g: &mut Generator, x: Value) -> Option<Value> {
+    if Size::any_open(&x.dims) {
+        return reshape_open(g, x);
+    }
     let (mut dims, mut rest) = (Vec::new(), x.count());
     for _ in 0..g.choices.below(4) {
         dims.push(g.choices.pick(&(1..=rest.min(600)).filter(|size| rest % size == 0).collect_vec()));
@@ -127,20 +149,32 @@ fn reshape(g: &mut Generator, x: Value) -> Option<Value> {
 }
 
 pub fn sliced(g: &mut Generator, x: &Value, ranges: &[(i64, i64, i64)]) -> Value {
-    let dims = ranges.iter().map(|(start, end, step)| (end - start + step - 1) / step).collect_vec();
+    let dims = ranges.iter().map(|&(start, end, step)| (Size(end) - start).ceil_div(step).0).collect_vec();
     g.add(
         x,
         &dims,
         format!(
             "slice({}), slice={}",
             x.name,
-            list(ranges.iter().map(|(start, end, step)| format!("[{start}:{end}:{step}]")))
+            list(ranges.iter().map(|&(start, end, step)| format!("[{}:{}:{step}]", text(start), text(end))))
         ),
     )
 }
 
+/// One of some places from the start, the middle and the end of an open size that are known to be in `least..=size`.
+fn place_in(g: &mut Generator, least: Size, size: Size) -> Size {
+    let places = [Size(0), size, Size(1), size - 1, Size(3), size - 3, size.floor_div(2), size.min(7), least];
+    g.choices.pick(&places.into_iter().filter(|&at| least.is_at_most(at) && at.is_at_most(size)).collect_vec())
+}
+
 pub fn slice(g: &mut Generator, x: Value) -> Option<Value> {
+    x.dims.iter().all(|&size| Size(0).is_at_most(size) && size != 0).then_some(())?;
     let mut range = |&size: &i64| {
+        if Size(size).is_open() {
+            let start = if g.choices.one_in(2) { place_in(g, Size(0), Size(size)) } else { Size(0) };
+            let end = if g.choices.one_in(2) { place_in(g, start, Size(size)) } else { Size(size) };
+            return if start == end { (0, size, 1) } else { (start.0, end.0, g.choices.pick(&[1, 1, 1, 2, 3])) };
+        }
         let start = g.choices.between(0, size / 2).min(size - 1);
         if g.choices.one_in(2) {
             (start, size - g.choices.between(0, size - 1 - start), g.choices.pick(&[1, 1, 2, 3, 5]))
@@ -158,9 +192,12 @@ fn reverse(g: &mut Generator, x: Value) -> Option<Value> {
 }
 
 fn padded(g: &mut Generator, x: &Value, widths: &[[i64; 3]]) -> Option<Value> {
-    let dims =
-        izip!(&x.dims, widths).map(|(size, [low, high, gap])| size + low + high + (size - 1) * gap).collect_vec();
-    dims.iter().min().filter(|&&size| size > 0)?;
+    let size = |(&size, &[low, high, gap]): (&i64, &[i64; 3])| {
+        let new = Size(size) + low + high + (Size(size) - 1) * gap;
+        (Size(gap).is_at_most(size) && Size(i64::from(!new.is_open())).is_at_most(new)).then_some(new.0)
+    };
+    let dims: Vec<i64> = izip!(&x.dims, widths).map(size).collect::<Option<_>>()?;
+    dims.first()?;
     let (fill, widths) = (g.operand(x.ty, &[]), widths.iter().map(|width| width.iter().join("_")).join("x"));
     Some(Value {
         bound: x.bound.max(fill.bound),
@@ -180,9 +217,9 @@ fn some_dim(g: &mut Generator, x: &Value) -> Option<usize> {
 
 fn concatenate(g: &mut Generator, x: Value) -> Option<Value> {
     let (dim, mut dims) = (some_dim(g, &x)?, x.dims.clone());
-    dims[dim] = g.size(x.dims[dim] + 4);
+    dims[dim] = g.size(nominal(x.dims[dim]) + 4);
     let y = g.operand(x.ty, &dims);
-    dims[dim] += x.dims[dim];
+    dims[dim] = (Size(dims[dim]) + x.dims[dim]).0;
     Some(Value {
         bound: x.bound.max(y.bound),
         ..g.add(&x, &dims, format!("concatenate({}, {}), dimensions={{{dim}}}", x.name, y.name))
@@ -202,9 +239,15 @@ fn reducer(g: &mut Generator, x: Value, length: i64) -> (String, String, f64) {
     (format!("({}, {})", x.name, init.name), format!("to_apply={}", g.combiner(x.ty, opcode)), bound)
 }
 
+/// The most elements that any run has in these dimensions of a value.
+fn most_of(g: &Generator, dims: &[i64]) -> i64 {
+    Size::product(dims).constant().unwrap_or_else(|| greatest(Size::product(dims)).min(g.profile.max_in_a_run()))
+}
+
 fn reduced(g: &mut Generator, x: Value, dims: &[usize]) -> Value {
     let kept = (0..x.dims.len()).filter(|dim| !dims.contains(dim)).map(|dim| x.dims[dim]).collect_vec();
-    let (operands, apply, bound) = reducer(g, x.clone(), dims.iter().map(|&dim| x.dims[dim]).product());
+    let (operands, apply, bound) =
+        reducer(g, x.clone(), most_of(g, &dims.iter().map(|&dim| x.dims[dim]).collect_vec()));
     g.typed(x.ty, &kept, bound, format!("reduce{operands}, dimensions={}, {apply}", list(dims)))
 }
 
@@ -238,7 +281,7 @@ fn argmax(g: &mut Generator, x: Value) -> Option<Value> {
         g.typed("s32", &x.dims, 0.0, format!("iota(), iota_dimension={dim}")),
         [ty, "s32"].map(|ty| g.splat(ty, &[], 0).name),
     );
-    let (both, sizes) = (g.name("both"), dims.iter().join(","));
+    let (both, sizes) = (g.name("both"), joined(&dims));
     let operands = format!("{}, {}, {}", x.name, places.name, inits.join(", "));
     g.lines.push(format!(
         "  {both} = ({ty}[{sizes}], s32[{sizes}]) reduce({operands}), dimensions={{{dim}}}, to_apply={name}"
@@ -251,9 +294,11 @@ fn sliding(g: &mut Generator, dims: &[i64]) -> Option<(String, Vec<i64>, Vec<i64
     let choices: [&[i64]; 6] =
         [&[1, 3, 2, 5], &[1, 1, 2, 3], &[0, 1, 2, -1], &[0, 1, 2], &[1, 1, 1, 2], &[1, 1, 1, 1, 1, 2]];
     let axes = dims.iter().map(|_| choices.map(|values| g.choices.pick(values))).collect_vec();
-    let places = izip!(dims, &axes).map(|(length, [size, stride, low, high, dilation, spread])| {
-        let slack = (length - 1) * spread + low + high - (size - 1) * dilation;
-        (slack >= 0).then_some(slack / stride + 1)
+    let places = izip!(dims, &axes).map(|(&length, &[size, stride, low, high, dilation, spread])| {
+        let slack = (Size(length) - 1) * spread + low + high - (size - 1) * dilation;
+        let least = if slack.is_open() { -1 } else { 0 };
+        (Size(least).is_at_most(slack) && Size(spread - 1).is_at_most(length))
+            .then(|| (slack.floor_div(stride) + 1).max(0).0)
     });
     let field = |at: usize| axes.iter().map(|axis| axis[at]).join("x");
     let pads = axes.iter().map(|axis| format!("{}_{}", axis[2], axis[3])).join("x");
@@ -280,10 +325,12 @@ fn contract(
     x: Value,
     other: &[i64],
     result: &[i64],
-    length: i64,
+    contracted: &[i64],
     text: impl Fn(&str, &str) -> String,
 ) -> Option<Value> {
-    (x.ty != "pred" && result.iter().product::<i64>() * length <= 300 * g.profile.max_elements).then_some(())?;
+    let (work, length) = (Size::product(result) * Size::product(contracted), most_of(g, contracted));
+    (x.ty != "pred" && nominal(work) <= 300 * g.profile.max_elements).then_some(())?;
+    g.counts.push(work.floor_div(40));
     let y = g.operand(x.ty, other);
     let y = g.bounded(y, 8.0);
     let x = g.bounded(x, EXACT / 8.0 / length as f64);
@@ -306,7 +353,7 @@ pub fn dot(g: &mut Generator, x: Value) -> Option<Value> {
     let sizes = |dims: &[usize]| dims.iter().map(|&dim| x.dims[dim]).collect_vec();
     let shared = sizes(&[&batch[..], &contracted].concat());
     let room = g.profile.max_elements
-        / shared.iter().product::<i64>().max(sizes(&[&batch[..], &free].concat()).iter().product());
+        / nominal(Size::product(&shared)).max(nominal(Size::product(&sizes(&[&batch[..], &free].concat()))));
     let own = if g.choices.one_in(6) { Vec::new() } else { vec![g.size(2 * room)] };
 
     let logical = [shared, own.clone()].concat();
@@ -318,7 +365,7 @@ pub fn dot(g: &mut Generator, x: Value) -> Option<Value> {
     ];
     let swaps = g.choices.one_in(3);
     let result = if swaps { [sizes(&batch), own, sizes(&free)] } else { [sizes(&batch), sizes(&free), own] }.concat();
-    contract(g, x.clone(), &other, &result, sizes(&contracted).iter().product(), |x, y| {
+    contract(g, x.clone(), &other, &result, &sizes(&contracted), |x, y| {
         let ([left, right], [lhs, rhs]) =
             if swaps { ([y, x], [&sides[1], &sides[0]]) } else { ([x, y], [&sides[0], &sides[1]]) };
         let lhs = format!("lhs_batch_dims={}, lhs_contracting_dims={}", lhs.0, lhs.1);
@@ -332,17 +379,18 @@ fn convolution(g: &mut Generator, x: Value) -> Option<Value> {
     let is_planar = g.choices.one_in(3);
     let (features, image) = if is_planar { (dims[1], &dims[2..]) } else { (dims[3], &dims[1..3]) };
     let (window, taps, places) = sliding(g, image)?;
-    let groups = if g.choices.one_in(3) {
+    let groups = if g.choices.one_in(3) && !Size(features).is_open() {
         g.choices.pick(&(1..=features).rev().filter(|count| features % count == 0).collect_vec())
     } else {
         1
     };
-    let (inputs, outputs) = (features / groups, groups * g.size(if groups == 1 { 65 } else { 2 }));
+    let (inputs, outputs) =
+        (Size(features).floor_div(groups).0, (Size(g.size(if groups == 1 { 65 } else { 2 })) * groups).0);
     let (kernel, result, labels) = match is_planar {
         true => ([outputs, inputs, taps[0], taps[1]], [dims[0], outputs, places[0], places[1]], "bf01_oi01->bf01"),
         false => ([taps[0], taps[1], inputs, outputs], [dims[0], places[0], places[1], outputs], "b01f_01io->b01f"),
     };
-    contract(g, x, &kernel, &result, inputs * taps[0] * taps[1], |x, y| {
+    contract(g, x, &kernel, &result, &[inputs, taps[0], taps[1]], |x, y| {
         format!("convolution({x}, {y}), {window}, dim_labels={labels}, feature_group_count={groups}")
     })
 }
@@ -352,11 +400,12 @@ pub fn stencil(g: &mut Generator, x: Value) -> Option<Value> {
     let (dim, taps) = (some_dim(g, &x).filter(|_| x.ty != "pred")?, g.choices.between(2, 5));
     let widths =
         (0..x.dims.len()).map(|other| if other == dim { [taps / 2, (taps - 1) / 2, 0] } else { [0; 3] }).collect_vec();
-    let source = if x.dims[dim] < taps || g.choices.one_in(2) { padded(g, &x, &widths)? } else { x };
+    let source = if !Size(taps).is_at_most(x.dims[dim]) || g.choices.one_in(2) { padded(g, &x, &widths)? } else { x };
     let mut sum = None;
     for tap in 0..taps {
-        let range =
-            |(other, &size): (usize, &i64)| if other == dim { (tap, size - (taps - 1 - tap), 1) } else { (0, size, 1) };
+        let range = |(other, &size): (usize, &i64)| {
+            if other == dim { (tap, (Size(size) - (taps - 1 - tap)).0, 1) } else { (0, size, 1) }
+        };
         let shifted = sliced(g, &source, &source.dims.iter().enumerate().map(range).collect_vec());
         let weight = g.choices.pick(&[1, 2, 4, 6, -1, 10]);
         let weight = g.splat(shifted.ty, &shifted.dims, weight);
@@ -368,13 +417,18 @@ pub fn stencil(g: &mut Generator, x: Value) -> Option<Value> {
 
 fn dynamic_slice(g: &mut Generator, x: Value) -> Option<Value> {
     some_dim(g, &x)?;
-    let sizes = x.dims.iter().map(|&size| g.choices.between(1, size)).collect_vec();
+    x.dims.iter().all(|&size| Size(0).is_at_most(size) && size != 0).then_some(())?;
+    let part = |&size: &i64| match Size(size).is_open() {
+        true => Some(place_in(g, Size(0), Size(size)).0).filter(|&part| part != 0).unwrap_or(size),
+        false => g.choices.between(1, size),
+    };
+    let sizes = x.dims.iter().map(part).collect_vec();
     let starts = sizes.iter().map(|_| g.leaf("s32", &[]).name).join(", ");
     if !g.choices.one_in(2) {
         return Some(g.add(
             &x,
             &sizes,
-            format!("dynamic-slice({}, {starts}), dynamic_slice_sizes={}", x.name, list(&sizes)),
+            format!("dynamic-slice({}, {starts}), dynamic_slice_sizes={{{}}}", x.name, joined(&sizes)),
         ));
     }
     let update = g.operand(x.ty, &sizes);
@@ -386,14 +440,14 @@ fn dynamic_slice(g: &mut Generator, x: Value) -> Option<Value> {
 
 /// A dimension of `x`, indices into it, the shape with one slice for each index, and the list of its other dimensions.
 fn indices(g: &mut Generator, x: &Value) -> Option<(usize, Value, Vec<i64>, String)> {
-    let (dim, mut dims) = (some_dim(g, x)?, x.dims.clone());
-    dims[dim] = g.size(2 * dims[dim]);
+    let (dim, mut dims) = (some_dim(g, x).filter(|&dim| Size(1).is_at_most(x.dims[dim]))?, x.dims.clone());
+    dims[dim] = g.size(2 * nominal(dims[dim]));
     Some((dim, g.leaf("s32", &[dims[dim], 1]), dims, list((0..x.dims.len()).filter(|&other| other != dim))))
 }
 
 fn gather(g: &mut Generator, x: Value) -> Option<Value> {
     let (dim, indices, dims, others) = indices(g, &x)?;
-    let sizes = list(dims.iter().enumerate().map(|(other, &size)| if other == dim { 1 } else { size }));
+    let sizes = list(dims.iter().enumerate().map(|(other, &size)| text(if other == dim { 1 } else { size })));
     let numbers =
         format!("offset_dims={others}, collapsed_slice_dims={{{dim}}}, start_index_map={{{dim}}}, index_vector_dim=1");
     Some(g.add(&x, &dims, format!("gather({}, {}), {numbers}, slice_sizes={sizes}", x.name, indices.name)))

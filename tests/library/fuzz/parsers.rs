@@ -76,7 +76,7 @@ fn damaged_hlo_is_compiled_or_refused_with_its_place() {
             compiler = Compiler::new().unwrap();
         }
         let mut choices = Choices::seeded(seed);
-        let text = damage(&program(&mut choices, PROGRAMS), &mut choices);
+        let text = damage(&program(&mut choices, PROGRAMS).source, &mut choices);
         let check = std::panic::AssertUnwindSafe(|| match compiler.parse("fuzz.hlo", &text) {
             Ok(module) if seed % 8 == 0 => {
                 compiler.compile(module, &Options::default()).and_then(|mut code| code.emit(Output::LlvmIr)).map(|_| 0)

@@ -1,6 +1,7 @@
 //! The GPU back ends, in the simulator and against a mock of each driver.
 
 mod mappings;
+mod open_sizes;
 mod sharing;
 mod simulator;
 

@@ -2,4 +2,5 @@
 
 mod instructions;
 mod kernels;
+mod open_sizes;
 mod scalar_core;

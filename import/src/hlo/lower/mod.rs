@@ -21,7 +21,7 @@ const MAX_INLINED_INSTRUCTIONS: usize = 1_000_000;
 
 struct Importer<'p> {
     program: &'p Program<'p>,
-    /// HLO has no open sizes, so this stays empty.
+    /// Only tests have HLO with open sizes, and nothing reads this.
     constraints: RefCell<Constraints>,
     depth: Cell<usize>,
     instructions: Cell<usize>,
