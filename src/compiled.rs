@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use ropt_dialects::func;
 use ropt_ir::{Context, Diagnostic, Error, Location, Module, Pipeline, Result};
-use ropt_lowering::{Library, Machine, Output, uninterrupted};
+use ropt_lowering::{Library, Machine, Output, Piece, uninterrupted};
 use ropt_passes::Interface;
 use ropt_runtime::{Description, Kernel, Signature};
 
@@ -113,18 +113,26 @@ impl Compiled {
 
     /// LLVM IR, assembly, an object file or a shared library.
     pub fn emit(&mut self, output: Output) -> Result<Vec<u8>> {
+        self.emit_in_pieces(output).map(Piece::join)
+    }
+
+    /// [`Compiled::emit`] without a copy of the large constants.
+    #[doc(hidden)]
+    pub fn emit_in_pieces(&mut self, output: Output) -> Result<Vec<Piece>> {
         let (context, is_library) = (self.context.clone(), output == self.backend.library());
         let code = match &self.library {
-            LibrarySource::Cache(bytes) if is_library => Ok(bytes.clone()),
-            LibrarySource::Parts(parts) if is_library => context.tasks().during("linking", || parts.link()),
+            LibrarySource::Cache(bytes) if is_library => Ok(vec![Piece::Bytes(bytes.clone())]),
+            LibrarySource::Parts(parts) if is_library => context.tasks().during("linking", || parts.link_in_pieces()),
             _ => context.tasks().during("generating code", || {
                 self.module();
-                self.backend.emit(self.module.get_mut().expect("it was just made"), output)
+                self.backend
+                    .emit(self.module.get_mut().expect("it was just made"), output)
+                    .map(|code| vec![Piece::Bytes(code)])
             }),
         };
         let code = code.map_err(|error| error.or_at(&self.file))?;
         if let Some((entry, summary)) = self.entry.take_if(|_| is_library) {
-            entry.store(&summary, &code);
+            entry.store(&summary, &code.iter().map(Piece::bytes).collect::<Vec<_>>());
         }
         Ok(code)
     }

@@ -113,7 +113,7 @@ impl Compiler {
     /// Reads a file, or standard input for `-`, as [`Compiler::parse`] does.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Module> {
         let name = path.as_ref().display().to_string();
-        self.parse(if name == "-" { "<stdin>" } else { &name }, crate::read_file(path.as_ref())?)
+        crate::with_source(path.as_ref(), |source| self.parse(if name == "-" { "<stdin>" } else { &name }, source))
     }
 
     /// Parses StableHLO, HLO, MLIR or LLVM IR. It is HLO if `name` ends in `.hlo` or it starts as HLO does.

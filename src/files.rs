@@ -5,12 +5,16 @@ use std::fs::{self, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
+use memmap2::{Mmap, UncheckedAdvice};
 use ropt_ir::{Location, Result};
 use ropt_lowering::uninterrupted;
 use tempfile::NamedTempFile;
 
 const MAX_SOURCE_BYTES: u64 = 2 << 30;
+const MIN_MAPPED_BYTES: u64 = 16 << 20;
 
 /// The bytes of a source file, or of standard input for `-`.
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {
@@ -24,6 +28,31 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(fs::metadata(path).map_or(0, |file| file.len().min(MAX_SOURCE_BYTES) as usize));
     source.take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
     if bytes.len() as u64 > MAX_SOURCE_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// Lends the bytes that [`read_file`] would give. Those of a large file do not stay in memory, since the text of a model's
+/// weights is several times their size.
+#[allow(unsafe_code, reason = "a file cannot be mapped without it")]
+pub fn with_source<T>(path: &Path, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let is_large = |file: fs::Metadata| file.is_file() && (MIN_MAPPED_BYTES..=MAX_SOURCE_BYTES).contains(&file.len());
+    let file = (path != Path::new("-") && fs::metadata(path).is_ok_and(is_large)).then(|| fs::File::open(path).ok());
+    // SAFETY: like other compilers, ropt takes it that no one changes a source file while it is being read.
+    let Some(map) = file.flatten().and_then(|file| unsafe { Mmap::map(&file) }.ok()) else {
+        return read(&read_file(path)?);
+    };
+    let (map, (is_reading, has_ended)) = (&map, mpsc::channel::<()>());
+    std::thread::scope(move |scope| {
+        let release_pages = move || {
+            while has_ended.recv_timeout(Duration::from_millis(4)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                // SAFETY: the mapping is never written, so a page that is read again comes back the same from the file.
+                let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+            }
+        };
+        // Without the thread, the pages only stay longer.
+        let _ = std::thread::Builder::new().spawn_scoped(scope, release_pages);
+        let _until_return = is_reading;
+        read(map)
+    })
 }
 
 /// Fails if writing `outputs` would replace one of `inputs`, or one output another, under whatever names.
@@ -58,18 +87,24 @@ fn real_path(path: &Path) -> io::Result<PathBuf> {
 
 /// Writes files, or standard output for `-`. No file changes until all have been written in full beside their place.
 pub fn write_files(files: &[(&Path, &[u8])]) -> Result<()> {
+    write_in_pieces(&files.iter().map(|&(path, bytes)| (path, vec![bytes])).collect::<Vec<_>>())
+}
+
+/// [`write_files`] for contents that are not in one piece.
+pub fn write_in_pieces(files: &[(&Path, Vec<&[u8]>)]) -> Result<()> {
     let failed =
         |path: &Path, error: io::Error| Location::file(path.display()).error(format!("cannot write it: {error}"));
-    let (streams, files): (Vec<_>, Vec<_>) = files.iter().copied().partition(|(path, _)| is_stream(path));
+    let (streams, files): (Vec<_>, Vec<_>) =
+        files.iter().map(|(path, pieces)| (*path, &pieces[..])).partition(|(path, _)| is_stream(path));
     uninterrupted(|| {
-        let staged = files.iter().map(|&(path, bytes)| stage(path, bytes).map_err(|error| failed(path, error)));
+        let staged = files.iter().map(|&(path, pieces)| stage(path, pieces).map_err(|error| failed(path, error)));
         let mut staged = staged.collect::<Result<Vec<_>>>()?.into_iter();
         staged.try_for_each(|(file, path)| file.persist(&path).map(drop).map_err(|error| failed(&path, error.into())))
     })?;
-    for (path, bytes) in streams {
+    for (path, pieces) in streams {
         let outcome = match path == Path::new("-") {
-            true => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            false => fs::write(path, bytes),
+            true => write_all(io::stdout(), pieces),
+            false => fs::File::create(path).and_then(|file| write_all(file, pieces)),
         };
         outcome.or_else(
             |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(failed(path, error)) },
@@ -78,8 +113,12 @@ pub fn write_files(files: &[(&Path, &[u8])]) -> Result<()> {
     Ok(())
 }
 
+fn write_all(mut sink: impl Write, pieces: &[&[u8]]) -> io::Result<()> {
+    pieces.iter().try_for_each(|piece| sink.write_all(piece)).and_then(|()| sink.flush())
+}
+
 /// A file with the bytes, and the path beside it that it is to replace.
-fn stage(path: &Path, bytes: &[u8]) -> io::Result<(NamedTempFile, PathBuf)> {
+fn stage(path: &Path, pieces: &[&[u8]]) -> io::Result<(NamedTempFile, PathBuf)> {
     let permissions = match fs::metadata(path) {
         Ok(existing) if existing.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
         Ok(existing) => existing.permissions(),
@@ -87,6 +126,6 @@ fn stage(path: &Path, bytes: &[u8]) -> io::Result<(NamedTempFile, PathBuf)> {
     };
     let target = real_path(path)?;
     let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(target.parent().unwrap_or(&target))?;
-    file.write_all(bytes)?;
+    write_all(&mut file, pieces)?;
     Ok((file, target))
 }

@@ -78,7 +78,7 @@ fn python(code: &str) -> String {
 }
 
 const FROM_ONNX: &str = "convert it to linalg with torch-mlir:\n  \
-    torch-mlir-import-onnx FILE | torch-mlir-opt -o model.mlir \
+    torch-mlir-import-onnx --opset-version 20 FILE | torch-mlir-opt -o model.mlir \
     --torch-onnx-to-torch-backend-pipeline --torch-backend-to-linalg-on-tensors-backend-pipeline";
 
 const FROM_PYTORCH: &str = "convert the model to linalg with torch-mlir:\n  \

@@ -47,6 +47,8 @@ pub use ropt_import::{builder, llvm};
 pub use ropt_ir as ir;
 pub use ropt_ir::{Error, Result};
 pub use ropt_lowering::Output;
+#[doc(hidden)]
+pub use ropt_lowering::Piece;
 pub use ropt_passes::{SizeOption, egraph, graph};
 pub use ropt_runtime::{
     Array, Buffers, Description, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch,
@@ -61,6 +63,8 @@ pub use self::compiler::{Compiler, Options};
 pub use self::doctor::Ability;
 pub use self::explain::{Explanation, Floor, Roofline, dataflow_dot};
 pub use self::files::{check_outputs, read_file, write_files};
+#[doc(hidden)]
+pub use self::files::{with_source, write_in_pieces};
 pub use self::opt::{lsp_main, opt_main};
 pub use self::pipelines::{Whole, registry, with_options};
 pub use self::tool::{print_message, run_tool};

@@ -1,6 +1,5 @@
-//! A program's text without its comments, and a cursor over it.
+//! A program's text, and a cursor over it that skips comments.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -9,8 +8,7 @@ use ropt_ir::{Error, Location, Result, Size, suggestion};
 
 pub struct Source<'t> {
     name: Arc<str>,
-    /// The text with spaces for comments, so that offsets are those of the file.
-    text: Cow<'t, str>,
+    text: &'t str,
     line_starts: Vec<usize>,
     /// Whether a formula in quotes may stand for an integer, as an open size.
     pub has_open_sizes: bool,
@@ -19,24 +17,16 @@ pub struct Source<'t> {
 impl<'t> Source<'t> {
     pub fn new(name: &str, text: &'t str) -> Result<Self> {
         let line_starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
-        let (mut source, mut at) =
-            (Self { name: name.into(), text: text.into(), line_starts, has_open_sizes: false }, 0);
+        let (source, mut at) = (Self { name: name.into(), text, line_starts, has_open_sizes: false }, 0);
         while let Some(skipped) = memchr::memchr2(b'"', b'/', &text.as_bytes()[at..]) {
             at += skipped;
-            let (rest, here) = (&text[at..], source.location(at));
-            let (length, is_comment) = if rest.starts_with("//") {
-                (rest.find('\n').unwrap_or(rest.len()), true)
-            } else if let Some(comment) = rest.strip_prefix("/*") {
-                (comment.find("*/").ok_or_else(|| here.error("this comment is never closed"))? + 4, true)
-            } else if rest.starts_with('"') {
-                (string_length(rest).ok_or_else(|| here.error("this string is never closed"))?, false)
-            } else {
-                (1, false)
+            let (rest, unclosed) =
+                (&text[at..], |what| source.location(at).error(format!("this {what} is never closed")));
+            at += match comment_length(rest) {
+                None if rest.starts_with("/*") => return Err(unclosed("comment")),
+                None if rest.starts_with('"') => string_length(rest).ok_or_else(|| unclosed("string"))?,
+                length => length.unwrap_or(1),
             };
-            if is_comment {
-                source.text.to_mut().replace_range(at..at + length, &" ".repeat(length));
-            }
-            at += length;
         }
         Ok(source)
     }
@@ -55,6 +45,15 @@ impl<'t> Source<'t> {
     }
 }
 
+/// The length of the comment that `text` starts with, if it does.
+pub fn comment_length(text: &str) -> Option<usize> {
+    match text.as_bytes() {
+        [b'/', b'/', ..] => Some(text.find('\n').unwrap_or(text.len())),
+        [b'/', b'*', ..] => Some(text[2..].find("*/")? + 4),
+        _ => None,
+    }
+}
+
 /// The length, with both quotes, of the string that `text` starts with.
 pub fn string_length(text: &str) -> Option<usize> {
     let mut at = 1;
@@ -67,17 +66,17 @@ pub fn string_length(text: &str) -> Option<usize> {
     }
 }
 
-/// A number of bytes at the start of `text` that hold no bracket and no quote. A constant may have gigabytes of them.
+/// A number of bytes at the start of `text` that hold no bracket, quote or comment. A constant may have gigabytes of them.
 fn plain_length(text: &[u8]) -> usize {
     // Each search stops where the one before did, or the search for a rare byte would go through the whole file.
     let mut plain = &text[..text.len().min(4096)];
-    for (open, close) in [(b'(', b')'), (b'{', b'}'), (b'[', b']')] {
-        plain = &plain[..memchr::memchr3(open, close, b'"', plain).unwrap_or(plain.len())];
+    for (open, close, other) in [(b'{', b'}', b'"'), (b'(', b')', b'/'), (b'[', b']', b'"')] {
+        plain = &plain[..memchr::memchr3(open, close, other, plain).unwrap_or(plain.len())];
     }
     plain.len()
 }
 
-/// A stretch of the source that is read from the front. Every method skips white space first.
+/// A stretch of the source that is read from the front. Every method skips white space and comments first.
 #[derive(Clone, Copy)]
 pub struct Cursor<'s> {
     source: &'s Source<'s>,
@@ -87,7 +86,10 @@ pub struct Cursor<'s> {
 
 impl<'s> Cursor<'s> {
     pub fn rest(&mut self) -> &'s str {
-        let rest = self.source.text[self.at..self.end].trim_start();
+        let mut rest = self.source.text[self.at..self.end].trim_start();
+        while let Some(length) = comment_length(rest) {
+            rest = rest[length..].trim_start();
+        }
         self.at = self.end - rest.len();
         rest
     }
@@ -218,6 +220,10 @@ impl<'s> Cursor<'s> {
             match byte {
                 _ if depth == 0 && stops(byte) => break,
                 b'"' => length += string_length(&rest[length..]).map_or(0, |string| string - 1),
+                b'/' => match comment_length(&rest[length..]) {
+                    Some(_) if depth == 0 && stops(b' ') => break,
+                    comment => length += comment.map_or(0, |comment| comment - 1),
+                },
                 b'(' | b'[' | b'{' => depth += 1,
                 b')' | b']' | b'}' if depth == 0 => break,
                 b')' | b']' | b'}' => depth -= 1,

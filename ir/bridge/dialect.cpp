@@ -5,6 +5,7 @@
 #include "mlir/CAPI/Rewrite.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/ExtensibleDialect.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/Interfaces/CallInterfaces.h"
@@ -335,6 +336,12 @@ void bridge_push_effect(SmallVectorImpl<MemoryEffects::EffectInstance> *list, un
 }
 
 bool bridge_is_isolated(MlirOperation op) { return unwrap(op)->hasTrait<OpTrait::IsIsolatedFromAbove>(); }
+
+// Empty if the resource was left out of the file.
+MlirStringRef bridge_resource_bytes(MlirAttribute attr) {
+  AsmResourceBlob *blob = cast<DenseResourceElementsAttr>(unwrap(attr)).getRawHandle().getBlob();
+  return blob ? MlirStringRef{blob->getData().data(), blob->getData().size()} : MlirStringRef{nullptr, 0};
+}
 
 bool bridge_is_callable(MlirOperation op) { return isa<CallableOpInterface>(unwrap(op)); }
 

@@ -82,7 +82,7 @@ pub struct Dense {
 
 /// Bytes that may be a model's weights. Clones share them, and are hashed and compared without reading them all.
 #[derive(Clone, Debug)]
-struct SharedBytes(Arc<[u8]>);
+struct SharedBytes(Arc<Vec<u8>>);
 
 impl std::ops::Deref for SharedBytes {
     type Target = [u8];
@@ -121,16 +121,22 @@ impl std::hash::Hash for SharedBytes {
 impl Dense {
     /// Elements from their little-endian bytes, one byte for each `i1`.
     pub fn from_bytes(element: Scalar, bytes: &[u8]) -> Self {
+        Self::from_vec(element, bytes.to_vec())
+    }
+
+    /// [`Dense::from_bytes`] without a copy.
+    #[doc(hidden)]
+    pub fn from_vec(element: Scalar, bytes: Vec<u8>) -> Self {
         let width = element.bytes() as usize;
         let is_splat = bytes.len() > width && bytes.chunks(width).all(|chunk| chunk == &bytes[..width]);
-        Self { element, bytes: SharedBytes(if is_splat { &bytes[..width] } else { bytes }.into()) }
+        Self { element, bytes: SharedBytes(Arc::new(if is_splat { bytes[..width].to_vec() } else { bytes })) }
     }
 
     /// Elements from numbers of type `element`.
     pub fn new(element: Scalar, numbers: impl IntoIterator<Item = Number>) -> Self {
         let width = element.bytes() as usize;
         let bytes: Vec<u8> = numbers.into_iter().flat_map(|n| n.bits.to_le_bytes().into_iter().take(width)).collect();
-        Self::from_bytes(element, &bytes)
+        Self::from_vec(element, bytes)
     }
 
     /// The same number everywhere.

@@ -71,6 +71,7 @@ unsafe extern "C" {
     pub fn bridge_push_default(list: List, name: Text, value: MlirAttribute);
     pub fn bridge_push_effect(list: List, kind: c_uint, op: MlirOperation, position: c_int);
     pub fn bridge_is_isolated(op: MlirOperation) -> bool;
+    pub fn bridge_resource_bytes(attr: MlirAttribute) -> Text;
     pub fn bridge_is_callable(op: MlirOperation) -> bool;
     pub fn bridge_drop_references(op: MlirOperation);
     pub fn bridge_emit(severity: MlirDiagnosticSeverity, places: *const MlirLocation, texts: *const Text, count: usize);

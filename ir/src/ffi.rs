@@ -26,14 +26,19 @@ pub(crate) unsafe fn string(raw: MlirStringRef) -> String {
     String::from_utf8_lossy(unsafe { bytes(raw) }).into_owned()
 }
 
+/// Passes on what an MLIR printer writes to its callback.
+pub(crate) fn for_each_piece(print: impl FnOnce(MlirStringCallback, *mut c_void), mut write: &mut dyn FnMut(&[u8])) {
+    unsafe extern "C" fn forward(piece: MlirStringRef, write: *mut c_void) {
+        // SAFETY: `write` points to the reference below, and MLIR keeps `piece` alive during the call.
+        unsafe { (*write.cast::<&mut dyn FnMut(&[u8])>())(bytes(piece)) }
+    }
+    print(Some(forward), (&raw mut write).cast());
+}
+
 /// Gathers what an MLIR printer writes to its callback.
 pub(crate) fn collect_bytes(print: impl FnOnce(MlirStringCallback, *mut c_void)) -> Vec<u8> {
-    unsafe extern "C" fn append(piece: MlirStringRef, buffer: *mut c_void) {
-        // SAFETY: `buffer` is the vector below, and MLIR keeps `piece` alive during the call.
-        unsafe { (*buffer.cast::<Vec<u8>>()).extend_from_slice(bytes(piece)) }
-    }
-    let mut buffer: Vec<u8> = Vec::new();
-    print(Some(append), (&raw mut buffer).cast());
+    let mut buffer = Vec::new();
+    for_each_piece(print, &mut |piece| buffer.extend_from_slice(piece));
     buffer
 }
 

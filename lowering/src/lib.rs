@@ -23,7 +23,7 @@ pub use interface::{DEFAULT_SYMBOL, exported_symbol};
 #[doc(hidden)]
 pub use interrupt::uninterrupted;
 #[doc(hidden)]
-pub use link::Library;
+pub use link::{Library, Piece};
 pub use llvm::{Emitter, Output, emit};
 pub use machine::Machine;
 pub use selection::{allow_fma, by_register, call_intrinsic};

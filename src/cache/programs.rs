@@ -27,7 +27,9 @@ impl ProgramEntry {
         // This is the one pass that looks at the machine.
         let mut host = Module::new(compiler.context(), &Location::default());
         compiler.pipeline("ropt-x86-target")?.run(&mut host)?;
-        let program = blake3::hash(&program.try_to_bytecode()?);
+        let mut hasher = blake3::Hasher::new();
+        program.write_bytecode(&mut |piece| _ = hasher.update(piece))?;
+        let program = hasher.finalize();
         Ok(Key::of(format!("{program} {pipeline} {host}").as_bytes()).map(|key| Self { cache: cache.clone(), key }))
     }
 
@@ -42,9 +44,9 @@ impl ProgramEntry {
         Some((summary, library.to_vec()))
     }
 
-    pub fn store(&self, summary: &[u8], library: &[u8]) {
+    pub fn store(&self, summary: &[u8], library: &[&[u8]]) {
         // The kernels' entries have already given a remark if the cache cannot be written.
-        let _ = self.cache.put(self.key, &[&summary.len().to_le_bytes(), summary, library]);
+        let _ = self.cache.put(self.key, &[&[&summary.len().to_le_bytes(), summary], library].concat());
     }
 }
 

@@ -21,7 +21,7 @@ fn parse_into(text: &mut Cursor, shape: &Shape, arrays: &mut Vec<Dense>) -> Resu
             let count = (array.dims.iter().product::<i64>() as usize).min(text.rest().len() / 2);
             let mut bytes = Vec::with_capacity(count * array.element.scalar.bytes() as usize);
             elements(text, array, 0, &mut bytes)?;
-            arrays.push(Dense::from_bytes(array.element.scalar, &bytes));
+            arrays.push(Dense::from_vec(array.element.scalar, bytes));
             Ok(())
         }
         Shape::Tuple(members) => {

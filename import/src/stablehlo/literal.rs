@@ -34,7 +34,7 @@ pub fn parse(mut text: Cursor, shape: &ArrayShape, program: Option<&Program>) ->
         let dims = if text.sees("[") { &shape.dims[..] } else { &[] };
         elements(&mut text, dims, shape.element, &mut bytes)?;
     }
-    text.expect(">").map(|()| Dense::from_bytes(scalar, &bytes))
+    text.expect(">").map(|()| Dense::from_vec(scalar, bytes))
 }
 
 fn elements(text: &mut Cursor, dims: &[i64], element: Element, bytes: &mut Vec<u8>) -> Result<()> {
@@ -89,5 +89,5 @@ fn hexadecimal(mut text: Cursor, skipped: usize, shape: &ArrayShape) -> Result<D
     if ![width, count * width].contains(&bytes.len()) {
         return Err(start.error(format!("{shape} has {} bytes, but {} are given", count * width, bytes.len())));
     }
-    Ok(Dense::from_bytes(scalar, &bytes))
+    Ok(Dense::from_vec(scalar, bytes))
 }

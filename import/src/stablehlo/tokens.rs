@@ -4,7 +4,7 @@ use ropt_ir::{Result, Scalar};
 
 use super::ast::{Attributes, TensorType, ValueType};
 use crate::ops::{Element, Kind, MAX_RANK, check_size};
-use crate::source::{Cursor, string_length};
+use crate::source::{Cursor, comment_length, string_length};
 
 const MAX_TUPLE_DEPTH: usize = 64;
 
@@ -45,8 +45,12 @@ pub fn string(text: &mut Cursor) -> Result<String> {
 /// Splits off text up to one of `stops`, other than its first byte, or a closing bracket; but not within brackets or strings.
 pub fn extent<'s>(text: &mut Cursor<'s>, stops: &[u8]) -> Result<Cursor<'s>> {
     let rest = text.rest();
-    let (mut length, mut depth) = (0, 0usize);
+    let (mut length, mut end, mut depth) = (0, 0, 0usize);
     while let Some(&byte) = rest.as_bytes().get(length) {
+        if let Some(comment) = (byte == b'/').then(|| comment_length(&rest[length..])).flatten() {
+            length += comment;
+            continue;
+        }
         match byte {
             _ if depth == 0 && length > 0 && stops.contains(&byte) => break,
             b'"' => length += string_length(&rest[length..]).map_or(0, |string| string - 1),
@@ -57,8 +61,9 @@ pub fn extent<'s>(text: &mut Cursor<'s>, stops: &[u8]) -> Result<Cursor<'s>> {
             _ => {}
         }
         length += 1;
+        end = if byte.is_ascii_whitespace() { end } else { length };
     }
-    match (depth, rest[..length].trim_end().len()) {
+    match (depth, end) {
         (0, 0) => Err(text.expected("a value")),
         (0, length) => Ok(text.take(length)),
         _ => Err(text.error("a bracket here is never closed")),

@@ -58,15 +58,20 @@ unsafe fn read_known(raw: MlirAttribute) -> Option<Attr> {
             Attr::I64Array(
                 (0..mlirDenseArrayGetNumElements(raw)).map(|i| mlirDenseI64ArrayGetElement(raw, i)).collect(),
             )
-        } else if mlirAttributeIsADenseElements(raw) {
+        } else if mlirAttributeIsADenseElements(raw) || mlirAttributeIsADenseResourceElements(raw) {
             let ty = read_type(mlirAttributeGetType(raw));
             let element = ty.element()?;
             let context = Context::of_this_thread(mlirAttributeGetContext(raw));
             if let Some(known) = context.as_ref().and_then(|context| context.large_constants().elements(raw)) {
                 return Some(Attr::Dense(ty, known));
             }
-            let count = if mlirDenseElementsAttrIsSplat(raw) { 1 } else { ty.element_count() };
-            let dense = if element == Scalar::I1 {
+            let is_resource = mlirAttributeIsADenseResourceElements(raw);
+            let count = if !is_resource && mlirDenseElementsAttrIsSplat(raw) { 1 } else { ty.element_count() };
+            let dense = if is_resource {
+                let bytes = ffi::bytes(crate::bridge::bridge_resource_bytes(raw));
+                (!ty.is_open() && bytes.len() as i64 == count * element.bytes())
+                    .then(|| Dense::from_bytes(element, bytes))?
+            } else if element == Scalar::I1 {
                 let bit = |i: i64| Number::int(element, mlirDenseElementsAttrGetBoolValue(raw, i as isize).into());
                 Dense::new(element, (0..count).map(bit))
             } else {
@@ -135,6 +140,11 @@ fn write_dense(context: &Context, ty: &Type, dense: &Dense) -> Result<MlirAttrib
         } else if dense.element() == Scalar::I1 {
             let flags: Vec<i32> = bytes.iter().map(|&byte| byte.into()).collect();
             mlirDenseElementsAttrBoolGet(raw_type, flags.len() as isize, flags.as_ptr())
+        } else if bytes.len() >= super::constants::MIN_RESOURCE_BYTES
+            && ty.is_tensor()
+            && dense.element() != Scalar::Index
+        {
+            super::constants::resource(raw_type, dense)
         } else {
             mlirDenseElementsAttrRawBufferGet(raw_type, bytes.len(), bytes.as_ptr().cast())
         }

@@ -384,6 +384,9 @@ impl<'m> Op<'m> {
                 flags,
                 options.max_elements.map_or(isize::MAX, |limit| limit as isize),
             );
+            if let Some(limit) = options.max_elements {
+                mlirOpPrintingFlagsElideLargeResourceString(flags, limit.max(1) as isize);
+            }
             mlirOpPrintingFlagsEnableDebugInfo(flags, options.locations, false);
             let text = ffi::collect_text(|callback, data| mlirOperationPrintWithFlags(self.raw, flags, callback, data));
             mlirOpPrintingFlagsDestroy(flags);

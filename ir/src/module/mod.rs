@@ -199,9 +199,17 @@ impl Module {
 
     /// The IR as MLIR bytecode, or why it is invalid.
     pub fn try_to_bytecode(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.write_bytecode(&mut |piece| bytes.extend_from_slice(piece)).map(|()| bytes)
+    }
+
+    /// Hands the bytecode to `write` piece by piece, which spares a copy of the constants.
+    #[doc(hidden)]
+    pub fn write_bytecode(&self, write: &mut dyn FnMut(&[u8])) -> Result<()> {
         self.verify_under(self.root)?;
         // SAFETY: the op is alive and valid.
-        Ok(ffi::collect_bytes(|callback, data| unsafe { mlirOperationWriteBytecode(self.root, callback, data) }))
+        ffi::for_each_piece(|callback, data| unsafe { mlirOperationWriteBytecode(self.root, callback, data) }, write);
+        Ok(())
     }
 
     /// The underlying op, for C APIs that this crate does not wrap. It is valid until the module changes.

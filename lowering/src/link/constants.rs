@@ -1,14 +1,22 @@
-//! Large constants, such as a model's weights, as an object file of their own.
+//! Large constants, such as a model's weights, which go into a library without passing through LLVM or the linker.
 //!
-//! LLVM would write them number by number, and keep several copies meanwhile.
+//! LLVM would write them number by number, and both would keep several copies meanwhile. So the linker gets a section of
+//! their size without contents, as for `.bss`, and puts it last. Their bytes are then appended to the linked file, and the
+//! headers of that section and its segment are made to point there.
 
 use std::collections::HashMap;
 
-use object::write::{Object, StandardSection, Symbol, SymbolSection};
-use object::{Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope};
+use object::elf::{FileHeader64, PT_LOAD, ProgramHeader64, SHF_ALLOC, SHT_PROGBITS, SectionHeader64};
+use object::read::elf::FileHeader;
+use object::write::{Object, Symbol, SymbolSection};
+use object::{Architecture, BinaryFormat, Endianness, LittleEndian as LE, SectionFlags, SectionKind};
+use object::{SymbolFlags, SymbolKind, SymbolScope, pod};
 use ropt_dialects::func;
 use ropt_ir::{Attr, Dense, Error, Op, Result};
 
+const SECTION: &[u8] = b".ropt.constants";
+/// After the writable sections, the linker has to start a segment for it.
+pub(super) const SCRIPT: &[u8] = b"SECTIONS { .ropt.constants : { *(.ropt.constants) } } INSERT AFTER .bss;";
 const MIN_BYTES: usize = 64 << 10;
 const ARCHITECTURE: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
@@ -25,20 +33,49 @@ pub(crate) fn large_constants(module: Op) -> Vec<(Op, Dense)> {
     globals.filter_map(|op| Some((op, with_elements(op)?))).collect()
 }
 
-/// Leaves only declarations of the module's large constants, and returns an object for this machine that defines them.
-pub(crate) fn take_large_constants(module: Op) -> Result<Vec<u8>> {
+/// A part of a file.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub enum Piece {
+    Bytes(Vec<u8>),
+    Constant(Dense),
+}
+
+impl Piece {
+    /// The contents.
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Constant(elements) => elements.bytes(),
+        }
+    }
+
+    /// The whole file.
+    pub fn join(mut pieces: Vec<Self>) -> Vec<u8> {
+        match &mut pieces[..] {
+            [Self::Bytes(only)] => std::mem::take(only),
+            all => all.iter().map(|piece| piece.bytes()).collect::<Vec<_>>().concat(),
+        }
+    }
+}
+
+/// Leaves only declarations of the module's large constants. Returns an object for this machine that defines them, and
+/// the contents of its section.
+pub(crate) fn take_large_constants(module: Op) -> Result<(Vec<u8>, Vec<Piece>)> {
     let mut object = Object::new(BinaryFormat::Elf, ARCHITECTURE, Endianness::Little);
-    let (constants, mut renamed) = (large_constants(module), HashMap::new());
+    let section = object.add_section(Vec::new(), SECTION.into(), SectionKind::UninitializedData);
+    object.section_mut(section).flags = SectionFlags::Elf { sh_flags: SHF_ALLOC.into() };
+    let (constants, mut renamed, mut contents, mut end) = (large_constants(module), HashMap::new(), Vec::new(), 0);
     for (number, (global, elements)) in constants.iter().enumerate() {
-        // A section for each, since the object then borrows the bytes.
-        let name = format!("ropt.constant{number}");
-        let section = object.add_subsection(StandardSection::ReadOnlyData, name.as_bytes());
+        let (name, size) = (format!("ropt.constant{number}"), elements.bytes().len() as u64);
         let alignment = global.attr("alignment").and_then(|alignment| alignment.as_int()).unwrap_or(1).max(64);
-        object.set_section_data(section, elements.bytes(), (alignment as u64).next_power_of_two());
+        let offset = object.append_section_bss(section, size, (alignment as u64).next_power_of_two());
+        contents.extend([Piece::Bytes(vec![0; (offset - end) as usize]), Piece::Constant(elements.clone())]);
+        end = offset + size;
         object.add_symbol(Symbol {
             name: name.clone().into_bytes(),
-            value: 0,
-            size: elements.bytes().len() as u64,
+            value: offset,
+            size,
             kind: SymbolKind::Data,
             scope: SymbolScope::Linkage,
             weak: false,
@@ -56,5 +93,30 @@ pub(crate) fn take_large_constants(module: Op) -> Result<Vec<u8>> {
         }
     }
     object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
-    object.write().map_err(Error::new)
+    Ok((object.write().map_err(Error::new)?, contents))
+}
+
+/// Makes a linked file take the contents of the constants' section from its end. `None` if it is not laid out as expected.
+pub(super) fn point_to_end(file: &mut Vec<u8>) -> Option<()> {
+    let header = *FileHeader64::<LE>::parse(&**file).ok()?;
+    let (section, &SectionHeader64 { sh_addr, sh_size, .. }) =
+        header.sections(LE, &**file).ok()?.section_by_name(LE, SECTION)?;
+    let is_own =
+        |it: &ProgramHeader64<LE>| it.p_type.get(LE) == PT_LOAD && (it.p_vaddr, it.p_memsz) == (sh_addr, sh_size);
+    let segments = header.program_headers(LE, &**file).ok()?;
+    let segment = segments.iter().position(is_own)?;
+    // A segment lies at the same place within a page in the file as in memory.
+    let page = segments[segment].p_align.get(LE);
+    let offset = (file.len() as u64).next_multiple_of(page) + sh_addr.get(LE) % page;
+    file.resize(offset as usize, 0);
+
+    let at = header.e_phoff.get(LE) as usize + segment * size_of::<ProgramHeader64<LE>>();
+    let (segment, _) = pod::from_bytes_mut::<ProgramHeader64<LE>>(&mut file[at..]).ok()?;
+    segment.p_offset.set(LE, offset);
+    segment.p_filesz = sh_size;
+    let at = header.e_shoff.get(LE) as usize + section.0 * size_of::<SectionHeader64<LE>>();
+    let (section, _) = pod::from_bytes_mut::<SectionHeader64<LE>>(&mut file[at..]).ok()?;
+    section.sh_type.set(LE, SHT_PROGBITS);
+    section.sh_offset.set(LE, offset);
+    Some(())
 }

@@ -6,8 +6,9 @@ use std::ffi::{CStr, OsString};
 
 use itertools::Itertools;
 use ropt_dialects::func;
-use ropt_ir::{Op, Result};
+use ropt_ir::{Error, Op, Result};
 
+pub use self::constants::Piece;
 use crate::llvm::lld;
 use crate::{cpu, gpu};
 
@@ -20,6 +21,8 @@ const LOADER: &CStr = if cfg!(target_arch = "aarch64") { c"ld-linux-aarch64.so.1
 /// The pieces of a shared library for this machine.
 pub struct Library {
     objects: Vec<Vec<u8>>,
+    /// The contents of the section of [large constants](constants).
+    constants: Vec<Piece>,
     /// The names by which the host code calls the kernels, and the kernels' own symbols.
     aliases: Vec<(String, String)>,
     /// Only IR of format version 1 does.
@@ -34,11 +37,22 @@ impl Library {
         // Destructors run in the reverse order of the objects, and that of the first must come last.
         let objects =
             [START_OBJECT.to_vec(), object].into_iter().chain(pool.into_iter().chain(simulator).map(Vec::from));
-        Self { objects: objects.collect(), aliases: Vec::new(), uses_libgomp: cpu::uses_libgomp(module) }
+        Self {
+            objects: objects.collect(),
+            constants: Vec::new(),
+            aliases: Vec::new(),
+            uses_libgomp: cpu::uses_libgomp(module),
+        }
     }
 
     pub(crate) fn add_object(&mut self, object: Vec<u8>) {
         self.objects.push(object);
+    }
+
+    pub(crate) fn add_constants(&mut self, (object, contents): (Vec<u8>, Vec<Piece>)) {
+        // The linker takes a file that is no object for a script.
+        self.objects.extend([object, constants::SCRIPT.to_vec()]);
+        self.constants = contents;
     }
 
     /// Adds the object that defines `symbol`, which the host code calls as `name`.
@@ -49,6 +63,12 @@ impl Library {
 
     /// The library's bytes.
     pub fn link(&self) -> Result<Vec<u8>> {
+        self.link_in_pieces().map(Piece::join)
+    }
+
+    /// [`Library::link`] without a copy of the large constants.
+    #[doc(hidden)]
+    pub fn link_in_pieces(&self) -> Result<Vec<Piece>> {
         let flags = ["-shared", "-z", "defs", "--as-needed", "--eh-frame-hdr", "--hash-style=gnu"];
         let mut arguments = words(&flags);
         arguments.extend(self.aliases.iter().map(|(name, symbol)| format!("--defsym={name}={symbol}").into()));
@@ -59,7 +79,12 @@ impl Library {
         for name in self.uses_libgomp.then_some(c"libgomp.so.1").into_iter().chain(C_LIBRARIES) {
             arguments.push(lld::system_library(name)?.into());
         }
-        lld::link(&self.objects.iter().map(Vec::as_slice).collect_vec(), arguments)
+        let mut file = lld::link(&self.objects.iter().map(Vec::as_slice).collect_vec(), arguments)?;
+        if !self.constants.is_empty() {
+            constants::point_to_end(&mut file)
+                .ok_or_else(|| Error::new("the linker has given the constants no segment"))?;
+        }
+        Ok([Piece::Bytes(file)].into_iter().chain(self.constants.iter().cloned()).collect())
     }
 }
 

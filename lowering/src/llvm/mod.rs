@@ -93,7 +93,7 @@ impl Emitter<'_> {
             }
         };
         let mut library = module.edit(|root| Ok(Library::new(root, object)))?;
-        constants.into_iter().for_each(|object| library.add_object(object));
+        constants.into_iter().for_each(|constants| library.add_constants(constants));
         self.objects.iter().for_each(|object| library.add_object(object.to_vec()));
         Ok(library)
     }

@@ -11,6 +11,7 @@ mod emit;
 mod node;
 mod open;
 mod read;
+mod refusal;
 mod rounding;
 mod scalars;
 mod sources;
@@ -38,6 +39,7 @@ pub(crate) use self::emit::{TermEmitter, ValueTable};
 pub use self::node::{Node, Operation};
 pub(crate) use self::open::{has_static_strides, typical_count};
 pub(crate) use self::read::Segment;
+pub(crate) use self::refusal::{is_readable_scalar, refusal};
 pub(crate) use self::write::write;
 
 /// One result of a node.

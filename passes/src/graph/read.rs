@@ -13,7 +13,7 @@ use super::scalars::follows_from_sizes;
 use super::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, compose};
 
 /// Some passes keep a set of loops as a bit mask. A node with more loops than this also gains nothing from tiling.
-const MAX_LOOPS: usize = 24;
+pub(super) const MAX_LOOPS: usize = 24;
 /// Longer runs are cut, so that no pass's work grows faster than the program.
 const MAX_OPS: usize = 4000;
 
@@ -279,7 +279,7 @@ fn shape_and_element(value: Value) -> Option<(Vec<i64>, Scalar)> {
 }
 
 /// The tensor of rank 0 that a scalar was taken from.
-fn whole_of_scalar(scalar: Value) -> Option<Value> {
+pub(super) fn whole_of_scalar(scalar: Value) -> Option<Value> {
     scalar.produced_by("tensor.extract")?.operands().into_iter().exactly_one().ok()
 }
 

@@ -51,7 +51,11 @@ pub fn outline_kernels(root: Op) -> Result<Vec<ScheduledKernel>> {
         Ok(caller.outputs())
     })?;
     for op in root.walk().into_iter().filter(|op| op.dialect() == "linalg" && !op.blocks().is_empty()) {
-        op.remark(format!("'{}' cannot be scheduled, and will run as plain loops", op.name()));
+        op.remark(format!(
+            "'{}' cannot be scheduled, and will run as plain loops: {}",
+            op.name(),
+            crate::graph::refusal(op)
+        ));
     }
     Ok(outliner.kernels.into_values().collect())
 }

@@ -45,19 +45,20 @@ impl CallFlags {
             call.libraries.push((path.display().to_string(), ropt::read_file(path)?));
         }
         let name = if file == Path::new("-") { "<stdin>".into() } else { file.display().to_string() };
-        let source = ropt::read_file(file)?;
-        if !ropt::llvm::is_llvm(&name, &source) {
-            let is_plain =
-                self.arg.is_empty() && self.link.is_empty() && self.global_size.len() + self.local_size.len() == 0;
-            let misplaced = || {
-                ropt::ir::Location::file(&name)
-                    .error("--arg, --global-size, --local-size and --link are only for LLVM IR")
-            };
-            return if is_plain { compiler.parse(&name, source) } else { Err(misplaced()) };
-        }
-        for shape in shapes.drain(..) {
-            call.arguments.push(shape.to_string().parse().map_err(Error::new)?);
-        }
-        ropt::llvm::import_llvm(compiler.context(), &name, &source, &call)
+        ropt::with_source(file, |source| {
+            if !ropt::llvm::is_llvm(&name, source) {
+                let is_plain =
+                    self.arg.is_empty() && self.link.is_empty() && self.global_size.len() + self.local_size.len() == 0;
+                let misplaced = || {
+                    ropt::ir::Location::file(&name)
+                        .error("--arg, --global-size, --local-size and --link are only for LLVM IR")
+                };
+                return if is_plain { compiler.parse(&name, source) } else { Err(misplaced()) };
+            }
+            for shape in shapes.drain(..) {
+                call.arguments.push(shape.to_string().parse().map_err(Error::new)?);
+            }
+            ropt::llvm::import_llvm(compiler.context(), &name, source, &call)
+        })
     }
 }

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, ValueEnum};
 use ropt::ir::{Location, Module, PrintOptions, Severity};
-use ropt::{Cache, Compiled, Compiler, Options, Output, Result, Shape, SizeOption, Target};
+use ropt::{Cache, Compiled, Compiler, Options, Output, Piece, Result, Shape, SizeOption, Target};
 
 /// Compiles tensor kernels, given as XLA HLO text, linalg MLIR or LLVM IR, to fast code.
 #[derive(Parser)]
@@ -251,22 +251,25 @@ impl Compile {
         };
         let mut files = Vec::new();
         if let Some(emit) = self.emit {
-            let (bytes, extension) = match emit {
-                Emit::Mlir => (compiled.module().to_string().into_bytes(), None),
-                Emit::Llvm => (compiled.emit(Output::LlvmIr)?, None),
-                Emit::Asm => (compiled.emit(Output::Assembly)?, None),
-                Emit::Obj => (compiled.emit(Output::Object)?, Some(compiler.backend(&options)?.object_extension())),
-                Emit::So => (compiled.emit(Output::SharedLibrary)?, Some("so")),
+            let (pieces, extension) = match emit {
+                Emit::Mlir => (vec![Piece::Bytes(compiled.module().to_string().into_bytes())], None),
+                Emit::Llvm => (compiled.emit_in_pieces(Output::LlvmIr)?, None),
+                Emit::Asm => (compiled.emit_in_pieces(Output::Assembly)?, None),
+                Emit::Obj => {
+                    (compiled.emit_in_pieces(Output::Object)?, Some(compiler.backend(&options)?.object_extension()))
+                }
+                Emit::So => (compiled.emit_in_pieces(Output::SharedLibrary)?, Some("so")),
             };
-            files.push((self.output.clone().unwrap_or(self.source.default_output(extension)), bytes));
+            files.push((self.output.clone().unwrap_or(self.source.default_output(extension)), pieces));
         }
         if let Some(path) = self.header {
             let beside = self.output.filter(|path| path != "-").map(|path| path.with_extension("h"));
             let path = path.or(beside).unwrap_or(self.source.default_output(Some("h")));
             compiled.check_header()?;
-            files.push((path, compiled.c_header().into_bytes()));
+            files.push((path, vec![Piece::Bytes(compiled.c_header().into_bytes())]));
         }
         ropt::check_outputs(self.source.files(), files.iter().map(|(path, _)| &**path))?;
-        ropt::write_files(&files.iter().map(|(path, bytes)| (path.as_path(), &bytes[..])).collect::<Vec<_>>())
+        let files = files.iter().map(|(path, pieces)| (path.as_path(), pieces.iter().map(Piece::bytes).collect()));
+        ropt::write_in_pieces(&files.collect::<Vec<_>>())
     }
 }
