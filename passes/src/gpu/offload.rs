@@ -9,14 +9,14 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, ScalarOp};
-use ropt_dialects::tensor::DYNAMIC;
 use ropt_dialects::{gpu, memref, scf, size};
-use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Scalar, Type, Value};
+use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Type, Value};
 
 use super::grid::{PART, launch_in_parts};
 use super::structure::Structure;
 use super::{THREADS, div_ceil};
 use crate::checks::lower_asserts;
+use crate::memory::strided;
 use crate::prepare::entry_function;
 
 #[derive(Default)]
@@ -212,9 +212,7 @@ fn take_apart<'m>(b: Builder<'m>, value: Value<'m>) -> Result<Vec<Value<'m>>> {
         (Type::MemRef(shape, _), ..) if !shape.contains(&0) => Ok(vec![value]),
         (Type::Scalar(_), ..) => Ok(vec![value]),
         (Type::MemRef(..) | Type::Text(_), Some(dims), Type::Scalar(element)) => {
-            let numbers = vec![Type::from(Scalar::Index); 1 + 2 * dims.len()];
-            let op = b.op("memref.extract_strided_metadata").operands(&[value]);
-            Ok(op.results([Type::MemRef(Vec::new(), element)]).results(numbers).build().results())
+            Ok(strided::take_apart(b, value, dims.len(), element))
         }
         (ty, ..) => Err(b.location().error(format!("the host cannot hand {ty} to a GPU"))),
     }
@@ -222,17 +220,9 @@ fn take_apart<'m>(b: Builder<'m>, value: Value<'m>) -> Result<Vec<Value<'m>>> {
 
 /// Undoes [`take_apart`] inside a kernel.
 fn put_together<'m>(b: Builder<'m>, like: Value<'m>, parts: &[Value<'m>]) -> Value<'m> {
-    let [base, offset, layout @ ..] = parts else {
-        return parts.first().copied().unwrap_or_else(|| b.copy(like.producer().expect("it is a constant")).result());
-    };
-    let (rank, element) = (layout.len() / 2, like.element_type());
-    let (unknown, strides) = (vec![DYNAMIC; rank], vec!["?"; rank].join(", "));
-    let general = b
-        .op("memref.reinterpret_cast")
-        .operand_groups(&[&[*base], &[*offset], &layout[..rank], &layout[rank..]])
-        .attr("static_offsets", &[DYNAMIC][..])
-        .attr("static_sizes", &unknown[..])
-        .attr("static_strides", &unknown[..])
-        .value(Type::Text(format!("memref<{}{element}, strided<[{strides}], offset: ?>>", "?x".repeat(rank))));
-    memref::cast(b, general, like.ty())
+    match parts {
+        [] => b.copy(like.producer().expect("it is a constant")).result(),
+        [whole] => *whole,
+        _ => strided::put_together(b, like, parts),
+    }
 }

@@ -14,6 +14,7 @@ mod shapes;
 mod size_function;
 mod slots;
 mod state;
+pub(crate) mod strided;
 
 pub(crate) use chains::CutChains;
 pub(crate) use copies::RemoveCopies;

@@ -134,6 +134,7 @@ impl Pass for PlanMemory {
             }
         }
         function.find(OpenSize::NAME).into_iter().for_each(|op| op.replace(&[evaluator.value(size(op))]));
+        root.find("memref.expand_shape").into_iter().for_each(|op| _ = super::strided::lower_open_expansion(op));
         Ok(())
     }
 }

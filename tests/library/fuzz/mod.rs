@@ -9,6 +9,7 @@ mod fixed_point;
 mod generator;
 mod ops;
 mod parsers;
+mod regressions;
 mod sizes;
 
 use std::io::Write;
