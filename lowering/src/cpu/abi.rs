@@ -41,7 +41,7 @@ impl Pass for AddCInterface {
             }
             let (b, allocation) = Allocation::acquire(program, call, b);
             let mut status = call.run(b, &call.arrays(b), allocation.address);
-            allocation.release(symbols, b);
+            allocation.release(symbols, call, b);
             if symbols.contains(gpu::SIMULATOR) {
                 // A kernel that the simulator stopped may leave data that fails a check, so its status takes priority.
                 let simulated = symbols.call_external(b, gpu::STATUS, &[], Some(Scalar::I32.into())).result();

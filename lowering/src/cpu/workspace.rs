@@ -7,6 +7,7 @@
 use ropt_dialects::llvm::{self, Ordering, Predicate, Symbols};
 use ropt_dialects::{memref, status};
 use ropt_ir::{Builder, Scalar, Value};
+use ropt_passes::Stage;
 
 use super::threads;
 use crate::interface::{Call, Program};
@@ -38,8 +39,13 @@ impl<'m> Allocation<'m> {
     }
 
     /// Builds code that keeps the workspace for the next call, and a destructor that frees it.
-    pub fn release(self, symbols: &Symbols<'m>, b: Builder<'m>) {
-        let Some(block) = self.heap_block else { return };
+    pub fn release(self, symbols: &Symbols<'m>, call: Call<'_, 'm>, b: Builder<'m>) {
+        let Some(mut block) = self.heap_block else { return };
+        // Binding may touch far more of it than the calls will.
+        if let Some(is_call) = call.runs(b, Stage::Call) {
+            symbols.call_external(b, "free", &[llvm::select(b, is_call, llvm::null(b), block)], None);
+            block = llvm::select(b, is_call, block, llvm::null(b));
+        }
         replace_spare(symbols, b, block);
         let (b, _) = symbols.function(DESTRUCTOR, &[], None);
         replace_spare(symbols, b, llvm::null(b));

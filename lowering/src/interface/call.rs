@@ -233,7 +233,7 @@ impl<'m> Call<'_, 'm> {
     }
 
     /// Whether the call runs a stage. `None` for a program without weights.
-    fn runs(self, b: Builder<'m>, stage: Stage) -> Option<Value<'m>> {
+    pub fn runs(self, b: Builder<'m>, stage: Stage) -> Option<Value<'m>> {
         let bit = llvm::and(b, self.weights?[1], llvm::i32(b, stage as i32));
         Some(llvm::compare(b, Predicate::NotEqual, bit, llvm::i32(b, 0)))
     }

@@ -61,16 +61,6 @@ fn a_gpu_keeps_its_weights_and_grows_its_workspace() {
     insta::assert_snapshot!(calls);
 }
 
-#[test]
-fn hexagon_refuses_arrays_beyond_its_addresses_and_sizes_its_workspace() {
-    let shell = Shell::with_files(&[("outer.mlir", OUTER)]);
-    shell.run("ropt compile outer.mlir --target hvx --emit obj --header");
-    let symbols = shell.run("nm outer.o | grep -E ' [TU] ' | cut -c10-");
-    let functions = ["call", "set_workspace", "shapes", "shapes_error", "sized", "workspace_bytes"];
-    assert_eq!(symbols, functions.map(|name| format!("T ropt_main_{name}\n")).concat());
-    shell.run("grep -aq 'argument 1 (y) takes more than 1073741824 bytes' outer.o; cc -fsyntax-only outer.h");
-}
-
 const SUBTRACT: &str = r#"
 func.func @main(%a: tensor<?xf32> {ropt.name = "key"}, %b: tensor<?xf32> {ropt.name = "inputs['query']"}) -> tensor<?xf32> {
   %c = arith.subf %b, %a : tensor<?xf32>

@@ -21,7 +21,7 @@ const NEEDY: &str = "ENTRY main {
 }";
 
 /// Exits with 0 if an aligned call gives the sum, and a misaligned one fails and writes nothing.
-const CALLER: &str = r#"#include "sum.h"
+const CALLER: &str = r#"#include "kernel.h"
 static _Alignas(128) unsigned char x[256] = {[199] = 21}, y[256], untouched[256];
 void _start(void) {
     int aligned = ropt_main((const void *[]){x}, (void *[]){y});
@@ -41,13 +41,51 @@ fn an_object_needs_no_other_symbol() {
     }
 }
 
+/// Exits with the number of the first step that goes wrong.
+const SIZED_CALLER: &str = r#"#include "kernel.h"
+enum { ROWS = 140000 };
+static _Alignas(128) float x[ROWS][2] = {{1, 2}}, w[32] = {1, 1, 0, 1}, past[ROWS][2];
+static _Alignas(128) char weights[ROPT_MAIN_BOUND_BYTES], workspace[2 << 20];
+static _Alignas(128) int64_t first[16], rows[] = {1, 2}, room[] = {ROWS, 2};
+static const void *inputs[] = {x, w, past, first};
+static const int64_t *shapes[] = {rows, 0, room, 0};
+static int call(void) { return ropt_main_call(weights, inputs, (void *[]){past}, shapes); }
+static int steps(void) {
+    if (ropt_main_bind_into(inputs, weights + 1) != 2 || ropt_main_bind_into(inputs, weights)) return 1;
+    inputs[1] = (void *)1;
+    if (call() || past[0][1] != 4) return 2;
+    rows[0] = ROWS, x[ROWS - 1][0] = 3;
+    int64_t bytes = ropt_main_workspace_bytes(weights, shapes);
+    if (bytes <= 1 << 20 || bytes > sizeof workspace || call() != 1) return 3;
+    if (ropt_main_set_workspace(workspace, bytes - 1) || call() != 1) return 4;
+    if (ropt_main_set_workspace(workspace, bytes) || call() || past[ROWS - 1][1] != 6) return 5;
+    room[0] = 1 << 28;
+    if (call() != 5 || ropt_main_workspace_bytes(weights, shapes) != -1 || ropt_main_shapes_error(shapes)[9] != '2') return 6;
+    return 0;
+}
+void _start(void) {
+    int step = steps();
+    register int status __asm__("r0") = step, call __asm__("r6") = 93;
+    __asm__ volatile("trap0(#1)" : : "r"(status), "r"(call));
+}
+"#;
+
 #[test]
 fn c_calls_a_kernel_whose_arrays_are_aligned() {
-    let folder = Folder::with(&[("sum.hlo", SUM), ("caller.c", CALLER)]);
-    folder.run(ROPT, "compile sum.hlo --target hvx --emit obj -o sum.o --header sum.h").succeeds();
+    call_from_c(("sum.hlo", SUM), "", CALLER);
+}
+
+#[test]
+fn c_provides_the_memory_for_weights_and_for_large_sizes() {
+    call_from_c(("history.mlir", include_str!("../../../examples/calling/history.mlir")), "--weights w", SIZED_CALLER);
+}
+
+fn call_from_c(source: (&str, &str), flags: &str, caller: &str) {
+    let folder = Folder::with(&[source, ("caller.c", caller)]);
+    folder.run(ROPT, &format!("compile {} {flags} --target hvx --emit obj -o kernel.o --header", source.0)).succeeds();
     let flags = "--target=hexagon-unknown-linux-musl -mv66 -O1 -G0 -ffreestanding -fno-pic -c caller.c";
     folder.run(&llvm_tool("clang"), flags).succeeds();
-    folder.run(&llvm_tool("ld.lld"), "-static caller.o sum.o -o caller").succeeds();
+    folder.run(&llvm_tool("ld.lld"), "-static caller.o kernel.o -o caller").succeeds();
     folder.run("qemu-hexagon", "caller").succeeds();
 }
 
@@ -127,6 +165,10 @@ fn a_call_keeps_within_the_stack_that_its_header_states() {
     for (name, source, is_deep) in cases {
         let folder = Folder::with(&[(name, &source)]);
         folder.run(ROPT, &format!("run {name} --target hvx --check")).succeeds();
+        if is_deep {
+            // Several entry points then share the static stack.
+            folder.run(ROPT, &format!("run {name} --target hvx --weights 0 --check")).succeeds();
+        }
         let assembly =
             folder.run(ROPT, &format!("compile {name} --target hvx --emit asm --header k.h")).succeeds().stdout;
         assert!(String::from_utf8(folder.read("k.h")).unwrap().contains("#define ROPT_MAIN_STACK_BYTES 12288\n"));

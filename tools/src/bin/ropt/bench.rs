@@ -123,7 +123,7 @@ impl Bench {
                 let roofline = tasks.during("measuring the roofline", || Roofline::measure(compiler, &options))?;
                 if description.is_open() {
                     // The work is that of this call, and not of the typical one.
-                    options.shapes = signature.inputs.clone();
+                    (options.shapes, options.sizes) = (signature.inputs.clone(), Vec::new());
                 }
                 let floor = roofline.floor(compiler, module, &options, &signature)?;
                 report.roofline(&roofline, &floor, timing.median.as_secs_f64());
