@@ -2,9 +2,8 @@
 
 use itertools::Itertools;
 use regex::Regex;
-use ropt_dialects::status::{FAILED_CHECK, MISALIGNED, NO_RESOURCES, WRONG_PROCESSOR};
+use ropt_dialects::status::{BAD_SIZES, FAILED_CHECK, MISALIGNED, NO_RESOURCES, WRONG_PROCESSOR};
 use ropt_ir::{Error, Result};
-use ropt_lowering::BAD_SIZES;
 use ropt_runtime::{Description, ElementType, OpenSize, Parameter};
 
 /// The keywords that C++ has beside those of C, and other words that mean something to compilers of either.

@@ -12,6 +12,8 @@ pub const MISALIGNED: i32 = 2;
 pub const FAILED_CHECK: i32 = 3;
 /// The processor lacks an instruction set that the code uses.
 pub const WRONG_PROCESSOR: i32 = 4;
+/// The program does not take arrays of these shapes.
+pub const BAD_SIZES: i32 = 5;
 
 const LEAVE: &str = "ropt.leave";
 const IN_RANGE: &str = "ropt.indices_in_range";

@@ -18,7 +18,7 @@ pub mod x86;
 use ropt_ir::Registry;
 
 #[doc(hidden)]
-pub use interface::{BAD_SIZES, bound_bytes};
+pub use interface::bound_bytes;
 pub use interface::{DEFAULT_SYMBOL, exported_symbol};
 #[doc(hidden)]
 pub use interrupt::uninterrupted;

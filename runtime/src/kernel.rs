@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use crate::weights::Weights;
 use crate::{Array, Description, Element, Error, Result, Shape, Signature};
 
 /// A way to run a kernel: in this process, under an emulator, or on a device.
@@ -73,15 +74,10 @@ impl Measurement {
 
 /// A kernel that is ready to be called, from any number of threads at once.
 pub struct Kernel {
-    executor: Arc<dyn Executor>,
-    signature: Signature,
-    description: Description,
-    weights: Option<Arc<Weights>>,
-}
-
-enum Weights {
-    Handle(Box<dyn Any + Send + Sync>),
-    Copies(Vec<Array>),
+    pub(crate) executor: Arc<dyn Executor>,
+    pub(crate) signature: Signature,
+    pub(crate) description: Description,
+    pub(crate) weights: Option<Arc<Weights>>,
 }
 
 impl Kernel {
@@ -144,76 +140,6 @@ impl Kernel {
         self.execute(signature, &inputs, &mut outputs.iter_mut().map(Array::bytes_mut).collect_vec())
     }
 
-    /// Calls the kernel, which updates its [state](Description::state) in place, and returns its other outputs. `inputs`
-    /// and `state` each have their arrays in the order of the arguments. After a failed call, the state is undefined.
-    pub fn run_in_place(&self, inputs: &[Array], state: &mut [Array]) -> Result<Vec<Array>> {
-        let (pairs, signature) = (self.description.state(), self.signature_with_state(inputs, state)?);
-        let others =
-            signature.outputs.iter().enumerate().filter(|(at, _)| pairs.iter().all(|(_, output)| output != at));
-        let mut others: Vec<Array> = others.map(|(_, shape)| Array::zeros(shape)).try_collect()?;
-        self.update(&signature, inputs.iter().map(Array::bytes).collect(), state, &mut others)?;
-        Ok(others)
-    }
-
-    fn signature_with_state(&self, inputs: &[Array], state: &[Array]) -> Result<Signature> {
-        let pairs = self.description.state();
-        check_count("state array", pairs.len(), state.len())?;
-        check_count("other input", self.description.inputs.len() - pairs.len(), inputs.len())?;
-        let mut shapes = inputs.iter().map(|input| input.shape().clone()).collect_vec();
-        pairs.iter().zip(state).for_each(|(&(input, _), array)| shapes.insert(input, array.shape().clone()));
-        self.description.signature_for(shapes)
-    }
-
-    /// [`Kernel::run_in_place`] on arrays that are known to fit `signature`.
-    pub(crate) fn update(
-        &self,
-        signature: &Signature,
-        inputs: Vec<&[u8]>,
-        state: &mut [Array],
-        others: &mut [Array],
-    ) -> Result<()> {
-        let (pairs, copies) =
-            (self.description.state(), if self.executor.updates_in_place() { Vec::new() } else { state.to_vec() });
-        let (mut inputs, mut outputs) = (inputs, others.iter_mut().map(Array::bytes_mut).collect_vec());
-        for (number, &(input, _)) in pairs.iter().enumerate() {
-            inputs.insert(input, copies.get(number).map_or(&[][..], Array::bytes));
-        }
-        for (&(_, output), array) in pairs.iter().zip(state).sorted_by_key(|((_, output), _)| *output) {
-            outputs.insert(output, array.bytes_mut());
-        }
-        let in_place = if copies.is_empty() { &pairs[..] } else { &[] };
-        self.with_buffers(signature, inputs, &mut outputs, in_place, |buffers| self.executor.execute(buffers))
-    }
-
-    /// A kernel that takes only the other inputs. All that depends on the [weights](Description::weights) alone is computed
-    /// now, and the arrays are not needed afterwards. They are in the order of the arguments.
-    pub fn bind(&self, weights: &[Array]) -> Result<Self> {
-        let positions = self.description.weights();
-        check_count("weight", positions.len(), weights.len())?;
-        let (mut shapes, mut inputs) = (self.signature.inputs.clone(), vec![&[][..]; self.signature.inputs.len()]);
-        for (&position, weight) in positions.iter().zip(weights) {
-            (shapes[position], inputs[position]) = (weight.shape().clone(), weight.bytes());
-        }
-        // The other shapes are only examples, so it does not matter whether their open sizes agree.
-        if let Err(error @ (Error::Argument { .. } | Error::Parameter { .. })) = self.description.signature_for(shapes)
-        {
-            return Err(error);
-        }
-        let (executor, mut signature) = (Arc::clone(&self.executor), self.signature.clone());
-        if positions.is_empty() {
-            return Ok(Self {
-                executor,
-                signature,
-                description: self.description.clone(),
-                weights: self.weights.clone(),
-            });
-        }
-        let weights =
-            executor.bind(&inputs).transpose()?.map_or_else(|| Weights::Copies(weights.to_vec()), Weights::Handle);
-        positions.iter().rev().for_each(|&position| _ = signature.inputs.remove(position));
-        Ok(Self { executor, signature, description: self.description.bound(), weights: Some(Arc::new(weights)) })
-    }
-
     /// Calls the kernel on slices, without a copy. For inputs or outputs of mixed types, see [`Kernel::run_on_bytes`].
     pub fn call<I: Element, O: Element>(&self, inputs: &[&[I]], outputs: &mut [&mut [O]]) -> Result<()> {
         check_slices("input", &self.static_signature()?.inputs, inputs)?;
@@ -251,7 +177,7 @@ impl Kernel {
     }
 
     /// Puts bound weights back among the arguments, since the executor knows only the whole list.
-    fn with_buffers<T>(
+    pub(crate) fn with_buffers<T>(
         &self,
         signature: &Signature,
         inputs: Vec<&[u8]>,
@@ -296,7 +222,7 @@ impl Signature {
     }
 }
 
-fn check_count(role: &'static str, wanted: usize, got: usize) -> Result<()> {
+pub(crate) fn check_count(role: &'static str, wanted: usize, got: usize) -> Result<()> {
     if wanted == got { Ok(()) } else { Err(Error::ArgumentCount { role, wanted, got }) }
 }
 

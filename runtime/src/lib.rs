@@ -12,7 +12,9 @@ mod qemu;
 mod safetensors;
 mod script;
 mod shape;
+mod state;
 mod timing;
+mod weights;
 
 pub use array::Array;
 pub use compare::Mismatch;

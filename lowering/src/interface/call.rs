@@ -2,22 +2,19 @@
 //!
 //! A program with open sizes, weights or state has several entry points. Each is one call of `ropt.run`, which takes all
 //! that any of them does, and which the target completes. A program without any has only `SYMBOL`, in its place.
-//!
-//! The handle of bound weights is the address of the arrays that were computed from them, one after the other. A call
-//! without a handle computes those arrays first, at the start of its workspace.
 
 use itertools::{Itertools, izip};
 use ropt_dialects::llvm::{self, Predicate};
+use ropt_dialects::status::BAD_SIZES;
 use ropt_ir::{Attr, Builder, Scalar, Size, Type, Value};
 use ropt_passes::{ENTRY, SizeTable, Stage};
 
+use super::handle::{bound_bytes, bound_offsets};
 use super::shapes::Table;
-use super::{BAD_SIZES, Program, is_null};
+use super::{Program, is_null};
 
 /// `(weights, inputs, outputs, input_shapes, stages, ...) -> status`
 pub(crate) const RUN: &str = "ropt.run";
-/// Enough for every target's vectors.
-const BOUND_ALIGNMENT: i64 = 256;
 
 /// A further form of each entry point, such as that on device memory. It has one more parameter, which is a pointer.
 pub(crate) type Form = &'static str;
@@ -42,15 +39,6 @@ impl<'m> Program<'m> {
     /// Whether calls may differ in the size of their workspace.
     pub fn has_variable_workspace(&self) -> bool {
         self.workspace.is_open || !self.interface.bound.is_empty()
-    }
-
-    /// The offset of each bound array in a handle, and then the handle's size.
-    fn bound_offsets(&self) -> Vec<i64> {
-        bound_offsets(&self.interface.bound)
-    }
-
-    pub fn bound_bytes(&self) -> i64 {
-        bound_bytes(&self.interface)
     }
 
     /// Defines the entry points, and starts the function that does their work. If there are `forms`, that function ends
@@ -89,43 +77,6 @@ impl<'m> Program<'m> {
             b = call.check_shapes(b, table, given[3], report);
         }
         (b, call)
-    }
-
-    /// Builds the call that fills a handle, and returns its status. `has_forms` is as for [`Program::start`].
-    pub fn bind(&self, b: Builder<'m>, inputs: Value<'m>, handle: Value<'m>, has_forms: bool) -> Value<'m> {
-        let nulls = llvm::array(self.interface.outputs.len().max(1) as i64, Scalar::I64);
-        let outputs = self.symbols.variable("ropt.no_outputs", nulls, 8).address(b);
-        let mut arguments = vec![handle, inputs, outputs, llvm::null(b), llvm::i32(b, Stage::Bind as i32)];
-        arguments.extend(has_forms.then(|| [llvm::null(b), llvm::i32(b, 0)]).into_iter().flatten());
-        llvm::call(b, RUN, &arguments, Some(Scalar::I32.into())).result()
-    }
-
-    /// Defines `SYMBOL_bind` and `SYMBOL_free` for a target that has a heap. `allocate` returns null if it fails.
-    pub fn add_handle_functions(
-        &self,
-        has_forms: bool,
-        allocate: impl FnOnce(Builder<'m>, i64) -> Value<'m>,
-        free: &str,
-    ) {
-        if self.interface.weights.is_empty() {
-            return;
-        }
-        let (b, given) = self.symbols.function(&format!("{}_free", self.symbol), &pointers(1), None);
-        self.symbols.call_external(b, free, &given, None);
-        llvm::return_values(b, &[]);
-
-        let (b, given) =
-            self.symbols.function(&format!("{}_bind", self.symbol), &pointers(2), Some(Scalar::I32.into()));
-        llvm::store(b, llvm::null(b), given[1]);
-        let handle = allocate(b, self.bound_bytes());
-        let has_memory = llvm::compare(b, Predicate::NotEqual, handle, llvm::null(b));
-        let b = llvm::return_unless(b, has_memory, ropt_dialects::status::NO_RESOURCES);
-        let status = self.bind(b, given[0], handle, has_forms);
-        let [keep, discard] = [(); 2].map(|()| llvm::new_block(b, &[]));
-        llvm::branch_if(b, llvm::compare(b, Predicate::Equal, status, llvm::i32(b, 0)), keep, discard);
-        llvm::store(keep, handle, given[1]);
-        self.symbols.call_external(discard, free, &[handle], None);
-        [keep, discard].into_iter().for_each(|b| llvm::return_values(b, &[status]));
     }
 
     /// Defines `SYMBOL_workspace_bytes(weights, input_shapes)`, which returns -1 for bad sizes.
@@ -169,7 +120,7 @@ impl<'m> Program<'m> {
 
     /// What the bound arrays take of the workspace.
     fn unbound_bytes(&self, b: Builder<'m>, handle: Value<'m>) -> Value<'m> {
-        llvm::select(b, is_null(b, handle), llvm::i64(b, self.bound_bytes()), llvm::i64(b, 0))
+        llvm::select(b, is_null(b, handle), llvm::i64(b, bound_bytes(&self.interface)), llvm::i64(b, 0))
     }
 
     /// The call whose arrays are now these, and whose other arguments [`Call::save`] has stored.
@@ -184,22 +135,8 @@ impl<'m> Program<'m> {
     }
 }
 
-fn pointers(count: usize) -> Vec<Type> {
+pub(super) fn pointers(count: usize) -> Vec<Type> {
     vec![llvm::pointer(); count]
-}
-
-fn bound_offsets(sizes: &[i64]) -> Vec<i64> {
-    let padded = |bytes: i64| (bytes + BOUND_ALIGNMENT - 1) / BOUND_ALIGNMENT * BOUND_ALIGNMENT;
-    sizes.iter().fold(vec![0], |mut offsets, &bytes| {
-        offsets.push(offsets[offsets.len() - 1] + padded(bytes));
-        offsets
-    })
-}
-
-/// The memory that a handle of bound weights takes. It is never 0.
-#[doc(hidden)]
-pub fn bound_bytes(interface: &ropt_passes::Interface) -> i64 {
-    bound_offsets(&interface.bound)[interface.bound.len()].max(BOUND_ALIGNMENT)
 }
 
 impl<'m> Call<'_, 'm> {
@@ -292,7 +229,8 @@ impl<'m> Call<'_, 'm> {
     pub fn run(self, b: Builder<'m>, arrays: &[Value<'m>], mut workspace: Value<'m>) -> Value<'m> {
         let (program, mut arguments) = (self.program, arrays.to_vec());
         if let Some([handle, stages]) = self.weights {
-            let (base, mut offsets) = (llvm::select(b, is_null(b, handle), workspace, handle), program.bound_offsets());
+            let (base, mut offsets) =
+                (llvm::select(b, is_null(b, handle), workspace, handle), bound_offsets(&program.interface.bound));
             offsets.pop();
             let bound =
                 offsets.into_iter().map(|offset| llvm::byte_address(b, base, llvm::i64(b, offset))).collect_vec();

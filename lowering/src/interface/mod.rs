@@ -2,6 +2,7 @@
 //! the further functions of a program with open sizes, weights or state.
 
 mod call;
+mod handle;
 mod shapes;
 
 use itertools::Itertools;
@@ -10,8 +11,8 @@ use ropt_dialects::{func, llvm, status};
 use ropt_ir::{Attr, Builder, Error, Op, Result, Scalar, Value};
 use ropt_passes::{ENTRY, Interface, SIZE_FUNCTION, SizeRules, SizeTable, Workspace};
 
-pub use self::call::bound_bytes;
 pub(crate) use self::call::{Call, RUN};
+pub use self::handle::bound_bytes;
 use crate::reserved::is_reserved;
 
 /// The name of the exported function, unless another is asked for.
@@ -21,9 +22,6 @@ const ATTRIBUTE: &str = "ropt.symbol";
 /// What follows the symbol in the names of the other exported functions.
 const SUFFIXES: &str = " _device _time _error _set_parallel_for _sized _sized_device _sized_time _shapes _shapes_error \
     _call _call_device _call_time _bind _bind_into _free _set_workspace _workspace_bytes";
-/// The status of a call whose shapes the program does not take.
-#[doc(hidden)]
-pub const BAD_SIZES: i32 = 5;
 
 /// A program in the `llvm` dialect that is getting its C interface.
 pub(crate) struct Program<'m> {

@@ -4,10 +4,11 @@
 
 use itertools::Itertools;
 use ropt_dialects::llvm::{self, Predicate};
+use ropt_dialects::status::BAD_SIZES;
 use ropt_ir::{Attr, Builder, Number, Result, Scalar, Size, Value};
 use ropt_passes::{ArrayType, SIZE_FUNCTION, SizeTable};
 
-use super::{BAD_SIZES, Program};
+use super::Program;
 
 const GATHER: &str = "ropt.gather_sizes";
 /// `(input_shapes, table) -> message`. It fills the table and returns null if the shapes are good.

@@ -74,9 +74,7 @@ impl SizeRules {
             let message = format!("dimension {dim} of {} must be {size}{origins}", interface.argument(input));
             conditions.push((Condition::Dimension { input, dim, size }, message));
         }
-        for (size, message) in requirements {
-            conditions.push((Condition::NotNegative(size), message + &rules.origins(interface, size, None)));
-        }
+        conditions.extend(requirements.into_iter().map(|(size, message)| (Condition::NotNegative(size), message)));
         Ok(Self { conditions, ..rules })
     }
 

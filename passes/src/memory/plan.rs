@@ -103,39 +103,34 @@ impl Pass for PlanMemory {
         let arguments = body.arguments().into_iter().map(Value::ty).collect();
         function.set_attr("function_type", Type::Function(arguments, func::signature(function).1));
 
-        // The offset of each slot within its part, and then the end of that part.
-        let [shared_slots, private_slots] = [&shared, &private].map(|part| {
+        let slots = [&shared, &private].map(|part| {
             let first = is_open.then(|| Expr::index(start, part.bytes));
             first.map(|first| part.slots.offsets(first, |size| first.with(evaluator.value(size)))).unwrap_or_default()
         });
-        for (part, slots) in [(&shared, &shared_slots), (&private, &private_slots)] {
-            let fixed = izip!(&part.fixed, &part.offsets).map(|(lifetime, &offset)| (lifetime, Either::Left(offset)));
-            let open =
-                izip!(&part.open, part.slots.of_buffers()).map(|(it, &slot)| (it, Either::Right(slots[slot].value())));
-            for (Lifetime { alloc, shape, .. }, offset) in fixed.chain(open) {
-                let b = Builder::before(*alloc);
-                let within = || offset.either(|fixed| arith::index(b, fixed), |open| open);
-                let ends = shared_slots.last().zip(private_slots.last());
-                let offset = match (worker(*alloc).map(|worker| Expr::new(b, worker)), ends, offset) {
-                    (Some(worker), Some((&shared, &private)), _) => {
-                        (worker * private + shared + worker.with(within())).value()
-                    }
-                    (Some(worker), _, Either::Left(offset)) => {
-                        (worker * private.bytes + (shared.bytes + offset)).value()
-                    }
-                    _ => within(),
-                };
-                alloc.replace(&[memref::view(
-                    b,
-                    workspace,
-                    offset,
-                    Type::MemRef(shape.clone(), alloc.result().element()),
-                )]);
-            }
-        }
+        make_views(workspace, [&shared, &private], &slots);
         function.find(OpenSize::NAME).into_iter().for_each(|op| op.replace(&[evaluator.value(size(op))]));
         root.find("memref.expand_shape").into_iter().for_each(|op| _ = super::strided::lower_open_expansion(op));
         Ok(())
+    }
+}
+
+/// Replaces each allocation. For each part, `slots` has the offsets of its slots and then its end, unless no size is open.
+fn make_views<'m>(workspace: Value<'m>, parts: [&Part<'m>; 2], slots: &[Vec<Expr<'m>>; 2]) {
+    let ([shared, private], ends) = (parts.map(|part| part.bytes), slots[0].last().zip(slots[1].last()));
+    for (part, slots) in izip!(parts, slots) {
+        let fixed = izip!(&part.fixed, part.offsets.iter().copied().map(Either::Left));
+        let open = izip!(&part.open, part.slots.of_buffers().iter().map(|&slot| Either::Right(slots[slot].value())));
+        for (Lifetime { alloc, shape, .. }, offset) in fixed.chain(open) {
+            let b = Builder::before(*alloc);
+            let within = || Expr::new(b, offset.either(|fixed| arith::index(b, fixed), |open| open));
+            let offset = match (worker(*alloc).map(|worker| Expr::new(b, worker)), ends, offset) {
+                (Some(worker), Some((&shared, &private)), _) => worker * private + shared + within(),
+                (Some(worker), _, Either::Left(offset)) => worker * private + (shared + offset),
+                _ => within(),
+            };
+            let ty = Type::MemRef(shape.clone(), alloc.result().element());
+            alloc.replace(&[memref::view(b, workspace, offset.value(), ty)]);
+        }
     }
 }
 

@@ -67,16 +67,16 @@ impl Pass for SelectEntry {
         interface.read_roles(entry, &self.weights)?;
         interface.store(root);
         if interface.is_open() {
-            require_valid_tensors(root)?;
-            SizeRules::of(entry, &interface)?;
+            let rules = SizeRules::of(entry, &interface)?;
+            require_valid_tensors(root, |size| rules.origins(&interface, size, None))?;
         }
         Ok(())
     }
 }
 
 /// Has the entry point check the open sizes of all tensors. Fusion removes many of them, but still computes indices
-/// into them.
-fn require_valid_tensors(root: Op) -> Result<()> {
+/// into them. `origins` ends a message with the arguments that a size comes from.
+fn require_valid_tensors(root: Op, origins: impl Fn(Size) -> String) -> Result<()> {
     let values = root.walk().into_iter().flat_map(|op| {
         op.blocks()
             .into_iter()
@@ -86,17 +86,19 @@ fn require_valid_tensors(root: Op) -> Result<()> {
     });
     let open = values.filter(|(_, ty)| ty.is_open()).unique_by(|(_, ty)| ty.shape().to_vec()).collect_vec();
     for size in open.iter().flat_map(|(_, ty)| ty.shape()).unique().filter(|&&size| !Size(0).is_at_most(size)) {
-        size::require(root.root(), Size(*size), &format!("the size {} is negative", Size(*size)));
+        size::require(
+            root.root(),
+            Size(*size),
+            &format!("the size {} is negative{}", Size(*size), origins(Size(*size))),
+        );
     }
     // Of the counts that differ only by a factor, the largest is enough.
     let counts = open.iter().map(|(op, ty)| (*op, Size(ty.element_count()), ty.shape()));
     let counts = counts.filter(|(_, count, _)| !count.is_at_most(SizeSymbol::LIMIT));
     let largest_first = counts.sorted_by_key(|(_, count, _)| std::cmp::Reverse(count.known_divisor()));
     for (op, count, shape) in largest_first.unique_by(|(_, count, _)| count.exact_div(count.known_divisor())) {
-        let message = format!(
-            "a tensor of shape [{}] has more than 2^40 elements",
-            shape.iter().map(|&it| Size(it)).format(", ")
-        );
+        let shape = shape.iter().map(|&size| Size(size)).format(", ");
+        let message = format!("a tensor of shape [{shape}] has more than 2^40 elements{}", origins(count));
         size::require(
             root.root(),
             (-count).checked_add(SizeSymbol::LIMIT).ok_or_else(|| op.error(&message))?,

@@ -44,7 +44,13 @@ impl Pass for MergeBind {
         let b = Builder::before(body.terminator().expect("a function ends in a return"));
         let wanted = Expr::new(b, body.add_argument(Scalar::Index.into()));
         for (stage, ops) in stages {
-            scf::when((wanted & stage as i64).ne(0), |b| ops.into_iter().dropping_back(1).for_each(|op| b.adopt(op)));
+            // Only in the entry block is a stack array a fixed part of the frame.
+            let (arrays, ops): (Vec<Op>, Vec<Op>) = ops
+                .into_iter()
+                .dropping_back(1)
+                .partition(|op| op.name() == "memref.alloca" && op.operands().is_empty());
+            arrays.into_iter().for_each(|op| b.adopt(op));
+            scf::when((wanted & stage as i64).ne(0), |b| ops.into_iter().for_each(|op| b.adopt(op)));
         }
         main.set_attr("function_type", Type::Function(super::types(&body.arguments()), Vec::new()));
         once.erase();

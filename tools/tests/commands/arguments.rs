@@ -88,5 +88,8 @@ fn arrays_find_their_arguments_by_name_or_are_warned_about() {
                 echo \"> $inputs\"; ropt run k.mlir --reference --input $inputs 2>&1 || true
             done"
         ));
+        let in_hlo =
+            shell.run(r#"sed "s/\['query'\]/__query__/" k.mlir | ropt run - --reference --input all.safetensors"#);
+        assert!(in_hlo.contains("[4.0, 5.0]"), "{in_hlo}");
     }
 }

@@ -72,7 +72,8 @@ fn words(name: &str) -> Vec<&str> {
 /// The one argument that has this name; or else the same words; or else, as an item of a dictionary does, ends in them.
 fn find(description: &Description, key: &str) -> Option<usize> {
     let is_item = |name: &str| {
-        let mut tails = name.match_indices(['[', '.', '/']).map(|(at, _)| &name[at..]);
+        // In HLO, `inputs['key']` has become `inputs__key__`.
+        let mut tails = name.match_indices(['[', '.', '/']).chain(name.match_indices("__")).map(|(at, _)| &name[at..]);
         tails.any(|tail| words(tail) == words(key))
     };
     let tests: [&dyn Fn(&str) -> bool; 3] = [&|name| name == key, &|name| words(name) == words(key), &is_item];

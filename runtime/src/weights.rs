@@ -1,0 +1,44 @@
+//! Binding a kernel's weights.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::kernel::check_count;
+use crate::{Array, Error, Kernel, Result};
+
+/// What a kernel keeps of its weights: its executor's handle, or copies if the executor makes none.
+pub(crate) enum Weights {
+    Handle(Box<dyn Any + Send + Sync>),
+    Copies(Vec<Array>),
+}
+
+impl Kernel {
+    /// A kernel that takes only the other inputs. All that depends on the [weights](Description::weights) alone is computed
+    /// now, and the arrays are not needed afterwards. They are in the order of the arguments.
+    pub fn bind(&self, weights: &[Array]) -> Result<Self> {
+        let positions = self.description.weights();
+        check_count("weight", positions.len(), weights.len())?;
+        let (mut shapes, mut inputs) = (self.signature.inputs.clone(), vec![&[][..]; self.signature.inputs.len()]);
+        for (&position, weight) in positions.iter().zip(weights) {
+            (shapes[position], inputs[position]) = (weight.shape().clone(), weight.bytes());
+        }
+        // The other shapes are only examples, so it does not matter whether their open sizes agree.
+        if let Err(error @ (Error::Argument { .. } | Error::Parameter { .. })) = self.description.signature_for(shapes)
+        {
+            return Err(error);
+        }
+        let (executor, mut signature) = (Arc::clone(&self.executor), self.signature.clone());
+        if positions.is_empty() {
+            return Ok(Self {
+                executor,
+                signature,
+                description: self.description.clone(),
+                weights: self.weights.clone(),
+            });
+        }
+        let weights =
+            executor.bind(&inputs).transpose()?.map_or_else(|| Weights::Copies(weights.to_vec()), Weights::Handle);
+        positions.iter().rev().for_each(|&position| _ = signature.inputs.remove(position));
+        Ok(Self { executor, signature, description: self.description.bound(), weights: Some(Arc::new(weights)) })
+    }
+}
