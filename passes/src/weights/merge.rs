@@ -49,8 +49,8 @@ impl Pass for MergeBind {
                 .into_iter()
                 .dropping_back(1)
                 .partition(|op| op.name() == "memref.alloca" && op.operands().is_empty());
-            arrays.into_iter().for_each(|op| b.adopt(op));
             scf::when((wanted & stage as i64).ne(0), |b| ops.into_iter().for_each(|op| b.adopt(op)));
+            arrays.into_iter().for_each(|op| Builder::at_start(body).adopt(op));
         }
         main.set_attr("function_type", Type::Function(super::types(&body.arguments()), Vec::new()));
         once.erase();
