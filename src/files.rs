@@ -5,10 +5,7 @@ use std::fs::{self, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::time::Duration;
 
-use memmap2::{Mmap, UncheckedAdvice};
 use ropt_ir::{Location, Result};
 use ropt_lowering::uninterrupted;
 use tempfile::NamedTempFile;
@@ -32,27 +29,13 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
 
 /// Lends the bytes that [`read_file`] would give. Those of a large file do not stay in memory, since the text of a model's
 /// weights is several times their size.
-#[allow(unsafe_code, reason = "a file cannot be mapped without it")]
 pub fn with_source<T>(path: &Path, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     let is_large = |file: fs::Metadata| file.is_file() && (MIN_MAPPED_BYTES..=MAX_SOURCE_BYTES).contains(&file.len());
-    let file = (path != Path::new("-") && fs::metadata(path).is_ok_and(is_large)).then(|| fs::File::open(path).ok());
-    // SAFETY: like other compilers, ropt takes it that no one changes a source file while it is being read.
-    let Some(map) = file.flatten().and_then(|file| unsafe { Mmap::map(&file) }.ok()) else {
+    if path == Path::new("-") || !fs::metadata(path).is_ok_and(is_large) {
         return read(&read_file(path)?);
-    };
-    let (map, (is_reading, has_ended)) = (&map, mpsc::channel::<()>());
-    std::thread::scope(move |scope| {
-        let release_pages = move || {
-            while has_ended.recv_timeout(Duration::from_millis(4)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                // SAFETY: the mapping is never written, so a page that is read again comes back the same from the file.
-                let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
-            }
-        };
-        // Without the thread, the pages only stay longer.
-        let _ = std::thread::Builder::new().spawn_scoped(scope, release_pages);
-        let _until_return = is_reading;
-        read(map)
-    })
+    }
+    let mapped = fs::File::open(path).and_then(|file| ropt_runtime::with_mapped(&file, read));
+    mapped.map_err(|error| Location::file(path.display()).error(format!("cannot read it: {error}")))?
 }
 
 /// Fails if writing `outputs` would replace one of `inputs`, or one output another, under whatever names.

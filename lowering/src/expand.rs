@@ -3,6 +3,7 @@
 use ropt_dialects::ropt::OpenSize;
 use ropt_ir::{
     Configurable, ConversionTarget, Op, OpDefinition, Options, Pass, Pattern, Result, TypeConverter, erase_dead_ops,
+    replace_each,
 };
 
 #[derive(Default)]
@@ -42,6 +43,10 @@ impl Pass for ExpandOps {
                 return Err(op.error(format!("'{}' has no reference expansion, so it cannot be executed", op.name())));
             }
             outcome?;
+        }
+        // Until the program is selected, its sizes may yet become static.
+        if ropt_passes::Interface::of(root).is_some() {
+            replace_each(root, crate::reshape::lower_dynamic_split);
         }
         if root
             .walk()

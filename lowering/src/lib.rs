@@ -12,6 +12,7 @@ mod llvm;
 mod machine;
 mod math;
 mod reserved;
+mod reshape;
 mod selection;
 pub mod x86;
 

@@ -6,6 +6,7 @@ mod description;
 mod element;
 mod guarded;
 mod kernel;
+mod mapped;
 mod native;
 mod npy;
 mod qemu;
@@ -21,6 +22,8 @@ pub use compare::Mismatch;
 pub use description::{Description, OpenSize, Parameter, ShapeRules};
 pub use element::{Element, ElementType};
 pub use kernel::{Buffers, Executor, Kernel, Measurement};
+#[doc(hidden)]
+pub use mapped::with_mapped;
 pub use qemu::Qemu;
 pub use shape::{Shape, Signature};
 pub use timing::Timing;

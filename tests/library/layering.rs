@@ -65,6 +65,8 @@ fn no_layer_names_what_it_must_not_know() {
         ("ir/src", r#""(ropt|fixed)\."#),
         ("dialects/src", r"\bPass\b"),
         ("import/src/hlo", instruction_sets),
+        ("import/src/ops", instruction_sets),
+        ("import/src/stablehlo", instruction_sets),
         ("passes/src", instruction_sets),
         ("lowering/src", r"(?i)\bhlo\b"),
         ("lowering/src/llvm", "(?i)hvx|hexagon|amdg|nvptx"),

@@ -11,7 +11,8 @@ const MAX_NESTING: usize = 256;
 pub fn is_llvm(name: &str, source: &[u8]) -> bool {
     const STARTS: [&str; 6] = [";", "source_filename", "target ", "define ", "declare ", "@"];
     let text = decoded(source);
-    let is_other = name.ends_with(".hlo") || name.ends_with(".mlir");
+    // A binary file may start with any byte.
+    let is_other = name.ends_with(".hlo") || name.ends_with(".mlir") || text.iter().take(8).any(|&byte| byte == 0);
     is_bitcode(source)
         || name.ends_with(".ll")
         || name.ends_with(".bc")

@@ -69,20 +69,38 @@ fn damage(text: &str, choices: &mut Choices) -> String {
 
 #[test]
 fn damaged_hlo_is_compiled_or_refused_with_its_place() {
+    check_damaged("fuzz.hlo", 1500, 8, |choices| program(choices, PROGRAMS).source);
+}
+
+#[test]
+fn damaged_stablehlo_is_compiled_or_refused_with_its_place() {
+    let samples =
+        [include_str!("../../passes/import/stablehlo.mlir"), include_str!("../../passes/import/jax_export.mlir")];
+    let pieces = samples.iter().flat_map(|sample| sample.split("// -----")).collect::<Vec<_>>();
+    let code = |piece: &str| piece.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
+    check_damaged("fuzz.mlir", 3000, 16, |choices| code(choices.pick(&pieces)));
+}
+
+/// One in `compiled` of the programs that are accepted is also compiled.
+fn check_damaged(name: &str, count: usize, compiled: u64, program: impl Fn(&mut Choices) -> String) {
     let (mut compiler, mut counts) = (Compiler::new().unwrap(), [0, 0]);
-    for seed in seeds(1500) {
+    for seed in seeds(count) {
         // A context keeps every type and constant that it has seen.
         if seed % 1000 == 999 {
             compiler = Compiler::new().unwrap();
         }
         let mut choices = Choices::seeded(seed);
-        let text = damage(&program(&mut choices, PROGRAMS).source, &mut choices);
-        let check = std::panic::AssertUnwindSafe(|| match compiler.parse("fuzz.hlo", &text) {
-            Ok(module) if seed % 8 == 0 => {
+        let text = damage(&program(&mut choices), &mut choices);
+        // What an importer accepts must pass the verifier. Without any of its ops, StableHLO is plain MLIR.
+        let is_imported = name.ends_with(".hlo") || ropt_import::is_stablehlo(text.as_bytes());
+        let check = std::panic::AssertUnwindSafe(|| match compiler.parse(name, &text) {
+            Ok(module) if seed % compiled == 0 => {
                 compiler.compile(module, &Options::default()).and_then(|mut code| code.emit(Output::LlvmIr)).map(|_| 0)
             }
             Ok(_) => Ok(0),
-            Err(error) if error.diagnostics()[0].location.line == 0 || error.to_string().contains("' op ") => {
+            Err(error)
+                if error.diagnostics()[0].location.line == 0 || is_imported && error.to_string().contains("' op ") =>
+            {
                 Err(error)
             }
             Err(_) => Ok(1),

@@ -22,10 +22,13 @@ fn tuned_reference_and_imported_code_agree() {
 }
 
 #[test]
-fn stablehlo_is_refused_with_the_way_to_get_hlo() {
+fn stablehlo_is_told_by_its_ops_and_not_by_its_name() {
     let text = "func.func @main(%x: tensor<f32>) -> tensor<f32> {\n  %y = stablehlo.negate %x : tensor<f32>\n  return %y : tensor<f32>\n}";
     for name in ["f.hlo", "f.mlir"] {
-        Folder::with(&[(name, text)]).run(ROPT, &format!("run {name}")).fails(1, "lowered.as_text(\"hlo\")");
+        let folder = Folder::with(&[(name, text)]);
+        folder.save("x.npy", &[], &[2f32]);
+        folder.run(ROPT, &format!("run {name} --input x.npy --output y.npy")).succeeds();
+        assert_eq!(folder.load::<f32>("y.npy"), [-2.]);
     }
 }
 
