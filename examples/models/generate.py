@@ -79,12 +79,23 @@ def main() -> None:
     library = ["--name", "gpt", "--emit", "so", "-o", "libgpt.so", "--header", "gpt.h"]
     for command in (
         [Path(args.ropt).resolve(), "compile", "step.mlir", "--weights", "weights*", *sizes, *library],
-        [os.environ.get("CC", "cc"), "-O2", "-I.", Path(__file__).resolve().with_suffix(".c"), "./libgpt.so", "-o", "generate"],
+        [
+            os.environ.get("CC", "cc"),
+            "-O2",
+            "-I.",
+            Path(__file__).resolve().with_suffix(".c"),
+            "./libgpt.so",
+            "-o",
+            "generate",
+        ],
         ["./generate", str(args.tokens), *map(str, prompt)],
     ):
         subprocess.run(command, cwd=folder, check=True)
 
-    got, expected = np.loadtxt(folder / "tokens.txt", int, ndmin=1).tolist(), generate_with_jax(weights, prompt, args.tokens)
+    got, expected = (
+        np.loadtxt(folder / "tokens.txt", int, ndmin=1).tolist(),
+        generate_with_jax(weights, prompt, args.tokens),
+    )
     if got != expected:
         raise SystemExit(f"error: JAX goes on with {tokenizer.decode(expected)!r}")
     print(f"All {len(got)} tokens are JAX's.")
