@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result, Size};
 
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, has_static_strides, rewrite_ungrouped};
+use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, has_static_strides, rewrite_ungrouped, compose};
 
 /// A loop of this length fills the widest vectors well enough.
 const LONG_ENOUGH: i64 = 48;
@@ -49,7 +49,11 @@ fn without_reshapes(graph: &Graph, node: &Node<Tensor>) -> Node<Tensor> {
     let results = builder.inline(body, &node.operands, &AffineExpr::dims(node.loops().len()), |builder, term| {
         let TermKind::Read(operand, index) = &term.kind else { return None };
         let (tensor, source) = (node.operands[*operand], graph.underlying(node.operands[*operand]));
-        let index = builder.simplified(&node.position(index, graph.shape(tensor)).delinearize(graph.shape(source)));
+        let (to, from) = (graph.shape(tensor), graph.shape(source));
+        let index = builder.simplified(&match Size::any_open(from) {
+            true => compose(Node::reshape(to, source, from, term.ty).as_view()?, index),
+            false => node.position(index, to).delinearize(from),
+        });
         index.iter().all(has_static_strides).then(|| builder.read(source, &index, term.ty))
     });
     node.with_body(&builder, &results)

@@ -79,9 +79,13 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         let is_certain = |it: &AffineExpr| it.terms().is_empty() && Size(0).is_at_most(it.invariant_part());
         let conditions = holds_a_vector.into_iter().filter(|condition| !is_certain(condition)).collect_vec();
         self.emitter.choose(b, &conditions, &[], |b, holds_a_vector| {
+            // A matmul with few columns keeps its rows, whose sums do not wait for each other.
+            let rank = self.reduction.as_ref().map_or(0, |reduction| reduction.rank);
+            let is_row = |dim: usize| dim < rank && self.schedule.vector.is_some_and(|it| it < rank && it != dim);
+            let unroll = (0..loops).map(|dim| if is_row(dim) { self.schedule.unroll[dim] } else { 1 }).collect();
             let narrower = match lanes >= MIN_LANES_TO_QUARTER {
-                true => NestSchedule::plain(self.schedule.vector, lanes / 4, vec![1; loops]),
-                false => NestSchedule::plain(None, 1, vec![1; loops]),
+                true => NestSchedule::plain(self.schedule.vector, lanes / 4, unroll),
+                false => NestSchedule::plain(None, 1, unroll),
             };
             let reduction = self.reduction.clone().map(|reduction| Reduction { packed: Vec::new(), ..reduction });
             match holds_a_vector {

@@ -135,7 +135,7 @@ impl Pass for Tile {
         rewrite_graphs(root, |mut graph| {
             for (group, schedule) in complete(&mut graph, &target, &sizes, root)? {
                 if sizes.is_empty() && graph.decision(group.root(), TILING).is_none() {
-                    variants::add(&mut graph, &group, &target);
+                    variants::add(&mut graph, &group, &schedule, &target);
                 }
                 attrs::write(&mut graph, &group, &schedule);
             }

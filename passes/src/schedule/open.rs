@@ -8,6 +8,8 @@
 use itertools::{Itertools, izip};
 use ropt_ir::{Size, SizeSymbol};
 
+use super::blocking::used_spans;
+use super::registers::Read;
 use super::search::Given;
 use super::{FusionGroup, Schedule, Scheduler, Storage};
 use crate::Target;
@@ -15,6 +17,8 @@ use crate::graph::Graph;
 
 /// If nothing else limits a tile, it has at least this many results, so that starting one costs next to nothing.
 const MIN_POINTS_IN_A_TILE: i64 = 1 << 14;
+
+const VECTORS_IN_A_SHORT_ROW: i64 = 2;
 
 /// No symbol of a program has a dot in its name.
 const TILE_PREFIX: &str = "tile.";
@@ -85,6 +89,7 @@ impl<'a> OpenScheduler<'a> {
             self.of_sample.schedule(&group.in_graph(sample), &Given { sizes, ..given.clone() })?;
         schedule.tiling.sizes.splice(..given.sizes.len(), given.sizes.iter().copied());
         self.widen(group, given, &mut schedule);
+        self.narrow_rows(group, given, &mut schedule)?;
         group.regions(graph, &schedule.tiling.sizes).map(|_| (schedule, cycles))
     }
 
@@ -107,6 +112,18 @@ impl<'a> OpenScheduler<'a> {
                 (tiling.sizes, points) = (sizes, points * factor);
             }
         }
+        // These dimensions may now have several tiles, between which a packed operand must not be copied again.
+        if given.order.is_none() {
+            let regions = group.regions(graph, &tiling.sizes).unwrap_or_default();
+            let moves_pack = |dim: usize| {
+                izip!(&group.nests, &*nests).any(|(nest, schedule)| {
+                    let (reads, spans) = (Read::all(sample, &sample[nest.head]), regions.get(&nest.head));
+                    let mut packed = schedule.pack.iter().flat_map(|&read| used_spans(&reads[read], spans.map_or(&[], |it| it)));
+                    packed.any(|span| span.counter == Some(dim))
+                })
+            };
+            tiling.order.sort_by_cached_key(|&dim| tiling.sizes[dim] != shape[dim] && !moves_pack(dim));
+        }
         // The host code wakes no more threads than the work at hand calls for.
         let may_grow = group.members.keys().any(|&member| Size::any_open(&graph[member].loops()));
         tiling.parallel |= may_grow && given.parallel.is_none() && self.of_sample.target.threads > 1;
@@ -117,6 +134,27 @@ impl<'a> OpenScheduler<'a> {
                 schedule.block.get_or_insert(2 * sample[nest.head].reduction()[0]);
             }
         }
+    }
+
+    /// Makes a schedule for the sample fit rows that are much shorter. A register tile of eight vectors in a row would
+    /// leave such a row to the remainder loop, so it becomes one of four rows of two, which hides as much latency.
+    fn narrow_rows(&self, group: &FusionGroup, given: &Given, Schedule { tiling, nests }: &mut Schedule) -> Option<()> {
+        let (regions, is_vliw) = (group.regions(self.graph, &tiling.sizes)?, !self.of_sample.target.capabilities.out_of_order);
+        for (nest, schedule, given) in izip!(&group.nests, nests, &given.nests) {
+            let (node, spans) = (&self.graph[nest.head], &regions[&nest.head]);
+            let Some(vector) = schedule.vector.filter(|_| given.is_none()) else { continue };
+            let is_along_rows = node.reduction().is_empty() || vector >= node.shape.len();
+            let may_be_short = Size(node.loops()[vector]).bounds().min < schedule.step(vector);
+            if !(is_along_rows && may_be_short && Size(node.loops()[vector]).is_open()) || is_vliw {
+                continue;
+            }
+            let rows = (0..node.shape.len()).rev().filter(|&dim| dim != vector && spans[dim].longest() > 1);
+            let Some(row) = rows.max_by_key(|&dim| (schedule.unroll[dim], spans[dim].longest().min(4), dim)) else { continue };
+            let freed = (schedule.unroll[vector] / VECTORS_IN_A_SHORT_ROW).max(1);
+            schedule.unroll[row] = schedule.unroll[row].max(freed.min(spans[row].longest()));
+            schedule.unroll[vector] = schedule.unroll[vector].min(VECTORS_IN_A_SHORT_ROW);
+        }
+        Some(())
     }
 
     /// Whether the tiles are allowed, and no member that each tile along `dim` repeats grows with that dimension. A

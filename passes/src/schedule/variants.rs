@@ -15,17 +15,19 @@ use itertools::{Itertools, izip};
 use ropt_ir::{Attr, Result, Size, SizeSymbol};
 
 use super::search::Given;
-use super::{FusionGroup, OpenScheduler, attrs};
+use super::{FusionGroup, OpenScheduler, Schedule, attrs};
 use crate::Target;
 use crate::fusion::best_groups;
 use crate::graph::{GROUP, Graph, SCHEDULE, TILING, VARIANTS};
 use crate::kernel::Kernel;
 use crate::loops::cut;
 
-/// For each variant for few rows: the reuse that it is scheduled for, and the greatest that it serves.
-const FEW_ROWS: [(i64, i64); 2] = [(1, 2), (12, 32)];
-/// The same for few columns. From one vector on, the main schedule does well.
-const FEW_COLUMNS: [(i64, i64); 1] = [(1, 4)];
+/// The reuse that a variant is scheduled for.
+const FEW_ROWS: i64 = 4;
+/// It also serves each of these reuses, as long as the cost model finds it faster than the main schedule.
+const MORE_ROWS: [i64; 3] = [8, 16, 32];
+/// Each variant is compiled, so their number is limited.
+const MAX_VARIANTS: usize = 2;
 /// The names of the decisions within an entry of `ropt.variants`.
 const KEYS: [(&str, &str); 3] = [("group", GROUP), ("tiling", TILING), ("schedule", SCHEDULE)];
 
@@ -37,15 +39,15 @@ pub(crate) struct Variant {
     pub graph: Graph,
 }
 
-/// Chooses the variants of a group, and records them on its members.
-pub(super) fn add(graph: &mut Graph, group: &FusionGroup, target: &Target) {
-    let cases = cases(graph, group);
-    if cases.is_empty() {
+/// Chooses the variants of a group with this main schedule, and records them on its members.
+pub(super) fn add(graph: &mut Graph, group: &FusionGroup, main: &Schedule, target: &Target) {
+    let reuses = open_reuses(graph, group);
+    if reuses.is_empty() {
         return;
     }
     let (mut kernel, _) = cut(graph, group);
     kernel.graph.nodes().for_each(|node| kernel.graph.forget_decisions(node));
-    let variants = cases.into_iter().filter_map(|case| choose(&kernel, case, target)).collect_vec();
+    let variants = reuses.into_iter().filter_map(|reuse| choose(&kernel, reuse, main, target)).collect_vec();
     for (&member, &copy) in izip!(group.members.keys(), &kernel.members).filter(|_| !variants.is_empty()) {
         let entry = |Variant { size, at_most, graph }: &Variant| {
             let decisions = KEYS.iter().filter_map(|&(key, name)| Some((key, graph.decision(copy, name)?.clone())));
@@ -56,55 +58,58 @@ pub(super) fn add(graph: &mut Graph, group: &FusionGroup, target: &Target) {
     }
 }
 
-/// The reuses that may be small, each with the value to schedule for and the greatest one to serve.
-fn cases(graph: &Graph, group: &FusionGroup) -> Vec<(Size, i64, i64)> {
-    let contractions = group
-        .nests
-        .iter()
-        .map(|nest| &graph[nest.head])
-        .filter(|node| !node.reduction().is_empty() && node.body().is_some_and(|body| body.reads().count() > 1));
-    let contractions = contractions.collect_vec();
-    let mut cases = Vec::new();
-    for node in &contractions {
-        let columns = node.shape.iter().rposition(|&size| size != 1);
+/// How often the group's contractions use the operands that fill their vectors, where that may be seldom or often.
+fn open_reuses(graph: &Graph, group: &FusionGroup) -> Vec<Size> {
+    let mut reuses = Vec::new();
+    for node in group.nests.iter().map(|nest| &graph[nest.head]).filter(|node| !node.reduction().is_empty()) {
+        let (rank, columns) = (node.shape.len(), node.shape.iter().rposition(|&size| size != 1));
         for (_, index) in node.body().into_iter().flat_map(|body| body.reads()) {
-            let unused = (0..node.shape.len()).filter(|&dim| !index.iter().any(|at| at.uses(dim))).collect_vec();
-            let reuse = Size::product(&unused.iter().map(|&dim| node.shape[dim]).collect_vec());
-            let is_read_in_full = (node.shape.len()..node.loops().len()).all(|dim| index.iter().any(|at| at.uses(dim)));
-            let limits = match columns.is_some_and(|columns| unused.contains(&columns)) {
-                // A product of many sizes, such as the pixels of a batch of images, is seldom small.
-                _ if !(1..=2).contains(&reuse.symbols().len()) || !is_read_in_full => &[][..],
-                true if contractions.len() > 1 => &[],
-                true => &FEW_COLUMNS,
-                false => &FEW_ROWS,
-            };
-            let is_needed = |&&(_, at_most): &&(i64, i64)| reuse.bounds().min <= at_most && reuse.typical() > at_most;
-            cases.extend(limits.iter().filter(is_needed).map(|&(value, at_most)| (reuse, value, at_most)));
+            let uses = |dim: usize| index.iter().any(|at| at.uses(dim));
+            let reuse = Size::product(&(0..rank).filter(|&dim| !uses(dim)).map(|dim| node.shape[dim]).collect_vec());
+            // A product of many sizes, such as the pixels of a batch of images, is seldom small.
+            let may_be_small = (1..=2).contains(&reuse.symbols().len()) && reuse.bounds().min <= FEW_ROWS;
+            let fills_vectors = columns.is_some_and(uses) && (rank..node.loops().len()).all(uses);
+            reuses.extend((fills_vectors && may_be_small && reuse.typical() > 2 * FEW_ROWS).then_some(reuse));
         }
     }
-    cases.into_iter().unique().sorted_by_key(|&(_, value, at_most)| (value, at_most)).take(3).collect()
+    reuses.into_iter().unique().take(MAX_VARIANTS).collect()
 }
 
-fn choose(kernel: &Kernel, (size, value, at_most): (Size, i64, i64), target: &Target) -> Option<Variant> {
-    // The last symbol of the size takes the value, and any other is as small as it can be.
-    let symbols = size.symbols();
+/// The graph where `reuse` is about `value`. Its last symbol takes that up, and any other is as small as it can be.
+fn sample(graph: &Graph, reuse: Size, value: i64) -> Graph {
+    let symbols = &reuse.symbols();
     let at = |last: i64| {
-        let symbols = &symbols;
         move |symbol: &SizeSymbol| match symbols.iter().position(|&own| own == symbol) {
             Some(position) if position + 1 == symbols.len() => last.min(symbol.max).max(symbol.min),
             Some(_) => symbol.min.max(1),
             None => symbol.typical_value(),
         }
     };
-    let last = (1..=at_most).find(|&last| size.evaluate(&at(last)).is_some_and(|reached| reached >= value))?;
-    let (sample, mut graph) = (kernel.graph.at_sizes(&at(last)), kernel.graph.clone());
-    let mut scheduler = OpenScheduler::new(&kernel.graph, &sample, target);
+    let last = (1..value).find(|&last| reuse.evaluate(&at(last)).is_some_and(|reached| reached >= value));
+    graph.at_sizes(&at(last.unwrap_or(value)))
+}
+
+fn choose(kernel: &Kernel, reuse: Size, main: &Schedule, target: &Target) -> Option<Variant> {
+    let (few, mut graph) = (sample(&kernel.graph, reuse, FEW_ROWS), kernel.graph.clone());
+    let (mut scheduler, mut parts) = (OpenScheduler::new(&kernel.graph, &few, target), Vec::new());
     for (members, number) in best_groups(&kernel.graph, &mut scheduler, target).iter().zip(0..) {
         let group = FusionGroup::new(&kernel.graph, &members.members, target);
+        let schedule = scheduler.complete(&group, &Given::nothing(&group))?;
         members.record(&mut graph, number);
-        attrs::write(&mut graph, &group, &scheduler.complete(&group, &Given::nothing(&group))?);
+        attrs::write(&mut graph, &group, &schedule);
+        parts.push((group, schedule));
     }
-    Some(Variant { size, at_most, graph })
+    let whole = FusionGroup::new(&kernel.graph, &kernel.members, target);
+    let is_faster = |&value: &i64| {
+        let sample = sample(&kernel.graph, reuse, value);
+        let mut scheduler = OpenScheduler::new(&kernel.graph, &sample, target);
+        let mut cycles = |group: &FusionGroup, schedule: &Schedule| {
+            scheduler.schedule(group, &Given::everything(schedule)).map_or(f64::INFINITY, |(_, cycles)| cycles)
+        };
+        parts.iter().map(|(group, schedule)| cycles(group, schedule)).sum::<f64>() < cycles(&whole, main)
+    };
+    let at_most = MORE_ROWS.into_iter().take_while(is_faster).last().unwrap_or(FEW_ROWS);
+    Some(Variant { size: reuse, at_most, graph })
 }
 
 /// The variants that a kernel's members record, in the order in which their conditions are tested.
