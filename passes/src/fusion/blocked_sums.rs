@@ -106,7 +106,7 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
         let is_left_whole = longest != LONGEST_SUM
             || matches!(machine, Machine::Gpu)
             || (accumulators > 1 && matches!(machine, Machine::Vectors(_)));
-        return open_blocks(sizes, LONGEST_SUM * accumulators).filter(|_| !is_left_whole);
+        return open_blocks(sizes, BLOCK * accumulators).filter(|_| !is_left_whole);
     }
     let elements = |shape: &[i64]| (typical_count(shape) as i64).max(1);
     let length = elements(sizes);
@@ -125,6 +125,6 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
 fn open_blocks(sizes: &[i64], block: i64) -> Option<ReductionSplit> {
     let dim = sizes.iter().rposition(|&size| Size(size).is_open())?;
     let size = (block / Size::product(&sizes[dim + 1..]).0).max(1);
-    let is_long = Size::product(sizes).bounds().max > 2 * block;
+    let is_long = Size::product(sizes).bounds().max > LONGEST_SUM / BLOCK * block;
     is_long.then(|| ReductionSplit::new(dim, size, Size(sizes[dim]).floor_div(size).0))
 }

@@ -6,7 +6,9 @@
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Configurable, Op, Pass, Result, Size};
 
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Tensor, TermKind, has_static_strides, rewrite_ungrouped, compose};
+use crate::graph::{
+    BodyBuilder, Graph, Node, Operation, Tensor, TermKind, compose, has_static_strides, rewrite_ungrouped,
+};
 
 /// A loop of this length fills the widest vectors well enough.
 const LONG_ENOUGH: i64 = 48;

@@ -12,6 +12,8 @@ use ropt_ir::{AffineExpr, Interval, Scalar, Size, SizeSymbol};
 
 use super::{Graph, Node, Operation, Tensor};
 
+const SIZE_FOR_EMPTY: i64 = 8;
+
 /// The number of elements of a shape at the symbols' typical values, for cost models. No dimension counts as empty.
 pub(crate) fn typical_count(shape: &[i64]) -> f64 {
     shape.iter().map(|&size| Size(size).typical().max(1) as f64).product()
@@ -69,12 +71,14 @@ impl Graph {
 
     /// The graph at the given values of the symbols. It is only for cost models: no dimension is left empty.
     pub(crate) fn at_sizes(&self, value: &impl Fn(&SizeSymbol) -> i64) -> Self {
+        // A size such as the number of blocks of a long sum may be 0 here, but matters only where it is larger.
+        let filled = |size: &mut i64| *size = if *size > 0 { *size } else { SIZE_FOR_EMPTY };
         let mut graph = self.clone();
         for entry in graph.dag.node_weights_mut() {
             entry.node = entry.node.map_sizes(&|size| Size(size.evaluate(value).unwrap_or(SizeSymbol::LIMIT)));
-            entry.node.shape.iter_mut().for_each(|size| *size = 1.max(*size));
+            entry.node.shape.iter_mut().for_each(filled);
             if let Operation::Compute { reduction, .. } = &mut entry.node.operation {
-                reduction.iter_mut().for_each(|size| *size = 1.max(*size));
+                reduction.iter_mut().for_each(filled);
             }
         }
         graph

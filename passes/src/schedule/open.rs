@@ -118,11 +118,12 @@ impl<'a> OpenScheduler<'a> {
             let moves_pack = |dim: usize| {
                 izip!(&group.nests, &*nests).any(|(nest, schedule)| {
                     let (reads, spans) = (Read::all(sample, &sample[nest.head]), regions.get(&nest.head));
-                    let mut packed = schedule.pack.iter().flat_map(|&read| used_spans(&reads[read], spans.map_or(&[], |it| it)));
+                    let mut packed =
+                        schedule.pack.iter().flat_map(|&read| used_spans(&reads[read], spans.map_or(&[], |it| it)));
                     packed.any(|span| span.counter == Some(dim))
                 })
             };
-            tiling.order.sort_by_cached_key(|&dim| tiling.sizes[dim] != shape[dim] && !moves_pack(dim));
+            tiling.order.sort_by_cached_key(|&dim| !moves_pack(dim));
         }
         // The host code wakes no more threads than the work at hand calls for.
         let may_grow = group.members.keys().any(|&member| Size::any_open(&graph[member].loops()));
@@ -139,7 +140,8 @@ impl<'a> OpenScheduler<'a> {
     /// Makes a schedule for the sample fit rows that are much shorter. A register tile of eight vectors in a row would
     /// leave such a row to the remainder loop, so it becomes one of four rows of two, which hides as much latency.
     fn narrow_rows(&self, group: &FusionGroup, given: &Given, Schedule { tiling, nests }: &mut Schedule) -> Option<()> {
-        let (regions, is_vliw) = (group.regions(self.graph, &tiling.sizes)?, !self.of_sample.target.capabilities.out_of_order);
+        let (regions, is_vliw) =
+            (group.regions(self.graph, &tiling.sizes)?, !self.of_sample.target.capabilities.out_of_order);
         for (nest, schedule, given) in izip!(&group.nests, nests, &given.nests) {
             let (node, spans) = (&self.graph[nest.head], &regions[&nest.head]);
             let Some(vector) = schedule.vector.filter(|_| given.is_none()) else { continue };
@@ -149,7 +151,9 @@ impl<'a> OpenScheduler<'a> {
                 continue;
             }
             let rows = (0..node.shape.len()).rev().filter(|&dim| dim != vector && spans[dim].longest() > 1);
-            let Some(row) = rows.max_by_key(|&dim| (schedule.unroll[dim], spans[dim].longest().min(4), dim)) else { continue };
+            let Some(row) = rows.max_by_key(|&dim| (schedule.unroll[dim], spans[dim].longest().min(4), dim)) else {
+                continue;
+            };
             let freed = (schedule.unroll[vector] / VECTORS_IN_A_SHORT_ROW).max(1);
             schedule.unroll[row] = schedule.unroll[row].max(freed.min(spans[row].longest()));
             schedule.unroll[vector] = schedule.unroll[vector].min(VECTORS_IN_A_SHORT_ROW);

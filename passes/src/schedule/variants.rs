@@ -8,7 +8,7 @@
 //! Each member records its part of each variant, in `ropt.variants`:
 //!
 //! ```text
-//! [{size = "t", at_most = 16, group = 0, tiling = {...}, schedule = {...}}]
+//! [{size = "t", at_most = 4, group = 0, tiling = {...}, schedule = {...}}]
 //! ```
 
 use itertools::{Itertools, izip};
@@ -23,9 +23,11 @@ use crate::kernel::Kernel;
 use crate::loops::cut;
 
 /// The reuse that a variant is scheduled for.
-const FEW_ROWS: i64 = 4;
+const FEW_ROWS: i64 = 1;
 /// It also serves each of these reuses, as long as the cost model finds it faster than the main schedule.
-const MORE_ROWS: [i64; 3] = [8, 16, 32];
+const MORE_ROWS: [i64; 5] = [2, 4, 8, 16, 32];
+/// With few rows, the time goes into streaming the other operand. So where its sizes are guesses, they are large ones.
+const GROWTH_OF_GUESSES: i64 = 4;
 /// Each variant is compiled, so their number is limited.
 const MAX_VARIANTS: usize = 2;
 /// The names of the decisions within an entry of `ropt.variants`.
@@ -67,9 +69,9 @@ fn open_reuses(graph: &Graph, group: &FusionGroup) -> Vec<Size> {
             let uses = |dim: usize| index.iter().any(|at| at.uses(dim));
             let reuse = Size::product(&(0..rank).filter(|&dim| !uses(dim)).map(|dim| node.shape[dim]).collect_vec());
             // A product of many sizes, such as the pixels of a batch of images, is seldom small.
-            let may_be_small = (1..=2).contains(&reuse.symbols().len()) && reuse.bounds().min <= FEW_ROWS;
+            let may_be_small = (1..=2).contains(&reuse.symbols().len()) && reuse.bounds().min <= MORE_ROWS[1];
             let fills_vectors = columns.is_some_and(uses) && (rank..node.loops().len()).all(uses);
-            reuses.extend((fills_vectors && may_be_small && reuse.typical() > 2 * FEW_ROWS).then_some(reuse));
+            reuses.extend((fills_vectors && may_be_small && reuse.typical() > MORE_ROWS[1]).then_some(reuse));
         }
     }
     reuses.into_iter().unique().take(MAX_VARIANTS).collect()
@@ -82,6 +84,7 @@ fn sample(graph: &Graph, reuse: Size, value: i64) -> Graph {
         move |symbol: &SizeSymbol| match symbols.iter().position(|&own| own == symbol) {
             Some(position) if position + 1 == symbols.len() => last.min(symbol.max).max(symbol.min),
             Some(_) => symbol.min.max(1),
+            None if symbol.typical.is_none() => (GROWTH_OF_GUESSES * symbol.typical_value()).min(symbol.max),
             None => symbol.typical_value(),
         }
     };
@@ -109,7 +112,7 @@ fn choose(kernel: &Kernel, reuse: Size, main: &Schedule, target: &Target) -> Opt
         parts.iter().map(|(group, schedule)| cycles(group, schedule)).sum::<f64>() < cycles(&whole, main)
     };
     let at_most = MORE_ROWS.into_iter().take_while(is_faster).last().unwrap_or(FEW_ROWS);
-    Some(Variant { size: reuse, at_most, graph })
+    (reuse.bounds().min <= at_most).then_some(Variant { size: reuse, at_most, graph })
 }
 
 /// The variants that a kernel's members record, in the order in which their conditions are tested.
