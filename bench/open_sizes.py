@@ -44,8 +44,12 @@ def block_shapes(width: int) -> list[str]:
 
 
 FAMILIES = {
-    "matmul": Family(jnp.matmul, ["m,k", "k,n"], "mkn", [(512, 512, 512), (301, 777, 123), (1, 900, 2000), (700, 700, 1)]),
-    "mlp": Family(kernels.mlp, ["t,384", "384,1536", "1536", "1536,384", "384"], "t", [(1,), (4,), (13,), (60,), (500,)]),
+    "matmul": Family(
+        jnp.matmul, ["m,k", "k,n"], "mkn", [(512, 512, 512), (301, 777, 123), (1, 900, 2000), (700, 700, 1)]
+    ),
+    "mlp": Family(
+        kernels.mlp, ["t,384", "384,1536", "1536", "1536,384", "384"], "t", [(1,), (4,), (13,), (60,), (500,)]
+    ),
     "attention": Family(kernels.attention, ["8,t,64", "8,s,64", "8,s,64"], "ts", [(1, 999), (77, 77), (600, 600)]),
     "softmax": Family(jax.nn.softmax, ["m,n"], "mn", [(2000, 1000), (30000, 37), (4, 50000)]),
     "layer_norm": Family(kernels.layer_norm, ["b,t,768", "768", "768"], "bt", [(3, 211), (1, 9)]),
