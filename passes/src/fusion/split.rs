@@ -102,7 +102,9 @@ impl Splitter<'_> {
         at.splice(rank..rank, part[..dim].iter().cloned());
 
         let remainder = Size(sizes[dim]) - Size(count) * size;
-        let (mut builder, stays_inside) = (BodyBuilder::new(&loops), Size(0).is_at_most(remainder));
+        // If the length is itself a quotient, no proof finds that rounding down leaves a remainder.
+        let stays_inside = Size(0).is_at_most(remainder) || Size(sizes[dim]).floor_div(size).0 == count;
+        let mut builder = BodyBuilder::new(&loops);
         let results = match stays_inside {
             true => builder.inline(body, &node.operands, &at, |_, _| None),
             false => self.inline_padded(&mut builder, node, &loops, &at, rank + dim),

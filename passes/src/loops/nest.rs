@@ -229,11 +229,12 @@ impl<'a, 'm> LoopNest<'a, 'm> {
             let value = tile.read(source, point);
             tile.broadcast(value, point.lanes)
         };
-        let start = |(init, partial): (&Source<'m>, &Source<'m>)| match own {
-            Some(own) => own.select(own.with(read(partial)), own.with(read(init))).value(),
-            None => read(if is_first { init } else { partial }),
+        // Without blocks, `partials` are the epilogue's results, of which there may be fewer.
+        let start = |(result, init): (usize, &Source<'m>)| match own {
+            Some(own) => own.select(own.with(read(&partials[result])), own.with(read(init))).value(),
+            None => read(if is_first { init } else { &partials[result] }),
         };
-        izip!(inits, partials).map(start).collect()
+        inits.iter().enumerate().map(start).collect()
     }
 
     fn fetch_upcoming(&self, loops: &[Loop]) -> impl Iterator<Item = Prefetch<'m>> {

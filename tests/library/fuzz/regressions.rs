@@ -1,12 +1,17 @@
-//! Programs with open sizes that the fuzzer once failed on.
+//! Programs that the fuzzer once failed on.
 
 use ropt::Compiler;
 
 use crate::support::{check_at_sizes, options, parse_open};
 
+const COMBINERS: &str = "add { x = f32[] parameter(0) y = f32[] parameter(1) ROOT z = f32[] add(x, y) }
+    argmax { x = f32[] parameter(0) i = s32[] parameter(1) y = f32[] parameter(2) j = s32[] parameter(3)
+        p = pred[] compare(y, x), direction=GT z = f32[] select(p, y, x) k = s32[] select(p, j, i)
+        ROOT t = (f32[], s32[]) tuple(z, k) }";
+
 #[track_caller]
 fn check(body: &str, symbols: &str, flags: &str, cases: &[&[i64]]) {
-    let (compiler, source) = (Compiler::new().unwrap(), format!("ENTRY main {{ {body} }}"));
+    let (compiler, source) = (Compiler::new().unwrap(), format!("{COMBINERS} ENTRY main {{ {body} }}"));
     let mut compiled = compiler.compile(parse_open(&compiler, &source, symbols), &options(flags)).unwrap();
     check_at_sizes(&compiled.load().unwrap(), &source, cases);
 }
@@ -20,4 +25,20 @@ fn a_dimension_is_split_into_two_open_ones_before_a_copy() {
     for flags in ["x86", "nvptx simulate"] {
         check(body, "", flags, &[&[0, 2], &[5, 7]]);
     }
+}
+
+#[test]
+fn a_split_sum_whose_length_is_a_quotient_keeps_its_remainder() {
+    let body = r#"x = f32["a"] parameter(0) init = f32[] parameter(1)
+        even = f32["(a+1)/2"] slice(x), slice={[0:"a":2]} ROOT y = f32[] reduce(even, init), dimensions={0}, to_apply=add"#;
+    check(body, "", "x86 threads=3", &[&[31], &[300_001]]);
+}
+
+#[test]
+fn an_epilogue_may_have_fewer_results_than_its_reduction() {
+    let body = "x = f32[47] parameter(0) limit = s32[] parameter(1) places = s32[47] iota(), iota_dimension=0
+        least = f32[] constant(0) first = s32[] constant(0)
+        both = (f32[], s32[]) reduce(x, places, least, first), dimensions={0}, to_apply=argmax
+        place = s32[] get-tuple-element(both), index=1 ROOT y = s32[] minimum(limit, place)";
+    check(body, "", "x86:x86-64 threads=1", &[&[]]);
 }

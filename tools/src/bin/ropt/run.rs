@@ -84,7 +84,13 @@ impl Source {
         }
         compiler.context().take_diagnostics();
         self.shape = given.shapes();
-        self.compile(compiler, module.clone(), &self.options())
+        let fixed = self.compile(compiler, module.clone(), &self.options())?;
+        let reason = compiled.err().map(|error| error.to_string()).unwrap_or_default();
+        let message = format!("the inputs fix the sizes, since they cannot stay open: {reason}");
+        let remark =
+            ropt::ir::Diagnostic::new(ropt::ir::Severity::Remark, Location::file(self.file.display()), message);
+        compiler.context().report(remark);
+        self.reported(compiler, Ok(fixed))
     }
 
     pub fn error(&self, message: impl std::fmt::Display) -> Error {
