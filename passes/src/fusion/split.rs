@@ -104,6 +104,8 @@ impl Splitter<'_> {
         let remainder = Size(sizes[dim]) - Size(count) * size;
         // If the length is itself a quotient, no proof finds that rounding down leaves a remainder.
         let stays_inside = Size(0).is_at_most(remainder) || Size(sizes[dim]).floor_div(size).0 == count;
+        let reaches_the_end = remainder.is_at_most(0) || Size(sizes[dim]).ceil_div(size).0 == count;
+        (stays_inside || reaches_the_end).then_some(())?;
         let mut builder = BodyBuilder::new(&loops);
         let results = match stays_inside {
             true => builder.inline(body, &node.operands, &at, |_, _| None),
