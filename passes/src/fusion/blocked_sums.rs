@@ -20,6 +20,9 @@ const BLOCK: i64 = 256;
 const LONGEST_SUM: i64 = 1024;
 /// The same limit for a contraction. Matmuls of the usual depths are not blocked, as in BLAS libraries for GPUs.
 const LONGEST_CONTRACTION: i64 = 4096;
+/// The sum over the blocks of an open length is blocked again if it can get longer than this. Each level is more code,
+/// and few calls come near the end of a size's range.
+const LONGEST_OPEN_STAGE: i64 = 1 << 16;
 /// The blocks' sums may have this many elements, or an eighth of the operands' if that is more.
 const MIN_PARTIAL_SUMS: i64 = 1 << 16;
 /// The least number of GPU threads that share a row long enough to matter here.
@@ -121,7 +124,7 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
     Some(ReductionSplit::new(dim, size, sizes[dim] / size))
 }
 
-/// For a sum whose length is open: one level of blocks of about `block` terms, and as many as the length calls for.
+/// For a sum whose length is open: blocks of about `block` terms, and as many as the length calls for.
 fn open_blocks(sizes: &[i64], block: i64) -> Option<ReductionSplit> {
     let dim = sizes.iter().rposition(|&size| Size(size).is_open())?;
     let size = (block / Size::product(&sizes[dim + 1..]).0).max(1);

@@ -82,8 +82,9 @@ pub(crate) fn bind(root: Op, moves_ops: bool) -> Result<()> {
     });
     let exit = once.body().terminator().expect("a function ends in a return");
     // What stands for each value of the program in the other function.
-    let mut copies: HashMap<Value, Value> =
-        izip!(weights.iter().copied(), once.body().arguments()).chain(izip!(bound.to_vec(), exit.operands())).collect();
+    let mut copies: HashMap<Value, Value> = izip!(weights.iter().copied(), once.body().arguments())
+        .chain(izip!(bound.iter().copied(), exit.operands()))
+        .collect();
 
     let sources = weights.iter().chain(bound).copied().collect_vec();
     let fixed = if moves_ops { fixed_ops(main, &sources) } else { Vec::new() };
