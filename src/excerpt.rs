@@ -13,7 +13,12 @@ pub(crate) fn excerpt(Location { file, line, column }: &Location) -> Option<Stri
     // Opening a pipe again would wait for ever.
     std::fs::metadata(&**file).ok().filter(|file| file.is_file())?;
     let bytes = BufReader::new(File::open(&**file).ok()?).split(b'\n').nth(line.checked_sub(1)? as usize)?.ok()?;
-    let text = std::str::from_utf8(&bytes).ok()?.trim_start_matches('\u{feff}').trim_end_matches('\r').as_bytes();
+    let text = std::str::from_utf8(&bytes)
+        .ok()
+        .filter(|text| text.matches('\0').count() < 2)?
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\r')
+        .as_bytes();
     let at = Some(column.checked_sub(1)? as usize).filter(|&at| at <= text.len())?;
     // A control character from the file must not reach the terminal.
     let shown = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(char::is_control, " ");

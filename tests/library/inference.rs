@@ -118,11 +118,15 @@ const EXPORTED: &str = "func.func @main(%ids: tensor<?xi64>) -> tensor<?x1xf32> 
   %n = tensor.dim %ids, %c0 : tensor<?xi64>
   %width = tensor.dim %any, %c1 : tensor<?x?xf32>
   %empty = tensor.empty(%n, %width) : tensor<?x?xf32>
-  %rows = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
-      iterator_types = [\"parallel\", \"parallel\"]} ins(%ids : tensor<?xi64>) outs(%empty : tensor<?x?xf32>) {
-  ^bb0(%id: i64, %unused: f32):
-    %i = arith.index_cast %id : i64 to index
+  %rows = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>],
+      iterator_types = [\"parallel\", \"parallel\"]} outs(%empty : tensor<?x?xf32>) {
+  ^bb0(%unused: f32):
     %j = linalg.index 1 : index
+    %row = linalg.index 0 : index
+    %is_one = arith.cmpi eq, %n, %c1 : index
+    %at = arith.select %is_one, %c0, %row : index
+    %id = tensor.extract %ids[%at] : tensor<?xi64>
+    %i = arith.index_cast %id : i64 to index
     %count = tensor.dim %any, %c0 : tensor<?x?xf32>
     %is_inside = arith.cmpi slt, %i, %count : index
     cf.assert %is_inside, \"index must be smaller than dim size\"

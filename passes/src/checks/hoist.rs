@@ -40,7 +40,7 @@ fn computation<'m>(assert: Op<'m>, Structured { body, inputs, .. }: &Structured<
 
 fn is_pure(op: Op) -> bool {
     matches!(op.dialect(), "arith" | "math" | "index")
-        || matches!(op.name(), "linalg.index" | "affine.apply" | "tensor.extract" | "tensor.dim")
+        || matches!(op.name(), "linalg.index" | "affine.apply" | "tensor.extract" | "tensor.dim" | "ropt.size")
 }
 
 fn hoist<'m>(op: Op<'m>, Structured { loops, inputs, body, .. }: &Structured<'m>, assert: Op<'m>, slice: &[Op<'m>]) {

@@ -19,6 +19,8 @@ use crate::graph::Graph;
 const MIN_POINTS_IN_A_TILE: i64 = 1 << 14;
 
 const VECTORS_IN_A_SHORT_ROW: i64 = 2;
+/// A tile of whole rows has at least this many, so that starting it costs little even if they are short.
+const MIN_ROWS_IN_A_TILE: i64 = 8;
 
 /// No symbol of a program has a dot in its name.
 const TILE_PREFIX: &str = "tile.";
@@ -111,6 +113,14 @@ impl<'a> OpenScheduler<'a> {
             if !Size(shape[dim]).is_at_most(sizes[dim]) && self.repeats_little(group, &sizes, dim) {
                 (tiling.sizes, points) = (sizes, points * factor);
             }
+        }
+        if let Some((&columns, rows)) = tiling.sizes.split_last()
+            && let Some(dim) = (given.sizes.len()..rows.len()).rfind(|&dim| rows[dim] != shape[dim])
+            && Size(columns).is_open()
+        {
+            let factor = Size(MIN_ROWS_IN_A_TILE).ceil_div(Size::product(rows).typical().max(1)).0;
+            let taller = factor * rows[dim];
+            tiling.sizes[dim] = if Size(shape[dim]).is_at_most(taller) { shape[dim] } else { taller };
         }
         // These dimensions may now have several tiles, between which a packed operand must not be copied again.
         if given.order.is_none() {

@@ -50,7 +50,7 @@ fn a_wrong_input_is_named_and_no_output_is_lost() {
     folder.write("short.npy", &folder.read("y.npy")[..130]);
     folder
         .run(ROPT, "run k.hlo -i x.npy ints.npy -o z.npy")
-        .fails(1, "ints.npy: error: input 1 must be f32[2,3], but is s32[3,2]");
+        .fails(1, "ints.npy: error: input 1 (y) must be f32[2,3], but is s32[3,2]");
     folder.run(ROPT, "run k.hlo -i x.npy -o z.npy").fails(1, "the kernel has 2 inputs, but 1 was given");
     folder.run(ROPT, "run k.hlo -i x.npy short.npy -o z.npy").fails(1, "short.npy: error: not a readable .npy file");
     folder.run(ROPT, "run k.hlo --target x86:z80 -o z.npy").fails(1, "unknown x86 processor 'z80'");

@@ -22,6 +22,8 @@ pub(super) struct Inferred<'m> {
     pub may_wrap: HashSet<Value<'m>>,
     /// The ops that can take tensors of the inferred types, with the type that each operand must then have.
     pub operand_types: HashMap<Op<'m>, Vec<Type>>,
+    /// The sizes of the loops of linalg ops.
+    pub loops: HashMap<Op<'m>, Vec<i64>>,
     /// The ops whose results are their outputs unchanged, since a loop is empty; and the asserts that the entry checks.
     pub redundant: HashSet<Op<'m>>,
 }

@@ -75,6 +75,9 @@ impl<'m> Rewriter<'_, 'm> {
         {
             return op.replace(&[value]);
         }
+        if self.is_idle_broadcast(op).is_some() {
+            return op.replace(&[op.operand(2)]);
+        }
         let wanted = self.found.operand_types.get(&op);
         if originals.iter().any(|(_, ty)| ty.is_tensor()) {
             let types =
@@ -113,6 +116,17 @@ impl<'m> Rewriter<'_, 'm> {
             None if value.element() != Scalar::Index || size::of_value(value) == Some(size) => None,
             None => Some(size::value(b, size.0)),
         }
+    }
+
+    /// Exporters broadcast with `n == 1 ? 0 : i`, which is just `i` in a loop of size `n`.
+    fn is_idle_broadcast(&self, op: Op<'m>) -> Option<()> {
+        let ("arith.select", [(condition, _), (yes, _), _]) = (op.name(), &self.originals[&op][..]) else {
+            return None;
+        };
+        let (index, parent) = (op.operand(2).produced_by("linalg.index")?, op.parent()?);
+        let (size, one) = (self.found.loops.get(&parent)?[index.attr("dim")?.as_int()? as usize], Size(1));
+        let is_one = shapes::equal(Size(size), one).filter(|_| index.parent() == Some(parent))?;
+        (self.found.exact_number(*condition)? == is_one && self.found.exact_number(*yes)? == Size(0)).then_some(())
     }
 
     /// Makes an op's size operands agree with its new types, or replaces it by simpler ops.

@@ -244,6 +244,7 @@ impl<'m> Walk<'_, 'm> {
             }
         }
         let Some(loops) = loops.into_iter().collect::<Option<Vec<_>>>() else { return Ok(false) };
+        self.found.loops.insert(op, loops.clone());
         if loops.contains(&0) {
             self.found.redundant.insert(op);
             return Ok(true);
