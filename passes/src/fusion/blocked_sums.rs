@@ -107,7 +107,8 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
     if Size::any_open(sizes) {
         // A GPU's generator blocks any open sum by itself, and a processor's one along the lanes of its vectors.
         let is_left_whole = longest == LONGEST_CONTRACTION
-            || (stage != Stage::Original && Size::product(sizes).bounds().max <= LONGEST_OPEN_STAGE)
+            || stage == Stage::Partial
+            || (stage == Stage::Combining && Size::product(sizes).bounds().max <= LONGEST_OPEN_STAGE)
             || matches!(machine, Machine::Gpu)
             || (accumulators > 1 && matches!(machine, Machine::Vectors(_)));
         return open_blocks(sizes, BLOCK * accumulators).filter(|_| !is_left_whole);
