@@ -96,9 +96,10 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         });
     }
 
-    /// Whether it is known that there is nothing to compute.
+    /// Whether it is known that there is nothing to compute. An empty reduction still has its initial values to store.
     pub(super) fn is_empty(&self) -> bool {
-        self.spans.iter().any(|span| span.is_shorter_than(1))
+        let rank = self.reduction.as_ref().map_or(self.spans.len(), |reduction| reduction.rank);
+        self.spans[..rank].iter().any(|span| span.is_shorter_than(1))
     }
 
     fn blocks(&self, b: Builder<'m>) {
