@@ -3,6 +3,8 @@
 //! The error of a sum grows with the number of terms that one accumulator takes in a row. Added one by one in `f32`,
 //! four million tenths give 384,475. As 15,625 blocks of 256, whose sums are blocked in the same way, they give 400,000.
 
+use std::cell::Cell;
+
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_dialects::linalg::Structured;
@@ -20,9 +22,8 @@ const BLOCK: i64 = 256;
 const LONGEST_SUM: i64 = 1024;
 /// The same limit for a contraction. Matmuls of the usual depths are not blocked, as in BLAS libraries for GPUs.
 const LONGEST_CONTRACTION: i64 = 4096;
-/// The sum over the blocks of an open length is blocked again if it can get longer than this. Each level is more code,
-/// and few calls come near the end of a size's range.
-const LONGEST_OPEN_STAGE: i64 = 1 << 16;
+/// A sum of open length gets this many levels of blocks. Each is more code, and few calls would need another.
+const OPEN_LEVELS: u32 = 2;
 /// The blocks' sums may have this many elements, or an eighth of the operands' if that is more.
 const MIN_PARTIAL_SUMS: i64 = 1 << 16;
 /// The least number of GPU threads that share a row long enough to matter here.
@@ -64,7 +65,16 @@ impl Pass for BlockSums {
                 .map_or(Machine::Scalar, |target| Machine::Vectors(Box::new(target))),
         };
         Segment::for_each_where(root, is_long, |segment, old| {
-            let new = split_reductions(&old, |graph, node, stage| blocked(graph, node, &machine, stage));
+            let level = Cell::new(0);
+            let new = split_reductions(&old, |graph, node, stage| {
+                let is_open = Size::any_open(node.reduction());
+                level.set(if stage == Stage::Original {
+                    1
+                } else {
+                    level.get() + u32::from(is_open && stage == Stage::Combining)
+                });
+                blocked(graph, node, &machine, stage).filter(|_| !is_open || level.get() <= OPEN_LEVELS)
+            });
             Ok(graph::write(&new, segment.builder(), &segment.inputs))
         })
     }
@@ -108,7 +118,6 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
         // A GPU's generator blocks any open sum by itself, and a processor's one along the lanes of its vectors.
         let is_left_whole = longest == LONGEST_CONTRACTION
             || stage == Stage::Partial
-            || (stage == Stage::Combining && Size::product(sizes).bounds().max <= LONGEST_OPEN_STAGE)
             || matches!(machine, Machine::Gpu)
             || (accumulators > 1 && matches!(machine, Machine::Vectors(_)));
         return open_blocks(sizes, BLOCK * accumulators).filter(|_| !is_left_whole);
@@ -128,8 +137,10 @@ fn blocked(graph: &Graph, node: &Node<Tensor>, machine: &Machine, stage: Stage) 
 
 /// For a sum whose length is open: blocks of about `block` terms, and as many as the length calls for.
 fn open_blocks(sizes: &[i64], block: i64) -> Option<ReductionSplit> {
-    let dim = sizes.iter().rposition(|&size| Size(size).is_open())?;
-    let size = (block / Size::product(&sizes[dim + 1..]).0).max(1);
-    let is_long = Size::product(sizes).bounds().max > LONGEST_SUM / BLOCK * block;
-    is_long.then(|| ReductionSplit::new(dim, size, Size(sizes[dim]).floor_div(size).0))
+    let split = |dim: usize| {
+        let size = (block / typical_count(&sizes[dim + 1..]) as i64).max(1);
+        let may_be_long = Size(sizes[dim]).is_open() && Size(sizes[dim]).bounds().max > LONGEST_SUM / BLOCK * size;
+        may_be_long.then(|| ReductionSplit::new(dim, size, Size(sizes[dim]).floor_div(size).0))
+    };
+    (0..sizes.len()).rev().find_map(split)
 }

@@ -42,3 +42,10 @@ fn an_epilogue_may_have_fewer_results_than_its_reduction() {
         place = s32[] get-tuple-element(both), index=1 ROOT y = s32[] minimum(limit, place)";
     check(body, "", "x86:x86-64 threads=1", &[&[]]);
 }
+
+#[test]
+fn a_sum_over_several_open_dimensions_is_blocked_only_twice() {
+    let body = r#"x = f32["a","b","c",40] parameter(0) init = f32[] parameter(1)
+        ROOT y = f32[40] reduce(x, init), dimensions={0,1,2}, to_apply=add"#;
+    check(body, "", "x86 threads=3", &[&[2, 0, 5], &[3, 30, 300]]);
+}
