@@ -83,7 +83,7 @@ def main() -> None:
             os.environ.get("CC", "cc"),
             "-O2",
             "-I.",
-            Path(__file__).resolve().with_suffix(".c"),
+            str(Path(__file__).resolve().with_suffix(".c")),
             "./libgpt.so",
             "-o",
             "generate",

@@ -6,7 +6,7 @@ use crate::kernel::check_count;
 use crate::{Array, Kernel, Result, Signature};
 
 impl Kernel {
-    /// Calls the kernel, which updates its [state](Description::state) in place, and returns its other outputs. `inputs`
+    /// Calls the kernel, which updates its [state](crate::Description::state) in place, and returns its other outputs. `inputs`
     /// and `state` each have their arrays in the order of the arguments. After a failed call, the state is undefined.
     pub fn run_in_place(&self, inputs: &[Array], state: &mut [Array]) -> Result<Vec<Array>> {
         let (pairs, signature) = (self.description.state(), self.signature_with_state(inputs, state)?);

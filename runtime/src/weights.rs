@@ -13,7 +13,7 @@ pub(crate) enum Weights {
 }
 
 impl Kernel {
-    /// A kernel that takes only the other inputs. All that depends on the [weights](Description::weights) alone is computed
+    /// A kernel that takes only the other inputs. What depends on the [weights](crate::Description::weights) alone is computed
     /// now, and the arrays are not needed afterwards. They are in the order of the arguments.
     pub fn bind(&self, weights: &[Array]) -> Result<Self> {
         let positions = self.description.weights();
