@@ -78,7 +78,7 @@ def main() -> None:
     sizes = ["--size", f"t=1..{MAX_TOKENS}~16", "--size", f"s=1..{MAX_TOKENS}~256"]
     library = ["--name", "gpt", "--emit", "so", "-o", "libgpt.so", "--header", "gpt.h"]
     for command in (
-        [Path(args.ropt).resolve(), "compile", "step.mlir", "--weights", "weights*", *sizes, *library],
+        [str(Path(args.ropt).resolve()), "compile", "step.mlir", "--weights", "weights*", *sizes, *library],
         [
             os.environ.get("CC", "cc"),
             "-O2",

@@ -19,7 +19,14 @@ struct Cut<'m> {
     size: Expr<'m>,
     count: Expr<'m>,
     /// If the host code chooses the size of a tile: what that should be a multiple of, and the most that it may be.
-    limits: Option<(i64, i64)>,
+    limits: Option<(Granule, i64)>,
+}
+
+/// A register tile's step along a dimension, and the part of that step that is one row or one vector.
+#[derive(Clone, Copy)]
+struct Granule {
+    step: i64,
+    unit: i64,
 }
 
 fn ceil_div<'m>(dividend: Expr<'m>, divisor: Expr<'m>) -> Expr<'m> {
@@ -50,8 +57,11 @@ impl ScheduledKernel {
         let mut sizes =
             self.kernel.graph.symbols().into_iter().map(|it| size::value(b, Size::from(it).0)).collect_vec();
         for Cut { size, count, limits } in &mut cuts {
-            let Some((granule, largest)) = *limits else { continue };
-            let tile = (ceil_div(*size, count.max(1) * granule) * granule).min(largest).max(1);
+            let Some((Granule { step, unit }, largest)) = *limits else { continue };
+            // Whole register tiles, unless there are too few to give each tile one: four long rows are work for four.
+            let share = ceil_div(*size, count.max(1));
+            let granule = share.constant(step).unless(share.lt(step), unit);
+            let tile = (ceil_div(share, granule) * granule).min(largest).max(1);
             *count = ceil_div(*size, tile);
             sizes.push(tile.value());
         }
@@ -80,14 +90,15 @@ impl ScheduledKernel {
     }
 
     /// The step of the largest loop nest that moves with the tiles along a dimension.
-    fn granule(&self, dim: usize) -> i64 {
+    fn granule(&self, dim: usize) -> Granule {
         let graph = &self.kernel.graph;
         let regions = self.group.regions(graph, &self.schedule.tiling.sizes).expect("the schedule is checked");
         let steps = izip!(&self.group.nests, &self.schedule.nests).filter_map(|(nest, schedule)| {
             let moved = regions[&nest.head].iter().position(|span| span.counter == Some(dim))?;
-            Some((graph[nest.head].points(), schedule.step(moved)))
+            let step = schedule.step(moved);
+            Some((graph[nest.head].points(), Granule { step, unit: step / schedule.unroll[moved] }))
         });
-        steps.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(1, |(_, step)| step)
+        steps.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Granule { step: 1, unit: 1 }, |(_, granule)| granule)
     }
 
     /// The number of workers that would each get more work than it costs to wake them.

@@ -10,6 +10,9 @@ use super::pack::Layout;
 use crate::graph::{Graph, NodeIndex, Tensor};
 use crate::schedule::{FusionGroup, Nest, NestSchedule, Schedule, Span, Storage, is_tile_symbol};
 
+/// A scratch buffer is at most this long in a dimension, unless the open size that its tiles cut is longer too.
+const MAX_FIXED_EXTENT: i64 = 1024;
+
 /// What a scratch buffer holds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Contents {
@@ -65,10 +68,16 @@ pub(super) fn needs_own_partials(graph: &Graph, nest: &Nest, schedule: &NestSche
 /// The extent of a span in the largest tile that the host code may choose.
 pub(super) fn greatest_extent(span: Span) -> Size {
     let largest = |symbol: &SizeSymbol| if is_tile_symbol(symbol) { Size(symbol.max) } else { symbol.clone().into() };
-    match Size(span.extent) {
-        open if open.is_open() => open.substitute(&largest).expect("an extent is short").max(0),
-        fixed => fixed,
+    if !Size(span.extent).is_open() {
+        return Size(span.extent);
     }
+    let extent = Size(span.extent).substitute(&largest).expect("an extent is short").max(0);
+    // A tile for a huge typical size must not make a small call allocate as much.
+    let is_long = extent.constant().is_some_and(|extent| extent > MAX_FIXED_EXTENT);
+    let reach = (is_long && Size(0).is_at_most(span.stride)).then(|| Size(span.end) - span.offset);
+    reach
+        .filter(|reach| !reach.symbols().into_iter().any(is_tile_symbol))
+        .map_or(extent, |reach| extent.min(reach).max(0))
 }
 
 fn tile_buffer(graph: &Graph, group: &FusionGroup, tensor: Tensor, spans: &[Span], alignment: i64) -> Scratch {

@@ -22,6 +22,9 @@ const VECTORS_IN_A_SHORT_ROW: i64 = 2;
 /// A tile of whole rows has at least this many, so that starting it costs little even if they are short.
 const MIN_ROWS_IN_A_TILE: i64 = 8;
 
+/// A reduction of columns may take its rows one or two at a time. If they may be short, it takes this many.
+const ROWS_IN_A_BLOCK: i64 = 16;
+
 /// No symbol of a program has a dot in its name.
 const TILE_PREFIX: &str = "tile.";
 
@@ -141,6 +144,10 @@ impl<'a> OpenScheduler<'a> {
 
         for (nest, schedule, given) in izip!(&group.nests, nests, &given.nests) {
             let is_open = graph[nest.head].reduction().first().is_some_and(|&length| Size(length).is_open());
+            let has_open_rows = schedule.vector.is_some_and(|dim| Size(graph[nest.head].loops()[dim]).is_open());
+            if has_open_rows && given.is_none() && schedule.block.is_some_and(|block| block <= 2) {
+                schedule.block = Some(ROWS_IN_A_BLOCK);
+            }
             if is_open && given.is_none() && !schedule.pack.is_empty() {
                 schedule.block.get_or_insert(2 * sample[nest.head].reduction()[0]);
             }
