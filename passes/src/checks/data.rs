@@ -28,8 +28,8 @@ pub(super) fn data_values(root: Op) -> HashSet<Value> {
 }
 
 /// The results of an op, and the arguments of its blocks.
-fn defined_values(op: Op) -> Vec<Value> {
-    op.blocks().into_iter().flat_map(Block::arguments).chain(op.results()).collect()
+pub(crate) fn defined_values(op: Op) -> Vec<Value> {
+    op.results().into_iter().chain(op.blocks().into_iter().flat_map(Block::arguments)).collect()
 }
 
 /// A loop-carried value of a `for` loop: its block argument, and its result.

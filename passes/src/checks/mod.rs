@@ -11,6 +11,7 @@ mod hoist;
 mod lower;
 mod sized;
 
+pub(crate) use self::data::defined_values;
 pub(crate) use self::guard::GuardIndices;
 pub use self::lower::checks;
 pub(crate) use self::lower::{LowerAsserts, lower_asserts};

@@ -20,9 +20,13 @@ fn list(values: &[usize]) -> Attr {
     values.iter().map(|&value| value as i64).collect()
 }
 
+/// The greatest value of a size. A tile or block that covers an open dimension is written as this number.
+fn greatest(size: i64) -> i64 {
+    Size(size).bounds().max.min(SizeSymbol::LIMIT)
+}
+
 pub(super) fn of_tiling(Tiling { sizes, order, parallel }: &Tiling) -> Attr {
-    // A tile that covers an open dimension is written as that dimension's greatest size.
-    let sizes = sizes.iter().map(|&size| Size(size).bounds().max.min(SizeSymbol::LIMIT));
+    let sizes = sizes.iter().copied().map(greatest);
     Attr::dict([("sizes", Attr::from_iter(sizes)), ("order", list(order)), ("parallel", (*parallel).into())])
 }
 
@@ -57,8 +61,7 @@ pub(super) fn read(graph: &Graph, group: &FusionGroup, sizes: &[i64]) -> Result<
 }
 
 fn at_most(sizes: &[i64], shape: &[i64]) -> Vec<i64> {
-    let covers = |tile: i64, size: i64| tile >= Size(size).bounds().max.min(SizeSymbol::LIMIT);
-    sizes.iter().zip(shape).map(|(&tile, &size)| if covers(tile, size) { size } else { tile }).collect()
+    sizes.iter().zip(shape).map(|(&tile, &size)| if tile >= greatest(size) { size } else { tile }).collect()
 }
 
 fn require(condition: bool, reason: impl Into<String>) -> Result<(), String> {
@@ -149,6 +152,6 @@ pub(super) fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result
     let prefetch = integer(attr, "prefetch")?.is_some_and(|flag| flag != 0);
     require(!prefetch || !pack.is_empty(), "'prefetch' needs an input to 'pack'")?;
     let overlap = integer(attr, "overlap")?.is_some_and(|flag| flag != 0);
-    let block = block.map(|block| block.min(Size(node.loops()[rank]).bounds().max.min(SizeSymbol::LIMIT)));
+    let block = block.map(|block| block.min(greatest(node.loops()[rank])));
     Ok(NestSchedule { vector, lanes, unroll, block, pack, prefetch, overlap })
 }

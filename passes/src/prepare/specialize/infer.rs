@@ -108,7 +108,7 @@ impl<'m> Walk<'_, 'm> {
     }
 
     fn op(&mut self, op: Op<'m>) -> Result<()> {
-        for value in super::defined_values(op) {
+        for value in crate::checks::defined_values(op) {
             value.ty().shape().iter().try_for_each(|&size| check_symbols(self.constraints, Size(size)))?;
         }
         match op.name() {

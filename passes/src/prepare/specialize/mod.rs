@@ -18,11 +18,12 @@ mod tensors;
 use itertools::{Itertools, izip};
 use ropt_dialects::shapes::{self, Argument, Constraints};
 use ropt_dialects::{func, size};
-use ropt_ir::{Block, Builder, Configurable, Op, Options, Pass, Result, Size, Type, Value};
+use ropt_ir::{Builder, Configurable, Op, Options, Pass, Result, Size, Type, Value};
 
 pub use self::options::{Dims, SizeOption};
 use super::entry::choose_function;
 use super::{DefineArithmetic, Interface};
+use crate::checks::defined_values;
 
 #[derive(Default)]
 pub(crate) struct Specialize {
@@ -65,10 +66,6 @@ fn declared(value: Value) -> Option<Vec<Option<i64>>> {
     }
 }
 
-fn defined_values(op: Op) -> impl Iterator<Item = Value> {
-    op.results().into_iter().chain(op.blocks().into_iter().flat_map(Block::arguments))
-}
-
 impl Pass for Specialize {
     fn run(&self, root: Op) -> Result<()> {
         if Interface::of(root).is_some() {
@@ -77,7 +74,7 @@ impl Pass for Specialize {
         let function = choose_function(root, self.name.as_deref())?;
         let needs_inference = |op: Op| {
             matches!(op.name(), "tensor.cast" | "tensor.dim" | "tensor.reshape" | "ropt.size")
-                || defined_values(op).any(|value| is_dynamic(&value))
+                || defined_values(op).iter().any(is_dynamic)
         };
         if self.sizes.is_empty() && !root.walk().into_iter().any(needs_inference) {
             return Ok(());
