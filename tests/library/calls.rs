@@ -70,6 +70,20 @@ fn one_compile_serves_all_sizes_with_weights_and_state() {
 }
 
 #[test]
+fn a_call_on_bytes_takes_its_sizes_from_the_given_shapes() {
+    let kernel = load(OPEN, &options("x86")).unwrap();
+    let inputs = inputs_at(&kernel, &[("n", 37), ("m", 5)]);
+    let expected = kernel.run(&inputs).unwrap();
+    let shapes: Vec<_> = inputs.iter().map(|input| input.shape().clone()).collect();
+    let bytes: Vec<_> = inputs.iter().map(Array::bytes).collect();
+    let [mut both, mut log] = [0, 1].map(|output| Array::zeros(expected[output].shape()).unwrap());
+
+    kernel.run_on_sized_bytes(&shapes, &bytes, &mut [both.bytes_mut(), log.bytes_mut()]).unwrap();
+    assert_eq!([numbers(&both), numbers(&log)], [numbers(&expected[0]), numbers(&expected[1])]);
+    assert!(kernel.run_on_sized_bytes(&shapes, &bytes, &mut [&mut both.bytes_mut()[16..], log.bytes_mut()]).is_err());
+}
+
+#[test]
 fn bad_shapes_name_their_argument() {
     let kernel = load(OPEN, &options("x86 reference")).unwrap();
     let refusal = |rows: [usize; 3], columns: usize| {
