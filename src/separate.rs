@@ -143,7 +143,9 @@ impl Separate<'_> {
             queue.or_else(|| receiver.recv().ok()).into_iter().for_each(|queue| self.work(&queue, &context, &pipeline));
             Ok(())
         };
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok().map(|_| sender)
+        // The worker inherits the blocked signals. It may still be exiting while the linker has temporary files.
+        let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+        ropt_lowering::uninterrupted(|| builder.spawn_scoped(scope, work)).ok().map(|_| sender)
     }
 
     fn work(&self, queue: &Queue, context: &Context, pipeline: &Pipeline) {
