@@ -49,6 +49,8 @@ pub use ropt_ir::{Error, Result};
 pub use ropt_lowering::Output;
 #[doc(hidden)]
 pub use ropt_lowering::Piece;
+#[doc(hidden)]
+pub use ropt_lowering::uninterrupted;
 pub use ropt_passes::{SizeOption, egraph, graph};
 pub use ropt_runtime::{
     Array, Buffers, Description, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch,

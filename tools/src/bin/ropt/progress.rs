@@ -27,7 +27,7 @@ pub fn show_on_terminal(compiler: &Compiler) {
         bar.set_position(progress.done as u64);
         bar.set_message(progress.activity.to_owned());
     });
-    std::thread::spawn(|| {
+    let tick = || {
         loop {
             std::thread::sleep(TICK);
             if let Some(bar) = BAR.lock().expect("no holder panics").as_ref().filter(|bar| bar.elapsed() > PATIENCE) {
@@ -37,5 +37,7 @@ pub fn show_on_terminal(compiler: &Compiler) {
                 bar.tick();
             }
         }
-    });
+    };
+    // The thread inherits the blocked signals, so it cannot end the process while that has temporary files.
+    ropt::uninterrupted(|| std::thread::spawn(tick));
 }
