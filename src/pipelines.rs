@@ -215,6 +215,8 @@ impl NamedPipeline for Simplify {
         let [tensors, scalars] = ["ropt-rewrite-tensors", "ropt-rewrite-scalars"]
             .map(|pass| with_options(pass, &[("fast-math", self.fast_math.print())]));
         [
+            // First, so that the tensor ops in loop nests go through all that follows.
+            "ropt-raise-affine,ropt-expand-arrays,ropt-extract-tensor-ops,ropt-raise-buffers",
             "ropt-simplify-loops",
             // These see each op as it was imported, and add ops that are worth rewriting.
             "ropt-split-merges,ropt-split-windows,ropt-lower-scans,ropt-lower-sorts",
@@ -271,6 +273,7 @@ impl NamedPipeline for Optimize {
             "ropt-pack-weights",
             "ropt-hoist-invariants",
             "ropt-bind-weights",
+            "ropt-schedule-loops",
             "ropt-fuse-tiles",
             &if self.schedules.is_some() { apply + ",ropt-tile" } else { "ropt-tile".into() },
         ]

@@ -145,14 +145,32 @@ pub fn yield_values<'m>(b: Builder<'m>, values: &[Value<'m>]) {
 
 /// Loads a scalar, or a vector of neighbouring elements, from a one-dimensional buffer.
 pub fn load<'m>(b: Builder<'m>, buffer: Value<'m>, at: &AffineExpr, ty: Type, variables: &[Value<'m>]) -> Value<'m> {
-    let (map, operands) = compact(std::slice::from_ref(at), variables);
+    load_at(b, buffer, std::slice::from_ref(at), ty, variables)
+}
+
+/// [`load`] for a buffer of any rank.
+#[doc(hidden)]
+pub fn load_at<'m>(
+    b: Builder<'m>,
+    buffer: Value<'m>,
+    at: &[AffineExpr],
+    ty: Type,
+    variables: &[Value<'m>],
+) -> Value<'m> {
+    let (map, operands) = compact(at, variables);
     let name = if matches!(ty, Type::Vector(..)) { "affine.vector_load" } else { "affine.load" };
     b.op(name).operands(&[buffer]).operands(&operands).attr("map", map).value(ty)
 }
 
 /// Stores a scalar or a vector into a one-dimensional buffer.
 pub fn store<'m>(b: Builder<'m>, value: Value<'m>, buffer: Value<'m>, at: &AffineExpr, variables: &[Value<'m>]) {
-    let (map, operands) = compact(std::slice::from_ref(at), variables);
+    store_at(b, value, buffer, std::slice::from_ref(at), variables);
+}
+
+/// [`store`] for a buffer of any rank.
+#[doc(hidden)]
+pub fn store_at<'m>(b: Builder<'m>, value: Value<'m>, buffer: Value<'m>, at: &[AffineExpr], variables: &[Value<'m>]) {
+    let (map, operands) = compact(at, variables);
     let name = if matches!(value.ty(), Type::Vector(..)) { "affine.vector_store" } else { "affine.store" };
     b.op(name).operands(&[value, buffer]).operands(&operands).attr("map", map).build();
 }

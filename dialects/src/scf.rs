@@ -25,13 +25,19 @@ pub fn for_loop<'m>(
     initial: &[Value<'m>],
     body: impl FnOnce(Expr<'m>, &[Value<'m>]) -> Result<Vec<Value<'m>>>,
 ) -> Result<Vec<Value<'m>>> {
-    let counter = Expr::new(b, range.start);
-    let bounds = [range.start, range.end, counter.constant(1).value()];
-    let op = b.op("scf.for").operands(&bounds).operands(initial).results(types(initial)).regions(1).build();
-    let block = op.add_block(0, &[vec![counter.ty()], types(initial)].concat());
-    let arguments = block.arguments();
-    fill(block, |b| body(Expr::new(b, arguments[0]), &arguments[1..]))?;
+    let op = start_for(Expr::new(b, range.start)..Expr::new(b, range.end), 1, initial);
+    let arguments = op.body().arguments();
+    fill(op.body(), |b| body(Expr::new(b, arguments[0]), &arguments[1..]))?;
     Ok(op.results())
+}
+
+/// An `scf.for` with an empty body, where the start of the range builds. End the body with `scf.yield`.
+#[doc(hidden)]
+pub fn start_for<'m>(range: Range<Expr<'m>>, step: i64, initial: &[Value<'m>]) -> Op<'m> {
+    let (b, bounds) = (range.start.builder(), [range.start, range.end, range.start.constant(step)].map(Expr::value));
+    let op = b.op("scf.for").operands(&bounds).operands(initial).results(types(initial)).regions(1).build();
+    op.add_block(0, &[vec![range.start.ty()], types(initial)].concat());
+    op
 }
 
 /// [`for_loop`] for a body that cannot fail. The loop goes where the start of the range builds.

@@ -16,6 +16,7 @@ mod interface;
 mod kernel;
 mod loops;
 mod memory;
+mod nests;
 mod prepare;
 mod region;
 mod schedule;
@@ -96,6 +97,7 @@ pub fn register(registry: &mut Registry) {
         .pass::<memory::PlanMemory>()
         .pass::<memory::VectorizeCopies>()
         .pass::<memory::ShareLoops>();
+    nests::register(registry);
     control::register(registry);
     arrays::register(registry);
     gpu::register(registry);

@@ -67,6 +67,7 @@ impl NamedPipeline for Pipeline {
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",
+            "ropt-vectorize-loops",
             "ropt-vectorize-grid",
             "ropt-bufferize",
             "ropt-vectorize-copies",

@@ -9,13 +9,14 @@ use walkdir::WalkDir;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate's folder, and those of [`GUARDED`] that it may depend on.
-const LAYERS: [(&str, &[&str]); 12] = [
+const LAYERS: [(&str, &[&str]); 13] = [
     ("ir", &["melior", "mlir-sys"]),
     ("llvm", &["llvm-sys"]),
+    ("isl", &[]),
     ("macros", &[]),
     ("dialects", &["ropt-ir", "ropt-macros"]),
     ("import", &["ropt-ir", "ropt-dialects", "ropt-llvm", "llvm-sys"]),
-    ("passes", &["ropt-ir", "ropt-dialects"]),
+    ("passes", &["ropt-ir", "ropt-dialects", "ropt-isl"]),
     ("lowering", &["ropt-ir", "ropt-dialects", "ropt-passes", "ropt-llvm", "llvm-sys", "mlir-sys"]),
     ("runtime", &[]),
     (".", &["ropt-ir", "ropt-dialects", "ropt-import", "ropt-passes", "ropt-lowering", "ropt-runtime"]),
@@ -78,7 +79,7 @@ fn no_layer_names_what_it_must_not_know() {
 
 #[test]
 fn unsafe_code_stays_at_the_boundaries() {
-    let boundaries = ["ir/", "llvm/", "runtime/", "import/src/llvm/", "lowering/src/llvm/", "src/compiled.rs"];
+    let boundaries = ["ir/", "llvm/", "isl/", "runtime/", "import/src/llvm/", "lowering/src/llvm/", "src/compiled.rs"];
     let mut found = LAYERS.map(|(folder, _)| mentions(&format!("{folder}/src"), r"\bunsafe")).concat();
     assert!(!found.is_empty(), "the search finds nothing at all");
     found.retain(|line| !boundaries.iter().any(|path| line.starts_with(path)));

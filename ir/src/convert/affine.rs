@@ -10,11 +10,38 @@ const MAX_MAGNITUDE: i64 = 1 << 44;
 /// # Safety
 /// `raw` must belong to a live context.
 pub(super) unsafe fn read_map(raw: MlirAffineMap) -> Option<AffineMap> {
+    // SAFETY: the map is alive.
+    unsafe { read_map_with_symbols(raw).filter(|_| mlirAffineMapGetNumSymbols(raw) == 0) }
+}
+
+/// The symbols become dimensions, after the map's own.
+unsafe fn read_map_with_symbols(raw: MlirAffineMap) -> Option<AffineMap> {
     // SAFETY: positions are below the count.
     unsafe {
-        let results = (0..mlirAffineMapGetNumResults(raw)).map(|i| read_expr(mlirAffineMapGetResult(raw, i)));
-        let map = AffineMap { dims: mlirAffineMapGetNumDims(raw) as usize, results: results.collect::<Option<_>>()? };
-        (mlirAffineMapGetNumSymbols(raw) == 0).then_some(map)
+        let dims = mlirAffineMapGetNumDims(raw) as usize;
+        let results = (0..mlirAffineMapGetNumResults(raw)).map(|i| read_expr(mlirAffineMapGetResult(raw, i), dims));
+        Some(AffineMap { dims: mlirAffineMapGetNumInputs(raw) as usize, results: results.collect::<Option<_>>()? })
+    }
+}
+
+/// An affine map or an integer set, with its symbols as further dimensions. A set holds where no result is negative.
+///
+/// # Safety
+/// `raw` must belong to a live context.
+pub(crate) unsafe fn read_map_or_set(raw: MlirAttribute) -> Option<AffineMap> {
+    // SAFETY: each accessor is called only on the kind of attribute that it is for, with positions below the count.
+    unsafe {
+        if mlirAttributeIsAAffineMap(raw) {
+            return read_map_with_symbols(mlirAffineMapAttrGetValue(raw));
+        }
+        let (set, mut results) =
+            (mlirAttributeIsAIntegerSet(raw).then(|| mlirIntegerSetAttrGetValue(raw))?, Vec::new());
+        for position in 0..mlirIntegerSetGetNumConstraints(set) {
+            let expr = read_expr(mlirIntegerSetGetConstraint(set, position), mlirIntegerSetGetNumDims(set) as usize)?;
+            results.extend(mlirIntegerSetIsConstraintEq(set, position).then(|| expr.clone() * -1));
+            results.push(expr);
+        }
+        Some(AffineMap { dims: mlirIntegerSetGetNumInputs(set) as usize, results })
     }
 }
 
@@ -23,11 +50,14 @@ fn magnitude(expr: &AffineExpr) -> i64 {
     expr.terms().iter().map(|(atom, c)| c.abs().max(divisor(atom))).fold(expr.offset().abs().max(1), i64::max)
 }
 
-unsafe fn read_expr(raw: MlirAffineExpr) -> Option<AffineExpr> {
+unsafe fn read_expr(raw: MlirAffineExpr, dims: usize) -> Option<AffineExpr> {
     // SAFETY: each accessor is called only on the kind of expression that it is for.
     unsafe {
         if mlirAffineExprIsADim(raw) {
             return Some(AffineExpr::dim(mlirAffineDimExprGetPosition(raw) as usize));
+        }
+        if mlirAffineExprIsASymbol(raw) {
+            return Some(AffineExpr::dim(dims + mlirAffineSymbolExprGetPosition(raw) as usize));
         }
         if mlirAffineExprIsAConstant(raw) {
             let value = mlirAffineConstantExprGetValue(raw);
@@ -36,8 +66,8 @@ unsafe fn read_expr(raw: MlirAffineExpr) -> Option<AffineExpr> {
         if !mlirAffineExprIsABinary(raw) {
             return None;
         }
-        let left = read_expr(mlirAffineBinaryOpExprGetLHS(raw))?;
-        let right = read_expr(mlirAffineBinaryOpExprGetRHS(raw))?;
+        let left = read_expr(mlirAffineBinaryOpExprGetLHS(raw), dims)?;
+        let right = read_expr(mlirAffineBinaryOpExprGetRHS(raw), dims)?;
         if mlirAffineExprIsAAdd(raw) {
             return Some(left + right);
         }

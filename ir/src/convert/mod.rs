@@ -11,6 +11,7 @@ mod types;
 
 use mlir_sys::*;
 
+pub(crate) use self::affine::read_map_or_set;
 pub(crate) use self::attr::{read_attr, write_attr};
 pub(crate) use self::constants::LargeConstants;
 pub(crate) use self::declared::read_attrs;

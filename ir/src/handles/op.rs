@@ -180,6 +180,17 @@ impl<'m> Op<'m> {
         }
     }
 
+    /// An affine map or an integer set, over one dimension for each operand that it takes, symbols included. A set holds
+    /// where no result is negative.
+    #[doc(hidden)]
+    pub fn affine_attr(self, name: &str) -> Option<AffineMap> {
+        // SAFETY: the op is alive, and the attribute is read only if it exists.
+        unsafe {
+            let raw = mlirOperationGetAttributeByName(self.raw, string_ref(name));
+            if raw.ptr.is_null() { None } else { crate::convert::read_map_or_set(raw) }
+        }
+    }
+
     /// All attributes and properties.
     pub fn attrs(self) -> Vec<(String, Attr)> {
         // SAFETY: the op is alive, and positions are below the count.

@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use ropt_dialects::{arith, func, linalg, memref, tensor};
+use ropt_dialects::{arith, func, linalg, memref};
 use ropt_ir::{Block, Builder, Dense, Error, Location, Number, Op, Result, Type, Value, erase_dead_ops};
 
 use super::arguments::Flow;
@@ -54,15 +54,16 @@ pub(super) fn lower<'m>(module: Builder<'m>, input: Input) -> Result<(Op<'m>, Ve
         let is_kernels_own = input.driver.grid.is_some() && matches!(buffer.home, Home::Private | Home::Local);
         (!is_kernels_own).then(|| materialize(b, buffer, contents))
     };
-    let memrefs = buffers.iter().zip(contents).map(outer).collect_vec();
+    // Instructions address a buffer as one long row. Its shape stays in the IR, for the analysis of loop nests.
+    let shaped = buffers.iter().zip(contents).map(outer).collect_vec();
+    let flatten = |memory: Value<'m>| memref::reshape(b, memory, &[memory.ty().element_count()]);
+    let memrefs = shaped.iter().map(|memory| memory.map(flatten)).collect_vec();
     match &input.driver.grid {
         Some(grid) => kernel::launch(b, input, grid, &memrefs)?,
         None => statements(b, input, memrefs.iter().flatten().copied().collect())?,
     }
-    let outputs = buffers.iter().zip(&memrefs).filter(|(buffer, _)| buffer.is_output());
-    let outputs =
-        outputs.filter_map(|(buffer, &flat)| Some(tensor::reshape(b, memref::to_tensor(b, flat?, true), &buffer.dims)));
-    func::return_values(b, &outputs.collect_vec());
+    let outputs = buffers.iter().zip(shaped).filter(|(buffer, _)| buffer.is_output());
+    func::return_values(b, &outputs.filter_map(|(_, memory)| Some(memref::to_tensor(b, memory?, true))).collect_vec());
     erase_dead_ops(module.block().parent());
     Ok((function, memrefs.into_iter().flatten().collect()))
 }
@@ -91,12 +92,11 @@ pub(super) fn interface<'m>(module: Builder<'m>, name: &str, buffers: &[Buffer])
 }
 
 fn materialize<'m>(b: Builder<'m>, buffer: &Buffer, contents: Option<Value<'m>>) -> Value<'m> {
-    let flat = contents.map(|contents| tensor::reshape(b, contents, &[buffer.length()]));
-    if let Some(flat) = flat.filter(|_| !buffer.is_written && !buffer.is_output()) {
-        return memref::of_tensor(b, flat);
+    if let Some(contents) = contents.filter(|_| !buffer.is_written && !buffer.is_output()) {
+        return memref::of_tensor(b, contents);
     }
-    let memory = memref::alloc(b, &[buffer.length()], buffer.element);
-    flat.inspect(|&flat| memref::store_tensor(b, flat, memory));
+    let memory = memref::alloc(b, &buffer.dims, buffer.element);
+    contents.inspect(|&contents| memref::store_tensor(b, contents, memory));
     memory
 }
 

@@ -14,12 +14,9 @@ use ropt_dialects::arith::{self, IntTest, ScalarOp};
 use ropt_ir::{AffineExpr, Block, Op, Result, Scalar, Value};
 
 use super::statements::{Program, Statement, Term, TermId};
-use super::{Refusal, dependence, is_interface, out_of_bounds};
+use super::{Refusal, dependence, is_interface, out_of_bounds, trace};
 use crate::llvm::memory::Buffer;
 
-/// The longest loop that is unrolled because it carries a dependence between the nests in it, as the time steps of a
-/// stencil do.
-const MAX_UNROLL: i64 = 64;
 const MAX_STATEMENTS: usize = 256;
 const MAX_TEMPORARY: i64 = 1 << 28;
 
@@ -27,51 +24,45 @@ struct Walker<'a, 'm> {
     program: Program,
     memrefs: &'a [Value<'m>],
     buffers: &'a [Buffer],
-    unrolled: &'a [Op<'m>],
     values: HashMap<Value<'m>, TermId>,
-    /// The op of each loop so far.
-    ops: Vec<Op<'m>>,
     loops: Vec<usize>,
     /// The condition under which the current code runs.
     guard: Option<TermId>,
     /// For each temporary in use, the position of its current element, and a term that equals that element's value.
     held: BTreeMap<usize, (AffineExpr, Option<TermId>)>,
+    /// Whether a loop's length follows the counter of another, which no tensor op's does.
+    is_triangular: bool,
     fault: Option<ropt_ir::Error>,
+}
+
+/// Why the analysis gave up, and whether tracing may still succeed.
+pub(super) struct Failure {
+    pub reason: Refusal,
+    pub is_worth_tracing: bool,
 }
 
 pub(super) fn analyze<'m>(
     body: Block<'m>,
     memrefs: &[Value<'m>],
     buffers: &[Buffer],
-) -> Result<Result<Program, Refusal>> {
-    // If unrolling does not help, the first refusal is the one to report.
-    let (mut unrolled, mut first) = (Vec::new(), None);
-    loop {
-        let mut walker = Walker {
-            program: Program::new(buffers),
-            memrefs,
-            buffers,
-            unrolled: &unrolled,
-            values: HashMap::new(),
-            ops: Vec::new(),
-            loops: Vec::new(),
-            guard: None,
-            held: BTreeMap::new(),
-            fault: None,
-        };
-        if let Err(refusal) = walker.block(body) {
-            return walker.fault.map_or(Ok(Err(first.unwrap_or(refusal))), Err);
-        }
-        let Walker { program, ops, .. } = walker;
-        match dependence::check(&program, buffers) {
-            Ok(()) => return Ok(Ok(program)),
-            Err((refusal, Some(at))) if program.sizes[at] <= MAX_UNROLL && ops[at].find("scf.while").len() > 1 => {
-                first.get_or_insert(refusal);
-                unrolled.push(ops[at]);
-            }
-            Err((refusal, _)) => return Ok(Err(first.unwrap_or(refusal))),
-        }
-    }
+) -> Result<Result<Program, Failure>> {
+    let mut walker = Walker {
+        program: Program::new(buffers),
+        memrefs,
+        buffers,
+        values: HashMap::new(),
+        loops: Vec::new(),
+        guard: None,
+        held: BTreeMap::new(),
+        is_triangular: false,
+        fault: None,
+    };
+    let outcome = walker.block(body).and_then(|_| dependence::check(&walker.program, buffers));
+    let Walker { program, is_triangular, fault, .. } = walker;
+    let Err(reason) = outcome else { return Ok(Ok(program)) };
+    let points = |statement: &Statement| statement.loops.iter().map(|&of| program.sizes[of] as f64).product::<f64>();
+    let is_small = program.statements.iter().map(points).sum::<f64>() <= trace::MAX_NODES as f64;
+    fault.map_or(Ok(Err(Failure { reason, is_worth_tracing: is_small && !is_triangular })), Err)
 }
 
 /// How much a carried value grows in each iteration, if that is a constant.
@@ -106,7 +97,7 @@ impl<'m> Walker<'_, 'm> {
             let results = match op.name() {
                 "scf.yield" | "scf.condition" => return Ok(self.terms(&op.operands())),
                 "scf.if" => self.if_op(op)?,
-                "scf.while" if self.unrolled.contains(&op) || counts_with_flag(op) => self.unroll(op)?,
+                "scf.while" if counts_with_flag(op) => self.unroll(op)?,
                 "scf.while" => self.while_op(op)?,
                 "memref.load" => {
                     let (array, position) = self.place(op.operand(0), op.operand(1), self.guard.is_some())?;
@@ -209,7 +200,7 @@ impl<'m> Walker<'_, 'm> {
 
     fn unroll(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
         let mut passed = self.terms(&op.operands());
-        for _ in 0..MAX_UNROLL {
+        for _ in 0..2 {
             self.values.extend(op.body().arguments().into_iter().zip(passed));
             passed = self.block(op.body())?;
             match self.program.number(passed.remove(0)).map(|again| again.bits()) {
@@ -225,7 +216,6 @@ impl<'m> Walker<'_, 'm> {
         let (body, exit) = (op.body(), op.body().terminator().expect("the loop is complete"));
         let (parameters, next, initial) = (body.arguments(), exit.operands().split_off(1), self.terms(&op.operands()));
         let (dim, mut carried) = (self.program.add_loop(2), Vec::new());
-        self.ops.push(op);
         for (position, &parameter) in parameters.iter().enumerate() {
             self.values.remove(&parameter);
             match self.program.wrapped(initial[position]).zip(step(parameter, next[position])) {
@@ -319,7 +309,8 @@ impl<'m> Walker<'_, 'm> {
         // and then confirmed over all of them.
         let guess = self.difference(test, comparison, body)?;
         let (start, slope) = (guess.offset(), guess.stride(dim)?);
-        (guess.used_dims().iter().all(|&used| used == dim)).then_some(())?;
+        self.is_triangular = guess.used_dims().iter().any(|&used| used != dim);
+        (!self.is_triangular).then_some(())?;
         let crossing = (-start).checked_div(slope).unwrap_or(0).clamp(0, i32::MAX.into());
         let last = [0, 1, crossing, crossing + 1].into_iter().sorted().find(|&at| !repeats(start + slope * at))?;
         self.program.sizes[dim] = last + 1;

@@ -42,15 +42,14 @@ pub(super) fn live(program: &Program, buffers: &[Buffer]) -> Vec<bool> {
     live
 }
 
-/// Fails with the reason, and with the loop that carries a dependence.
-pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusal, Option<usize>)> {
+pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), Refusal> {
     let name = |array: usize| buffers.get(array).map_or("a scalar variable", |buffer| &buffer.name);
     let mut accesses = Vec::new();
     for at in live(program, buffers).into_iter().positions(|is_live| is_live) {
         let statement = &program.statements[at];
         for id in program.parts(statement.value) {
             match &program.terms[id] {
-                Term::Unknown(refusal) => return Err((refusal.clone(), None)),
+                Term::Unknown(refusal) => return Err(refusal.clone()),
                 Term::Read(read) => accesses.push(Access {
                     array: read.array,
                     position: &read.index[0],
@@ -62,10 +61,7 @@ pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusa
             }
         }
         if Region::of(&statement.position, &program.arrays[statement.array].dims, &program.sizes).is_none() {
-            return Err((
-                format!("the elements of {} that a nest writes do not form a box", name(statement.array)),
-                None,
-            ));
+            return Err(format!("the elements of {} that a nest writes do not form a box", name(statement.array)));
         }
         let (array, position, loops) = (statement.array, &statement.position, &statement.loops);
         accesses.push(Access { array, position, loops, order: (at, true), accumulates: None });
@@ -77,11 +73,8 @@ pub(super) fn check(program: &Program, buffers: &[Buffer]) -> Result<(), (Refusa
             continue;
         }
         let shared = first.loops.iter().zip(second.loops).take_while(|(a, b)| a == b).count();
-        if let Some(level) = (0..shared).find(|&level| may_overlap(first, second, level, &program.sizes)) {
-            return Err((
-                format!("a loop carries a dependence through {}", name(first.array)),
-                Some(first.loops[level]),
-            ));
+        if (0..shared).any(|level| may_overlap(first, second, level, &program.sizes)) {
+            return Err(format!("a loop carries a dependence through {}", name(first.array)));
         }
     }
     Ok(())

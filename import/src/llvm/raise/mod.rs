@@ -20,6 +20,7 @@ mod trace;
 
 use ropt_ir::{Builder, Op, Result, Value};
 
+use self::affine::Failure;
 use super::lower::Input;
 
 /// Why an analysis gave up.
@@ -35,7 +36,8 @@ pub(super) fn raise(function: Op, memrefs: &[Value], input: Input) -> Result<Res
     }
     let (program, method) = match affine::analyze(function.body(), memrefs, buffers)? {
         Ok(program) => (program, "by affine analysis"),
-        Err(first) => {
+        Err(Failure { reason, is_worth_tracing: false }) => return Ok(Err(reason)),
+        Err(Failure { reason: first, .. }) => {
             let traced = trace::run(function.body(), memrefs, buffers)?;
             match traced.and_then(|trace| fit::fit(&trace, buffers, input.function.is_finite_math)) {
                 Ok(program) => (program, "by tracing it, and checking the fit at every element"),
@@ -51,7 +53,7 @@ pub(super) fn raise(function: Op, memrefs: &[Value], input: Input) -> Result<Res
 /// Whether an op only passes arrays between tensors and buffers.
 fn is_interface(op: Op) -> bool {
     matches!(op.dialect(), "tensor" | "bufferization" | "linalg" | "func")
-        || op.name() == "memref.alloc"
+        || matches!(op.name(), "memref.alloc" | "memref.reinterpret_cast")
         || op.results().iter().any(|value| value.ty().is_tensor())
 }
 

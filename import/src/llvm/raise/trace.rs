@@ -16,7 +16,7 @@ use crate::llvm::arguments::Flow;
 use crate::llvm::memory::{Buffer, Home};
 
 const MAX_STEPS: u64 = 1 << 26;
-const MAX_NODES: usize = 1 << 22;
+pub(super) const MAX_NODES: usize = 1 << 22;
 const MAX_ELEMENTS: i64 = 1 << 20;
 
 /// A value: a number, or a position in [`Trace::nodes`].

@@ -1,0 +1,80 @@
+//! Loop nests on buffers, optimised in the polyhedral model.
+//!
+//! Each pass [reads](read) a nest into one [model](model), changes that, and [writes](write) it back as `affine` loops.
+//! The exact [dependences](dependences) between the instances of its statements come from isl.
+//!
+//! | pass | what it does |
+//! | --- | --- |
+//! | [`RaiseAffine`] | only reads and writes, and says why a nest is left alone |
+//! | [`expand`] | gives each iteration its own copy of a scalar or a scratch array |
+//! | [`extract`] | hands the statements that are tensor ops to level 1 |
+//! | [`schedule`] | reorders and tiles the rest, and marks loops for threads and vectors |
+//! | [`vectorize`] | carries out the marks |
+
+mod condition;
+mod dependences;
+mod expand;
+mod extract;
+mod find;
+mod marks;
+mod model;
+mod read;
+mod schedule;
+mod sets;
+mod vectorize;
+mod write;
+
+use std::fmt;
+
+use ropt_ir::{Configurable, Op, Pass, Registry, Result};
+use ropt_isl::GaveUp;
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry
+        .pass::<RaiseAffine>()
+        .pass::<expand::ExpandArrays>()
+        .pass::<extract::ExtractTensorOps>()
+        .pass::<schedule::ScheduleLoops>()
+        .pass::<vectorize::VectorizeLoops>();
+}
+
+/// Why a nest is left as it is.
+struct Refusal(String);
+
+impl Refusal {
+    fn new(reason: impl fmt::Display) -> Self {
+        Self(reason.to_string())
+    }
+
+    fn report(&self, op: Op) {
+        op.remark(format!("this loop nest is left as it is written: {}", self.0));
+    }
+}
+
+impl From<GaveUp> for Refusal {
+    fn from(reason: GaveUp) -> Self {
+        Self::new(reason)
+    }
+}
+
+fn is_loop(op: Op) -> bool {
+    matches!(op.name(), "affine.for" | "scf.for" | "scf.while")
+}
+
+#[derive(Default)]
+struct RaiseAffine;
+
+impl Configurable for RaiseAffine {
+    const NAME: &'static str = "ropt-raise-affine";
+    const SUMMARY: &'static str = "Rewrites loops on buffers as `affine` loops around statements that each store one value. What holds only for some sizes is tested at run time.";
+}
+
+impl Pass for RaiseAffine {
+    fn run(&self, root: Op) -> Result<()> {
+        find::for_each_nest(root, &|_| true, &mut |op, reading| match reading {
+            Ok(reading) => reading.write(),
+            Err(refusal) => refusal.report(op),
+        });
+        Ok(())
+    }
+}

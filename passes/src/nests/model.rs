@@ -1,0 +1,290 @@
+//! A loop nest as plain data: loops and guards with affine bounds, around statements that each store one value.
+//!
+//! In an affine expression, dimension `d` is the counter of the enclosing loop at depth `d`, and dimension
+//! [`FIRST_PARAMETER`] + `p` is the nest's parameter `p`.
+
+use std::rc::Rc;
+
+use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp;
+use ropt_ir::{AffineExpr, Location, Number, Scalar, Value};
+
+use super::condition::Condition;
+use super::marks::Marks;
+
+/// The deepest nest of loops, tile loops included.
+pub(super) const MAX_DEPTH: usize = 16;
+/// The dimensions between the counters and the parameters are for a second statement's counters, in a dependence.
+pub(super) const FIRST_PARAMETER: usize = 2 * MAX_DEPTH;
+
+#[derive(Clone)]
+pub(super) struct Nest<'m> {
+    /// The integers from outside the nest that bounds and indices depend on.
+    pub parameters: Vec<Value<'m>>,
+    /// The values from outside the nest that statements compute with.
+    pub invariants: Vec<Value<'m>>,
+    pub arrays: Vec<Array<'m>>,
+    pub body: Vec<Node>,
+}
+
+/// A dense buffer that overlaps no other.
+#[derive(Clone)]
+pub(super) struct Array<'m> {
+    /// `None` for a temporary that is yet to be allocated.
+    pub buffer: Option<Value<'m>>,
+    pub shape: Vec<i64>,
+    pub element: Scalar,
+    /// Whether nothing outside the nest reads or writes it.
+    pub is_temporary: bool,
+    /// How remarks name it.
+    pub name: String,
+}
+
+#[derive(Clone)]
+pub(super) enum Node {
+    Loop(Loop),
+    If(Condition, Vec<Node>),
+    Statement(Rc<Statement>),
+}
+
+/// Counts up by one, from the greatest of `lower` to below the least of `upper`.
+#[derive(Clone)]
+pub(super) struct Loop {
+    pub lower: Vec<AffineExpr>,
+    pub upper: Vec<AffineExpr>,
+    pub marks: Marks,
+    pub body: Vec<Node>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Access {
+    /// A position in [`Nest::arrays`].
+    pub array: usize,
+    pub index: Vec<AffineExpr>,
+}
+
+/// Does all its loads, computes, and stores the last term.
+#[derive(Clone)]
+pub(super) struct Statement {
+    pub target: Access,
+    /// Each comes after its operands, and no two are equal.
+    pub terms: Vec<Term>,
+    pub location: Location,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Term {
+    Number(Number),
+    /// A position in [`Nest::invariants`].
+    Invariant(usize),
+    /// A value of type `index`.
+    Index(AffineExpr),
+    Load(Access),
+    /// The operands are positions in [`Statement::terms`].
+    Op(ScalarOp, Scalar, Vec<usize>),
+}
+
+/// A statement with all that surrounds it.
+#[derive(Clone)]
+pub(super) struct Placed {
+    pub statement: Rc<Statement>,
+    /// The bounds of its loops and the conditions of its guards.
+    pub conditions: Vec<Condition>,
+    /// The textual position of each of its loops, and then its own.
+    pub positions: Vec<usize>,
+}
+
+impl Placed {
+    /// The number of loops around it.
+    pub fn depth(&self) -> usize {
+        self.positions.len() - 1
+    }
+
+    /// The number of loops around both statements.
+    pub fn common_depth(&self, other: &Self) -> usize {
+        let equal = self.positions.iter().zip(&other.positions).take_while(|(own, other)| own == other);
+        equal.count().min(self.depth()).min(other.depth())
+    }
+}
+
+impl Array<'_> {
+    pub fn temporary(shape: Vec<i64>, element: Scalar) -> Self {
+        Self { buffer: None, shape, element, is_temporary: true, name: "a value that a loop carries".into() }
+    }
+
+    pub fn length(&self) -> i64 {
+        self.shape.iter().product()
+    }
+}
+
+impl Nest<'_> {
+    /// All statements, in textual order.
+    pub fn statements(&self) -> Vec<Placed> {
+        let mut placed = Vec::new();
+        place(&self.body, &[], &[], &mut placed);
+        placed
+    }
+
+    /// The row-major position of the element that an access touches.
+    pub fn address(&self, access: &Access) -> AffineExpr {
+        AffineExpr::linearize(&access.index, &self.arrays[access.array].shape)
+    }
+
+    pub fn type_of(&self, term: &Term) -> Scalar {
+        match term {
+            Term::Number(number) => number.ty(),
+            Term::Invariant(position) => self.invariants[*position].element(),
+            Term::Index(_) => Scalar::Index,
+            Term::Load(access) => self.arrays[access.array].element,
+            Term::Op(_, ty, _) => *ty,
+        }
+    }
+}
+
+/// A loop's position is the number of statements before it, so positions grow in textual order.
+fn place(nodes: &[Node], conditions: &[Condition], positions: &[usize], placed: &mut Vec<Placed>) {
+    for node in nodes {
+        let inner = [positions, &[placed.len()]].concat();
+        match node {
+            Node::Loop(of) => {
+                let bounds = Condition::between(positions.len(), &of.lower, &of.upper);
+                place(&of.body, &[conditions, &[bounds]].concat(), &inner, placed);
+            }
+            Node::If(condition, body) => {
+                place(body, &[conditions, std::slice::from_ref(condition)].concat(), positions, placed);
+            }
+            Node::Statement(statement) => {
+                placed.push(Placed { statement: statement.clone(), conditions: conditions.to_vec(), positions: inner });
+            }
+        }
+    }
+}
+
+/// Replaces or drops each statement, which `change` gets with its number in textual order. Empty loops are dropped.
+pub(super) fn map_statements(
+    nodes: &[Node],
+    change: &mut impl FnMut(usize, &Rc<Statement>) -> Option<Rc<Statement>>,
+) -> Vec<Node> {
+    fn visit(nodes: &[Node], change: &mut dyn FnMut(&Rc<Statement>) -> Option<Rc<Statement>>) -> Vec<Node> {
+        let changed = |node: &Node| {
+            let mut inner = |body: &[Node]| Some(visit(body, change)).filter(|body| !body.is_empty());
+            Some(match node {
+                Node::Loop(of) => Node::Loop(of.with_body(inner(&of.body)?)),
+                Node::If(condition, body) => Node::If(condition.clone(), inner(body)?),
+                Node::Statement(statement) => Node::Statement(change(statement)?),
+            })
+        };
+        nodes.iter().filter_map(changed).collect()
+    }
+    let mut numbers = 0..;
+    visit(nodes, &mut |statement| change(numbers.next()?, statement))
+}
+
+impl Loop {
+    pub fn with_body(&self, body: Vec<Node>) -> Self {
+        Self { lower: self.lower.clone(), upper: self.upper.clone(), marks: self.marks, body }
+    }
+
+    /// The body, if it has neither loops nor guards.
+    pub fn straight_body(&self) -> Option<Vec<&Statement>> {
+        self.body
+            .iter()
+            .map(|node| if let Node::Statement(statement) = node { Some(&**statement) } else { None })
+            .collect()
+    }
+}
+
+impl Node {
+    /// The statements in it, at any depth.
+    pub fn statements(&self) -> Vec<&Statement> {
+        match self {
+            Self::Loop(Loop { body, .. }) | Self::If(_, body) => body.iter().flat_map(Self::statements).collect(),
+            Self::Statement(statement) => vec![statement],
+        }
+    }
+}
+
+impl Access {
+    pub fn substitute(&self, replace: &impl Fn(usize) -> AffineExpr) -> Self {
+        Self { array: self.array, index: self.index.iter().map(|expr| expr.substitute(replace)).collect() }
+    }
+
+    pub fn uses(&self, dim: usize) -> bool {
+        self.index.iter().any(|expr| expr.uses(dim))
+    }
+}
+
+/// `expr` with one dimension replaced.
+pub(super) fn replace_dim(expr: &AffineExpr, dim: usize, value: &AffineExpr) -> AffineExpr {
+    expr.substitute(&|other| if other == dim { value.clone() } else { AffineExpr::dim(other) })
+}
+
+impl Statement {
+    /// `target = source`
+    pub fn copy(target: Access, source: Access, location: Location) -> Self {
+        Self { target, terms: vec![Term::Load(source)], location }
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> + Clone {
+        self.terms.iter().filter_map(|term| if let Term::Load(access) = term { Some(access) } else { None })
+    }
+
+    /// The loads of other elements than the one that is stored.
+    pub fn operands(&self) -> impl Iterator<Item = &Access> + Clone {
+        self.loads().filter(|access| **access != self.target)
+    }
+
+    /// The target, and then the operands.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
+        std::iter::once(&self.target).chain(self.operands())
+    }
+
+    /// The statement with each access and each index changed. Terms that become equal are merged.
+    pub fn map(&self, access: &impl Fn(&Access) -> Access, index: &impl Fn(&AffineExpr) -> AffineExpr) -> Self {
+        let (mut terms, mut renumbered) = (indexmap::IndexSet::new(), Vec::new());
+        for term in &self.terms {
+            let changed = match term {
+                Term::Load(old) => Term::Load(access(old)),
+                Term::Index(old) => Term::Index(index(old)),
+                Term::Op(op, ty, operands) => Term::Op(*op, *ty, operands.iter().map(|&at| renumbered[at]).collect()),
+                _ => term.clone(),
+            };
+            renumbered.push(terms.insert_full(changed).0);
+        }
+        Self { target: access(&self.target), terms: terms.into_iter().collect(), location: self.location.clone() }
+    }
+
+    pub fn substitute(&self, replace: &impl Fn(usize) -> AffineExpr) -> Self {
+        self.map(&|access| access.substitute(replace), &|expr| expr.substitute(replace))
+    }
+
+    /// The terms that have the one at `position` as an operand, once for each use.
+    pub fn users(&self, position: usize) -> Vec<usize> {
+        let uses = |(user, term): (usize, &Term)| match term {
+            Term::Op(_, _, operands) => vec![user; operands.iter().filter(|&&operand| operand == position).count()],
+            _ => Vec::new(),
+        };
+        self.terms.iter().enumerate().flat_map(uses).collect()
+    }
+
+    /// The associative and commutative op with which the statement updates its target, as `x -= a * b` does with an
+    /// add. Such updates may run in any order.
+    pub fn update(&self) -> Option<ScalarOp> {
+        let mut at = self.terms.iter().position(|term| matches!(term, Term::Load(own) if *own == self.target))?;
+        let mut kinds = Vec::new();
+        while at + 1 < self.terms.len() {
+            let user = self.users(at).into_iter().exactly_one().ok()?;
+            let Term::Op(op, ty, operands) = &self.terms[user] else { return None };
+            let kind = match (op, operands.iter().position(|&operand| operand == at)?) {
+                (ScalarOp::SubF, 0) | (ScalarOp::Fma, 2) => ScalarOp::AddF,
+                (ScalarOp::SubI, 0) => ScalarOp::AddI,
+                _ => *op,
+            };
+            // A sum of 16-bit floats rounds too coarsely to be reordered.
+            kind.identity(*ty).filter(|_| !ty.is_half())?;
+            kinds.push(kind);
+            at = user;
+        }
+        kinds.into_iter().all_equal_value().ok()
+    }
+}

@@ -1,0 +1,173 @@
+//! The recursion that builds a schedule from the outside in.
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use ropt_isl::GaveUp;
+
+use super::group::{Group, Member, Row};
+use super::registers::PerfectNest;
+use super::rows::{find_parallel_row, find_row};
+use super::{ScheduleLoops, split};
+use crate::Target;
+use crate::nests::Refusal;
+use crate::nests::dependences::Dependence;
+use crate::nests::marks::{Carries, Marks};
+use crate::nests::model::{MAX_DEPTH, Nest};
+
+/// A schedule. Each member has its functions for the loops around it in its path.
+pub(super) enum Tree {
+    Sequence(Vec<Tree>),
+    Loop(Box<Tree>),
+    Leaf(Member),
+}
+
+/// What the loops so far have left to do.
+#[derive(Clone, Copy)]
+pub(super) struct Stage {
+    pub may_tile: bool,
+    pub may_thread: bool,
+}
+
+impl Stage {
+    pub fn outermost(target: &Target, options: &ScheduleLoops) -> Self {
+        Self { may_tile: options.tile && !options.grid, may_thread: options.grid || target.max_workers() > 1 }
+    }
+}
+
+pub(super) struct Planner<'a, 'm> {
+    pub nest: &'a Nest<'m>,
+    pub target: &'a Target,
+    pub options: &'a ScheduleLoops,
+    /// What was done, for the remark.
+    pub done: IndexSet<String>,
+    /// The dependences that kept a loop from being reordered or from running in parallel.
+    obstacles: IndexSet<String>,
+}
+
+impl<'a, 'm> Planner<'a, 'm> {
+    pub fn new(nest: &'a Nest<'m>, target: &'a Target, options: &'a ScheduleLoops) -> Self {
+        Self { nest, target, options, done: IndexSet::new(), obstacles: IndexSet::new() }
+    }
+
+    pub fn summary(&self) -> String {
+        let done = if self.done.is_empty() { "kept in its order".into() } else { self.done.iter().join(", ") };
+        let obstacles = self.obstacles.iter().take(2).map(|obstacle| format!("; {obstacle}")).join("");
+        format!("this loop nest is {done}{obstacles}")
+    }
+
+    pub fn note_obstacle(&mut self, group: &Group, dependence: &Dependence, what: &str) {
+        let [from, to] = [dependence.source, dependence.target].map(|end| group.members[end].statement.location.line);
+        let (kind, array) = (format!("{:?}", dependence.kind).to_lowercase(), &self.nest.arrays[dependence.array].name);
+        let lines = if from == to { String::new() } else { format!(" from line {from} to line {to}") };
+        self.obstacles.insert(format!("the {kind} dependence on {array}{lines} keeps {what}"));
+    }
+
+    /// Distributes the group, fuses again what gains from that, and plans each part.
+    pub fn plan(&mut self, group: &Group, stage: Stage) -> Result<Tree, Refusal> {
+        let mut clusters: Vec<Vec<usize>> = Vec::new();
+        for component in group.components() {
+            match clusters.last_mut() {
+                Some(last) if self.options.fuse && self.gains_from_fusion(group, last, &component, stage)? => {
+                    last.extend(component)
+                }
+                _ => clusters.push(component),
+            }
+        }
+        let trees = clusters.iter().map(|cluster| self.plan_cluster(&group.subset(cluster), stage));
+        Ok(Tree::Sequence(trees.try_collect()?))
+    }
+
+    fn gains_from_fusion(
+        &self,
+        group: &Group,
+        first: &[usize],
+        second: &[usize],
+        stage: Stage,
+    ) -> Result<bool, GaveUp> {
+        let parts = [first, second].map(|part| group.subset(part));
+        let both = group.subset(&[first, second].concat());
+        if stage.may_tile || stage.may_thread {
+            // The statements then share a strip of a parallel loop. A matmul needs tiles of its own.
+            let arrays = |part: &Group| {
+                part.members.iter().flat_map(|it| it.statement.accesses()).map(|it| it.array).collect_vec()
+            };
+            let is_small = |part: &Group| part.members.iter().all(|member| member.free.len() == 1);
+            let shares_data =
+                arrays(&parts[0]).iter().any(|array| arrays(&parts[1]).contains(array)) || parts.iter().any(is_small);
+            let is_plain = !self.options.grid && !both.members.iter().any(Member::has_reuse);
+            return Ok(shares_data && is_plain && find_parallel_row(&both, both.anchor()?)?.is_some());
+        }
+        let cost = |part: &Group| Ok(PerfectNest::of(self, part)?.map(|nest| nest.cycles));
+        Ok(match cost(&both)? {
+            Some(fused) => cost(&parts[0])?.zip(cost(&parts[1])?).is_some_and(|(first, second)| fused < first + second),
+            None => false,
+        })
+    }
+
+    fn plan_cluster(&mut self, group: &Group, mut stage: Stage) -> Result<Tree, Refusal> {
+        if group.members.iter().any(|member| member.path.len() + member.free.len() >= MAX_DEPTH) {
+            return Err(Refusal::new("its schedule would have too many loops"));
+        }
+        let anchor = group.anchor()?;
+        if stage.may_tile || stage.may_thread {
+            if let Some(split) = split::split_at_pivots(group)? {
+                self.done.insert("split at a pivot".into());
+                return self.plan(&split, stage);
+            }
+            if let Some(tree) = self.tile(group, anchor, stage)? {
+                return Ok(tree);
+            }
+            // A sequential loop may have large parallel ones inside it.
+            let is_deep = group.members[anchor].free.len() > 1 && self.is_large(group)?;
+            if is_deep
+                && group.components().len() == 1
+                && let Some(row) = find_row(group, anchor, group.members[anchor].free[0])?
+                && let Some(dependence) = group.carried_by(&row)?.filter(|it| it.is_ordered())
+                && let inner = group.enter(&row, Marks::NONE)?
+                && (inner.components().len() > 1 || self.is_large(&inner)?)
+            {
+                self.note_obstacle(group, dependence, "an outer loop sequential");
+                return Ok(Tree::Loop(Box::new(self.plan(&inner, stage)?)));
+            }
+            stage = Stage { may_tile: false, may_thread: false };
+            if group.components().len() > 1 {
+                return self.plan(group, stage);
+            }
+        }
+        if let Some(nest) = PerfectNest::of(self, group)? {
+            return Ok(nest.into_tree(self, group));
+        }
+        let row = self.untangling_row(group, anchor)?.ok_or_else(|| Refusal::new("no schedule was found"))?;
+        self.in_loop(group, &row, Marks::NONE, |this, inner| this.plan(inner, stage))
+    }
+
+    /// Plans the inside of a new loop.
+    pub fn in_loop(
+        &mut self,
+        group: &Group,
+        row: &Row,
+        marks: Marks,
+        inside: impl FnOnce(&mut Self, &Group) -> Result<Tree, Refusal>,
+    ) -> Result<Tree, Refusal> {
+        debug_assert!(marks.carries != Carries::Nothing || !matches!(group.carried_by(row), Ok(Some(_))));
+        Ok(Tree::Loop(Box::new(inside(self, &group.enter(row, marks)?)?)))
+    }
+
+    /// For statements that depend on each other in a cycle, the row that leaves the smallest cycles inside it.
+    fn untangling_row(&self, group: &Group, anchor: usize) -> Result<Option<Row>, GaveUp> {
+        for member in [anchor].into_iter().chain(0..group.members.len()) {
+            let mut best: Option<(usize, Row)> = None;
+            for &counter in &group.members[member].free {
+                let Some(row) = find_row(group, member, counter)? else { continue };
+                let tangled = group.enter(&row, Marks::NONE)?.components().iter().map(|cycle| cycle.len() - 1).sum();
+                if best.as_ref().is_none_or(|(least, _)| tangled < *least) {
+                    best = Some((tangled, row));
+                }
+            }
+            if let Some((_, row)) = best {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+}
