@@ -185,6 +185,27 @@ impl Loop {
         Self { lower: self.lower.clone(), upper: self.upper.clone(), marks: self.marks, body }
     }
 
+    /// The loop at this depth. If all its body is under a guard, the tests become bounds or move outside where they can.
+    pub fn without_guard(mut self, depth: usize) -> Node {
+        let [Node::If(Condition { cases }, body)] = &self.body[..] else { return Node::Loop(self) };
+        let [tests] = &cases[..] else { return Node::Loop(self) };
+        let (mut outside, mut inside) = (Vec::new(), Vec::new());
+        for test in tests {
+            match test.stride(depth) {
+                None => inside.push(test.clone()),
+                Some(0) => outside.push(test.clone()),
+                Some(..0) => self.upper.extend(upper_bound(test, depth)),
+                Some(stride) => self.lower.push(replace_dim(test, depth, &0.into()).floor_div(stride) * -1),
+            }
+        }
+        let guarded = |tests: Vec<AffineExpr>, body: Vec<Node>| match tests.is_empty() {
+            true => body,
+            false => vec![Node::If(Condition::all(tests), body)],
+        };
+        self.body = guarded(inside, body.clone());
+        guarded(outside, vec![Node::Loop(self)]).remove(0)
+    }
+
     /// The body, if it has neither loops nor guards.
     pub fn straight_body(&self) -> Option<Vec<&Statement>> {
         self.body
@@ -217,6 +238,12 @@ impl Access {
 /// `expr` with one dimension replaced.
 pub(super) fn replace_dim(expr: &AffineExpr, dim: usize, value: &AffineExpr) -> AffineExpr {
     expr.substitute(&|other| if other == dim { value.clone() } else { AffineExpr::dim(other) })
+}
+
+/// What a counter must stay below for `test` not to be negative. `None` unless the test falls as the counter grows.
+pub(super) fn upper_bound(test: &AffineExpr, dim: usize) -> Option<AffineExpr> {
+    let stride = test.stride(dim).filter(|&stride| stride < 0)?;
+    Some(replace_dim(test, dim, &0.into()).floor_div(-stride) + 1)
 }
 
 impl Statement {

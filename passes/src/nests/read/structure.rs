@@ -9,7 +9,7 @@ use super::integers::times;
 use super::{Holder, Reader, Store};
 use crate::nests::condition::Condition;
 use crate::nests::marks::Marks;
-use crate::nests::model::{Loop, replace_dim};
+use crate::nests::model::{Loop, replace_dim, upper_bound};
 use crate::nests::{Refusal, is_loop};
 
 /// The conditions around an op that are data, each with the value that it has.
@@ -219,10 +219,8 @@ impl<'m> Reader<'m> {
             }
             None => self.condition(repeats, scope)?.cases.into_iter().exactly_one().ok()?,
         };
-        let end = |test: AffineExpr| {
-            let step = test.stride(dim).filter(|&step| step < 0)?;
-            Some(replace_dim(&test, dim, &0.into()).floor_div(-step) + 2)
-        };
+        // The last iteration is the first at whose end the test fails.
+        let end = |test: AffineExpr| Some(upper_bound(&test, dim)? + 1);
         match tests.is_empty() {
             true => None,
             false => tests.into_iter().map(end).collect(),

@@ -166,12 +166,14 @@ impl Costs {
         let trips = self.extents[inner] as f64 / inner_marks.width() as f64;
         let points = loops.iter().map(|(_, marks)| marks.width()).product::<i64>() as f64;
         // The iterations that do not fill a register tile take a few times as long. So do those at the ends of skewed rows.
-        let left_over = |(dim, marks): &(usize, Marks)| (marks.width() - 1) as f64 / self.extents[*dim] as f64;
+        let left_over = |(dim, marks): &(usize, Marks)| {
+            ((self.extents[*dim] % marks.width()) as f64 + 0.1 * (marks.width() - 1) as f64) / self.extents[*dim] as f64
+        };
         let ragged = loops.iter().rev().nth(1).map_or(0, |(_, rows)| skew * (rows.width() - 1)) as f64 * chain
             / self.extents[inner] as f64;
         Some(
             (each + (iteration.setup + LOOP_START) / trips) / points
-                * (1.0 + 0.25 * loops.iter().map(left_over).sum::<f64>())
+                * (1.0 + 0.5 * loops.iter().map(left_over).sum::<f64>())
                 + ragged,
         )
     }

@@ -11,7 +11,7 @@ use super::{ScheduleLoops, split};
 use crate::Target;
 use crate::nests::Refusal;
 use crate::nests::dependences::Dependence;
-use crate::nests::marks::{Carries, Marks};
+use crate::nests::marks::Marks;
 use crate::nests::model::{MAX_DEPTH, Nest};
 
 /// A schedule. Each member has its functions for the loops around it in its path.
@@ -138,30 +138,21 @@ impl<'a, 'm> Planner<'a, 'm> {
             return Ok(nest.into_tree(self, group));
         }
         let row = self.untangling_row(group, anchor)?.ok_or_else(|| Refusal::new("no schedule was found"))?;
-        self.in_loop(group, &row, Marks::NONE, |this, inner| this.plan(inner, stage))
+        Ok(Tree::Loop(Box::new(self.plan(&group.enter(&row, Marks::NONE)?, stage)?)))
     }
 
-    /// Plans the inside of a new loop.
-    pub fn in_loop(
-        &mut self,
-        group: &Group,
-        row: &Row,
-        marks: Marks,
-        inside: impl FnOnce(&mut Self, &Group) -> Result<Tree, Refusal>,
-    ) -> Result<Tree, Refusal> {
-        debug_assert!(marks.carries != Carries::Nothing || !matches!(group.carried_by(row), Ok(Some(_))));
-        Ok(Tree::Loop(Box::new(inside(self, &group.enter(row, marks)?)?)))
-    }
-
-    /// For statements that depend on each other in a cycle, the row that leaves the smallest cycles inside it.
+    /// For statements that depend on each other in a cycle, the row that leaves the smallest cycles inside it, and then
+    /// the fastest loops.
     fn untangling_row(&self, group: &Group, anchor: usize) -> Result<Option<Row>, GaveUp> {
         for member in [anchor].into_iter().chain(0..group.members.len()) {
-            let mut best: Option<(usize, Row)> = None;
+            let mut best: Option<((usize, f64), Row)> = None;
             for &counter in &group.members[member].free {
                 let Some(row) = find_row(group, member, counter)? else { continue };
-                let tangled = group.enter(&row, Marks::NONE)?.components().iter().map(|cycle| cycle.len() - 1).sum();
-                if best.as_ref().is_none_or(|(least, _)| tangled < *least) {
-                    best = Some((tangled, row));
+                let inner = group.enter(&row, Marks::NONE)?;
+                let tangled = inner.components().iter().map(|cycle| cycle.len() - 1).sum();
+                let cycles = PerfectNest::of(self, &inner.subset(&[member]))?.map_or(f64::INFINITY, |nest| nest.cycles);
+                if best.as_ref().is_none_or(|(least, _)| (tangled, cycles) < *least) {
+                    best = Some(((tangled, cycles), row));
                 }
             }
             if let Some((_, row)) = best {

@@ -8,7 +8,7 @@ use ropt_isl::GaveUp;
 use super::group::{Group, Member, Row};
 use super::plan::{Planner, Stage, Tree};
 use super::rows::{BandRow, find_band, find_parallel_row};
-use super::split::split_off_products;
+use super::split::split_at_tile_borders;
 use crate::nests::Refusal;
 use crate::nests::marks::{Carries, Marks};
 
@@ -179,7 +179,7 @@ impl Planner<'_, '_> {
             inner = inner.enter(row, *marks)?;
         }
         let is_stencil = cuts.iter().any(|(cut, _)| cut.row[anchor].terms().len() > 1);
-        let inner = if is_stencil { inner } else { split_off_products(&inner)? };
+        let inner = if is_stencil { inner } else { split_at_tile_borders(&inner, cuts)? };
         let may_thread = stage.may_thread && !is_threaded && cuts.len() == 1 && loops[0].1.carries != Carries::Nothing;
         let tree = self.plan(&inner, Stage { may_tile: false, may_thread })?;
         Ok(loops.iter().fold(tree, |tree, _| Tree::Loop(Box::new(tree))))
