@@ -80,6 +80,7 @@ impl NamedPipeline for Pipeline {
             &self.0.prepare(),
             &self.0.optimize(),
             "ropt-generate-loops",
+            "ropt-vectorize-loops",
             "ropt-bufferize",
             "ropt-expand-halves",
             "ropt-expand-math",

@@ -95,7 +95,7 @@ fn distinct(names: &[Option<String>], count: usize) -> Vec<Option<Attr>> {
 }
 
 /// Adds an attribute to some of a function's arguments or results.
-fn annotate(function: Op, list: &str, name: &str, values: Vec<Option<Attr>>) {
+pub(crate) fn annotate(function: Op, list: &str, name: &str, values: Vec<Option<Attr>>) {
     if values.iter().all(Option::is_none) {
         return;
     }

@@ -3,7 +3,7 @@
 //! Two of them sweep over all ops until nothing folds, and take as long as the others together. Generated kernels have
 //! no use for either.
 
-use ropt_ir::{Configurable, Op, Pass, Result, Type};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type};
 
 use crate::Machine;
 
@@ -38,6 +38,13 @@ impl Pass for ConvertToLlvm {
             crate::x86::lower_accesses(root, &machine);
         }
         let ops = root.walk();
+        // LLVM gives a variable a fixed place in the frame only if it comes before the function's first branch.
+        let is_variable = |op: &&Op| op.name() == "memref.alloca" && op.operands().is_empty();
+        for (variable, function) in ops.iter().filter(is_variable).filter_map(|&op| Some((op, op.parent()?))) {
+            if function.name() == "func.func" && function.body().first_op() != Some(variable) {
+                Builder::at_start(function.body()).adopt(variable);
+            }
+        }
         let has_views = ops.iter().any(|op| op.dialect() == "memref" && !PLAIN_MEMREF_OPS.contains(&op.name()));
         let passes = [
             has_views.then_some("expand-strided-metadata"),

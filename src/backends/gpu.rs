@@ -108,10 +108,12 @@ impl Pipeline {
             "ropt-expand-ops{keep=ropt,fixed,ropt_gpu}",
             &self.whole.prepare(),
             &self.whole.simplify(),
+            "ropt-schedule-loops{grid}",
             "ropt-tree-reductions",
             "ropt-block-sums",
             "ropt-map-kernels",
             "ropt-generate-kernels",
+            "ropt-vectorize-loops",
             "ropt-bufferize-tensors",
             "convert-linalg-to-parallel-loops",
             // A loop that updates a buffer in place no longer carries it after this, and so can be a kernel.

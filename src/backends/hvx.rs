@@ -129,6 +129,7 @@ impl NamedPipeline for Pipeline {
             &self.whole.prepare(),
             &self.whole.optimize(),
             "ropt-generate-loops",
+            "ropt-vectorize-loops",
             "ropt-bufferize",
             "ropt-vectorize-copies",
             // Before lifting, which would merge a stencil's stages into one long sum.

@@ -68,7 +68,7 @@ impl<'c> Explanation<'c> {
         let (steps, task) = (pipeline.steps(), context.tasks().start(pipeline.steps().len()));
         let file = module.edit(|root| Ok(root.location().file.to_string()))?;
         let mut text = print(&module);
-        let (input, mut scheduled) = (Listing::plain(&text), Scheduled::start(&module));
+        let (input, mut scheduled) = (Listing::plain(&text), Scheduled::start(&module, steps));
         let (mut passes, mut loops) = (Vec::new(), HashMap::new());
         context.take_statistics();
         for (done, step) in steps.iter().enumerate() {

@@ -76,12 +76,12 @@ impl Roofline {
         options: &Options,
         signature: &Signature,
     ) -> Result<Floor> {
-        let kernels =
-            compiler.context().quietly(|| Dataflow::of(&Scheduled::of(compiler, module, options)?.module))?.kernels;
-        let flops = kernels.iter().fold(0.0, |sum, kernel| sum + kernel.flops);
+        let Dataflow { kernels, nest_work: [nest_flops, nest_bytes], .. } =
+            compiler.context().quietly(|| Dataflow::of(&Scheduled::of(compiler, module, options)?.module))?;
+        let flops = kernels.iter().fold(nest_flops, |sum, kernel| sum + kernel.flops);
         let arrays = signature.inputs.iter().chain(&signature.outputs).filter_map(|shape| shape.bytes());
         // A slice or a gather leaves part of an argument untouched.
-        let bytes = kernels.iter().fold(0.0, |sum, kernel| sum + kernel.bytes).min(arrays.sum::<usize>() as f64);
+        let bytes = kernels.iter().fold(nest_bytes, |sum, kernel| sum + kernel.bytes).min(arrays.sum::<usize>() as f64);
         Ok(self.floor_of(flops, bytes))
     }
 

@@ -1,6 +1,6 @@
 //! Finding the point in a pipeline at which all decisions are made and no loops are generated yet.
 
-use ropt_ir::{Block, Module, Result, Type};
+use ropt_ir::{Block, Module, Result, Step, Type};
 use ropt_passes::Dataflow;
 
 use crate::{Compiler, Options};
@@ -14,13 +14,17 @@ pub(super) struct Scheduled {
     lowered: Option<Module>,
     /// An input on buffers reaches tensors only once it is raised, if ever.
     has_seen_tensors: bool,
+    /// The number of passes before the one that generates kernels, if the pipeline has one. Loop nests keep their buffers
+    /// throughout, so the types alone do not show where level 1 ends.
+    level_one_passes: Option<usize>,
 }
 
 impl Scheduled {
     /// Runs the pipeline only as far as needed.
     pub fn of(compiler: &Compiler, mut module: Module, options: &Options) -> Result<Self> {
         let pipeline = compiler.pipeline_for(options)?;
-        let (task, mut scheduled) = (compiler.context().tasks().start(pipeline.steps().len()), Self::start(&module));
+        let (task, mut scheduled) =
+            (compiler.context().tasks().start(pipeline.steps().len()), Self::start(&module, pipeline.steps()));
         for (done, step) in pipeline.steps().iter().enumerate() {
             task.at(done, step.name());
             step.run(&mut module)?;
@@ -33,16 +37,17 @@ impl Scheduled {
     }
 
     /// Starts a search, which must then [observe](Scheduled::observe) the IR after each pass.
-    pub fn start(input: &Module) -> Self {
-        Self { module: input.clone(), passes_run: 0, lowered: None, has_seen_tensors: false }
+    pub fn start(input: &Module, steps: &[Step]) -> Self {
+        let level_one_passes = steps.iter().position(|step| step.name().starts_with("ropt-generate-"));
+        Self { module: input.clone(), passes_run: 0, lowered: None, has_seen_tensors: false, level_one_passes }
     }
 
     pub fn observe(&mut self, module: &mut Module, passes_run: usize) -> Result<()> {
         if self.lowered.is_some() {
             return Ok(());
         }
-        if is_on_tensors(module)? {
-            *self = Self { module: module.clone(), passes_run, lowered: None, has_seen_tensors: true };
+        if self.level_one_passes.map_or_else(|| is_on_tensors(module), |count| Ok(passes_run <= count))? {
+            (self.module, self.passes_run, self.has_seen_tensors) = (module.clone(), passes_run, true);
         } else if self.has_seen_tensors {
             self.lowered = Some(module.clone());
         }

@@ -72,6 +72,7 @@ impl Pass for OutlineWorkers {
         }
         let (mut names, mut shared_names) = ((0..).map(|number| format!("ropt.workers{number}")), HashMap::new());
         for (parallel, workers) in loops {
+            sink_constants(parallel);
             let captured: IndexSet<Value> = [workers].into_iter().chain(parallel.body().captured()).collect();
             let (b, open_count) = (Builder::before(parallel), open_tile_count(parallel)?);
             let tiles = tile_count(parallel)?;
@@ -99,6 +100,19 @@ impl Pass for OutlineWorkers {
         }
         lower_worker_counts(root, &target);
         Ok(())
+    }
+}
+
+/// Gives a body with loops its own copies of constants, which LLVM could not see through the closure. A mere launch takes
+/// them as arguments, so that more launches can share its function.
+fn sink_constants(parallel: Op) {
+    let loops = parallel.body().ops().into_iter().filter(|op| !op.regions().is_empty()).collect_vec();
+    if !loops.is_empty() {
+        let is_constant = |value: &Value| value.produced_by("arith.constant").is_some();
+        let constants: IndexSet<Value> = parallel.body().captured().into_iter().filter(is_constant).collect();
+        let b = Builder::at_start(parallel.body());
+        let copies = constants.iter().filter_map(|value| Some(b.copy(value.producer()?).result())).collect_vec();
+        loops.into_iter().for_each(|op| op.rename(&constants, &copies));
     }
 }
 

@@ -27,6 +27,9 @@ pub struct Dataflow {
     pub ops: Vec<FlowOp>,
     /// One for each call of a kernel, in the order of the program.
     pub kernels: Vec<FlowKernel>,
+    /// The float operations of the loop nests on buffers, and the bytes of their arrays.
+    #[doc(hidden)]
+    pub nest_work: [f64; 2],
 }
 
 /// An op that needs code, or a tensor that comes from elsewhere.
@@ -106,7 +109,7 @@ impl Dataflow {
             runs.sort_by_key(|(position, ..)| *position);
             let mut summarizer = Summarizer { flow: Self::default(), target, calls, reasons: HashMap::new() };
             runs.iter().for_each(|(_, graph, origins)| summarizer.add_graph(graph, &graph.typical(), origins));
-            Ok(summarizer.flow)
+            Ok(Self { nest_work: crate::nests::total_work(root), ..summarizer.flow })
         })
     }
 }

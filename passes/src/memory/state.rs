@@ -115,14 +115,23 @@ fn compute_in_output<'m>(copy: Op<'m>, [input, output]: [Value<'m>; 2], shapes: 
     let Some(shape) = shapes.shape(own).filter(|_| is_unused && alloc.block() == Some(input.block())) else { return };
     let later: HashSet<Op> = std::iter::successors(Some(alloc), |op| op.next()).collect();
     let is_later = |user: Op| user.ancestors().any(|op| later.contains(&op));
-    let (is_still_read, b) =
-        (aliases_of(input).into_iter().flat_map(Value::users).any(is_later), Builder::after(alloc));
+    let readers = aliases_of(input).into_iter().flat_map(Value::users).filter(|&user| is_later(user)).collect_vec();
     own.users().into_iter().filter(|user| user.name() == "memref.dealloc").for_each(Op::erase);
+    let (b, starts_as_input) =
+        (Builder::after(alloc), |op: Op<'m>| op.name() == "memref.copy" && op.operands() == [input, own]);
+    let first_user = std::iter::successors(alloc.next(), |op| op.next())
+        .find(|op| op.walk().iter().any(|inner| inner.operands().contains(&own)));
     let direct = memref::reshape(b, output, &shape);
-    match is_still_read {
-        true => own.retype(own.ty(), |own| {
+    match readers[..] {
+        [] => alloc.replace(&[direct]),
+        // Loops that update a buffer start from a copy of the input, which a call in place does not need.
+        [reader] if starts_as_input(reader) && first_user == Some(reader) => {
+            copy_unless_same(Builder::before(reader), input, direct);
+            reader.erase();
+            alloc.replace(&[direct]);
+        }
+        _ => own.retype(own.ty(), |own| {
             b.op("arith.select").operands(&[are_same(b, input, output).value(), own, direct]).value(own.ty())
         }),
-        false => alloc.replace(&[direct]),
     }
 }

@@ -22,12 +22,15 @@ mod read;
 mod schedule;
 mod sets;
 mod vectorize;
+mod work;
 mod write;
 
 use std::fmt;
 
 use ropt_ir::{Configurable, Op, Pass, Registry, Result};
 use ropt_isl::GaveUp;
+
+pub(crate) use self::work::total_work;
 
 pub(crate) fn register(registry: &mut Registry) {
     registry

@@ -20,6 +20,8 @@ pub(super) struct Writer<'a, 'm> {
     /// `None` for an array that no statement uses.
     buffers: Vec<Option<Value<'m>>>,
     pub variables: Vec<Value<'m>>,
+    /// The first loop that has been written.
+    pub first_loop: Option<Op<'m>>,
     /// MLIR allows `affine` loops only if their parameters are fixed for the whole function. Any other nest is written
     /// with `scf` and `memref` ops.
     is_affine: bool,
@@ -97,7 +99,7 @@ impl<'a, 'm> Writer<'a, 'm> {
         let variables =
             vec![arith::index(b, 0); FIRST_PARAMETER].into_iter().chain(nest.parameters.iter().map(as_index));
         let is_affine = nest.parameters.iter().all(|value| value.block().parent().name() == "func.func");
-        Self { nest, variables: variables.collect(), buffers: buffers.collect(), is_affine }
+        Self { nest, variables: variables.collect(), buffers: buffers.collect(), first_loop: None, is_affine }
     }
 
     pub fn buffer(&self, array: usize) -> Value<'m> {
@@ -147,6 +149,7 @@ impl<'a, 'm> Writer<'a, 'm> {
             false => scf::start_for(self.greatest(b, &of.lower)..self.least(b, &of.upper), 1, &[]),
         };
         of.marks.store(op);
+        self.first_loop.get_or_insert(op);
         let inner = Builder::at_end(op.body());
         self.variables[depth] = op.body().arguments()[0];
         self.nodes(inner, &of.body, depth + 1);

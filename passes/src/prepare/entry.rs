@@ -65,6 +65,14 @@ impl Pass for SelectEntry {
         let (names, weights, aliases, bound) = Default::default();
         let mut interface = Interface { name: func::name(entry), inputs, outputs, names, weights, aliases, bound };
         interface.read_roles(entry, &self.weights)?;
+        // A buffer that the function writes may be updated in place.
+        let updated = written.iter().zip(declared.1.len()..).map(|(&input, output)| (input, output));
+        let is_free = |&(input, output): &(usize, usize)| {
+            !interface.weights.contains(&input)
+                && interface.aliases.iter().all(|&(from, to)| from != input && to != output)
+        };
+        let updated = updated.filter(is_free).collect_vec();
+        interface.aliases.extend(updated);
         interface.store(root);
         if interface.is_open() {
             let rules = SizeRules::of(entry, &interface)?;

@@ -7,6 +7,7 @@ mod differential;
 mod edits;
 mod fixed_point;
 mod generator;
+mod nests;
 mod ops;
 mod parsers;
 mod regressions;

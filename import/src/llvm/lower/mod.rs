@@ -21,6 +21,7 @@ use super::arguments::Flow;
 use super::convention::Driver;
 use super::memory::{Buffer, Home, Memory, allocation};
 use super::program::{Function, Kind};
+use crate::signature::annotate;
 
 /// All that is known of the function that is imported.
 #[derive(Clone, Copy)]
@@ -77,7 +78,15 @@ pub(super) fn interface<'m>(module: Builder<'m>, name: &str, buffers: &[Buffer])
     let function = func::function(module, name, &inputs, &outputs);
     func::set_outside_types(
         function,
-        sides.map(|side| side.iter().map(|it| it.outside.clone().unwrap_or_default()).collect()),
+        sides.each_ref().map(|side| side.iter().map(|it| it.outside.clone().unwrap_or_default()).collect()),
+    );
+    // As in C, the caller may have an array updated in place.
+    let output = |input: &&Buffer| sides[1].iter().position(|&output| std::ptr::eq(output, *input));
+    annotate(
+        function,
+        "arg_attrs",
+        "ropt.aliases",
+        sides[0].iter().map(|input| Some((output(input)? as i64).into())).collect(),
     );
     let (b, mut arguments) = (Builder::at_end(function.body()), function.body().arguments().into_iter());
     let contents = |buffer: &Buffer| match &buffer.home {

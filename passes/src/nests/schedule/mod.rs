@@ -24,11 +24,11 @@ use ropt_ir::{Configurable, Op, Options, Pass, Result};
 
 use self::group::Group;
 use self::plan::{Planner, Stage};
-use super::Refusal;
 use super::find::for_each_nest;
 use super::marks::Marks;
 use super::model::Node;
 use super::read::Reading;
+use super::{Refusal, work};
 use crate::Target;
 
 /// Tiling adds loops, and the model has room for twice this many.
@@ -81,8 +81,12 @@ impl Pass for ScheduleLoops {
             match self.schedule(&reading, target) {
                 Ok((body, summary)) => {
                     op.remark(summary);
+                    let work = work::attribute(&reading.nest);
                     reading.nest.body = body;
-                    reading.write();
+                    reading.replace(|b, writer| {
+                        writer.nodes(b, &writer.nest.body, 0);
+                        writer.first_loop.zip(work).into_iter().for_each(|(op, (name, work))| op.set_attr(name, work));
+                    });
                 }
                 Err(refusal) => refusal.report(op),
             }

@@ -68,7 +68,9 @@ pub(super) fn find_band(group: &Group, anchor: usize) -> Result<Vec<BandRow>, Ga
     let mut band: Vec<BandRow> = Vec::new();
     for &counter in &group.members[anchor].free {
         let factors = (0..band.len()).map(|earlier| 0..=[MAX_SKEW[0], MAX_SKEW[1], 0][earlier.min(2)]);
-        for factors in factors.multi_cartesian_product().sorted_by_key(|factors| factors.iter().sum::<i64>()) {
+        // A skew by the first row alone, a stencil's time, keeps the tiles of each step rectangular.
+        let size = |factors: &Vec<i64>| (factors.iter().skip(1).sum::<i64>(), factors.first().copied());
+        for factors in factors.multi_cartesian_product().sorted_by_key(size) {
             let skew = |member: usize| {
                 izip!(&band, &factors).fold(AffineExpr::default(), |sum, (it, &by)| sum + it.row[member].clone() * by)
             };
