@@ -259,6 +259,7 @@ impl NamedPipeline for Optimize {
         let apply = with_options(ApplySchedules::NAME, &[("file", self.schedules.print())]);
         [
             &self.simplify.passes(),
+            "ropt-lower-stencil-loops",
             // A division would keep its stencil on the scalar core.
             "ropt-reduce-divisions",
             "ropt-inline-stencils",

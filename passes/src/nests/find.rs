@@ -39,7 +39,8 @@ fn is_candidate(op: Op) -> bool {
 
 /// Whether an op may move up past loads and stores.
 fn is_movable(op: Op) -> bool {
-    is_arithmetic(op) || reshaped(op).is_some() || matches!(op.name(), "memref.alloc" | "memref.alloca")
+    let is_input = op.name() == "bufferization.to_buffer" && op.attr("read_only").is_some();
+    is_arithmetic(op) || reshaped(op).is_some() || is_input || matches!(op.name(), "memref.alloc" | "memref.alloca")
 }
 
 /// The iterations of a parallel loop may already be threads, so those are not searched.

@@ -8,6 +8,7 @@
 //! | [`RaiseAffine`] | only reads and writes, and says why a nest is left alone |
 //! | [`expand`] | gives each iteration its own copy of a scalar or a scratch array |
 //! | [`extract`] | hands the statements that are tensor ops to level 1 |
+//! | [`stencils`] | makes a nest of a loop whose steps are stencils on tensors |
 //! | [`schedule`] | reorders and tiles the rest, and marks loops for threads and vectors |
 //! | [`vectorize`] | carries out the marks |
 
@@ -21,6 +22,7 @@ mod model;
 mod read;
 mod schedule;
 mod sets;
+mod stencils;
 mod vectorize;
 mod work;
 mod write;
@@ -37,6 +39,7 @@ pub(crate) fn register(registry: &mut Registry) {
         .pass::<RaiseAffine>()
         .pass::<expand::ExpandArrays>()
         .pass::<extract::ExtractTensorOps>()
+        .pass::<stencils::LowerStencilLoops>()
         .pass::<schedule::ScheduleLoops>()
         .pass::<vectorize::VectorizeLoops>();
 }
