@@ -5,7 +5,7 @@
 //!
 //! | pass | what it does |
 //! | --- | --- |
-//! | [`RaiseAffine`] | only reads and writes, and says why a nest is left alone |
+//! | [`RaiseAffine`] | only [rerolls](reroll) unrolled loops, and says why a nest is left alone |
 //! | [`expand`] | gives each iteration its own copy of a scalar or a scratch array |
 //! | [`extract`] | hands the statements that are tensor ops to level 1 |
 //! | [`stencils`] | makes a nest of a loop whose steps are stencils on tensors |
@@ -20,6 +20,7 @@ mod find;
 mod marks;
 mod model;
 mod read;
+mod reroll;
 mod schedule;
 mod sets;
 mod stencils;
@@ -72,13 +73,16 @@ struct RaiseAffine;
 
 impl Configurable for RaiseAffine {
     const NAME: &'static str = "ropt-raise-affine";
-    const SUMMARY: &'static str = "Rewrites loops on buffers as `affine` loops around statements that each store one value. What holds only for some sizes is tested at run time.";
+    const SUMMARY: &'static str = "Rewrites loops on buffers as `affine` loops around statements that each store one value, and rerolls unrolled loops. What holds only for some sizes is tested at run time.";
 }
 
 impl Pass for RaiseAffine {
     fn run(&self, root: Op) -> Result<()> {
         find::for_each_nest(root, &|_| true, &mut |op, reading| match reading {
-            Ok(reading) => reading.write(),
+            Ok(mut reading) => {
+                reading.nest.body = reroll::reroll(&reading).unwrap_or(reading.nest.body);
+                reading.write();
+            }
             Err(refusal) => refusal.report(op),
         });
         Ok(())

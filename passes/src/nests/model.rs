@@ -142,7 +142,7 @@ impl Nest<'_> {
 }
 
 /// A loop's position is the number of statements before it, so positions grow in textual order.
-fn place(nodes: &[Node], conditions: &[Condition], positions: &[usize], placed: &mut Vec<Placed>) {
+pub(super) fn place(nodes: &[Node], conditions: &[Condition], positions: &[usize], placed: &mut Vec<Placed>) {
     for node in nodes {
         let inner = [positions, &[placed.len()]].concat();
         match node {
@@ -226,8 +226,12 @@ impl Node {
 }
 
 impl Access {
+    pub fn map(&self, change: &impl Fn(&AffineExpr) -> AffineExpr) -> Self {
+        Self { array: self.array, index: self.index.iter().map(change).collect() }
+    }
+
     pub fn substitute(&self, replace: &impl Fn(usize) -> AffineExpr) -> Self {
-        Self { array: self.array, index: self.index.iter().map(|expr| expr.substitute(replace)).collect() }
+        self.map(&|expr| expr.substitute(replace))
     }
 
     pub fn uses(&self, dim: usize) -> bool {
@@ -283,6 +287,21 @@ impl Statement {
 
     pub fn substitute(&self, replace: &impl Fn(usize) -> AffineExpr) -> Self {
         self.map(&|access| access.substitute(replace), &|expr| expr.substitute(replace))
+    }
+
+    /// The statement with only the terms that its last is made of.
+    pub fn without_unused_terms(mut self) -> Self {
+        for position in (0..self.terms.len() - 1).rev() {
+            if self.users(position).is_empty() {
+                self.terms.remove(position);
+                for term in &mut self.terms {
+                    if let Term::Op(_, _, operands) = term {
+                        operands.iter_mut().filter(|operand| **operand > position).for_each(|operand| *operand -= 1);
+                    }
+                }
+            }
+        }
+        self
     }
 
     /// The terms that have the one at `position` as an operand, once for each use.

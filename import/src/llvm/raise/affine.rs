@@ -32,6 +32,8 @@ struct Walker<'a, 'm> {
     held: BTreeMap<usize, (AffineExpr, Option<TermId>)>,
     /// Whether a loop's length follows the counter of another, which no tensor op's does.
     is_triangular: bool,
+    /// Whether a compiler has unrolled or vectorised a loop. Each copy of a statement would become an op of its own.
+    is_unrolled: bool,
     fault: Option<ropt_ir::Error>,
 }
 
@@ -55,9 +57,13 @@ pub(super) fn analyze<'m>(
         guard: None,
         held: BTreeMap::new(),
         is_triangular: false,
+        is_unrolled: false,
         fault: None,
     };
     let outcome = walker.block(body).and_then(|_| dependence::check(&walker.program, buffers));
+    if walker.fault.is_none() && walker.is_unrolled {
+        return Ok(Err(Failure { reason: "it has unrolled loops".into(), is_worth_tracing: false }));
+    }
     let Walker { program, is_triangular, fault, .. } = walker;
     let Err(reason) = outcome else { return Ok(Ok(program)) };
     let points = |statement: &Statement| statement.loops.iter().map(|&of| program.sizes[of] as f64).product::<f64>();
@@ -80,6 +86,12 @@ fn step<'m>(parameter: Value<'m>, mut next: Value<'m>) -> Option<i64> {
 fn counts_with_flag(op: Op) -> bool {
     let condition = op.body().terminator().expect("the loop is complete").operand(0);
     op.body().arguments().contains(&condition.produced_by("arith.xori").map_or(condition, |not| not.operand(0)))
+}
+
+/// Whether all counters of a loop take long steps, and it has an access for each iteration that one step stands for.
+fn is_unrolled(op: Op, steps: &[i64]) -> bool {
+    let copies = steps.iter().map(|step| step.unsigned_abs() as usize).min().unwrap_or(1);
+    copies > 1 && op.find("memref.load").len() + op.find("memref.store").len() >= copies
 }
 
 fn scalar(value: Value) -> Scalar {
@@ -215,6 +227,8 @@ impl<'m> Walker<'_, 'm> {
     fn while_op(&mut self, op: Op<'m>) -> Result<Vec<TermId>, Refusal> {
         let (body, exit) = (op.body(), op.body().terminator().expect("the loop is complete"));
         let (parameters, next, initial) = (body.arguments(), exit.operands().split_off(1), self.terms(&op.operands()));
+        let steps = izip!(&parameters, &next).filter_map(|(&parameter, &next)| step(parameter, next)).collect_vec();
+        self.is_unrolled |= op.find("scf.while").len() == 1 && is_unrolled(op, &steps);
         let (dim, mut carried) = (self.program.add_loop(2), Vec::new());
         for (position, &parameter) in parameters.iter().enumerate() {
             self.values.remove(&parameter);

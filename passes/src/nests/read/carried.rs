@@ -30,8 +30,8 @@ pub(super) struct Carried<'m> {
 impl<'m> Reader<'m> {
     pub(super) fn add_branch_results(&mut self, op: Op<'m>, ends: &[Vec<(Value<'m>, Point)>], after: Point) {
         for (position, result) in op.results().into_iter().enumerate() {
-            let incoming = ends.iter().map(|side| side[position]).collect();
-            self.branch_results.insert(result);
+            let incoming = ends.iter().map(|side| side[position]).collect_vec();
+            self.branch_results.insert(result, incoming.iter().map(|(value, end)| (end.scope, *value)).collect());
             self.carried.push(Carried { incoming, argument: None, result: (result, after), runs: false });
         }
     }
@@ -95,16 +95,22 @@ impl<'m> Reader<'m> {
     /// The elements that hold a value at a point.
     pub(super) fn holding(&self, value: Value<'m>, at: Point) -> Result<Vec<Access>, Refusal> {
         let mut found = Vec::new();
-        for Holder { access, since } in self.holders.get(&value).into_iter().flatten() {
-            found.extend(self.is_unchanged(access, *since, at)?.then(|| access.clone()));
+        for Holder { access, since, unless } in self.holders.get(&value).into_iter().flatten() {
+            let holds =
+                self.is_unchanged(access, *since, at)? && !unless.is_some_and(|side| self.may_follow(at.scope, side));
+            found.extend(holds.then(|| access.clone()));
         }
         Ok(found)
     }
 
-    fn hold(&mut self, (value, since): (Value<'m>, Point), access: Access) {
+    fn hold(&mut self, value: (Value<'m>, Point), access: Access) {
+        self.hold_unless(value, access, None);
+    }
+
+    fn hold_unless(&mut self, (value, since): (Value<'m>, Point), access: Access, unless: Option<usize>) {
         let holders = self.holders.entry(value).or_default();
-        if !holders.iter().any(|known| known.access == access && known.since.time == since.time) {
-            holders.insert(0, Holder { access, since });
+        if !holders.iter().any(|it| (&it.access, it.since.time, it.unless) == (&access, since.time, unless)) {
+            holders.push(Holder { access, since, unless });
         }
     }
 
@@ -114,8 +120,15 @@ impl<'m> Reader<'m> {
         let at_entry = others.first().map(|&(value, at)| self.holding(value, at)).transpose()?.unwrap_or_default();
         let candidates = self.holding(next, end)?;
         let Kind::Loop(Loop { lower, upper, .. }) = &self.scopes[end.scope].kind else {
-            let common = candidates.into_iter().find(|access| at_entry.contains(access));
-            return Ok(common.map(|access| self.hold(carried.result, access)).is_some());
+            if let Some(common) = candidates.iter().find(|access| at_entry.contains(access)) {
+                self.hold(carried.result, common.clone());
+                return Ok(true);
+            }
+            // The code that reads the value may run after only one of the sides.
+            for (accesses, other) in [(candidates, others[0].1.scope), (at_entry, end.scope)] {
+                accesses.into_iter().for_each(|access| self.hold_unless(carried.result, access, Some(other)));
+            }
+            return Ok(false);
         };
         let (dim, lower, upper) = (self.scopes[end.scope].depth - 1, lower.clone(), upper.clone());
         for access in candidates {

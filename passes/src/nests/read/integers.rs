@@ -1,21 +1,19 @@
-//! Integer arithmetic as affine expressions, and comparisons as affine conditions.
+//! Integer arithmetic as affine expressions.
 //!
 //! Sums and multiples are right modulo 2^bits, so they need no proof. Whatever reads a sign or a magnitude, such as an
 //! extension, a division or a comparison, first proves that its operand has not wrapped.
 
-use itertools::Itertools;
-use ropt_dialects::arith::{self, IntTest, ScalarOp};
+use ropt_dialects::arith::{self, ScalarOp};
 use ropt_ir::{AffineExpr, AffineMap, Atom, Op, Scalar, Type, Value};
 
 use super::Reader;
-use crate::nests::condition::Condition;
 use crate::nests::model::FIRST_PARAMETER;
 
 /// A 64-bit integer counts as in range below 2^40, which keeps the model's own arithmetic clear of overflow.
 const MAX_BITS: u32 = 41;
 const MAX_COEFFICIENT: i64 = 1 << 32;
 /// The longest chain of ops that is followed.
-const MAX_CHAIN: usize = 200;
+pub(super) const MAX_CHAIN: usize = 200;
 /// A mask that keeps this many low bits is taken for a zero extension, and not for a remainder.
 const WIDE_MASK_BITS: u32 = 24;
 
@@ -44,7 +42,7 @@ fn reduced(expr: AffineExpr, bits: u32) -> AffineExpr {
     expr.variable_part() + (expr.offset() << (64 - bits) >> (64 - bits))
 }
 
-fn constant(value: Value) -> Option<i64> {
+pub(super) fn constant(value: Value) -> Option<i64> {
     arith::constant_number(value).map(|number| number.signed())
 }
 
@@ -72,7 +70,7 @@ impl<'m> Reader<'m> {
         self.prove_within(scope, &expr, start, end).then_some(expr)
     }
 
-    fn wrapped_within(&mut self, value: Value<'m>, scope: usize, fuel: usize) -> Option<AffineExpr> {
+    pub(super) fn wrapped_within(&mut self, value: Value<'m>, scope: usize, fuel: usize) -> Option<AffineExpr> {
         let bits = bits(value)?;
         if let Some(number) = constant(value) {
             return (number.unsigned_abs() <= 1 << MAX_BITS).then(|| number.into());
@@ -83,7 +81,10 @@ impl<'m> Reader<'m> {
         if let Some(known) = self.integers.get(&(value, scope)) {
             return known.clone();
         }
-        let computed = value.producer().filter(|_| fuel > 0).and_then(|op| self.compute(op, scope, fuel - 1));
+        let computed = value.producer().filter(|_| fuel > 0).and_then(|op| match op.name() {
+            "scf.if" | "arith.select" if self.is_inside(value) => self.choice(value, scope, fuel - 1),
+            _ => self.compute(op, scope, fuel - 1),
+        });
         let expr = match computed.map(|expr| reduced(expr, bits)).filter(is_small) {
             None if !self.is_inside(value) => {
                 Some(AffineExpr::dim(FIRST_PARAMETER + self.parameters.insert_full(value).0))
@@ -192,45 +193,6 @@ impl<'m> Reader<'m> {
             }
         }
         None
-    }
-
-    /// The condition under which a value of type `i1` is true.
-    pub(super) fn condition(&mut self, value: Value<'m>, scope: usize) -> Option<Condition> {
-        self.condition_within(value, scope, &mut { MAX_CHAIN })
-    }
-
-    /// The fuel is shared by all operands, since conditions are not memoised.
-    fn condition_within(&mut self, value: Value<'m>, scope: usize, fuel: &mut usize) -> Option<Condition> {
-        *fuel = fuel.checked_sub(1)?;
-        if let Some(number) = constant(value) {
-            return Some(Condition::constant(number != 0));
-        }
-        let op = value.producer()?;
-        let mut operand = |position: usize| self.condition_within(op.operand(position), scope, fuel);
-        match ScalarOp::of(op)? {
-            ScalarOp::AndI => operand(0)?.and(&operand(1)?),
-            ScalarOp::OrI => Some(Condition::any([operand(0)?, operand(1)?])),
-            ScalarOp::XOrI if constant(op.operand(1)).is_some_and(|number| number != 0) => operand(0)?.not(),
-            ScalarOp::Select => {
-                let test = operand(0)?;
-                Some(Condition::any([test.and(&operand(1)?)?, test.not()?.and(&operand(2)?)?]))
-            }
-            ScalarOp::CmpI(test) => self.comparison(test, op.operand(0), op.operand(1), scope),
-            _ => None,
-        }
-    }
-
-    fn comparison(&mut self, test: IntTest, left: Value<'m>, right: Value<'m>, scope: usize) -> Option<Condition> {
-        use IntTest::*;
-        let (low, high) = if matches!(test, Sgt | Sge | Ugt | Uge) { (right, left) } else { (left, right) };
-        if matches!(test, Eq | Ne) {
-            let equal = Condition::zero([self.difference(left, right, scope)?]);
-            return if test == Eq { Some(equal) } else { equal.not() };
-        }
-        let (is_signed, gap) =
-            (matches!(test, Slt | Sle | Sgt | Sge), i64::from(matches!(test, Slt | Sgt | Ult | Ugt)));
-        let (low, high) = (self.extremes(low, false, is_signed, scope)?, self.extremes(high, true, is_signed, scope)?);
-        Some(Condition::all(high.into_iter().cartesian_product(low).map(|(high, low)| high - low - gap)))
     }
 
     /// An expression that is zero just where two values are equal.

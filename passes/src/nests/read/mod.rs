@@ -10,6 +10,7 @@
 
 mod arrays;
 mod carried;
+mod conditions;
 mod integers;
 mod scopes;
 mod structure;
@@ -53,6 +54,8 @@ pub(super) struct Reading<'m> {
 struct Holder {
     access: Access,
     since: Point,
+    /// A side of a branch, after which the element does not hold the value.
+    unless: Option<usize>,
 }
 
 struct Store<'m> {
@@ -84,8 +87,9 @@ struct Reader<'m> {
     holders: HashMap<Value<'m>, Vec<Holder>>,
     stores: Vec<Store<'m>>,
     carried: Vec<Carried<'m>>,
-    /// The results of the branches whose conditions are affine. Any other branch is if-converted.
-    branch_results: HashSet<Value<'m>>,
+    /// The results of the branches whose conditions are affine, each with the scope and the value of each side. Any
+    /// other branch is if-converted.
+    branch_results: HashMap<Value<'m>, Vec<(usize, Value<'m>)>>,
 }
 
 /// Reads consecutive ops of one block. `known` is a condition that holds wherever they run.
@@ -124,7 +128,7 @@ impl<'m> Reader<'m> {
             holders: HashMap::new(),
             stores: Vec::new(),
             carried: Vec::new(),
-            branch_results: HashSet::new(),
+            branch_results: HashMap::new(),
         }
     }
 

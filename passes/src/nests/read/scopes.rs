@@ -81,22 +81,20 @@ impl Reader<'_> {
         Ok(self.open(Kind::Loop(of), parent, points, ranges))
     }
 
-    /// Opens a branch, whose condition loses the cases that cannot occur and the tests that cannot fail.
-    pub(super) fn open_if(&mut self, parent: usize, condition: &Condition) -> Result<Point, Refusal> {
-        let (outer, mut cases) = (&self.scopes[parent], Vec::new());
-        let where_holds = |condition| self.sets.restrict(&outer.points, outer.space(), condition);
-        for case in &condition.cases {
-            let mut needed = Vec::new();
-            for expr in case {
-                needed
-                    .extend((!where_holds(Condition::all([expr.clone() * -1 - 1])).is_empty()?).then(|| expr.clone()));
-            }
-            let needed = Condition::all(needed);
-            cases.extend((!where_holds(needed.clone()).is_empty()?).then_some(needed));
-        }
-        let condition = Condition::any(cases);
-        let (points, ranges) = (where_holds(condition.clone()), outer.ranges.clone());
-        Ok(self.open(Kind::If(condition), parent, points, ranges))
+    pub(super) fn open_if(&mut self, parent: usize, condition: Condition) -> Point {
+        let outer = &self.scopes[parent];
+        let (points, ranges) = (self.where_holds(parent, condition.clone()).coalesce(), outer.ranges.clone());
+        self.open(Kind::If(condition), parent, points, ranges)
+    }
+
+    pub(super) fn where_holds(&self, scope: usize, condition: Condition) -> Set {
+        self.sets.restrict(&self.scopes[scope].points, self.scopes[scope].space(), condition)
+    }
+
+    /// Whether a scope may run after one side of an earlier branch has.
+    pub(super) fn may_follow(&self, scope: usize, side: usize) -> bool {
+        let (own, side) = (&self.scopes[scope], &self.scopes[side]);
+        own.points.intersect(&side.points.pad(0, own.depth - side.depth)).is_empty() != Ok(true)
     }
 
     fn open(&mut self, kind: Kind, parent: usize, points: Set, ranges: Vec<Interval>) -> Point {

@@ -55,13 +55,18 @@ impl<'m> Reader<'m> {
                 "scf.yield" | "scf.condition" | "affine.yield" | "memref.alloc" | "memref.alloca" => {}
                 "memref.dealloc" if self.is_inside(op.operand(0)) => {}
                 "memref.load" | "affine.load" => {
-                    let holder = Holder { access: self.access(op, false, scope)?, since: self.tick(scope) };
+                    let holder =
+                        Holder { access: self.access(op, false, scope)?, since: self.tick(scope), unless: None };
                     self.holders.insert(op.result(), vec![holder]);
                 }
                 "memref.store" | "affine.store" => {
                     let (target, value, at) = (self.access(op, true, scope)?, op.operand(0), self.tick(scope));
                     if guards.is_empty() {
-                        self.holders.entry(value).or_default().push(Holder { access: target.clone(), since: at });
+                        self.holders.entry(value).or_default().push(Holder {
+                            access: target.clone(),
+                            since: at,
+                            unless: None,
+                        });
                     }
                     self.stores.push(Store { at, target, value, guards: guards.to_vec(), location: op.location() });
                 }
@@ -98,7 +103,14 @@ impl<'m> Reader<'m> {
                 op.affine_attr("condition").and_then(|set| self.apply(&set, &op.operands(), scope)).map(Condition::all)
             }
         };
-        let Some(conditions) = condition.and_then(|condition| Some([condition.clone(), condition.not()?])) else {
+        let has_else = op.blocks().get(1).is_some_and(|block| block.ops().len() > 1) || !op.results().is_empty();
+        let conditions = condition.and_then(|condition| {
+            let condition = self.simplified(&condition, scope).ok()?;
+            let negation =
+                if has_else { self.simplified(&condition.not()?, scope).ok()? } else { Condition::constant(false) };
+            Some([condition, negation])
+        });
+        let Some(conditions) = conditions else {
             if op.name() == "affine.if" {
                 return Err(Refusal::new("the condition of an 'affine.if' is too complex"));
             }
@@ -110,7 +122,7 @@ impl<'m> Reader<'m> {
         };
         let mut ends = Vec::new();
         for (block, condition) in izip!(op.blocks(), conditions) {
-            let inner = self.open_if(scope, &condition)?.scope;
+            let inner = self.open_if(scope, condition).scope;
             self.read_ops(&block.ops(), inner, guards)?;
             ends.push(block.passed().into_iter().map(|value| (value, self.tick(inner))).collect_vec());
             self.close(inner);

@@ -3,7 +3,7 @@
 //! A statement does its own loads, so each load moves to the store that needs it. If the element may have changed by
 //! then, the value is first copied to a temporary.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use indexmap::IndexSet;
@@ -67,7 +67,15 @@ impl<'m> Reader<'m> {
             debug_assert_eq!(value + 1, terms.terms.len(), "a term comes after all that it is made of");
             statements.push((at, Statement { target, terms: terms.terms.into_iter().collect(), location }));
         }
-        Ok(self.nodes(0, &statements))
+        // A temporary is not needed if all that read its value have found that in an array.
+        loop {
+            let read = statements.iter().flat_map(|(_, it)| it.loads().filter(|load| load.array != it.target.array));
+            let (read, count): (HashSet<usize>, _) = (read.map(|load| load.array).collect(), statements.len());
+            statements.retain(|(_, it)| !self.arrays[it.target.array].is_temporary || read.contains(&it.target.array));
+            if statements.len() == count {
+                return Ok(self.nodes(0, &statements));
+            }
+        }
     }
 
     /// Adds a value's term, after those of its operands. `statements` gets any copies to temporaries.
@@ -121,21 +129,24 @@ impl<'m> Reader<'m> {
         }
         let position = op.results().iter().position(|&result| result == value)?;
         let sides = op.blocks().into_iter().map(|block| block.passed()[position]);
-        (!self.branch_results.contains(&value))
+        (!self.branch_results.contains_key(&value))
             .then(|| (ScalarOp::Select, [op.operand(0)].into_iter().chain(sides).collect()))
     }
 
     /// Copies a value to a temporary where it is defined.
     fn spill(&mut self, value: Value<'m>, statements: &mut Vec<(Point, Statement)>) -> Result<Term, Refusal> {
-        let first = self.holders.get(&value).and_then(|holders| holders.iter().min_by_key(|holder| holder.since.time));
+        let first = self.holders.get(&value).and_then(|holders| {
+            holders.iter().filter(|holder| holder.unless.is_none()).min_by_key(|holder| holder.since.time)
+        });
         let is_loaded = |op: Op| op.name().ends_with(".load") || !op.regions().is_empty();
-        let Some(Holder { access, since }) = first.filter(|_| value.producer().is_none_or(is_loaded)).cloned() else {
+        let Some(Holder { access, since, .. }) = first.filter(|_| value.producer().is_none_or(is_loaded)).cloned()
+        else {
             return Err(Refusal::new("it computes with an index that is not affine"));
         };
         let temporary = self.new_temporary(value)?;
         let location = value.producer().unwrap_or_else(|| value.block().parent()).location();
         statements.push((since, Statement::copy(temporary.clone(), access, location)));
-        self.holders.entry(value).or_default().push(Holder { access: temporary.clone(), since });
+        self.holders.entry(value).or_default().push(Holder { access: temporary.clone(), since, unless: None });
         Ok(Term::Load(temporary))
     }
 
