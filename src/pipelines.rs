@@ -14,6 +14,7 @@ pub fn registry() -> Registry {
     registry
         .pipeline::<Reference>()
         .pipeline::<Prepare>()
+        .pipeline::<RaiseLoops>()
         .pipeline::<Simplify>()
         .pipeline::<Optimize>()
         .pipeline::<BufferizeTensors>()
@@ -195,6 +196,13 @@ fixed_pipeline!(
     ]
 );
 
+fixed_pipeline!(
+    RaiseLoops,
+    "ropt-raise-loops",
+    "From loops on buffers to linalg on tensors where they are tensor ops, and to `affine` loops where they are not.",
+    ["ropt-raise-affine", "ropt-expand-arrays", "ropt-extract-tensor-ops", "ropt-raise-buffers",]
+);
+
 #[derive(Default)]
 struct Simplify {
     fast_math: bool,
@@ -216,7 +224,7 @@ impl NamedPipeline for Simplify {
             .map(|pass| with_options(pass, &[("fast-math", self.fast_math.print())]));
         [
             // First, so that the tensor ops in loop nests go through all that follows.
-            "ropt-raise-affine,ropt-expand-arrays,ropt-extract-tensor-ops,ropt-raise-buffers",
+            RaiseLoops::NAME,
             "ropt-simplify-loops",
             // These see each op as it was imported, and add ops that are worth rewriting.
             "ropt-split-merges,ropt-split-windows,ropt-lower-scans,ropt-lower-sorts",

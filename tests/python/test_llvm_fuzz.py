@@ -12,11 +12,13 @@ from llvm_support import Native, Written, assert_close, emit_llvm, grid_flags, r
 
 FIRST = int(os.environ.get("ROPT_FUZZ_SEED", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("ROPT_FUZZ_CASES", 18)))
-SIDE, ARRAYS = 16, "abc"
+ARRAYS = "abc"
 
 
 class Nest:
     """Affine loops on three square arrays, in unsigned arithmetic so that every order of a sum gives the same."""
+
+    side = 16
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -24,7 +26,7 @@ class Nest:
     def index(self, loops):
         chosen = self.random.sample(loops, min(len(loops), self.random.choice([0, 1, 1, 1, 1, 2])))
         text = " + ".join([*chosen, str(self.random.choice([0, 0, 0, 1, 3]))])
-        return f"{SIDE - 1} - ({text})" if self.random.random() < 0.1 else text
+        return f"{self.side - 1} - ({text})" if self.random.random() < 0.1 else text
 
     def place(self, loops, arrays):
         if self.random.random() < 0.2:
@@ -63,9 +65,25 @@ class Nest:
         return f"{self.target(loops)} {self.random.choice(['=', '=', '+=', '+=', '-=', '^='])} {self.value(loops)};\n"
 
     def program(self):
-        parameters = ", ".join(f"unsigned {name}[{SIDE}][{SIDE}]" for name in ARRAYS)
+        parameters = ", ".join(f"unsigned {name}[{self.side}][{self.side}]" for name in ARRAYS)
         ending = self.random.choice(["", "c[15][15] += s;"])
         return f"void f({parameters}) {{\nunsigned s = 1, t = 2;\n{self.block([])}{ending}}}\n"
+
+
+class LongNest(Nest):
+    """Loops that are long enough for clang to unroll and vectorise, some of them triangular."""
+
+    side = 112
+
+    def statement(self, loops):
+        if self.random.random() >= [1, 0.7, 0.4, 0][len(loops)]:
+            operator = self.random.choice(["=", "+=", "+=", "-="])
+            guard = self.random.choice([""] * 6 + [f"if ({self.index(loops)} < 30) ", f"if ({self.value(loops, 0)} & 1) "])
+            return f"{guard}{self.target(loops)} {operator} {self.value(loops)};\n"
+        name, size = f"i{len(loops)}", self.random.choice([37, 40, 51])
+        start, end = self.random.choice([(0, size)] * 2 + [b for i in loops for b in [(0, i), (f"{i} + 1", size)]])
+        forms = [f"{name} = {start}; {name} < {end}; {name}++"] * 4 + [f"{name} = {end}; {name} > {start}; {name}--"]
+        return f"for (int {self.random.choice(forms)}) {self.block([*loops, name])}"
 
 
 class Kernel:
@@ -121,7 +139,14 @@ def check(folder, source, flags, dims, grid, *options):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_loop_nest(seed, tmp_path):
     (tmp_path / "f.c").write_text(Nest(seed).program())
-    check(tmp_path, tmp_path / "f.c", [f"-O{[1, 0, 1, 2][seed % 4]}"], (SIDE, SIDE), ())
+    check(tmp_path, tmp_path / "f.c", [f"-O{[1, 0, 1, 2][seed % 4]}"], (Nest.side, Nest.side), ())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_long_loop_nest(seed, tmp_path):
+    (tmp_path / "f.c").write_text(LongNest(seed).program())
+    flags = [["-O2"], ["-O3", "-mavx2"], ["-O1"]][seed % 3]
+    check(tmp_path, tmp_path / "f.c", flags, (LongNest.side, LongNest.side), ())
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -304,6 +304,49 @@ impl Statement {
         self
     }
 
+    /// Whether a term is a multiply that may fuse with each add that uses it. In the source each add had its own, or else
+    /// the multiply would be strict. So each gets its own again, and all copies of a value are rounded alike.
+    pub fn may_fuse(&self, position: usize) -> bool {
+        let is_add = |user: usize| matches!(self.terms[user], Term::Op(ScalarOp::AddF | ScalarOp::SubF, ..));
+        matches!(self.terms[position], Term::Op(ScalarOp::MulF, ..)) && self.users(position).into_iter().any(is_add)
+    }
+
+    /// Builds the value that the statement stores. `leaf` builds each term that is no op, and `apply` each op.
+    pub fn evaluate<V: Copy>(
+        &self,
+        mut leaf: impl FnMut(&Term) -> V,
+        mut apply: impl FnMut(ScalarOp, Scalar, Vec<V>) -> V,
+    ) -> V {
+        let mut values: Vec<Option<V>> = Vec::new();
+        for (position, term) in self.terms.iter().enumerate() {
+            values.push(match term {
+                Term::Op(..) if self.may_fuse(position) => None,
+                Term::Op(op, ty, operands) => {
+                    let operands =
+                        operands.iter().map(|&operand| self.value_for_user(operand, &values, &mut apply)).collect();
+                    Some(apply(*op, *ty, operands))
+                }
+                _ => Some(leaf(term)),
+            });
+        }
+        values.pop().flatten().expect("the last term has no user to fuse with")
+    }
+
+    fn value_for_user<V: Copy>(
+        &self,
+        position: usize,
+        values: &[Option<V>],
+        apply: &mut impl FnMut(ScalarOp, Scalar, Vec<V>) -> V,
+    ) -> V {
+        values[position].unwrap_or_else(|| {
+            let Term::Op(op, ty, operands) = &self.terms[position] else {
+                unreachable!("only multiplies wait for their users")
+            };
+            let operands = operands.iter().map(|&operand| self.value_for_user(operand, values, apply)).collect();
+            apply(*op, *ty, operands)
+        })
+    }
+
     /// The terms that have the one at `position` as an operand, once for each use.
     pub fn users(&self, position: usize) -> Vec<usize> {
         let uses = |(user, term): (usize, &Term)| match term {

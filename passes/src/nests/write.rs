@@ -181,18 +181,13 @@ impl<'a, 'm> Writer<'a, 'm> {
         load: &dyn Fn(&Access) -> Value<'m>,
         index: &dyn Fn(&AffineExpr) -> Value<'m>,
     ) -> Value<'m> {
-        let mut values: Vec<Value> = Vec::new();
-        for term in &statement.terms {
-            values.push(match term {
-                Term::Number(number) => arith::constant(b, *number),
-                Term::Invariant(position) => self.nest.invariants[*position],
-                Term::Index(expr) => index(expr),
-                Term::Load(access) => load(access),
-                Term::Op(op, ty, operands) => {
-                    op.build(b, &operands.iter().map(|&at| values[at]).collect_vec(), (*ty).into())
-                }
-            });
-        }
-        values.pop().expect("a statement has a value")
+        let leaf = |term: &Term| match term {
+            Term::Number(number) => arith::constant(b, *number),
+            Term::Invariant(position) => self.nest.invariants[*position],
+            Term::Index(expr) => index(expr),
+            Term::Load(access) => load(access),
+            Term::Op(..) => unreachable!("an op is no leaf"),
+        };
+        statement.evaluate(leaf, |op, ty, operands| op.build(b, &operands, ty.into()))
     }
 }

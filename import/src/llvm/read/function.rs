@@ -114,7 +114,34 @@ impl<'u> Reader<'u> {
         }
     }
 
+    /// A multiply by a constant that also says whether it overflowed, as the vectoriser's run-time checks have it. The call
+    /// gives a pair, so each part is computed where it is taken out.
+    fn checked_product(&mut self, value: Value<'u>) -> Result<Option<Definition>> {
+        let factor = |call: Value<'u>| {
+            call.callee().filter(|callee| callee.name() == "llvm.umul.with.overflow.i64")?;
+            Some((call.operands()[0], call.operands()[1].integer().filter(|&factor| factor != 0)? as u64))
+        };
+        if factor(value).is_some() {
+            return Ok(Some(Definition { ty: WIDE, kind: Kind::Undefined, operands: Vec::new() }));
+        }
+        let pair = (value.opcode() == Some(LLVMExtractValue)).then(|| value.operands()[0]);
+        let Some((operand, factor)) = pair.and_then(factor) else { return Ok(None) };
+        let (op, constant) = match value.ty().plain() == WIDE {
+            true => (ScalarOp::MulI, factor),
+            false => (ScalarOp::CmpI(IntTest::Ugt), u64::MAX / factor),
+        };
+        let constant = self.add(WIDE, Kind::Constant(Dense::splat(Number::from_bits(Scalar::I64, constant))), vec![]);
+        Ok(Some(Definition {
+            ty: value.ty().plain(),
+            kind: Kind::Scalar(op),
+            operands: vec![self.id(operand)?, constant],
+        }))
+    }
+
     fn definition(&mut self, value: Value<'u>) -> Result<Definition> {
+        if let Some(definition) = self.checked_product(value)? {
+            return Ok(definition);
+        }
         let (kind, operands) = self.kind(value).ok_or_else(|| unsupported(value))?;
         let ty = if odd_width(value).is_some() { WIDE } else { value.ty().plain() };
         let has_odd_width = odd_width(value).is_some() || operands.iter().any(|&operand| odd_width(operand).is_some());

@@ -64,12 +64,12 @@ impl<'m> Reader<'m> {
         }
     }
 
-    /// A value, and all that the nest's arithmetic computes it from.
+    /// A value, and all that the nest's arithmetic computes it from. A value that is stored will be read from there.
     fn sources(&self, value: Value<'m>) -> HashSet<Value<'m>> {
         let (mut found, mut pending) = (HashSet::new(), vec![value]);
         while let Some(value) = pending.pop() {
             let op = value.producer().filter(|op| self.inside.contains(op) && is_arithmetic(*op));
-            if found.insert(value) {
+            if found.insert(value) && !self.holders.contains_key(&value) {
                 pending.extend(op.into_iter().flat_map(Op::operands));
             }
         }

@@ -103,7 +103,7 @@ impl<'m> Reader<'m> {
         let kind = ScalarOp::of(op)?;
         // A constant goes to the right of an op that commutes.
         let operands = match (kind, &op.operands()[..]) {
-            (MulI | AndI | XOrI, &[left, right]) if constant(left).is_some() => vec![right, left],
+            (MulI | AndI | OrI | XOrI, &[left, right]) if constant(left).is_some() => vec![right, left],
             (_, operands) => operands.to_vec(),
         };
         let (left, right) = (operands[0], operands.get(1).copied().and_then(constant));
@@ -119,7 +119,15 @@ impl<'m> Reader<'m> {
             SubI => Some(wrapped(0)? - wrapped(1)?),
             MulI => right.and_then(|factor| times(wrapped(0)?, factor)),
             ShLI => power().and_then(|factor| times(wrapped(0)?, factor)),
-            XOrI if right == Some(-1) => Some(wrapped(0)? * -1 - 1),
+            // Bits that are known to be zero are set by adding, and all bits are flipped by `-x - 1`.
+            XOrI | OrI => {
+                let mask =
+                    right.filter(|&mask| mask.unsigned_abs() < 1 << WIDE_MASK_BITS && (kind == XOrI || mask >= 0))?;
+                let (value, low) = (wrapped(0)?, mask.max(!mask));
+                self.prove(scope, value.clone().modulo((low as u64 + 1).next_power_of_two() as i64) * -1)
+                    .then_some(())?;
+                Some(if mask < 0 { (value + low) * -1 - 1 } else { value + low })
+            }
             TruncI => wrapped(0),
             IndexCast if bits(op.result()) <= bits(left) => wrapped(0),
             IndexCast | ExtSI | ExtUI => self.exact_within(left, kind != ExtUI, scope, fuel),

@@ -14,7 +14,7 @@ use ropt_ir::{AffineExpr, Scalar};
 use super::group::Group;
 use super::plan::Planner;
 use crate::nests::marks::{Carries, Marks};
-use crate::nests::model::{Statement, Term};
+use crate::nests::model::Term;
 
 const LOAD: f64 = 0.5;
 const STORE: f64 = 0.8;
@@ -29,7 +29,9 @@ const LOOP_ITERATION: f64 = 0.5;
 const LOOP_START: f64 = 10.0;
 /// For adding up the lanes of a vector.
 const HORIZONTAL_SUM: f64 = 3.0;
-const SPILL: f64 = 1.0;
+const SPILL: f64 = 2.0;
+/// Each copy of the body counts as this much slower, for its share of the instruction cache and of the prefetcher.
+const COPY_SHARE: f64 = 0.005;
 
 /// The accesses of one array whose addresses differ only by constants.
 struct Stream {
@@ -72,13 +74,6 @@ fn latency(op: ScalarOp, ty: Scalar) -> f64 {
     if ty.is_float() { FLOAT_LATENCY.max(1.6 * f64::from(op.cost())) } else { op.cost().into() }
 }
 
-/// Whether a multiply is part of the fused multiply-add that uses it.
-fn is_fused(statement: &Statement, position: usize) -> bool {
-    let is_add = |user: usize| matches!(statement.terms[user], Term::Op(ScalarOp::AddF | ScalarOp::SubF, ..));
-    let users = statement.users(position);
-    matches!(statement.terms[position], Term::Op(ScalarOp::MulF, ..)) && users.len() == 1 && is_add(users[0])
-}
-
 impl Costs {
     pub fn of(planner: &Planner, group: &Group, extents: &[i64]) -> Self {
         let (nest, target, depth) = (planner.nest, planner.target, extents.len());
@@ -110,7 +105,7 @@ impl Costs {
                 waits.push(match term {
                     Term::Load(access) => statements().any(|other| other.target.array == access.array).then_some(0.0),
                     Term::Op(op, ty, operands) => {
-                        let is_free = (target.fma && is_fused(statement, position)) || *op == ScalarOp::NegF;
+                        let is_free = (target.fma && statement.may_fuse(position)) || *op == ScalarOp::NegF;
                         ops.extend((!is_free).then(|| (OP * f64::from(op.cost()), uses[position].clone())));
                         let own = if is_free { 0.0 } else { latency(*op, *ty) };
                         operands.iter().filter_map(|&operand| waits[operand]).reduce(f64::max).map(|wait| wait + own)
@@ -169,13 +164,11 @@ impl Costs {
         let left_over = |(dim, marks): &(usize, Marks)| {
             ((self.extents[*dim] % marks.width()) as f64 + 0.1 * (marks.width() - 1) as f64) / self.extents[*dim] as f64
         };
+        let all_copies = loops.iter().map(|(_, marks)| marks.copies).product::<i64>() as f64;
+        let overhead = 0.5 * loops.iter().map(left_over).sum::<f64>() + COPY_SHARE * all_copies;
         let ragged = loops.iter().rev().nth(1).map_or(0, |(_, rows)| skew * (rows.width() - 1)) as f64 * chain
             / self.extents[inner] as f64;
-        Some(
-            (each + (iteration.setup + LOOP_START) / trips) / points
-                * (1.0 + 0.5 * loops.iter().map(left_over).sum::<f64>())
-                + ragged,
-        )
+        Some((each + (iteration.setup + LOOP_START) / trips) / points * (1.0 + overhead) + ragged)
     }
 
     fn iteration(&self, loops: &[(usize, Marks)], skew: i64) -> Option<Iteration> {

@@ -17,21 +17,6 @@ use crate::nests::sets::{Counters, Space, notation, parameters, read_bounds, rea
 pub(super) fn nodes(tree: &Tree, context: &Set) -> Result<Vec<Node>, Refusal> {
     let mut members = Vec::new();
     let Some(schedule) = schedule(tree, 0, &mut members) else { return Ok(Vec::new()) };
-    if std::env::var("DBG").is_ok() {
-        members.iter().for_each(|m| {
-            eprintln!(
-                "{}\n   {}",
-                m.instances,
-                m.path
-                    .iter()
-                    .map(|(f, k)| format!("{} {:?}{}x{}", notation(f), k.carries, k.lanes, k.copies))
-                    .join(" | ")
-            )
-        });
-        if std::env::var("AST").is_ok() {
-            eprintln!("{:?}", schedule.generate(context)?);
-        }
-    }
     let nodes = convert(&schedule.generate(context)?, &members, &[]);
     nodes.ok_or_else(|| Refusal::new("the bounds of its new loops would not be affine"))
 }

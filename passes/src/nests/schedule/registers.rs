@@ -240,7 +240,8 @@ impl Chooser<'_> {
             }
         }
         let sequential = loops.iter().map(|&(dim, _)| (dim, Marks::NONE)).collect_vec();
-        self.try_register_tiles(&sequential, skew);
+        // One more column gives each result the time to pass through memory to the row below.
+        self.try_register_tiles(&sequential, skew + 1);
         Ok(())
     }
 }

@@ -52,7 +52,10 @@ impl Planner<'_, '_> {
                 return self.tile_loops(group, anchor, &cuts, stage).map(Some);
             }
         }
-        let Some(parallel) = parallel.filter(|_| stage.may_thread || (stage.may_tile && group.components().len() > 1))
+        // Inside a tile, the loops are short, and each call of the pool must repay more than its own cost.
+        let has_work = stage.may_tile || self.options.tile_size.is_some() || group.work()? >= 4.0 * THREAD_WORK;
+        let Some(parallel) =
+            parallel.filter(|_| (stage.may_thread && has_work) || (stage.may_tile && group.components().len() > 1))
         else {
             return Ok(None);
         };
@@ -82,10 +85,13 @@ impl Planner<'_, '_> {
         let deepest = || group.members.iter().enumerate().filter(|(_, other)| other.free.len() >= member.free.len());
         let is_reduction =
             |row: &BandRow| deepest().all(|(at, other)| row.counters[at].is_some_and(|dim| other.reduces(dim)));
+        let has_reduction = member.free.iter().any(|&dim| member.reduces(dim) || member.has_reuse());
+        if has_reduction && band.iter().any(|row| row.row[anchor].terms().len() > 1) {
+            return Ok((Vec::new(), false));
+        }
         let kept = band.iter().filter(|row| !is_reduction(row)).collect_vec();
         // This many columns and rows hold a whole number of the usual register tiles.
         let unit = lcm(3 * self.target.lanes(self.nest.arrays[member.statement.target.array].element).min(16), 24);
-        let has_reduction = member.free.iter().any(|&dim| member.reduces(dim) || member.has_reuse());
         let sizes = match (has_reduction, group.dependences.iter().any(|it| it.is_ordered())) {
             // The part of a tile that waits for itself grows with the tile.
             (true, true) => [unit, unit],

@@ -40,8 +40,6 @@ struct Registers<'m> {
     promoted: HashMap<(Place, usize), Value<'m>>,
     /// What memory is known to hold.
     loaded: HashMap<Place, Value<'m>>,
-    computed: HashMap<(ScalarOp, Scalar, Vec<Value<'m>>), Value<'m>>,
-    leaves: HashMap<Term, Value<'m>>,
     /// The variables that hold the parts of addresses which the loop does not change.
     bases: HashMap<AffineExpr, usize>,
 }
@@ -49,7 +47,8 @@ struct Registers<'m> {
 impl<'a, 'm> Body<'a, 'm> {
     /// `inner` is the loop that the statements are the body of, unless they stand between loops.
     pub fn new(nest: &'a Nest<'m>, statements: &[&Statement], outer: &[Lock], inner: Option<Lock>) -> Self {
-        let locks = outer.iter().copied().chain(inner).collect_vec();
+        // The operands of the copies that vary fastest stay in registers, so those should be the fewest.
+        let locks = outer.iter().copied().sorted_by_key(|lock| -lock.marks.copies).chain(inner).collect_vec();
         let mut copies = Vec::new();
         for statement in statements {
             for numbers in locks.iter().map(|lock| 0..lock.marks.copies).multi_cartesian_product() {
@@ -209,31 +208,23 @@ impl<'a, 'm> Body<'a, 'm> {
         registers: &mut Registers<'m>,
         sums: &HashMap<Place, ScalarOp>,
     ) {
-        let mut event = 0;
+        let (mut event, mut leaves) = (0, HashMap::new());
         for Instance { statement, partial } in &self.copies {
             let key = |place: &Place| (place.clone(), if sums.contains_key(place) { *partial } else { 0 });
-            let mut values: Vec<Value> = Vec::new();
-            for term in &statement.terms {
-                let value = match term {
-                    Term::Load(access) => {
-                        let place = self.place(access);
-                        event += 1;
-                        let known = registers.promoted.get(&key(&place)).or(registers.loaded.get(&place)).copied();
-                        let value = known.unwrap_or_else(|| self.load(writer, b, &place, registers));
-                        registers.loaded.insert(place, value);
-                        value
-                    }
-                    Term::Op(op, ty, operands) => {
-                        let operands = operands.iter().map(|&operand| values[operand]).collect_vec();
-                        let build =
-                            |(_, _, operands): &(_, _, Vec<Value<'m>>)| op.build(b, operands, self.type_of(*ty));
-                        *registers.computed.entry((*op, *ty, operands)).or_insert_with_key(build)
-                    }
-                    _ => *registers.leaves.entry(term.clone()).or_insert_with(|| self.leaf(writer, b, term)),
+            let leaf = |term: &Term| {
+                let Term::Load(access) = term else {
+                    return *leaves.entry(term.clone()).or_insert_with(|| self.leaf(writer, b, term));
                 };
-                values.push(value);
-            }
-            let (place, value) = (self.place(&statement.target), values.pop().expect("a statement has a value"));
+                let place = self.place(access);
+                let known = registers.promoted.get(&key(&place)).or(registers.loaded.get(&place)).copied();
+                let value = known.unwrap_or_else(|| self.load(writer, b, &place, registers));
+                registers.loaded.insert(place, value);
+                value
+            };
+            // LLVM merges the ops that several copies have in common, once the multiplies have fused.
+            let value = statement.evaluate(leaf, |op, ty, operands| op.build(b, &operands, self.type_of(ty)));
+            let place = self.place(&statement.target);
+            event += statement.loads().count();
             match registers.promoted.get_mut(&key(&place)) {
                 Some(register) => *register = value,
                 None if self.memory.is_overwritten(event) => {}

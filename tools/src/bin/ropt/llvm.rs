@@ -38,6 +38,18 @@ impl CallFlags {
         entry: Option<&String>,
         shapes: &mut Vec<Shape>,
     ) -> Result<Module> {
+        self.read_then(compiler, file, entry, shapes, |_| Ok(()))
+    }
+
+    /// As [`Self::read`]. If the file is LLVM IR, `finish` then gets the module.
+    pub fn read_then(
+        &self,
+        compiler: &Compiler,
+        file: &Path,
+        entry: Option<&String>,
+        shapes: &mut Vec<Shape>,
+        finish: impl FnOnce(&mut Module) -> Result<()>,
+    ) -> Result<Module> {
         let mut call = Call::default();
         (call.function, call.arguments) = (entry.cloned(), self.arg.clone());
         (call.global_size, call.local_size) = (self.global_size.clone(), self.local_size.clone());
@@ -58,7 +70,8 @@ impl CallFlags {
             for shape in shapes.drain(..) {
                 call.arguments.push(shape.to_string().parse().map_err(Error::new)?);
             }
-            ropt::llvm::import_llvm(compiler.context(), &name, source, &call)
+            let mut module = ropt::llvm::import_llvm(compiler.context(), &name, source, &call)?;
+            finish(&mut module).map(|()| module)
         })
     }
 }

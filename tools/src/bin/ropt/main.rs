@@ -229,7 +229,9 @@ impl Import {
         let mut options = PrintOptions::default();
         options.locations = self.locations;
         ropt::check_outputs(self.call.files(&self.file), [&*self.output])?;
-        let module = self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)?;
+        // The other commands leave this to their pipelines, so that `--check` compares with the loops as they were.
+        let raise = |module: &mut _| compiler.pipeline("ropt-raise-loops")?.run(module);
+        let module = self.call.read_then(compiler, &self.file, self.entry.as_ref(), &mut self.shape, raise)?;
         if !self.shape.is_empty() {
             return Err(Location::file(self.file.display()).error("only LLVM IR is imported with --shape"));
         }
