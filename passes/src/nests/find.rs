@@ -7,7 +7,7 @@ use ropt_ir::{Block, Builder, Op, Value};
 use super::marks::Marks;
 use super::read::{Reading, is_arithmetic, read, reshaped};
 use super::write::VERSIONED;
-use super::{Refusal, is_loop};
+use super::{Refusal, is_loop, is_parallel_loop};
 use crate::Workspace;
 
 /// Gets the first loop of a nest, and the nest or the reason why it is none.
@@ -45,7 +45,7 @@ fn is_movable(op: Op) -> bool {
 
 /// The iterations of a parallel loop may already be threads, so those are not searched.
 fn search_inside<'m>(op: Op<'m>, known: Option<Value<'m>>, wanted: &dyn Fn(Op) -> bool, visit: Visit<'_, 'm>) {
-    let is_sequential = is_loop(op) && (op.attr(INDEPENDENT).is_none() || Marks::are_on(op));
+    let is_sequential = is_loop(op) && !is_parallel_loop(op) && (op.attr(INDEPENDENT).is_none() || Marks::are_on(op));
     if op.attr(VERSIONED).is_some() && op.name() == "scf.if" {
         search(op.body(), Some(op.operand(0)), wanted, visit);
     } else if is_sequential || matches!(op.name(), "builtin.module" | "func.func" | "scf.if" | "affine.if") {

@@ -65,7 +65,12 @@ impl From<GaveUp> for Refusal {
 }
 
 fn is_loop(op: Op) -> bool {
-    matches!(op.name(), "affine.for" | "scf.for" | "scf.while")
+    matches!(op.name(), "affine.for" | "scf.for" | "scf.while") || is_parallel_loop(op)
+}
+
+/// A loop over workers is not the user's, and stays as it is.
+fn is_parallel_loop(op: Op) -> bool {
+    matches!(op.name(), "affine.parallel" | "scf.parallel") && ropt_dialects::ropt::parallel_workers(op).is_none()
 }
 
 #[derive(Default)]

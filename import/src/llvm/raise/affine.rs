@@ -17,6 +17,8 @@ use super::statements::{Program, Statement, Term, TermId};
 use super::{Refusal, dependence, is_interface, out_of_bounds, trace};
 use crate::llvm::memory::Buffer;
 
+/// Loops that this analysis can read but not distribute are seldom tensor ops, so only short ones are worth tracing.
+const MAX_RETRACED_POINTS: usize = 1 << 17;
 const MAX_STATEMENTS: usize = 256;
 const MAX_TEMPORARY: i64 = 1 << 28;
 
@@ -60,14 +62,16 @@ pub(super) fn analyze<'m>(
         is_unrolled: false,
         fault: None,
     };
-    let outcome = walker.block(body).and_then(|_| dependence::check(&walker.program, buffers));
+    let walked = walker.block(body);
+    let most_points = if walked.is_ok() { MAX_RETRACED_POINTS } else { trace::MAX_NODES };
+    let outcome = walked.and_then(|_| dependence::check(&walker.program, buffers));
     if walker.fault.is_none() && walker.is_unrolled {
         return Ok(Err(Failure { reason: "it has unrolled loops".into(), is_worth_tracing: false }));
     }
     let Walker { program, is_triangular, fault, .. } = walker;
     let Err(reason) = outcome else { return Ok(Ok(program)) };
     let points = |statement: &Statement| statement.loops.iter().map(|&of| program.sizes[of] as f64).product::<f64>();
-    let is_small = program.statements.iter().map(points).sum::<f64>() <= trace::MAX_NODES as f64;
+    let is_small = program.statements.iter().map(points).sum::<f64>() <= most_points as f64;
     fault.map_or(Ok(Err(Failure { reason, is_worth_tracing: is_small && !is_triangular })), Err)
 }
 

@@ -114,7 +114,7 @@ impl<'m> Reader<'m> {
         }))
     }
 
-    /// A buffer from an outer block does not count, since it may keep its contents for the next run of the nest.
+    /// A buffer from outside an enclosing loop does not count, since it may keep its contents for the next run of the nest.
     fn is_used_only_inside(&self, origin: Value<'m>) -> bool {
         let mut views = vec![origin];
         while let Some(view) = views.pop() {
@@ -126,7 +126,11 @@ impl<'m> Reader<'m> {
                 }
             }
         }
-        self.inside.iter().any(|op| op.block() == Some(origin.block()))
+        let outermost = self.inside.iter().find(|op| op.parent().is_none_or(|parent| !self.inside.contains(&parent)));
+        let mut around = outermost.into_iter().flat_map(|op| op.ancestors().skip(1));
+        self.is_inside(origin)
+            || around.find(|op| op.name() != "scf.if" || *op == origin.block().parent())
+                == Some(origin.block().parent())
     }
 
     /// Splits a row-major position into an index, as `894 i + j - 1` into `(i, j - 1)`. The caller proves that each part

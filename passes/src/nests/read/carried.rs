@@ -9,8 +9,9 @@ use std::collections::HashSet;
 use itertools::{Itertools, izip};
 use ropt_ir::{AffineExpr, Op, Value};
 
+use super::loops::Passed;
 use super::scopes::{Kind, Point};
-use super::structure::{Passed, is_arithmetic};
+use super::structure::is_arithmetic;
 use super::{Holder, Reader, Store};
 use crate::nests::Refusal;
 use crate::nests::model::{Access, Loop};

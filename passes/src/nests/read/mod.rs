@@ -1,6 +1,6 @@
 //! Reads loops on buffers into the [model](super::model), whatever form they are in.
 //!
-//! 1. [`structure`] walks the ops. It finds the bounds of each loop, the condition of each branch and the index of each
+//! 1. [`structure`] walks the ops. It finds the bounds of each [loop](loops), the condition of each branch and the index of each
 //!    access, as affine expressions ([`integers`]).
 //! 2. [`carried`] finds a place in memory for each value that a loop or a branch passes on.
 //! 3. [`terms`] makes a statement of each store.
@@ -12,10 +12,12 @@ mod arrays;
 mod carried;
 mod conditions;
 mod integers;
+mod loops;
 mod scopes;
 mod structure;
 mod terms;
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
@@ -25,7 +27,7 @@ use ropt_isl::Set;
 
 pub(super) use self::arrays::reshaped;
 use self::carried::Carried;
-use self::scopes::{Point, Scope};
+use self::scopes::{Kind, Point, Scope};
 pub(super) use self::structure::is_arithmetic;
 use super::Refusal;
 use super::condition::Condition;
@@ -171,9 +173,16 @@ impl<'m> Reader<'m> {
         if excluded.is_empty()? {
             return Ok((known, None));
         }
-        // Sizes at which the innermost loop never runs need no speed, and would split the context in many cases.
-        let deepest = self.scopes.iter().rev().max_by_key(|scope| scope.depth).expect("there is an outermost scope");
-        let context = deepest.points.parameters().subtract(&excluded.coalesce()).coalesce();
+        // Sizes at which some loop never runs need no speed, and would split the context in many cases.
+        let mut context = known.clone();
+        let loops = self.scopes.iter().filter(|scope| matches!(scope.kind, Kind::Loop(_)));
+        for scope in loops.sorted_by_key(|scope| Reverse(scope.depth)) {
+            let runs = context.intersect(&scope.points.parameters()).coalesce();
+            if !runs.is_subset(&excluded)? {
+                context = runs;
+            }
+        }
+        let context = context.subtract(&excluded.intersect(&context).coalesce()).coalesce();
         match read_condition(&context.as_condition()?, &[]) {
             Some(test) if !test.cases.is_empty() => Ok((context, Some(test))),
             _ => Err(Refusal::new("for no sizes can its indices be proved to stay in range")),

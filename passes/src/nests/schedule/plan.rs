@@ -121,10 +121,10 @@ impl<'a, 'm> Planner<'a, 'm> {
             let is_deep = group.members[anchor].free.len() > 1 && self.is_large(group)?;
             if is_deep
                 && group.components().len() == 1
-                && let Some(row) = find_row(group, anchor, group.members[anchor].free[0])?
+                && let Some(row) = Self::sequential_row(group, anchor)?
                 && let Some(dependence) = group.carried_by(&row)?.filter(|it| it.is_ordered())
                 && let inner = group.enter(&row, Marks::NONE)?
-                && (inner.components().len() > 1 || self.is_large(&inner)?)
+                && (inner.components().len() > 1 || self.is_large(&inner)? || split::split_at_pivots(&inner)?.is_some())
             {
                 self.note_obstacle(group, dependence, "an outer loop sequential");
                 return Ok(Tree::Loop(Box::new(self.plan(&inner, stage)?)));
@@ -139,6 +139,23 @@ impl<'a, 'm> Planner<'a, 'm> {
         }
         let row = self.untangling_row(group, anchor)?.ok_or_else(|| Refusal::new("no schedule was found"))?;
         Ok(Tree::Loop(Box::new(self.plan(&group.enter(&row, Marks::NONE)?, stage)?)))
+    }
+
+    /// The anchor's outermost row inside which it has a parallel loop, or else its outermost. Cholesky's factorisation
+    /// has such a loop only if it goes column by column.
+    fn sequential_row(group: &Group, anchor: usize) -> Result<Option<Row>, GaveUp> {
+        let mut outermost = None;
+        for &counter in &group.members[anchor].free {
+            let Some(row) = find_row(group, anchor, counter)? else { continue };
+            let inner = group.enter(&row, Marks::NONE)?;
+            let cycle = inner.components().into_iter().find(|cycle| cycle.contains(&anchor)).expect("it is in one");
+            let position = cycle.iter().position(|&member| member == anchor).expect("it is in this one");
+            if find_parallel_row(&inner.subset(&cycle), position)?.is_some() {
+                return Ok(Some(row));
+            }
+            outermost.get_or_insert(row);
+        }
+        Ok(outermost)
     }
 
     /// For statements that depend on each other in a cycle, the row that leaves the smallest cycles inside it, and then
