@@ -17,6 +17,7 @@ mod layering;
 mod linalg;
 mod math;
 mod neon;
+mod nests;
 mod rounding;
 mod rules;
 mod separate;

@@ -78,7 +78,9 @@ class LongNest(Nest):
     def statement(self, loops):
         if self.random.random() >= [1, 0.7, 0.4, 0][len(loops)]:
             operator = self.random.choice(["=", "+=", "+=", "-="])
-            guard = self.random.choice([""] * 6 + [f"if ({self.index(loops)} < 30) ", f"if ({self.value(loops, 0)} & 1) "])
+            guard = self.random.choice(
+                [""] * 6 + [f"if ({self.index(loops)} < 30) ", f"if ({self.value(loops, 0)} & 1) "]
+            )
             return f"{guard}{self.target(loops)} {operator} {self.value(loops)};\n"
         name, size = f"i{len(loops)}", self.random.choice([37, 40, 51])
         start, end = self.random.choice([(0, size)] * 2 + [b for i in loops for b in [(0, i), (f"{i} + 1", size)]])

@@ -35,7 +35,7 @@ CASES = {
     "convolution": (AFFINE, [f32(M, N, 3), f32(3, 3, 3, 8), Written(f32(5, 9, 8))]),
     "padded_convolution": (AFFINE, [f32(M, N), f32(5, 5), Written(f32(M, N))]),
     "max_pool": (AFFINE, [ints(M, N), Written(ints(M // 2, N // 2))]),
-    "jacobi": (AFFINE, [Written(f32(M, N)), Written(f32(M, N))]),
+    "jacobi": ("a loop carries a dependence", [Written(f32(M, N)), Written(f32(M, N))]),
     "reductions": (AFFINE, [f32(M, N), Written(f32(N)), Written(f32(M)), Written(f32())]),
     "softmax": (AFFINE, [f32(M, N), Written(f32(M, N))]),
     "quantized": (AFFINE, [ints(M, K, dtype="u1"), ints(K, N, dtype="i1"), Written(ints(M, N))]),

@@ -69,6 +69,8 @@ pub(super) struct Statement {
     pub target: Access,
     /// Each comes after its operands, and no two are equal.
     pub terms: Vec<Term>,
+    /// Whether floats must be added in the order of the source.
+    pub is_strict: bool,
     pub location: Location,
 }
 
@@ -253,7 +255,7 @@ pub(super) fn upper_bound(test: &AffineExpr, dim: usize) -> Option<AffineExpr> {
 impl Statement {
     /// `target = source`
     pub fn copy(target: Access, source: Access, location: Location) -> Self {
-        Self { target, terms: vec![Term::Load(source)], location }
+        Self { target, terms: vec![Term::Load(source)], is_strict: false, location }
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Access> + Clone {
@@ -282,7 +284,7 @@ impl Statement {
             };
             renumbered.push(terms.insert_full(changed).0);
         }
-        Self { target: access(&self.target), terms: terms.into_iter().collect(), location: self.location.clone() }
+        Self { target: access(&self.target), terms: terms.into_iter().collect(), ..self.clone() }
     }
 
     pub fn substitute(&self, replace: &impl Fn(usize) -> AffineExpr) -> Self {
@@ -370,7 +372,7 @@ impl Statement {
                 _ => *op,
             };
             // A sum of 16-bit floats rounds too coarsely to be reordered.
-            kind.identity(*ty).filter(|_| !ty.is_half())?;
+            kind.identity(*ty).filter(|_| !ty.is_half() && !(self.is_strict && kind == ScalarOp::AddF))?;
             kinds.push(kind);
             at = user;
         }

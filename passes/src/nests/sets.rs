@@ -9,8 +9,8 @@ use ropt_isl::{Context, Expr, GaveUp, Operator, Set};
 use super::condition::Condition;
 use super::model::{FIRST_PARAMETER, MAX_DEPTH};
 
-/// What isl may spend on one nest in one pass: a few seconds. PolyBench's hardest kernel takes a tenth of it.
-const MAX_OPERATIONS: u32 = 40_000_000;
+/// What isl may spend on one nest in one pass: a second or two. PolyBench's hardest kernel needs under a third.
+const MAX_OPERATIONS: u32 = 12_000_000;
 
 /// The dimensions of a set: the counters of a statement, and in a dependence those of a second one.
 #[derive(Clone, Copy)]

@@ -22,7 +22,7 @@ pub(crate) use entry::{SelectEntry, entry_function};
 pub(crate) use raise::RaiseBuffers;
 pub(crate) use specialize::Specialize;
 pub use specialize::{Dims, SizeOption};
-pub(crate) use strict::StrictMath;
+pub(crate) use strict::{STRICT_MATH, StrictMath};
 pub(crate) use tosa::ConvertTosa;
 pub(crate) use transforms::DropTransforms;
 pub(crate) use widen::WidenSums;

@@ -1,9 +1,12 @@
 //! `--strict-math`: float results that equal the reference's bit for bit.
 
 use ropt_dialects::arith::ScalarOp;
-use ropt_ir::{Configurable, Op, Pass, Result};
+use ropt_ir::{Attr, Configurable, Op, Pass, Result};
 
 use crate::graph::{forget_decisions, rewrite_graphs};
+
+/// On the module. A loop may also sum by subtractions or fused multiply-adds, which have no strict form.
+pub(crate) const STRICT_MATH: &str = "ropt.strict_math";
 
 #[derive(Default)]
 pub(crate) struct StrictMath;
@@ -15,6 +18,7 @@ impl Configurable for StrictMath {
 
 impl Pass for StrictMath {
     fn run(&self, root: Op) -> Result<()> {
+        root.root().set_attr(STRICT_MATH, Attr::Unit);
         let is_plain = |op: &Op| matches!(ScalarOp::exactly(*op), Some(ScalarOp::AddF | ScalarOp::MulF));
         let plain: Vec<Op> = root.walk().into_iter().filter(is_plain).collect();
         if plain.is_empty() {

@@ -43,17 +43,26 @@ impl<'m> Reader<'m> {
         }
     }
 
-    fn comparison(&mut self, test: IntTest, left: Value<'m>, right: Value<'m>, scope: usize) -> Option<Condition> {
+    pub(super) fn comparison(
+        &mut self,
+        test: IntTest,
+        left: Value<'m>,
+        right: Value<'m>,
+        scope: usize,
+    ) -> Option<Condition> {
         use IntTest::*;
-        let (low, high) = if matches!(test, Sgt | Sge | Ugt | Uge) { (right, left) } else { (left, right) };
-        if matches!(test, Eq | Ne) {
-            let equal = Condition::zero([self.difference(left, right, scope)?]);
+        let is_signed = !matches!(test, Ult | Ule | Ugt | Uge);
+        if let Some(difference) = matches!(test, Eq | Ne).then(|| self.difference(left, right, scope)).flatten() {
+            let equal = Condition::zero([difference]);
             return if test == Eq { Some(equal) } else { equal.not() };
         }
-        let (is_signed, gap) =
-            (matches!(test, Slt | Sle | Sgt | Sge), i64::from(matches!(test, Slt | Sgt | Ult | Ugt)));
-        let (low, high) = (self.extremes(low, false, is_signed, scope)?, self.extremes(high, true, is_signed, scope)?);
-        Some(Condition::all(high.into_iter().cartesian_product(low).map(|(high, low)| high - low - gap)))
+        let (left, right) = (self.extremum(left, is_signed, scope)?, self.extremum(right, is_signed, scope)?);
+        match test {
+            Eq => left.is_below(&right, 0)?.and(&right.is_below(&left, 0)?),
+            Ne => Some(Condition::any([left.is_below(&right, 1)?, right.is_below(&left, 1)?])),
+            Slt | Ult | Sle | Ule => left.is_below(&right, matches!(test, Slt | Ult).into()),
+            Sgt | Ugt | Sge | Uge => right.is_below(&left, matches!(test, Sgt | Ugt).into()),
+        }
     }
 
     fn side_condition(&self, side: usize) -> Condition {

@@ -4,20 +4,20 @@
 //! extension, a division or a comparison, first proves that its operand has not wrapped.
 
 use ropt_dialects::arith::{self, ScalarOp};
-use ropt_ir::{AffineExpr, AffineMap, Atom, Op, Scalar, Type, Value};
+use ropt_ir::{AffineExpr, AffineMap, Atom, Op, Type, Value};
 
 use super::Reader;
 use crate::nests::model::FIRST_PARAMETER;
 
 /// A 64-bit integer counts as in range below 2^40, which keeps the model's own arithmetic clear of overflow.
-const MAX_BITS: u32 = 41;
+pub(super) const MAX_BITS: u32 = 41;
 const MAX_COEFFICIENT: i64 = 1 << 32;
 /// The longest chain of ops that is followed.
 pub(super) const MAX_CHAIN: usize = 200;
 /// A mask that keeps this many low bits is taken for a zero extension, and not for a remainder.
 const WIDE_MASK_BITS: u32 = 24;
 
-fn bits(value: Value) -> Option<u32> {
+pub(super) fn bits(value: Value) -> Option<u32> {
     if let Type::Scalar(ty) = value.ty() { (!ty.is_float()).then(|| ty.bits()) } else { None }
 }
 
@@ -171,36 +171,6 @@ impl<'m> Reader<'m> {
         let operands = operands.get(..map.dims)?.iter().map(|&operand| self.exact_within(operand, true, scope, fuel));
         let operands: Vec<AffineExpr> = operands.collect::<Option<_>>()?;
         map.results.iter().map(|result| compose(result, &operands)).collect()
-    }
-
-    /// The expressions of which a value is the minimum, or else the maximum.
-    pub(super) fn extremes(
-        &mut self,
-        value: Value<'m>,
-        is_min: bool,
-        is_signed: bool,
-        scope: usize,
-    ) -> Option<Vec<AffineExpr>> {
-        const MAX_PARTS: usize = 16;
-        let (mut pending, mut found) = (vec![value], Vec::new());
-        let wanted = [["arith.maxui", "arith.maxsi"], ["arith.minui", "arith.minsi"]][usize::from(is_min)]
-            [usize::from(is_signed)];
-        for _ in 0..MAX_PARTS * 2 {
-            let Some(value) = pending.pop() else { return Some(found) };
-            let op = value.producer().filter(|_| self.is_inside(value));
-            match op.map(|op| (op, op.name())) {
-                Some((op, name)) if name == wanted => pending.extend(op.operands().into_iter().rev()),
-                Some((op, "arith.extsi")) if is_signed => pending.push(op.operand(0)),
-                Some((op, "arith.index_cast")) if is_signed && value.element() == Scalar::Index => {
-                    pending.push(op.operand(0))
-                }
-                Some((op, name)) if is_signed && name == if is_min { "affine.min" } else { "affine.max" } => {
-                    found.extend(self.apply(&op.affine_attr("map")?, &op.operands(), scope)?);
-                }
-                _ => found.push(self.exact(value, is_signed, scope)?),
-            }
-        }
-        None
     }
 
     /// An expression that is zero just where two values are equal.

@@ -7,6 +7,7 @@ use ropt_ir::{AffineExpr, Block, Op, Value};
 use super::Reader;
 use super::integers::times;
 use crate::nests::Refusal;
+use crate::nests::condition::Condition;
 use crate::nests::marks::Marks;
 use crate::nests::model::{Loop, replace_dim, upper_bound};
 
@@ -172,17 +173,32 @@ impl<'m> Reader<'m> {
     /// The upper bounds of a loop that goes on while `repeats` holds at the end of its body, the given scope.
     fn exit_bounds(&mut self, repeats: Value<'m>, start: &AffineExpr, scope: usize) -> Option<Vec<AffineExpr>> {
         let dim = self.scopes[scope].depth - 1;
-        let tests = match unequal(repeats) {
-            // `i != n` is `i < n`, if `i` is sure to hit `n`.
-            Some((left, right)) => {
-                let difference = self.difference(left, right, scope)?;
+        // `i != n` is `i < n`, if `i` is sure to hit `n`.
+        let repeats = match unequal(repeats).map(|(left, right)| (left, right, self.difference(left, right, scope))) {
+            Some((_, _, Some(difference))) => {
                 let step = difference.stride(dim).filter(|&step| step != 0)?;
                 let left_over = difference * -step.signum();
                 let missed = replace_dim(&left_over, dim, start).modulo(step.abs());
-                self.prove(scope, missed * -1).then(|| vec![left_over - 1])?
+                self.prove(scope, missed * -1).then(|| Condition::all([left_over - 1]))?
             }
-            None => self.condition(repeats, scope)?.cases.into_iter().exactly_one().ok()?,
+            // The end is a minimum or a maximum. The caller proves that the counter does not start beyond it.
+            Some((counter, end, None)) => {
+                let step = self.wrapped(counter, scope)?.stride(dim).filter(|step| step.abs() == 1)?;
+                let condition =
+                    self.comparison(if step > 0 { IntTest::Slt } else { IntTest::Sgt }, counter, end, scope)?;
+                Some(condition).filter(|it| it.exprs().all(|test| test.stride(dim) == Some(-1)))?
+            }
+            None => self.condition(repeats, scope)?,
         };
+        let may_hold =
+            |tests: &&Vec<AffineExpr>| self.where_holds(scope, Condition::all(tests.to_vec())).is_empty() != Ok(true);
+        let tests = repeats
+            .cases
+            .iter()
+            .filter(|tests| repeats.cases.len() == 1 || may_hold(tests))
+            .exactly_one()
+            .ok()?
+            .clone();
         // The last iteration is the first at whose end the test fails.
         let end = |test: AffineExpr| Some(upper_bound(&test, dim)? + 1);
         match tests.is_empty() {

@@ -11,6 +11,7 @@
 mod arrays;
 mod carried;
 mod conditions;
+mod extrema;
 mod integers;
 mod loops;
 mod scopes;
@@ -33,6 +34,7 @@ use super::Refusal;
 use super::condition::Condition;
 use super::model::{Access, Array, Nest};
 use super::sets::{Sets, read_condition};
+use crate::prepare::STRICT_MATH;
 
 /// The most ops in a nest. It bounds the time of the analysis, and the depth of its recursion.
 const MAX_OPS: usize = 4000;
@@ -160,7 +162,7 @@ impl<'m> Reader<'m> {
         if self.stores.len() > MAX_STATEMENTS {
             return Err(Refusal::new(format!("it has more than {MAX_STATEMENTS} statements")));
         }
-        let body = self.statements()?;
+        let body = self.statements(ops[0].root().attr(STRICT_MATH).is_some())?;
         let (context, assumption) = self.context(known)?;
         let Self { parameters, invariants, arrays, sets, .. } = self;
         let nest =

@@ -50,7 +50,7 @@ impl<'m> Reader<'m> {
                 }
                 "scf.if" | "affine.if" => self.read_if(op, scope, guards)?,
                 _ if is_loop(op) && !guards.is_empty() => {
-                    return Err(Refusal::new("the data decide whether a loop runs"));
+                    return Err(Refusal::new("a condition that is not affine decides whether a loop runs"));
                 }
                 "scf.while" => self.read_do_while(op, scope)?,
                 _ if is_parallel_loop(op) => self.read_parallel(op, 0, scope)?,

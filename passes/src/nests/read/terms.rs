@@ -46,7 +46,7 @@ fn op_kind(op: Op) -> Option<ScalarOp> {
 
 impl<'m> Reader<'m> {
     /// The body of the nest.
-    pub(super) fn statements(&mut self) -> Result<Vec<Node>, Refusal> {
+    pub(super) fn statements(&mut self, is_strict: bool) -> Result<Vec<Node>, Refusal> {
         let mut statements = Vec::new();
         for number in 0..self.stores.len() {
             let store = &self.stores[number];
@@ -65,7 +65,7 @@ impl<'m> Reader<'m> {
                 value = terms.add(Term::Op(ScalarOp::Select, ty, [&[condition], &sides[..]].concat()));
             }
             debug_assert_eq!(value + 1, terms.terms.len(), "a term comes after all that it is made of");
-            statements.push((at, Statement { target, terms: terms.terms.into_iter().collect(), location }));
+            statements.push((at, Statement { target, terms: terms.terms.into_iter().collect(), is_strict, location }));
         }
         // A temporary is not needed if all that read its value have found that in an array.
         loop {

@@ -14,6 +14,7 @@ mod generate;
 mod group;
 mod plan;
 mod registers;
+mod remark;
 mod rows;
 mod split;
 mod tiles;
@@ -104,6 +105,6 @@ impl ScheduleLoops {
         }
         let mut planner = Planner::new(&reading.nest, target, self);
         let tree = planner.plan(&Group::of(reading, &all)?, Stage::outermost(target, self))?;
-        Ok((generate::nodes(&tree, &reading.context)?, planner.summary()))
+        Ok((generate::nodes(&tree, &reading.context)?, planner.remark.to_string()))
     }
 }

@@ -1,16 +1,15 @@
 //! The recursion that builds a schedule from the outside in.
 
-use indexmap::IndexSet;
 use itertools::Itertools;
 use ropt_isl::GaveUp;
 
 use super::group::{Group, Member, Row};
 use super::registers::PerfectNest;
+use super::remark::{Remark, Step};
 use super::rows::{find_parallel_row, find_row};
 use super::{ScheduleLoops, split};
 use crate::Target;
 use crate::nests::Refusal;
-use crate::nests::dependences::Dependence;
 use crate::nests::marks::Marks;
 use crate::nests::model::{MAX_DEPTH, Nest};
 
@@ -38,28 +37,12 @@ pub(super) struct Planner<'a, 'm> {
     pub nest: &'a Nest<'m>,
     pub target: &'a Target,
     pub options: &'a ScheduleLoops,
-    /// What was done, for the remark.
-    pub done: IndexSet<String>,
-    /// The dependences that kept a loop from being reordered or from running in parallel.
-    obstacles: IndexSet<String>,
+    pub remark: Remark,
 }
 
 impl<'a, 'm> Planner<'a, 'm> {
     pub fn new(nest: &'a Nest<'m>, target: &'a Target, options: &'a ScheduleLoops) -> Self {
-        Self { nest, target, options, done: IndexSet::new(), obstacles: IndexSet::new() }
-    }
-
-    pub fn summary(&self) -> String {
-        let done = if self.done.is_empty() { "kept in its order".into() } else { self.done.iter().join(", ") };
-        let obstacles = self.obstacles.iter().take(2).map(|obstacle| format!("; {obstacle}")).join("");
-        format!("this loop nest is {done}{obstacles}")
-    }
-
-    pub fn note_obstacle(&mut self, group: &Group, dependence: &Dependence, what: &str) {
-        let [from, to] = [dependence.source, dependence.target].map(|end| group.members[end].statement.location.line);
-        let (kind, array) = (format!("{:?}", dependence.kind).to_lowercase(), &self.nest.arrays[dependence.array].name);
-        let lines = if from == to { String::new() } else { format!(" from line {from} to line {to}") };
-        self.obstacles.insert(format!("the {kind} dependence on {array}{lines} keeps {what}"));
+        Self { nest, target, options, remark: Remark::default() }
     }
 
     /// Distributes the group, fuses again what gains from that, and plans each part.
@@ -111,7 +94,7 @@ impl<'a, 'm> Planner<'a, 'm> {
         let anchor = group.anchor()?;
         if stage.may_tile || stage.may_thread {
             if let Some(split) = split::split_at_pivots(group)? {
-                self.done.insert("split at a pivot".into());
+                self.remark.done.insert(Step::Split);
                 return self.plan(&split, stage);
             }
             if let Some(tree) = self.tile(group, anchor, stage)? {
@@ -126,7 +109,7 @@ impl<'a, 'm> Planner<'a, 'm> {
                 && let inner = group.enter(&row, Marks::NONE)?
                 && (inner.components().len() > 1 || self.is_large(&inner)? || split::split_at_pivots(&inner)?.is_some())
             {
-                self.note_obstacle(group, dependence, "an outer loop sequential");
+                self.remark.add_obstacle(self.nest, group, dependence, "an outer loop sequential");
                 return Ok(Tree::Loop(Box::new(self.plan(&inner, stage)?)));
             }
             stage = Stage { may_tile: false, may_thread: false };

@@ -12,6 +12,7 @@ use ropt_isl::GaveUp;
 use super::cost::Costs;
 use super::group::Group;
 use super::plan::{Planner, Tree};
+use super::remark::Step;
 use crate::nests::condition::Condition;
 use crate::nests::dependences::{Dependence, distance};
 use crate::nests::marks::{Carries, Marks};
@@ -119,14 +120,19 @@ impl PerfectNest {
     fn report(&self, planner: &mut Planner, group: &Group) {
         let all = || self.loops.iter().map(|(_, marks)| marks);
         let notes = [
-            (!self.loops.is_sorted_by_key(|(dim, _)| dim), "interchanged"),
-            (self.skew > 0, "skewed to run several rows at once"),
-            (all().any(|marks| marks.lanes > 1), "vectorised"),
-            (all().rev().skip(1).any(|marks| marks.copies > 1), "tiled for registers"),
+            (!self.loops.is_sorted_by_key(|(dim, _)| dim), Step::Interchanged),
+            (self.skew > 0, Step::SkewedRows),
+            (all().any(|marks| marks.lanes > 1), Step::Vectorized),
+            (all().rev().skip(1).any(|marks| marks.copies > 1), Step::RegisterTiled),
         ];
-        planner.done.extend(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.into()));
+        planner.remark.done.extend(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note));
         if let Some(obstacle) = self.obstacle {
-            planner.note_obstacle(group, &group.dependences[obstacle], "an inner loop from running on vectors");
+            planner.remark.add_obstacle(
+                planner.nest,
+                group,
+                &group.dependences[obstacle],
+                "an inner loop from running on vectors",
+            );
         }
     }
 }

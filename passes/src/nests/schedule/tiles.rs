@@ -7,6 +7,7 @@ use ropt_isl::GaveUp;
 
 use super::group::{Group, Member, Row};
 use super::plan::{Planner, Stage, Tree};
+use super::remark::Step;
 use super::rows::{BandRow, find_band, find_parallel_row};
 use super::split::split_at_tile_borders;
 use crate::nests::Refusal;
@@ -44,11 +45,9 @@ impl Planner<'_, '_> {
             cuts.iter_mut()
                 .for_each(|(_, size)| *size = self.options.tile_size.map_or(*size, |given| given.get().into()));
             if !cuts.is_empty() {
-                let sizes = cuts.iter().map(|(_, size)| size).join("x");
+                let sizes = cuts.iter().map(|(_, size)| *size).collect();
                 let is_skewed = cuts.iter().any(|(cut, _)| cut.row[anchor].terms().len() > 1);
-                let (skewed, time) =
-                    (if is_skewed { "skewed and " } else { "" }, if is_stencil { " in time and space" } else { "" });
-                self.done.insert(format!("{skewed}tiled {sizes}{time}"));
+                self.remark.done.insert(Step::Tiled { sizes, is_skewed, has_time: is_stencil });
                 return self.tile_loops(group, anchor, &cuts, stage).map(Some);
             }
         }
@@ -62,7 +61,7 @@ impl Planner<'_, '_> {
         let size =
             self.options.tile_size.map_or(self.strip_size(group, anchor, &parallel)?, |given| given.get().into());
         if group.components().len() > 1 {
-            self.done.insert("fused".into());
+            self.remark.done.insert(Step::Fused);
         }
         self.tile_loops(group, anchor, &vec![(&parallel, size)], stage).map(Some)
     }
@@ -172,13 +171,13 @@ impl Planner<'_, '_> {
             let front: Row = izip!(&*first, &*second).map(|(first, second)| first.clone() + second.clone()).collect();
             if group.enter(&front, Marks::NONE)?.carried_by(first)?.is_none() {
                 (*second, *marks) = (std::mem::replace(first, front), THREADS);
-                self.done.insert("run in wavefronts".into());
+                self.remark.done.insert(Step::Wavefronts);
             }
         }
         loops.extend(sequential.into_iter().map(|(row, _, marks)| (row, marks)));
         let is_threaded = loops.iter().any(|(_, marks)| marks.threads);
         if is_threaded {
-            self.done.insert("shared among threads".into());
+            self.remark.done.insert(Step::Threads);
         }
         let mut inner = group.clone();
         for (row, marks) in &loops {
@@ -209,7 +208,7 @@ impl Planner<'_, '_> {
         if loops.is_empty() {
             return Ok(None);
         }
-        self.done.insert("mapped to a grid of threads".into());
+        self.remark.done.insert(Step::Grid);
         let inner = loops.iter().try_fold(group.clone(), |inner, (row, marks)| inner.enter(row, *marks))?;
         let tree = self.plan(&inner, Stage { may_tile: false, may_thread: false })?;
         Ok(Some(loops.iter().fold(tree, |tree, _| Tree::Loop(Box::new(tree)))))
@@ -232,7 +231,7 @@ impl Planner<'_, '_> {
             inner = inner.enter(&row, THREADS)?;
             loops.push((row, THREADS));
         }
-        self.done.insert("run in wavefronts".into());
+        self.remark.done.insert(Step::Wavefronts);
         Ok(loops)
     }
 }

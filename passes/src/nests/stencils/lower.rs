@@ -9,7 +9,7 @@ use ropt_dialects::linalg::Structured;
 use ropt_dialects::{affine, memref};
 use ropt_ir::{AffineExpr, Builder, Op, Value};
 
-use super::{Stencil, borders, slice_offsets};
+use super::{Stencil, borders, scalar_of, slice_offsets};
 use crate::nests::read::is_arithmetic;
 
 /// Where the elements of a tensor are. In its expressions, dimension 0 is the step.
@@ -208,11 +208,13 @@ impl<'m> Lowering<'_, 'm> {
 
     fn compute(&mut self, op: Op<'m>, target: &View<'m>) {
         let Structured { loops, inputs, .. } = Structured::of(op).expect("the stencil was checked");
-        let sources = inputs.iter().map(|input| self.locate(input.tensor)).collect_vec();
+        let sources =
+            inputs.iter().map(|input| scalar_of(input.tensor).ok_or_else(|| self.locate(input.tensor))).collect_vec();
         fill(self.inside.located(&op.location()), target, &loops, self.step, |b, counters| {
             let mut old: IndexSet<Value> = op.body().arguments().into_iter().take(inputs.len()).collect();
-            let mut new =
-                izip!(&sources, &inputs).map(|(source, input)| source.load(b, &input.index, counters)).collect_vec();
+            let mut new = izip!(&sources, &inputs)
+                .map(|(source, input)| source.clone().unwrap_or_else(|view| view.load(b, &input.index, counters)))
+                .collect_vec();
             for inner in op.body().ops().into_iter().dropping_back(1) {
                 new.push(
                     match inner.attr("dim").and_then(|dim| dim.as_int()).filter(|_| inner.name() == "linalg.index") {

@@ -85,6 +85,13 @@ fn slice_offsets(op: Op) -> Option<Vec<i64>> {
         .collect()
 }
 
+/// The scalar in a tensor of rank 0, such as the step's number, if only linalg ops read it.
+fn scalar_of(tensor: Value<'_>) -> Option<Value<'_>> {
+    let is_read_in_place =
+        tensor.ty().shape().is_empty() && tensor.users().iter().all(|user| user.name() == "linalg.generic");
+    tensor.produced_by("tensor.from_elements").filter(|_| is_read_in_place).map(|op| op.operand(0))
+}
+
 /// The widths of a pad's borders, before and after.
 fn borders(pad: Op) -> Option<[Vec<i64>; 2]> {
     Some([pad.attr("static_low")?.as_ints()?, pad.attr("static_high")?.as_ints()?])
@@ -106,6 +113,7 @@ impl<'m> Stencil<'m> {
             inner.results().into_iter().exactly_one().ok().filter(|&result| is_static(result))?;
             match inner.name() {
                 "tensor.empty" => {}
+                _ if scalar_of(inner.result()).is_some() => {}
                 "tensor.extract_slice" | "tensor.insert_slice" => _ = slice_offsets(inner)?,
                 "tensor.pad" => paddings.push(borders(inner).and(arith::constant_number(inner.body().passed()[0]))?),
                 "linalg.generic" => has_neighbours |= reads_neighbours(inner, op)?,
@@ -132,7 +140,8 @@ fn reads_neighbours<'m>(op: Op<'m>, outer: Op<'m>) -> Option<bool> {
         && !op.body().arguments().last()?.is_used();
     (writes_all && op.body().ops().into_iter().all(is_plain) && inputs.iter().all(|input| is_static(input.tensor)))
         .then_some(())?;
-    let mut changing = inputs.iter().filter(|input| input.tensor.block() == outer.body());
+    let mut changing =
+        inputs.iter().filter(|input| input.tensor.block() == outer.body() && scalar_of(input.tensor).is_none());
     changing
         .clone()
         .all(|input| is_identity(&input.index))
