@@ -105,6 +105,18 @@ fn sizes_may_come_at_run_time_and_are_checked() {
 }
 
 #[test]
+fn an_access_that_is_sure_to_leave_its_array_is_an_error() {
+    let source = "func.func @main(%a: memref<8x8xf32>, %x: f32) {
+      affine.for %i = 0 to 8 { affine.for %j = 0 to affine_map<(i) -> (i + 2)>(%i) {
+        affine.store %x, %a[%i, %j] : memref<8x8xf32>
+      } }
+      return
+    }";
+    let error = load(source, &options("x86")).err().unwrap().to_string();
+    assert_eq!(error, "test:3:9: error: argument 0 has 64 elements, but is accessed at element 64");
+}
+
+#[test]
 fn parallel_loops_are_nests_too() {
     let source = "func.func @main(%a: memref<30x40xi32>) {
       %c0 = arith.constant 0 : index

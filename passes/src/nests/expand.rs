@@ -96,6 +96,15 @@ fn find_expansions(reading: &Reading, most: i64) -> Result<Vec<Expansion>, GaveU
                 }
             }
             if !expansion.loops.is_empty() && (!is_live || expansion.last_copy_is_whole(reading, &users)?) {
+                // The copies lie in memory as the elements do that they are computed from or for.
+                let others =
+                    users.iter().flat_map(|placed| placed.statement.accesses()).filter(|access| access.array != *array);
+                if let Some(like) =
+                    others.clone().find(|access| expansion.loops.iter().all(|(dim, ..)| access.uses(*dim)))
+                {
+                    let stride = |dim: usize| nest.address(like).stride(dim).map(i64::abs);
+                    expansion.loops.sort_by_key(|(dim, ..)| std::cmp::Reverse(stride(*dim)));
+                }
                 found.push(expansion);
             }
         }

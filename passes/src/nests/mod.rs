@@ -30,7 +30,7 @@ mod write;
 
 use std::fmt;
 
-use ropt_ir::{Configurable, Op, Pass, Registry, Result};
+use ropt_ir::{Configurable, Error, Op, Pass, Registry, Result};
 use ropt_isl::GaveUp;
 
 pub(crate) use self::work::total_work;
@@ -46,15 +46,19 @@ pub(crate) fn register(registry: &mut Registry) {
 }
 
 /// Why a nest is left as it is.
-struct Refusal(String);
+struct Refusal {
+    reason: String,
+    /// An access that is sure to leave its array if the nest runs.
+    fault: Option<Error>,
+}
 
 impl Refusal {
     fn new(reason: impl fmt::Display) -> Self {
-        Self(reason.to_string())
+        Self { reason: reason.to_string(), fault: None }
     }
 
     fn report(&self, op: Op) {
-        op.remark(format!("this loop nest is left as it is written: {}", self.0));
+        op.remark(format!("this loop nest is left as it is written: {}", self.reason));
     }
 }
 
@@ -83,13 +87,18 @@ impl Configurable for RaiseAffine {
 
 impl Pass for RaiseAffine {
     fn run(&self, root: Op) -> Result<()> {
+        let mut outcome = Ok(());
         find::for_each_nest(root, &|_| true, &mut |op, reading| match reading {
             Ok(mut reading) => {
                 reading.nest.body = reroll::reroll(&reading).unwrap_or(reading.nest.body);
                 reading.write();
             }
+            // Under a branch, the nest may never run.
+            Err(Refusal { fault: Some(fault), .. }) if op.parent().is_some_and(|it| it.name() == "func.func") => {
+                outcome = outcome.clone().and(Err(fault));
+            }
             Err(refusal) => refusal.report(op),
         });
-        Ok(())
+        outcome
     }
 }

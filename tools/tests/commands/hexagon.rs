@@ -127,9 +127,12 @@ fn through_the_stack(bytes: usize) -> String {
     format!(
         "func.func @main(%x: memref<{bytes}xi8>) {{
            %copy = memref.alloca() : memref<{bytes}xi8>
+           %five = arith.constant 5 : index
            affine.for %at = 0 to {bytes} {{
              %byte = affine.load %x[%at] : memref<{bytes}xi8>
-             affine.store %byte, %copy[{bytes} - 1 - %at] : memref<{bytes}xi8>
+             // With an affine index, the copy would become a tensor and leave the stack.
+             %shuffled = arith.xori %at, %five : index
+             memref.store %byte, %copy[%shuffled] : memref<{bytes}xi8>
            }}
            affine.for %at = 0 to {bytes} {{
              %byte = affine.load %copy[%at] : memref<{bytes}xi8>

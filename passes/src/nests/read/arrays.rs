@@ -7,7 +7,7 @@ use ropt_ir::{AffineExpr, Op, Type, Value};
 use super::Reader;
 use crate::nests::Refusal;
 use crate::nests::model::{Access, Array};
-use crate::nests::sets::least;
+use crate::nests::sets::{greatest, least};
 
 /// The buffer that an op gives another shape.
 pub(in crate::nests) fn reshaped(op: Op<'_>) -> Option<Value<'_>> {
@@ -53,8 +53,15 @@ impl<'m> Reader<'m> {
         Ok(Access { array: self.arrays.len() - 1, index: Vec::new() })
     }
 
-    /// Reads the buffer and the index of a load or a store, and proves that the index is in range.
-    pub(super) fn access(&mut self, op: Op<'m>, is_store: bool, scope: usize) -> Result<Access, Refusal> {
+    /// Reads the buffer and the index of a load or a store, and proves that the index is in range. `always_runs` says
+    /// that no condition on data is around it.
+    pub(super) fn access(
+        &mut self,
+        op: Op<'m>,
+        is_store: bool,
+        always_runs: bool,
+        scope: usize,
+    ) -> Result<Access, Refusal> {
         let operands = op.operands().split_off(is_store.into());
         let (buffer, origin) = (operands[0], origin(operands[0]));
         let Type::MemRef(shape, _) = buffer.ty() else {
@@ -79,14 +86,27 @@ impl<'m> Reader<'m> {
                 })
             }
         };
-        match reshaped.filter(|index| izip!(index, &own_shape).all(|(at, &size)| self.prove_within(scope, at, 0, size)))
-        {
-            Some(index) => Ok(Access { array, index }),
-            None => {
-                self.flat.extend((own_shape.len() > 1).then_some(origin));
-                Err(Refusal::new(format!("an index into {name} cannot be proved to stay in range")))
-            }
+        let is_inside =
+            |index: &Vec<AffineExpr>| izip!(index, &own_shape).all(|(at, &size)| self.prove_within(scope, at, 0, size));
+        if let Some(index) = reshaped.clone().filter(is_inside) {
+            return Ok(Access { array, index });
         }
+        self.flat.extend((own_shape.len() > 1).then_some(origin));
+        let outside =
+            reshaped.filter(|_| always_runs).and_then(|index| self.position_outside(&index, &own_shape, scope));
+        let fault = outside
+            .map(|at| op.error(format!("{name} has {} elements, but is accessed at element {at}", own_shape[0])));
+        Err(Refusal { fault, ..Refusal::new(format!("an index into {name} cannot be proved to stay in range")) })
+    }
+
+    /// A position outside a flat array that an index takes, whatever the inputs are.
+    fn position_outside(&self, index: &[AffineExpr], shape: &[i64], scope: usize) -> Option<i64> {
+        let ([position], &[length], true) = (index, shape, self.parameters.is_empty()) else { return None };
+        let (points, space) = (&self.scopes[scope].points, self.scopes[scope].space());
+        [least, greatest]
+            .iter()
+            .filter_map(|end| end(points, space, position).ok()?)
+            .find(|at| !(0..length).contains(at))
     }
 
     fn array(&mut self, origin: Value<'m>, is_written: bool) -> Result<usize, Refusal> {

@@ -68,6 +68,10 @@ impl<'m> Reader<'m> {
         if !op.results().is_empty() {
             return Err(Refusal::new(format!("'{}' has a reduction", op.name())));
         }
+        // Its iterations would seem to share the memory, and a GPU could no longer run them side by side.
+        if op.walk().iter().any(|inner| inner.name().starts_with("memref.alloc")) {
+            return Err(Refusal::new(format!("'{}' allocates memory", op.name())));
+        }
         let Some(&counter) = op.body().arguments().get(position) else {
             return self.read_ops(&op.body().ops(), scope, &[]);
         };

@@ -26,12 +26,16 @@ impl<'m> Reader<'m> {
                 "scf.yield" | "scf.condition" | "scf.reduce" | "affine.yield" | "memref.alloc" | "memref.alloca" => {}
                 "memref.dealloc" if self.is_inside(op.operand(0)) => {}
                 "memref.load" | "affine.load" => {
-                    let holder =
-                        Holder { access: self.access(op, false, scope)?, since: self.tick(scope), unless: None };
+                    let holder = Holder {
+                        access: self.access(op, false, guards.is_empty(), scope)?,
+                        since: self.tick(scope),
+                        unless: None,
+                    };
                     self.holders.insert(op.result(), vec![holder]);
                 }
                 "memref.store" | "affine.store" => {
-                    let (target, value, at) = (self.access(op, true, scope)?, op.operand(0), self.tick(scope));
+                    let (target, value, at) =
+                        (self.access(op, true, guards.is_empty(), scope)?, op.operand(0), self.tick(scope));
                     if guards.is_empty() {
                         self.holders.entry(value).or_default().push(Holder {
                             access: target.clone(),
