@@ -14,6 +14,7 @@ unsafe extern "C" {
     pub fn isl_ctx_alloc() -> Raw;
     pub fn isl_ctx_free(context: Raw);
     pub fn isl_ctx_set_max_operations(context: Raw, most: c_ulong);
+    pub fn isl_ctx_reset_operations(context: Raw);
     pub fn isl_options_set_on_error(context: Raw, action: c_int) -> c_int;
     pub fn isl_options_set_ast_build_atomic_upper_bound(context: Raw, on: c_int) -> c_int;
     pub fn isl_options_set_ast_build_allow_else(context: Raw, on: c_int) -> c_int;

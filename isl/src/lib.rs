@@ -78,6 +78,12 @@ impl Context {
         }
     }
 
+    /// Gives the context its whole budget again. Objects that were made after it ran out stay null.
+    pub fn renew(&self) {
+        // SAFETY: the context is alive.
+        unsafe { isl_ctx_reset_operations(self.raw()) }
+    }
+
     /// Parses a set, such as `[n] -> { [i] : 0 <= i < n }`.
     pub fn set(&self, text: &str) -> Set {
         // SAFETY: the context is alive, and the text ends with a NUL.

@@ -54,6 +54,10 @@ impl Sets {
         Self(Context::new(MAX_OPERATIONS))
     }
 
+    pub fn renew_budget(&self) {
+        self.0.renew();
+    }
+
     /// The points at which all conditions hold.
     pub fn points(&self, space: Space, conditions: &[Condition]) -> Set {
         let case = |exprs: &Vec<AffineExpr>| {

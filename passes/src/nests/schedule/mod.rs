@@ -79,7 +79,12 @@ impl Pass for ScheduleLoops {
                     Ok(target) => target,
                     Err(error) => return failure = Err(error.clone()),
                 };
-            match self.schedule(&reading, target) {
+            // Vectors and threads alone take isl much less work than tiles do.
+            let plainly = |_| {
+                reading.sets.renew_budget();
+                Self { tile: false, fuse: false, ..*self }.schedule(&reading, target)
+            };
+            match self.schedule(&reading, target).or_else(plainly) {
                 Ok((body, summary)) => {
                     op.remark(summary);
                     let work = work::attribute(&reading.nest);
