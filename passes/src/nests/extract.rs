@@ -96,14 +96,15 @@ impl ExtractTensorOps {
             op.sizes.iter().chain(&op.reduction).map(|&size| size as f64).product::<f64>()
                 >= f64::from(self.reuse) * elements
         };
-        let parts = parts
-            .into_iter()
-            .map(|(members, op)| op.filter(|op| is_whole || pays(op)).map_or(Part::Loops(members), Part::Op));
-        let merged = parts.coalesce(|first, second| match (first, second) {
-            (Part::Loops(first), Part::Loops(second)) => Ok(Part::Loops([first, second].concat())),
-            apart => Err(apart),
-        });
-        Ok(merged.collect())
+        let mut merged = Vec::new();
+        for (members, op) in parts {
+            match (op.filter(|op| is_whole || pays(op)), merged.last_mut()) {
+                (Some(op), _) => merged.push(Part::Op(op)),
+                (None, Some(Part::Loops(earlier))) => earlier.extend(members),
+                (None, _) => merged.push(Part::Loops(members)),
+            }
+        }
+        Ok(merged)
     }
 }
 

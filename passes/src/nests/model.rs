@@ -372,7 +372,7 @@ impl Statement {
                 _ => *op,
             };
             // A sum of 16-bit floats rounds too coarsely to be reordered.
-            kind.identity(*ty).filter(|_| !ty.is_half() && !(self.is_strict && kind == ScalarOp::AddF))?;
+            kind.identity(*ty).filter(|_| !(ty.is_half() || (self.is_strict && kind == ScalarOp::AddF)))?;
             kinds.push(kind);
             at = user;
         }

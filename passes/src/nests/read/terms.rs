@@ -16,6 +16,9 @@ use super::{Holder, Reader};
 use crate::nests::Refusal;
 use crate::nests::model::{Node, Statement, Term};
 
+/// An op and its operands.
+type Computation<'m> = (ScalarOp, Vec<Value<'m>>);
+
 /// The terms of the statement that is being made.
 struct Terms<'m> {
     at: Point,
@@ -86,7 +89,7 @@ impl<'m> Reader<'m> {
         statements: &mut Vec<(Point, Statement)>,
     ) -> Result<usize, Refusal> {
         // A value is visited twice: to ask for its operands, and to combine them.
-        let mut pending: Vec<(Value, Option<(ScalarOp, Vec<Value>)>)> = vec![(root, None)];
+        let mut pending: Vec<(Value, Option<Computation>)> = vec![(root, None)];
         while let Some((value, computed)) = pending.pop() {
             if terms.positions.contains_key(&value) {
                 continue;
@@ -122,7 +125,7 @@ impl<'m> Reader<'m> {
         Ok(self.holding(value, terms.at)?.into_iter().next().map(|access| terms.add(Term::Load(access))))
     }
 
-    fn computation(&self, value: Value<'m>) -> Option<(ScalarOp, Vec<Value<'m>>)> {
+    fn computation(&self, value: Value<'m>) -> Option<Computation<'m>> {
         let op = value.producer()?;
         if op.name() != "scf.if" {
             return Some((op_kind(op)?, op.operands()));

@@ -139,7 +139,7 @@ impl Block<'_, '_> {
             }
             covered[*template] = covered[*template].union(&own);
         }
-        let Some((lower, upper)) = self.bounds(&covered, guards)? else { return Ok(None) };
+        let Some([lower, upper]) = self.bounds(&covered, guards)? else { return Ok(None) };
         for dependence in self.reading.dependences(all)? {
             let ((first, from), (second, to)) = (&found[dependence.source], &found[dependence.target]);
             let is_reversed = Condition::all([from.clone() - of_second(to) - i64::from(first < second)]);
@@ -153,11 +153,7 @@ impl Block<'_, '_> {
 
     /// The bounds of a loop that has just the iterations of each set. A bound is a constant, plus or minus one counter or
     /// parameter.
-    fn bounds(
-        &self,
-        covered: &[Set],
-        guards: &[Condition],
-    ) -> Result<Option<(Vec<AffineExpr>, Vec<AffineExpr>)>, GaveUp> {
+    fn bounds(&self, covered: &[Set], guards: &[Condition]) -> Result<Option<[Vec<AffineExpr>; 2]>, GaveUp> {
         let (space, counter) = (Space::of(self.depth + 1), AffineExpr::dim(self.depth));
         let variables =
             (0..self.depth).chain((0..self.reading.nest.parameters.len()).map(|number| FIRST_PARAMETER + number));
@@ -191,6 +187,6 @@ impl Block<'_, '_> {
                 }
             }
         }
-        Ok(Some(sides.into()))
+        Ok(Some(sides))
     }
 }

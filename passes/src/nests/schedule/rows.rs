@@ -31,6 +31,9 @@ pub(super) struct BandRow {
 /// `shifts[target] >= shifts[source] + gap`
 type Bound = (usize, usize, i64);
 
+/// A dependence, and the counters of its source and its target.
+type Ends = (usize, Option<usize>, Option<usize>);
+
 struct Search<'g> {
     group: &'g Group,
     skew: Row,
@@ -39,8 +42,8 @@ struct Search<'g> {
     /// The members, in the order in which they get their counters. Each has its candidates.
     order: Vec<(usize, Vec<Option<usize>>)>,
     counters: Vec<Option<Option<usize>>>,
-    /// By a dependence and the counters of its ends. `None` if no shifts satisfy it.
-    bounds: HashMap<(usize, Option<usize>, Option<usize>), Option<Vec<Bound>>>,
+    /// `None` if no shifts satisfy the dependence.
+    bounds: HashMap<Ends, Option<Vec<Bound>>>,
     steps: usize,
 }
 

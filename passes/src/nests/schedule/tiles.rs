@@ -19,6 +19,8 @@ const THREAD_WORK: f64 = 100_000.0;
 const TILES_PER_THREAD: i64 = 4;
 /// A GPU's kernel costs a launch, so a short parallel loop inside a sequential one is better left to one thread.
 const GRID_WORK: f64 = 1000.0;
+/// The least rows of a stencil's tile.
+const STRIP: i64 = 8;
 const THREADS: Marks = Marks { carries: Carries::Nothing, threads: true, ..Marks::NONE };
 
 /// Rows that are cut in tiles, each with its size.
@@ -101,7 +103,7 @@ impl Planner<'_, '_> {
         Ok((izip!(kept, sizes.into_iter().rev()).collect(), false))
     }
 
-    /// Tile sizes for the time and then for the space of a stencil. The last may be missing, since long rows are best for
+    /// Tile sizes for the time and then for the space of a stencil. The last ones may be missing, since long rows are best for
     /// vectors. All are missing if tiles would not pay.
     fn stencil_sizes(&self, group: &Group, extents: &[i64]) -> Result<Vec<i64>, GaveUp> {
         let (steps, space) = (extents[0], &extents[1..]);
@@ -118,10 +120,16 @@ impl Planner<'_, '_> {
             return Ok(if row > 4 * l1 || self.options.tile_size.is_some() { vec![4 * time, l1] } else { Vec::new() });
         }
         let cut_row = (row > l2 / 8 || self.options.tile_size.is_some()).then_some(l2 / 16);
-        let each = ((l2 / cut_row.unwrap_or(row)) as f64).powf(1.0 / outer.len() as f64) as i64;
-        let mut sizes = outer.iter().map(|_| each).collect_vec();
-        sizes[0] = sizes[0].min(outer[0] / parts);
-        Ok([time].into_iter().chain(sizes.into_iter().map(|size| (size / 8).max(1) * 8)).chain(cut_row).collect())
+        let (rows, whole_strips) = (l2 / cut_row.unwrap_or(row), |size: i64| (size / STRIP).max(1) * STRIP);
+        // A tile moves with each step, so a short space needs few steps in a tile for a wavefront to have many.
+        let mut sizes = vec![time.min((outer[0] / parts - STRIP) / 2).max(3)];
+        match outer {
+            [only] => sizes.push(whole_strips(rows.min(only / parts))),
+            // Long runs of memory matter more here than the L2 cache does, so the inner dimensions are cut last.
+            [.., plane] if cut_row.is_none() && *plane <= rows / 2 => sizes.extend(outer[1..].iter().map(|_| STRIP)),
+            _ => sizes.extend(outer[1..].iter().map(|_| STRIP).chain([whole_strips(rows / 4)])),
+        }
+        Ok(sizes.into_iter().chain(cut_row).collect())
     }
 
     /// How many iterations of a parallel row a thread takes at a time.
