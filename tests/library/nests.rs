@@ -104,6 +104,22 @@ fn sizes_may_come_at_run_time_and_are_checked() {
     assert_contains(&error.err().unwrap().to_string(), "index");
 }
 
+/// The difference of these two bounds wraps to a positive number.
+#[test]
+fn the_test_of_the_sizes_does_not_overflow() {
+    let source = "func.func @main(%low: i64, %high: i64, %a: memref<4xi32>) {
+      %one = arith.constant 1 : i32
+      %is_below = arith.cmpi slt, %low, %high : i64
+      scf.if %is_below {
+        affine.for %i = 0 to 4 { affine.store %one, %a[%i] : memref<4xi32> }
+      }
+      return
+    }";
+    let wide = |high_half: i32| integers("s64[]", [0, high_half]);
+    assert_gives(source, &[wide(0x5000_0000), wide(-0x5000_0000), integers("s32[4]", [7; 4])], &[7; 4]);
+    assert_gives(source, &[wide(-0x5000_0000), wide(0x5000_0000), integers("s32[4]", [7; 4])], &[1; 4]);
+}
+
 #[test]
 fn an_access_that_is_sure_to_leave_its_array_is_an_error() {
     let source = "func.func @main(%a: memref<8x8xf32>, %x: f32) {

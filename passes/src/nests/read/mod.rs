@@ -23,7 +23,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use ropt_ir::{AffineExpr, Location, Op, Value};
+use ropt_ir::{AffineExpr, Atom, Location, Op, Value};
 use ropt_isl::Set;
 
 pub(super) use self::arrays::reshaped;
@@ -32,13 +32,15 @@ use self::scopes::{Kind, Point, Scope};
 pub(super) use self::structure::is_arithmetic;
 use super::Refusal;
 use super::condition::Condition;
-use super::model::{Access, Array, Nest};
-use super::sets::{Sets, read_condition};
+use super::model::{Access, Array, FIRST_PARAMETER, Nest};
+use super::sets::{Sets, Space, read_condition};
 use crate::prepare::STRICT_MATH;
 
 /// The most ops in a nest. It bounds the time of the analysis, and the depth of its recursion.
 const MAX_OPS: usize = 4000;
 const MAX_STATEMENTS: usize = 128;
+/// With a parameter of a greater magnitude, a nest that assumes anything runs as it was written.
+const MAX_PARAMETER: i64 = 1 << 31;
 
 /// A nest, and how it stands to the ops that it was read from.
 pub(super) struct Reading<'m> {
@@ -114,6 +116,18 @@ pub(super) fn read<'m>(ops: &[Op<'m>], known: Option<Value<'m>>) -> Result<Readi
     }
 }
 
+/// Whether an expression of parameters within their limits is sure to fit in 64 bits.
+fn cannot_overflow(expr: &AffineExpr) -> bool {
+    let is_small = |(atom, coefficient): &(Atom, i64)| match atom {
+        _ if coefficient.abs() >= 1 << 24 => false,
+        Atom::Dim(_) => true,
+        Atom::FloorDiv(inner, divisor) | Atom::Mod(inner, divisor) => {
+            coefficient.abs() <= *divisor && cannot_overflow(inner)
+        }
+    };
+    expr.terms().len() <= 8 && expr.divisions() <= 4 && expr.terms().iter().all(is_small)
+}
+
 impl<'m> Reader<'m> {
     fn new(sets: Sets, inside: HashSet<Op<'m>>, flat: HashSet<Value<'m>>) -> Self {
         Self {
@@ -185,8 +199,17 @@ impl<'m> Reader<'m> {
             }
         }
         let context = context.subtract(&excluded.intersect(&context).coalesce()).coalesce();
-        match read_condition(&context.as_condition()?, &[]) {
-            Some(test) if !test.cases.is_empty() => Ok((context, Some(test))),
+        // The test runs on any values, and must not overflow. So it bounds each wide parameter by itself, even where that
+        // would follow from its other parts in exact arithmetic.
+        let wide = self.parameters.iter().positions(|parameter| parameter.element().bits() > 32);
+        let limits =
+            wide.flat_map(|at| [1, -1].map(|sign| AffineExpr::dim(FIRST_PARAMETER + at) * sign + MAX_PARAMETER));
+        let limits = Condition::all(limits);
+        let test = read_condition(&context.as_condition()?, &[]).filter(|test| test.exprs().all(cannot_overflow));
+        match test.and_then(|test| limits.and(&test)) {
+            Some(test) if !test.cases.is_empty() => {
+                Ok((context.intersect(&self.sets.points(Space::of(0), &[limits]).parameters()), Some(test)))
+            }
             _ => Err(Refusal::new("for no sizes can its indices be proved to stay in range")),
         }
     }
