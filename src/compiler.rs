@@ -115,15 +115,19 @@ impl Compiler {
     /// Reads a file, or standard input for `-`, as [`Compiler::parse`] does.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Module> {
         let name = path.as_ref().display().to_string();
-        crate::with_source(path.as_ref(), |source| self.parse(if name == "-" { "<stdin>" } else { &name }, source))
+        self.parse(if name == "-" { "<stdin>" } else { &name }, crate::source_bytes(path.as_ref())?)
     }
 
-    /// Parses StableHLO, HLO, MLIR or LLVM IR. It is HLO if `name` ends in `.hlo` or it starts as HLO does.
+    /// Parses ONNX, StableHLO, HLO, MLIR or LLVM IR. It is HLO if `name` ends in `.hlo` or it starts as HLO does. The
+    /// external data of an ONNX model is looked for beside the file `name`.
     pub fn parse(&self, name: &str, source: impl AsRef<[u8]>) -> Result<Module> {
         let source = source.as_ref();
         let is_bytecode = source.starts_with(formats::MLIR_BYTECODE);
         if !is_bytecode && ropt_import::llvm::is_llvm(name, source) {
             return ropt_import::llvm::import_llvm(&self.context, name, source, &Default::default());
+        }
+        if ropt_import::is_onnx(name, source) {
+            return ropt_import::import_onnx(&self.context, name, source.to_vec().into(), &[], None);
         }
         formats::refusal(name, source).map_or(Ok(()), Err)?;
         if is_bytecode {

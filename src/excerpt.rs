@@ -12,7 +12,10 @@ const REACH: usize = 100;
 pub(crate) fn excerpt(Location { file, line, column }: &Location) -> Option<String> {
     // Opening a pipe again would wait for ever.
     std::fs::metadata(&**file).ok().filter(|file| file.is_file())?;
-    let bytes = BufReader::new(File::open(&**file).ok()?).split(b'\n').nth(line.checked_sub(1)? as usize)?.ok()?;
+    let mut reader = BufReader::new(File::open(&**file).ok()?);
+    // The lines of a model count its nodes.
+    (!ropt_import::is_onnx(file, reader.fill_buf().ok()?)).then_some(())?;
+    let bytes = reader.split(b'\n').nth(line.checked_sub(1)? as usize)?.ok()?;
     let text = std::str::from_utf8(&bytes)
         .ok()
         .filter(|text| text.matches('\0').count() < 2)?

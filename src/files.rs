@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use ropt_ir::{Location, Result};
 use ropt_lowering::uninterrupted;
 use tempfile::NamedTempFile;
@@ -27,15 +28,14 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     if bytes.len() as u64 > MAX_SOURCE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// Lends the bytes that [`read_file`] would give. Those of a large file do not stay in memory, since the text of a model's
-/// weights is several times their size.
-pub fn with_source<T>(path: &Path, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+/// The bytes that [`read_file`] would give. Those of a large file do not stay in memory, since they are a model's weights.
+pub fn source_bytes(path: &Path) -> Result<Bytes> {
     let is_large = |file: fs::Metadata| file.is_file() && (MIN_MAPPED_BYTES..=MAX_SOURCE_BYTES).contains(&file.len());
     if path == Path::new("-") || !fs::metadata(path).is_ok_and(is_large) {
-        return read(&read_file(path)?);
+        return read_file(path).map(Bytes::from);
     }
-    let mapped = fs::File::open(path).and_then(|file| ropt_runtime::with_mapped(&file, read));
-    mapped.map_err(|error| Location::file(path.display()).error(format!("cannot read it: {error}")))?
+    let mapped = fs::File::open(path).and_then(|file| ropt_runtime::mapped(&file));
+    mapped.map_err(|error| Location::file(path.display()).error(format!("cannot read it: {error}")))
 }
 
 /// Fails if writing `outputs` would replace one of `inputs`, or one output another, under whatever names.

@@ -48,13 +48,12 @@ pub(crate) fn refusal(name: &str, source: &[u8]) -> Option<Error> {
             ("a ZIP archive or a pickle, as PyTorch saves", FROM_PYTORCH.into())
         }
         [b'G', b'G', b'U', b'F', ..] => ("a GGUF file", FROM_GGUF.into()),
-        // A protocol buffer has no signature. An ONNX model starts with its version, and an HLO module with its name.
-        [0x08, 1..=32, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A, ..] => ("an ONNX model", FROM_ONNX.into()),
         _ if !is_binary(source) => return None,
         _ if contains(source, MLIR_BYTECODE) => (
             "a serialized `jax.export`",
             python("import jax; print(jax.export.deserialize(bytearray(data)).mlir_module())"),
         ),
+        // A protocol buffer has no signature, but an HLO module starts with its name.
         [0x0A, ..] if contains(source, b"\x12\x09parameter") => (
             "a serialized HLO module",
             python(
@@ -63,7 +62,7 @@ pub(crate) fn refusal(name: &str, source: &[u8]) -> Option<Error> {
         ),
         _ => (
             "a binary file of an unknown format",
-            "ropt reads StableHLO and HLO as text, and MLIR and LLVM IR as text or bytecode".into(),
+            "ropt reads ONNX models, StableHLO and HLO as text, and MLIR and LLVM IR as text or bytecode".into(),
         ),
     };
     let location = Location { file: name.into(), line: 1, column: 1 };
@@ -77,12 +76,8 @@ fn python(code: &str) -> String {
     )
 }
 
-const FROM_ONNX: &str = "convert it to linalg with torch-mlir:\n  \
-    torch-mlir-import-onnx --opset-version 20 FILE | torch-mlir-opt -o model.mlir \
-    --torch-onnx-to-torch-backend-pipeline --torch-backend-to-linalg-on-tensors-backend-pipeline";
-
-const FROM_PYTORCH: &str = "convert the model to linalg with torch-mlir:\n  \
-    from torch_mlir import fx; print(fx.export_and_import(model, *inputs, output_type=\"linalg-on-tensors\"))";
+const FROM_PYTORCH: &str = "load the model in Python, and call torch.compile(model, backend=\"ropt\") or convert it:\n  \
+    torch.onnx.export(model, inputs, \"model.onnx\")";
 
 const FROM_GGUF: &str = "it holds weights and no program; export the model from JAX or PyTorch, and give its weights \
     with --input as .safetensors or .npz";

@@ -52,9 +52,18 @@ pub use ropt_lowering::Piece;
 #[doc(hidden)]
 pub use ropt_lowering::uninterrupted;
 pub use ropt_passes::{SizeOption, egraph, graph};
+#[doc(hidden)]
+pub use ropt_passes::{choose_function, take_stored_weights};
+#[doc(hidden)]
+pub use ropt_runtime::ParallelFor;
 pub use ropt_runtime::{
     Array, Buffers, Description, Element, ElementType, Error as RunError, Executor, Kernel, Measurement, Mismatch,
     OpenSize, Parameter, Shape, Signature, Timing,
+};
+#[doc(hidden)]
+pub use {
+    ropt_import::{import_onnx, is_onnx},
+    ropt_runtime::mapped,
 };
 
 pub use self::backends::{Backend, Target};
@@ -66,8 +75,10 @@ pub use self::doctor::Ability;
 pub use self::explain::{Explanation, Floor, Roofline, dataflow_dot};
 pub use self::files::{check_outputs, read_file, write_files};
 #[doc(hidden)]
-pub use self::files::{with_source, write_in_pieces};
+pub use self::files::{source_bytes, write_in_pieces};
 pub use self::opt::{lsp_main, opt_main};
 pub use self::pipelines::{Whole, registry, with_options};
+#[doc(hidden)]
+pub use self::tool::{arguments, on_deep_stack, set_arguments};
 pub use self::tool::{print_message, run_tool};
 pub use self::tune::{Tuning, TuningLimits};

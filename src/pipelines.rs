@@ -233,7 +233,7 @@ impl NamedPipeline for Simplify {
             "ropt-block-softmax",
             "ropt-hoist-invariants",
             // Once scales have moved to the weights, and before fusion moves that work into every call.
-            "ropt-bind-weights",
+            "ropt-keep-weights-narrow,ropt-bind-weights",
             "ropt-fuse-elementwise",
             // Bodies are worth simplifying once fusion has made them long, and that may leave views to fold.
             &scalars,
@@ -266,14 +266,16 @@ impl NamedPipeline for Optimize {
     fn passes(&self) -> String {
         let apply = with_options(ApplySchedules::NAME, &[("file", self.schedules.print())]);
         [
-            &self.simplify.passes(),
+            self.simplify.passes().as_str(),
             "ropt-lower-stencil-loops",
             // A division would keep its stencil on the scalar core.
             "ropt-reduce-divisions",
             "ropt-inline-stencils",
             "ropt-prefer-pads",
-            "ropt-narrow-tensors",
-            "ropt-pack-products",
+            // After the last e-graph, which would fold the transposes at a region's border back in.
+            "ropt-choose-layouts",
+            if self.simplify.fast_math { "ropt-winograd,ropt-narrow-tensors" } else { "ropt-narrow-tensors" },
+            &with_options("ropt-pack-products", &[("fast-math", self.simplify.fast_math.then_some(true).print())]),
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",
             "ropt-split-reductions",

@@ -73,12 +73,12 @@ impl Separate<'_> {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let (scheduled, library, queue) = std::thread::scope(|scope| {
             // Nearly every program has a kernel, so one worker gets ready while level 1 runs.
-            let early = (cores > 1).then(|| self.spawn_worker(scope)).flatten();
+            let early = (cores > 1).then(|| self.spawn_worker(scope, &context)).flatten();
             task.at(0, "optimising");
             before.run_trusting(&mut module)?;
             let scheduled = module.clone();
             let queue = Arc::new(module.edit(|root| self.queue(root))?);
-            let more = (1..(cores - 1).min(queue.missing.len())).filter_map(|_| self.spawn_worker(scope));
+            let more = (1..(cores - 1).min(queue.missing.len())).filter_map(|_| self.spawn_worker(scope, &context));
             // A worker that has failed to start leaves its share to the others.
             early.into_iter().chain(more).for_each(|worker| _ = worker.send(Arc::clone(&queue)));
 
@@ -126,10 +126,12 @@ impl Separate<'_> {
     }
 
     /// Starts a thread that waits for a queue, and works on it. `None` if the system has no more threads to give.
-    fn spawn_worker<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Option<mpsc::Sender<Arc<Queue>>> {
+    fn spawn_worker<'s>(&'s self, scope: &'s Scope<'s, '_>, caller: &Context) -> Option<mpsc::Sender<Arc<Queue>>> {
         let (sender, receiver) = mpsc::channel::<Arc<Queue>>();
+        let stop = caller.tasks().stop_flag();
         let work = move || -> Result<()> {
             let context = self.registry.context()?;
+            context.tasks().stop_on(stop);
             let pipeline = Pipeline::parse(self.kernel_passes, self.registry, &context)?;
             // Until there is work, an empty function loads the dialects and fills LLVM's tables.
             let mut queue = receiver.try_recv().ok();

@@ -1,8 +1,10 @@
 //! What every command built on ropt does around its work.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit};
 use ropt_ir::{Error, Result};
@@ -33,12 +35,25 @@ pub(crate) fn run_tool_with_status(work: impl FnOnce() -> Result<ExitCode> + Sen
     })
 }
 
+static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// The command line of the tool that is running.
+pub fn arguments() -> Vec<OsString> {
+    ARGUMENTS.get().cloned().unwrap_or_else(|| std::env::args_os().collect())
+}
+
+/// Sets the command line, for a tool that is started by an interpreter, whose own arguments come first.
+pub fn set_arguments(words: Vec<OsString>) {
+    _ = ARGUMENTS.set(words);
+}
+
 /// Prints a line to standard error. Unlike `eprintln!`, it does not panic if that is a closed pipe.
 pub fn print_message(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "{message}");
 }
 
-pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+/// Runs work on a thread with the stack that deeply nested IR needs.
+pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     // Under `ulimit -v`, most of the address space must be left for the heap.
     let address_space = getrlimit(Resource::RLIMIT_AS).map_or(usize::MAX, |(limit, _)| limit as usize);
     let builder = std::thread::Builder::new().stack_size(STACK_BYTES.min(address_space / 8));

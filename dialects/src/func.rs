@@ -9,6 +9,9 @@ pub const OUTSIDE_TYPE: &str = "ropt.type";
 /// On a declaration: the target of the custom call that the user must supply this function for.
 #[doc(hidden)]
 pub const CUSTOM_CALL: &str = "ropt.custom_call";
+/// On a function's last arguments: the value of a weight that the program brings with it, so that no caller passes it.
+#[doc(hidden)]
+pub const STORED: &str = "ropt.value";
 
 /// A function with an empty body.
 pub fn function<'m>(b: Builder<'m>, name: &str, arguments: &[Type], results: &[Type]) -> Op<'m> {
@@ -20,17 +23,19 @@ pub fn function<'m>(b: Builder<'m>, name: &str, arguments: &[Type], results: &[T
 
 /// Records the [outside types](OUTSIDE_TYPE) of the arguments and of the results, where MLIR's own do not imply them.
 pub fn set_outside_types(function: Op, names: [Vec<String>; 2]) {
-    let is_needed = |name: &&String| {
-        let is_implied = name.is_empty() || Scalar::from_name(&name.replacen('s', "i", 1)).is_some();
-        name.starts_with('u') || !is_implied
-    };
     for (attribute, names) in ["arg_attrs", "res_attrs"].into_iter().zip(names) {
-        let entry =
-            |name| Attr::dict(Some(name).filter(is_needed).map(|name| (OUTSIDE_TYPE, Attr::String(name.clone()))));
-        if names.iter().any(|name| is_needed(&name)) {
+        let entry = |name: &String| Attr::dict(outside_type(name).map(|name| (OUTSIDE_TYPE, name)));
+        if names.iter().any(|name| outside_type(name).is_some()) {
             function.set_attr(attribute, Attr::from_iter(names.iter().map(entry)));
         }
     }
+}
+
+/// The value of [`OUTSIDE_TYPE`] for a type's name, unless MLIR's own type implies it.
+#[doc(hidden)]
+pub fn outside_type(name: &str) -> Option<Attr> {
+    let is_implied = name.is_empty() || Scalar::from_name(&name.replacen('s', "i", 1)).is_some();
+    (name.starts_with('u') || !is_implied).then(|| Attr::String(name.to_owned()))
 }
 
 /// Declares an external function, unless the module that `b` adds to has a symbol of that name.

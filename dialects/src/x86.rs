@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ropt_ir::{Op, Scalar, Type};
 
 use crate::arith::{Expr, ScalarOp};
-use crate::fixed::{Integer, packed_dot};
+use crate::fixed::{Integer, bfloats, packed_dot};
 use crate::{dialect, vector};
 
 dialect! {
@@ -52,6 +52,28 @@ dialect! {
         (Expr::new(b, op.sum()) + products).value()
     };
 
+    /// `vdpbf16ps`: `sum` plus the product of the high `bf16` in each `i32`, and then that of the low ones. Every subnormal
+    /// operand or result counts as zero.
+    op DotBfloats = "vdpbf16ps"(sum, lhs, rhs)
+    pure: true,
+    syntax: "operands attr-dict `:` functional-type(operands, results)",
+    verify: |op| {
+        let ty = op.result().ty();
+        let are_pairs = [op.lhs(), op.rhs()].iter().all(|it| it.ty() == ty.with_element(Scalar::I32));
+        match register_bits(&ty).is_some() && ty.element() == Some(Scalar::F32) && op.sum().ty() == ty && are_pairs {
+            true => Ok(()),
+            false => Err("must take a register of f32 and two of i32 to one of f32".into()),
+        }
+    },
+    expand: |b, op| {
+        let [lhs, rhs] = [op.lhs(), op.rhs()].map(|pairs| bfloats(Expr::new(b, pairs)).map(flushed));
+        let add = |sum, half: usize| {
+            let operands = [lhs[half], rhs[half], sum].map(Expr::value);
+            flushed(Expr::new(b, ScalarOp::Fma.build(b, &operands, op.result().ty())))
+        };
+        [1, 0].into_iter().fold(flushed(Expr::new(b, op.sum())), add).value()
+    };
+
     /// `pavgb`, `pavgw`: the mean of unsigned lanes, rounded up.
     op Average = "pavg"(lhs, rhs)
     pure: true,
@@ -89,6 +111,11 @@ pub fn register_bits(ty: &Type) -> Option<i64> {
     let Type::Vector(shape, element) = ty else { return None };
     let bits = ty.element_count() * i64::from(element.bits());
     (shape.len() == 1 && matches!(bits, 128 | 256 | 512)).then_some(bits)
+}
+
+/// An `f32`, or the zero of its sign if it is subnormal.
+fn flushed(x: Expr) -> Expr {
+    x.unless((x.to_bits() & 0x7F80_0000).eq(0), (x.to_bits() & (-1 << 31)).bitcast(Scalar::F32))
 }
 
 fn one_register(op: Op, elements: &[Scalar]) -> Result<(), String> {

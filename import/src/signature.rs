@@ -4,10 +4,14 @@ use std::cell::RefCell;
 
 use itertools::{Itertools, izip};
 use ropt_dialects::ropt::{Scatter, Sort};
+use ropt_dialects::shapes::Constraints;
 use ropt_dialects::{func, status};
-use ropt_ir::{Attr, Builder, Op, Result, Scalar, Type};
+use ropt_ir::{Attr, Builder, Context, Error, Location, Module, Op, Result, Scalar, Type, erase_dead_ops};
 
 use crate::ops::{Array, ArrayBuilder, ArrayShape};
+
+/// Each import but the last learns something of the open sizes, and a program needs two or three.
+const MAX_IMPORTS: usize = 64;
 
 /// Whether a result may be written over an argument.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +36,37 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Makes a module, to which `add_function` adds the program. It is built again until its open sizes have settled.
+    pub fn import(
+        mut self,
+        context: &Context,
+        location: &Location,
+        constraints: Constraints,
+        add_function: impl Fn(Op, &Self, &RefCell<Constraints>) -> Result<()>,
+    ) -> Result<Module> {
+        context.load_dialect(&ropt_dialects::ropt::DIALECT)?;
+        let constraints = RefCell::new(constraints);
+        for _ in 0..MAX_IMPORTS {
+            let changes = constraints.borrow().changes();
+            for (parameter, dims) in self.parameters.iter_mut().zip(constraints.borrow().shapes()) {
+                parameter.shape.dims = dims;
+            }
+            let mut module = Module::new(context, location);
+            let built = module.edit(|root| {
+                add_function(root, &self, &constraints)?;
+                constraints.borrow_mut().settle()?;
+                // Shape arithmetic is built like any other, in case it is also used as data.
+                erase_dead_ops(root);
+                constraints.borrow().record(root)
+            });
+            // Once a symbol has changed, the types that were built with it are out of date.
+            if constraints.borrow().changes() == changes {
+                return built.and_then(|()| module.verify()).map(|()| module);
+            }
+        }
+        Err(Error::new(format!("the sizes have not settled after {MAX_IMPORTS} passes over the program")))
+    }
+
     /// Adds the function. `body` builds its results from its arguments.
     pub fn build<'m>(
         &self,

@@ -1,7 +1,6 @@
 //! MLIR attributes as plain values.
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use half::{bf16, f16};
 
 use crate::{AffineMap, Scalar, Type};
@@ -82,7 +81,7 @@ pub struct Dense {
 
 /// Bytes that may be a model's weights. Clones share them, and are hashed and compared without reading them all.
 #[derive(Clone, Debug)]
-struct SharedBytes(Arc<Vec<u8>>);
+struct SharedBytes(Bytes);
 
 impl std::ops::Deref for SharedBytes {
     type Target = [u8];
@@ -94,7 +93,7 @@ impl std::ops::Deref for SharedBytes {
 
 impl Ord for SharedBytes {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        if Arc::ptr_eq(&self.0, &other.0) { std::cmp::Ordering::Equal } else { self.0.cmp(&other.0) }
+        if std::ptr::eq(&**self, &**other) { std::cmp::Ordering::Equal } else { self.0.cmp(&other.0) }
     }
 }
 
@@ -126,10 +125,10 @@ impl Dense {
 
     /// [`Dense::from_bytes`] without a copy.
     #[doc(hidden)]
-    pub fn from_vec(element: Scalar, bytes: Vec<u8>) -> Self {
-        let width = element.bytes() as usize;
+    pub fn from_vec(element: Scalar, bytes: impl Into<Bytes>) -> Self {
+        let (bytes, width): (Bytes, _) = (bytes.into(), element.bytes() as usize);
         let is_splat = bytes.len() > width && bytes.chunks(width).all(|chunk| chunk == &bytes[..width]);
-        Self { element, bytes: SharedBytes(Arc::new(if is_splat { bytes[..width].to_vec() } else { bytes })) }
+        Self { element, bytes: SharedBytes(if is_splat { Bytes::copy_from_slice(&bytes[..width]) } else { bytes }) }
     }
 
     /// Elements from numbers of type `element`.

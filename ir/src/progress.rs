@@ -1,6 +1,10 @@
-//! Telling whoever waits how far long work has come.
+//! Telling whoever waits how far long work has come, and letting them stop it.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::{Error, Result};
 
 /// How far a piece of work has come.
 #[derive(Clone, Copy, Debug)]
@@ -21,12 +25,31 @@ type Observer = Box<dyn Fn(Option<Progress>)>;
 pub struct Tasks {
     observer: RefCell<Option<Observer>>,
     open: Cell<usize>,
+    stop: RefCell<Arc<AtomicBool>>,
 }
 
 impl Tasks {
     /// Sets the observer. It gets `None` when a task ends.
     pub fn observe(&self, observer: impl Fn(Option<Progress>) + 'static) {
         self.observer.replace(Some(Box::new(observer)));
+    }
+
+    /// Makes all work fail at its next step, once any thread has set the flag.
+    #[doc(hidden)]
+    pub fn stop_on(&self, flag: Arc<AtomicBool>) {
+        self.stop.replace(flag);
+    }
+
+    /// The flag that stops this work, for the threads that help with it.
+    #[doc(hidden)]
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.stop.borrow().clone()
+    }
+
+    /// Fails if the work is to [stop](Tasks::stop_on).
+    #[doc(hidden)]
+    pub fn go_on(&self) -> Result<()> {
+        if self.stop.borrow().load(Ordering::Relaxed) { Err(Error::new("the work was stopped")) } else { Ok(()) }
     }
 
     /// Starts work of `total` steps, which ends when the task is dropped.

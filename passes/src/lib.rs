@@ -43,7 +43,8 @@ pub use target::{Capabilities, Target, Weights};
 pub use {
     interface::{ArrayType, Condition, SizeRules, Solution},
     memory::{SIZE_FUNCTION, SizeTable},
-    weights::Stage,
+    prepare::choose_function,
+    weights::{Stage, take_stored_weights},
 };
 
 /// Runs egg with a mock clock. Its real one takes longer to calibrate than a small program takes to optimise.
@@ -67,8 +68,10 @@ pub fn register(registry: &mut Registry) {
         .pass::<prepare::RaiseBuffers>()
         .pass::<checks::GuardIndices>()
         .pass::<prepare::StrictMath>()
+        .pass::<weights::BindStoredWeights>()
         .pass::<egraph::RewriteTensors>()
         .pass::<softmax::BlockSoftmax>()
+        .pass::<weights::KeepWeightsNarrow>()
         .pass::<weights::BindWeights>()
         .pass::<fusion::FuseElementwise>()
         .pass::<egraph::RewriteScalars>()
@@ -76,6 +79,8 @@ pub fn register(registry: &mut Registry) {
         .pass::<fixed::ReduceDivisions>()
         .pass::<fusion::InlineStencils>()
         .pass::<fusion::PreferPads>()
+        .pass::<fusion::ChooseLayouts>()
+        .pass::<fusion::Winograd>()
         .pass::<fixed::NarrowTensors>()
         .pass::<fusion::CollapseLoops>()
         .pass::<fusion::SplitReductions>()

@@ -51,8 +51,13 @@ impl Array {
         if shape.bytes() != Some(size_of_val(elements)) {
             return Err(Error::Elements { shape, count: elements.len(), element: T::TYPE });
         }
-        let mut array = Self::zeros(&shape)?;
-        array.bytes_mut().copy_from_slice(bytemuck::cast_slice(elements));
+        Self::from_bytes(&shape, bytemuck::cast_slice(elements))
+    }
+
+    /// A copy of as many bytes as the shape takes.
+    pub(crate) fn from_bytes(shape: &Shape, bytes: &[u8]) -> Result<Self> {
+        let mut array = Self::zeros(shape)?;
+        array.bytes_mut().copy_from_slice(bytes);
         Ok(array)
     }
 

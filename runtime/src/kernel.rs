@@ -35,6 +35,12 @@ pub trait Executor: Send + Sync {
     fn updates_in_place(&self) -> bool {
         false
     }
+
+    /// The executor itself, if it is a library in this process.
+    #[doc(hidden)]
+    fn as_library(&self) -> Option<&dyn Any> {
+        None
+    }
 }
 
 /// The arguments of one call. Only a [`Kernel`] makes these, once it has checked their sizes and alignment.
@@ -245,7 +251,7 @@ fn check_slices<T: Element>(role: &'static str, shapes: &[Shape], slices: &[impl
     Ok(())
 }
 
-fn check_bytes(role: &'static str, shapes: &[Shape], buffers: &[impl AsRef<[u8]>]) -> Result<()> {
+pub(crate) fn check_bytes(role: &'static str, shapes: &[Shape], buffers: &[impl AsRef<[u8]>]) -> Result<()> {
     check_count(role, shapes.len(), buffers.len())?;
     for (position, (shape, bytes)) in shapes.iter().zip(buffers.iter().map(AsRef::as_ref)).enumerate() {
         let aligned = bytes.is_empty() || bytes.as_ptr().addr() % shape.element.stored().bytes() == 0;

@@ -10,6 +10,7 @@ mod mapped;
 mod native;
 mod npy;
 mod qemu;
+mod raw;
 mod safetensors;
 mod script;
 mod shape;
@@ -23,8 +24,10 @@ pub use description::{Description, OpenSize, Parameter, ShapeRules};
 pub use element::{Element, ElementType};
 pub use kernel::{Buffers, Executor, Kernel, Measurement};
 #[doc(hidden)]
-pub use mapped::with_mapped;
+pub use mapped::mapped;
 pub use qemu::Qemu;
+#[doc(hidden)]
+pub use raw::ParallelFor;
 pub use shape::{Shape, Signature};
 pub use timing::Timing;
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use libloading::Library;
 
-use crate::{Buffers, Error, Executor, Kernel, Measurement, Result, Signature};
+use crate::{Buffers, Error, Executor, Kernel, Measurement, ParallelFor, Result, Signature};
 
 type Inputs = *const *const c_void;
 type Outputs = *const *mut c_void;
@@ -33,7 +33,8 @@ enum Entry {
     ),
 }
 
-struct Native {
+pub(crate) struct Native {
+    symbol: String,
     entry: Entry,
     weights: Option<(Bind, Free)>,
     last_error: Option<LastError>,
@@ -86,21 +87,60 @@ impl Kernel {
             };
             let weights = find(&library, symbol, "_bind").zip(find(&library, symbol, "_free"));
             let last_error = find(&library, symbol, "_error");
-            Ok(Self::new(Native { entry, weights, last_error, library: library.into() }, signature))
+            Ok(Self::new(
+                Native { symbol: symbol.to_owned(), entry, weights, last_error, library: library.into() },
+                signature,
+            ))
         }
     }
 }
 
+fn handle_and_shapes(buffers: &Buffers) -> (*mut c_void, Vec<*const i64>) {
+    let handle = buffers.weights.and_then(|weights| weights.downcast_ref::<Handle>());
+    (handle.map_or(null_mut(), |it| it.address), buffers.input_shapes.iter().map(Vec::as_ptr).collect())
+}
+
 impl Native {
+    /// # Safety
+    /// As for [`Kernel::set_parallel_for`].
+    pub unsafe fn set_parallel_for(&self, run: ParallelFor, threads: c_int) {
+        type Setter = unsafe extern "C" fn(ParallelFor, *mut c_void, c_int);
+        // SAFETY: the C interface gives the function this type, and the caller vouches for the rest.
+        unsafe {
+            if let Some(set) = find::<Setter>(&self.library, &self.symbol, "_set_parallel_for") {
+                set(run, null_mut(), threads);
+            }
+        }
+    }
+
+    /// Calls the kernel on the default stream. `buffers` gives only the handle and the shapes.
+    ///
+    /// # Safety
+    /// The addresses must be those of device arrays that fit the shapes.
+    pub unsafe fn call_on_device(&self, buffers: Buffers, inputs: Inputs, outputs: Outputs) -> Option<Result<()>> {
+        type Plain = unsafe extern "C" fn(Inputs, Outputs, *mut c_void) -> c_int;
+        type Full = unsafe extern "C" fn(*const c_void, Inputs, Outputs, Shapes, *mut c_void) -> c_int;
+        let (Self { library, symbol, .. }, (handle, shapes)) = (self, handle_and_shapes(&buffers));
+        // SAFETY: the C interface gives the functions these types, and the caller vouches for the arrays.
+        let status = unsafe {
+            match self.entry {
+                Entry::Plain(..) => find::<Plain>(library, symbol, "_device")?(inputs, outputs, null_mut()),
+                Entry::Full(..) => {
+                    find::<Full>(library, symbol, "_call_device")?(handle, inputs, outputs, shapes.as_ptr(), null_mut())
+                }
+            }
+        };
+        Some(self.outcome(status))
+    }
+
     /// With `seconds`, it times the call. `None` if the library cannot.
     fn call(&self, buffers: Buffers, seconds: Option<&mut f64>) -> Option<Result<()>> {
         let mut inputs: Vec<*const c_void> = buffers.inputs.iter().map(|bytes| bytes.as_ptr().cast()).collect();
         let outputs: Vec<*mut c_void> = buffers.outputs.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
         buffers.in_place.iter().for_each(|&(input, output)| inputs[input] = outputs[output]);
-        let all_shapes: Vec<*const i64> = buffers.input_shapes.iter().map(Vec::as_ptr).collect();
+        let (handle, all_shapes) = handle_and_shapes(&buffers);
         let shapes = if all_shapes.is_empty() { null() } else { all_shapes.as_ptr() };
-        let handle = buffers.weights.and_then(|weights| weights.downcast_ref::<Handle>());
-        let (handle, inputs, outputs) = (handle.map_or(null_mut(), |it| it.address), inputs.as_ptr(), outputs.as_ptr());
+        let (inputs, outputs) = (inputs.as_ptr(), outputs.as_ptr());
         // SAFETY: the buffers match the signature and the shapes, and the handle is this library's. The borrows show that
         // no output overlaps another buffer, but for the state, which the library takes in place.
         let status = unsafe {
@@ -160,5 +200,9 @@ impl Executor for Native {
 
     fn updates_in_place(&self) -> bool {
         true
+    }
+
+    fn as_library(&self) -> Option<&dyn Any> {
+        Some(self)
     }
 }

@@ -65,6 +65,8 @@ impl NamedPipeline for Pipeline {
             // Another target's instructions, as in imported code. Loops that are already shared among workers stay so.
             "ropt-expand-ops{keep=ropt}",
             &self.whole.prepare(),
+            // On other targets they stay constants, since only here can a library allocate a handle for itself.
+            "ropt-bind-stored-weights",
             &self.whole.optimize(),
             "ropt-generate-loops",
             "ropt-vectorize-loops",

@@ -57,8 +57,11 @@ impl Timings {
         for (done, kernel) in distinct.iter().enumerate() {
             task.at(done, "measuring kernels");
             let timing = context.quietly(|| time(&load_alone(explanation, kernel.first)?).map_err(Error::new));
-            // If the target cannot run here, say so once.
-            kernels.push(if done == 0 { Ok(timing.map_err(|error| error.or_at(&file))?) } else { timing });
+            kernels.push(timing);
+        }
+        // If the target cannot run here, say so once.
+        if !kernels.is_empty() && kernels.iter().all(Result::is_err) {
+            kernels.swap_remove(0).map_err(|error| error.or_at(&file))?;
         }
         task.at(distinct.len(), "measuring the roofs");
         let runs_on_host = kernels.iter().flatten().any(|timing| timing.noise.is_some());

@@ -31,7 +31,10 @@ pub(super) fn record(explanation: &Explanation, source: &str) -> Value {
 
     let distinct = distinct_kernels(dataflow);
     let numbers = distinct.iter().flat_map(|kernel| kernel.calls.iter().map(|&call| (call, kernel.number)));
-    let calls = numbers.sorted().map(|(call, number)| json!({ "kernel": number, "ops": dataflow.kernels[call].ops }));
+    let calls = numbers.sorted().map(|(call, number)| {
+        let FlowKernel { ops, binds_weights, .. } = &dataflow.kernels[call];
+        json!({ "kernel": number, "ops": ops, "binds_weights": binds_weights })
+    });
     let roofs = timings.as_ref().and_then(|timings| timings.roofs.as_ref());
     let kernels = distinct.iter().zip(time_shares(explanation, &distinct)).enumerate().map(|(at, (of, share))| {
         kernel(of, share, timings.as_ref().map(|timings| measurement(&timings.kernels[at], of.first, roofs)))
@@ -67,7 +70,8 @@ fn time_shares(explanation: &Explanation, distinct: &[DistinctKernel]) -> Vec<Op
             Some(timings) => timings.kernels[at].as_ref().ok()?.cost()?,
             None => kernel.first.cycles?,
         };
-        Some(cost * kernel.calls.len() as f64)
+        let calls = kernel.calls.iter().filter(|&&call| !explanation.dataflow.kernels[call].binds_weights);
+        Some(cost * calls.count() as f64)
     });
     let total: f64 = costs.clone().flatten().sum();
     costs.map(|cost| Some(cost? / total)).collect()

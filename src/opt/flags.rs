@@ -32,7 +32,7 @@ pub(super) const OWN: &[Flag] = &[
 
 /// The command line, with an `=` after each flag whose value upstream accepts only in that form.
 pub(super) fn command_line() -> Vec<OsString> {
-    let (mut given, mut words) = (std::env::args_os(), Vec::new());
+    let (mut given, mut words) = (crate::arguments().into_iter(), Vec::new());
     while let Some(mut word) = given.next() {
         let name = word.to_str().filter(|word| word.starts_with('-')).map(|flag| flag.trim_start_matches('-'));
         if matches!(name, Some("mlir-print-ir-before" | "mlir-print-ir-after")) {
@@ -45,7 +45,7 @@ pub(super) fn command_line() -> Vec<OsString> {
 
 /// Acts as if the command line had these flags at its end.
 pub(super) fn add(driver: &Driver, flags: impl IntoIterator<Item = OsString>) -> Result<()> {
-    let words: Vec<OsString> = std::env::args_os().take(1).chain(flags).collect();
+    let words: Vec<OsString> = crate::arguments().into_iter().take(1).chain(flags).collect();
     if driver.parse(&words, OVERVIEW) { Ok(()) } else { Err(Error::new("the flags cannot be used")) }
 }
 

@@ -1,4 +1,4 @@
-//! What upstream's driver is given to read. It knows only MLIR, so HLO and LLVM IR are imported first.
+//! What upstream's driver is given to read. It knows only MLIR, so the other formats are imported first.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -19,7 +19,11 @@ pub(super) struct Input<'s> {
 pub(super) fn is_imported(name: &str, source: &[u8]) -> bool {
     let is_foreign =
         || formats::is_hlo(name, source) || crate::llvm::is_llvm(name, source) || ropt_import::is_stablehlo(source);
-    formats::refusal(name, source).is_some() || !source.starts_with(formats::MLIR_BYTECODE) && is_foreign()
+    is_binary(name, source) || !source.starts_with(formats::MLIR_BYTECODE) && is_foreign()
+}
+
+fn is_binary(name: &str, source: &[u8]) -> bool {
+    ropt_import::is_onnx(name, source) || formats::refusal(name, source).is_some()
 }
 
 impl<'s> Input<'s> {
@@ -36,7 +40,7 @@ impl<'s> Input<'s> {
         // Under another name, diagnostics quote their lines from the user's file and not from these bytes.
         let other_name = "<imported>";
         if source.starts_with(b"BC")
-            || formats::refusal(name, source).is_some()
+            || is_binary(name, source)
             || !(settings.split_marker.is_some() || settings.verifies_diagnostics)
         {
             return whole(other_name, importer.parse(name, source)?.try_to_bytecode()?.into());

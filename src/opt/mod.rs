@@ -39,7 +39,7 @@ pub fn opt_main(registry: Registry) -> ExitCode {
 /// }
 /// ```
 pub fn lsp_main(registry: Registry) -> ExitCode {
-    run_tool(|| driver::serve_language(&registry, &std::env::args_os().collect_vec()))
+    run_tool(|| driver::serve_language(&registry, &crate::arguments()))
 }
 
 /// With `must_execute`, IR that `--check-each` cannot execute is an error, and not only a warning.

@@ -125,6 +125,7 @@ impl Tuning {
         let tuner = Tuner { compiler, options, limits, lowering, start };
         let (mut contests, others) = tuner.survey(&module, &show)?;
         while let Some(contest) = next_contest(&mut contests).filter(|_| start.elapsed() < limits.time) {
+            compiler.context().tasks().go_on()?;
             let Tuned { number, trials, .. } = &contest.tuned;
             let gain = 1.0 / contest.tuned.best_ratio();
             show(format!("kernel {number}: candidate {}, best speedup {gain:.2}", trials.len() + 1));

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate's folder, and those of [`GUARDED`] that it may depend on.
-const LAYERS: [(&str, &[&str]); 13] = [
+const LAYERS: [(&str, &[&str]); 14] = [
     ("ir", &["melior", "mlir-sys"]),
     ("llvm", &["llvm-sys"]),
     ("isl", &[]),
@@ -21,6 +21,7 @@ const LAYERS: [(&str, &[&str]); 13] = [
     ("runtime", &[]),
     (".", &["ropt-ir", "ropt-dialects", "ropt-import", "ropt-passes", "ropt-lowering", "ropt-runtime"]),
     ("tools", &["ropt"]),
+    ("python", &["ropt", "ropt-tools"]),
     ("examples/signal", &["ropt"]),
     ("examples/slate", &["ropt"]),
 ];
@@ -66,6 +67,7 @@ fn no_layer_names_what_it_must_not_know() {
         ("ir/src", r#""(ropt|fixed)\."#),
         ("dialects/src", r"\bPass\b"),
         ("import/src/hlo", instruction_sets),
+        ("import/src/onnx", instruction_sets),
         ("import/src/ops", instruction_sets),
         ("import/src/stablehlo", instruction_sets),
         ("passes/src", instruction_sets),
@@ -79,7 +81,8 @@ fn no_layer_names_what_it_must_not_know() {
 
 #[test]
 fn unsafe_code_stays_at_the_boundaries() {
-    let boundaries = ["ir/", "llvm/", "isl/", "runtime/", "import/src/llvm/", "lowering/src/llvm/", "src/compiled.rs"];
+    let boundaries =
+        ["ir/", "llvm/", "isl/", "runtime/", "python/", "import/src/llvm/", "lowering/src/llvm/", "src/compiled.rs"];
     let mut found = LAYERS.map(|(folder, _)| mentions(&format!("{folder}/src"), r"\bunsafe")).concat();
     assert!(!found.is_empty(), "the search finds nothing at all");
     found.retain(|line| !boundaries.iter().any(|path| line.starts_with(path)));

@@ -14,6 +14,7 @@ mod hlo;
 mod hvx;
 mod inference;
 mod layering;
+mod layouts;
 mod linalg;
 mod math;
 mod neon;

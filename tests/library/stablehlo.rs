@@ -93,9 +93,8 @@ fn a_constant_of_megabytes_stays_a_blob_and_keeps_its_values() {
 #[test]
 fn files_that_are_no_program_are_recognised() {
     let compiler = Compiler::new().unwrap();
-    let files: [(&[u8], &str, &str); 8] = [
-        (b"\x08\x08\x12\x07pytorch\x1a\x032.1:(((((", "an ONNX model", "torch-mlir-import-onnx"),
-        (b"PK\x03\x04\0\0\x08\x08model/data.pkl", "as PyTorch saves", "export_and_import"),
+    let files: [(&[u8], &str, &str); 7] = [
+        (b"PK\x03\x04\0\0\x08\x08model/data.pkl", "as PyTorch saves", "torch.onnx.export"),
         (b"PK\x03\x04\0\0\0\0arr_0.npy", "a NumPy archive", "--input"),
         (b"\x93NUMPY\x01\0v\0{'descr'", "a NumPy array", "--input"),
         (b"\x40\0\0\0\0\0\0\0{\"w\":{\"dtype\"", "a safetensors file", "--input"),

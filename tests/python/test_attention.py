@@ -12,6 +12,8 @@ from jax import export, nn
 from oracle import compare, integers, normal
 
 LENGTH = 1400
+# A row without a mask is cut into blocks on every machine only if it is this long.
+UNMASKED = 2100
 
 
 def scores(q, k):
@@ -56,7 +58,7 @@ CASES = {
         lambda q, k, v: nn.dot_product_attention(q[None], k[None, :, :1], v[None, :, :1], local_window_size=(300, 0)),
         *qkv(),
     ),
-    "by_hand": (by_hand, *qkv(), normal(LENGTH)),
+    "by_hand": (by_hand, *qkv(UNMASKED, LENGTH), normal(UNMASKED)),
     "empty_rows_are_nan": (lambda *x: segments(*x, -jnp.inf), *qkv(1301, 600), *SEGMENTS),
     "empty_rows_are_means": (lambda *x: segments(*x, -1e30), *qkv(1301, 600), *SEGMENTS),
     "empty_rows_are_zero": (
@@ -64,7 +66,7 @@ CASES = {
         *qkv(1301, 600),
         *SEGMENTS,
     ),
-    "logsumexp": (lambda q, k: nn.logsumexp(scores(q, k), -1), *qkv()[:2]),
+    "logsumexp": (lambda q, k: nn.logsumexp(scores(q, k), -1), *qkv(UNMASKED, LENGTH)[:2]),
     "two_layers": (lambda q, k, v: causal(causal(q, k, v), k, q), *qkv()),
 }
 
@@ -88,6 +90,13 @@ def test_case_takes_linear_memory_and_matches_jax(ropt, name):
     text = jax.jit(function).lower(*inputs).as_text("hlo")
     assert 0 < workspace(text) < 3 << 20 and is_blocked(text)
     compare(ropt, text, function, inputs)
+
+
+def test_unmasked_rows_that_fit_in_cache_stay_whole_and_take_little_memory(ropt):
+    inputs = *qkv(), normal(LENGTH)
+    text = jax.jit(by_hand).lower(*inputs).as_text("hlo")
+    assert 0 < workspace(text) < 3 << 20 and not is_blocked(text)
+    compare(ropt, text, by_hand, inputs)
 
 
 def test_weights_that_are_a_result_stay_whole(ropt):

@@ -196,6 +196,7 @@ scalar_ops! {
     PackedHalves "fixed.packed_s16_s16" 1,
     PackedMixedBytes "fixed.packed_u8_s8" 1,
     PackedUnsignedBytes "fixed.packed_u8_u8" 1,
+    PackedBfloats "fixed.packed_bf16_bf16" 1,
 }
 
 impl ScalarOp {

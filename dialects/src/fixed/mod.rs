@@ -66,6 +66,21 @@ dialect! {
     verify: |op| all_are(op.op(), Scalar::I32),
     expand: |b, op| expand_packed(b, op.op());
 
+    /// Reads each `i32` of both operands as two `bf16`, and adds their two products in `f32`. A target may take subnormal
+    /// numbers for zeros, here and in a sum that this is added to.
+    op PackedBfloats = "packed_bf16_bf16"(lhs, rhs)
+    pure: true,
+    syntax: "operands attr-dict `:` functional-type(operands, results)",
+    verify: |op| {
+        let ty = op.result().ty();
+        let is_valid = is_lanes_of(&ty, Scalar::F32) && [op.lhs(), op.rhs()].iter().all(|it| it.ty() == ty.with_element(Scalar::I32));
+        if is_valid { Ok(()) } else { Err("must take i32 to f32, in one shape".into()) }
+    },
+    expand: |b, op| {
+        let [lhs, rhs] = [op.lhs(), op.rhs()].map(|pairs| bfloats(Expr::new(b, pairs)));
+        (lhs[1] * rhs[1] + lhs[0] * rhs[0]).value()
+    };
+
     /// The sum of each four neighbouring lanes, which wraps.
     op SumFours = "sum_fours"(input)
     pure: true,
@@ -222,6 +237,11 @@ pub(crate) fn packed_dot<'m>(op: ScalarOp, operands: [Expr<'m>; 2]) -> Expr<'m> 
     let part = |side: usize, above: i64| (operands[side] << above).binary(types[side].shift_right(), 32 - bits);
     let product = |above: i64| part(0, above) * part(1, above);
     (1..32 / bits).fold(product(0), |sum, part| sum + product(part * bits))
+}
+
+/// The low and the high `bf16` in each `i32`, as `f32`.
+pub(crate) fn bfloats(pairs: Expr) -> [Expr; 2] {
+    [pairs << 16, pairs & (-1 << 16)].map(|bits| bits.bitcast(Scalar::F32))
 }
 
 fn expand_packed<'m>(b: Builder<'m>, op: Op<'m>) -> Value<'m> {

@@ -169,3 +169,13 @@ pub fn atomic_exchange<'m>(b: Builder<'m>, address: Value<'m>, value: Value<'m>,
     let op = b.op("llvm.atomicrmw").operands(&[address, value]).attr("bin_op", EXCHANGE);
     op.attr("ordering", ordering as i64).value(value.ty())
 }
+
+/// Stores `value` if `address` holds `expected`, in one step. Returns what it held.
+#[doc(hidden)]
+pub fn compare_exchange<'m>(b: Builder<'m>, address: Value<'m>, expected: Value<'m>, value: Value<'m>) -> Value<'m> {
+    let op = b.op("llvm.cmpxchg").operands(&[address, expected, value]);
+    let op =
+        op.attr("success_ordering", Ordering::AcquireRelease as i64).attr("failure_ordering", Ordering::Acquire as i64);
+    let outcome = op.value(Type::Text(format!("!llvm.struct<({}, i1)>", value.ty())));
+    b.op("llvm.extractvalue").operands(&[outcome]).attr("position", Attr::I64Array(vec![0])).value(value.ty())
+}

@@ -2,12 +2,15 @@
 
 mod arithmetic;
 mod constraints;
+mod fold;
 
 use itertools::Itertools;
 use ropt_ir::{Builder, Size, Value};
 
 pub use self::arithmetic::{at_least, divide, equal, is_true, remainder, select};
 pub use self::constraints::{Argument, Constraints};
+#[doc(hidden)]
+pub use self::fold::{fold, of_number};
 use crate::tensor;
 
 /// A shape as text: `[n + 1, 4]`.

@@ -33,6 +33,7 @@ impl Element {
     pub const S32: Self = Self { kind: Kind::Signed, scalar: Scalar::I32 };
     pub const S64: Self = Self { kind: Kind::Signed, scalar: Scalar::I64 };
     pub const F32: Self = Self { kind: Kind::Float, scalar: Scalar::F32 };
+    pub const F64: Self = Self { kind: Kind::Float, scalar: Scalar::F64 };
 
     /// The type that HLO writes with this name.
     pub fn from_name(name: &str) -> Option<Self> {

@@ -30,7 +30,7 @@ fn working_type(operands: [Element; 2], result: Element) -> Element {
 }
 
 impl<'m> ArrayBuilder<'_, 'm> {
-    pub(super) fn sum_of_products(
+    pub fn sum_of_products(
         &self,
         factors: [(Array<'m>, Vec<AffineExpr>); 2],
         dims: &[i64],

@@ -52,7 +52,7 @@ impl<'m> ArrayBuilder<'_, 'm> {
             .iter()
             .map(|shape| memref::alloc(b, shape.tensor_type().shape(), shape.element.scalar))
             .collect_vec();
-        let text = Dense::from_vec(Scalar::I8, config.bytes().chain([0]).collect());
+        let text = Dense::from_vec(Scalar::I8, config.bytes().chain([0]).collect::<Vec<_>>());
         let text =
             memref::of_tensor(b, arith::dense(b, &Type::Tensor(vec![config.len() as i64 + 1], Scalar::I8), text));
         let dims = operands

@@ -44,7 +44,7 @@ impl<'m> ArrayBuilder<'_, 'm> {
     /// An array each of whose elements `formula` gives from the elements that it reads.
     ///
     /// Each plane gets an op of its own, since only an op with one result is fused into its consumers.
-    pub(super) fn try_compute(
+    pub fn try_compute(
         &self,
         dims: &[i64],
         element: Element,

@@ -9,7 +9,7 @@ use ropt_ir::{AffineExpr, Error, Number, Result, Size};
 use super::{Array, ArrayBuilder, Padding, TOO_MANY_ELEMENTS, check_size, ensure, retyped, values};
 
 impl<'m> ArrayBuilder<'_, 'm> {
-    pub(super) fn view(&self, source: Array<'m>, index: Vec<AffineExpr>, dims: &[i64]) -> Array<'m> {
+    pub fn view(&self, source: Array<'m>, index: Vec<AffineExpr>, dims: &[i64]) -> Array<'m> {
         source.map(|plane| linalg::view(self.b, Access::new(plane, index.clone()), dims))
     }
 

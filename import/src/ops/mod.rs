@@ -82,7 +82,7 @@ impl<'c, 'm> ArrayBuilder<'c, 'm> {
         let plane = |plane: usize| {
             let own = match elements.bytes().chunks(scalar.bytes() as usize) {
                 parts if parts.len() > 1 && planes > 1 => {
-                    Dense::from_vec(scalar, parts.skip(plane).step_by(2).flatten().copied().collect())
+                    Dense::from_vec(scalar, parts.skip(plane).step_by(2).flatten().copied().collect::<Vec<_>>())
                 }
                 _ => elements.clone(),
             };
@@ -102,6 +102,17 @@ impl<'c, 'm> ArrayBuilder<'c, 'm> {
         let why = why();
         ensure(a.len() == b.len(), &why)?;
         izip!(a, b).try_for_each(|(&a, &b)| self.constraints.borrow_mut().equate(Size(a), Size(b), &why))
+    }
+
+    /// Brings the open sizes in an array's type up to date. If a symbol has changed, this import will be repeated, but
+    /// it learns more this way.
+    pub fn up_to_date(&self, array: Array<'m>) -> Array<'m> {
+        let resolved = self.constraints.borrow().resolve_all(&array.dims());
+        if resolved != array.dims() {
+            let ty = Type::Tensor(resolved, array.element.scalar);
+            array.planes().iter().for_each(|plane| plane.value.set_type(ty.clone()));
+        }
+        array
     }
 
     /// Requires `low <= high`.
@@ -173,7 +184,7 @@ fn apply<'m>(
 }
 
 /// A size as an integer of the given type.
-fn size_as(b: Builder, size: i64, ty: Scalar) -> Expr {
+pub fn size_as(b: Builder, size: i64, ty: Scalar) -> Expr {
     match Size(size).constant() {
         Some(number) => Expr::number(b, Number::int(ty, number)),
         None => Expr::new(b, size::value(b, size)).resize(ty),

@@ -339,7 +339,7 @@ fn compare<'m>(comparison: Comparison, order: Order, x: Expr<'m>, y: Expr<'m>, k
 }
 
 /// Computed from `exp(-|x|)`, which cannot overflow, so that tiny results keep their digits.
-fn logistic(x: Expr) -> Expr {
+pub fn logistic(x: Expr) -> Expr {
     let wide = if x.element().is_half() { x.resize(Scalar::F32) } else { x };
     let small = (-wide.abs()).unary(ScalarOp::Exp);
     (small.unless(wide.ge(0), 1) / (small + 1)).resize(x.element())

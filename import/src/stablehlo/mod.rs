@@ -12,15 +12,10 @@ mod signature;
 mod syntax;
 mod tokens;
 
-use std::cell::RefCell;
-
 use memchr::memmem;
-use ropt_ir::{Context, Module, Result, erase_dead_ops};
+use ropt_ir::{Context, Module, Result};
 
 use crate::source::Source;
-
-/// Each import but the last learns something of the open sizes, and a program needs two or three.
-const MAX_IMPORTS: usize = 64;
 
 /// Reads StableHLO text, as JAX prints it for `lower` or `jax.export`. `name` is the file name in locations.
 ///
@@ -31,28 +26,11 @@ pub fn import_stablehlo(context: &Context, name: &str, text: &str) -> Result<Mod
     let program = parser::parse(&source)?;
     let entry = program.entry().map_err(|error| error.or_at(&source.location(0)))?;
     let located = |error: ropt_ir::Error| error.or_at(&entry.location);
-    let (mut signature, constraints) = signature::of(&program, entry).map_err(located)?;
-    context.load_dialect(&ropt_dialects::ropt::DIALECT)?;
-    let constraints = RefCell::new(constraints);
-    for _ in 0..MAX_IMPORTS {
-        let changes = constraints.borrow().changes();
-        for (parameter, dims) in signature.parameters.iter_mut().zip(constraints.borrow().shapes()) {
-            parameter.shape.dims = dims;
-        }
-        let mut module = Module::new(context, &source.location(0));
-        let built = module.edit(|root| {
-            lower::entry_function(root, &program, entry, &signature, &constraints)?;
-            constraints.borrow_mut().settle()?;
-            // Shape arithmetic is built like any other, in case it is also used as data.
-            erase_dead_ops(root);
-            constraints.borrow().record(root)
-        });
-        // Once a symbol has changed, the types that were built with it are out of date.
-        if constraints.borrow().changes() == changes {
-            return built.map_err(located).and_then(|()| module.verify()).map(|()| module);
-        }
-    }
-    Err(entry.location.error(format!("the sizes have not settled after {MAX_IMPORTS} passes over the program")))
+    let (signature, constraints) = signature::of(&program, entry).map_err(located)?;
+    let imported = signature.import(context, &source.location(0), constraints, |root, signature, constraints| {
+        lower::entry_function(root, &program, entry, signature, constraints)
+    });
+    imported.map_err(located)
 }
 
 /// Whether MLIR text is StableHLO.

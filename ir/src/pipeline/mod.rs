@@ -138,6 +138,7 @@ impl Pipeline {
         let (context, mut done) = (module.context().clone(), 0);
         let task = context.tasks().start(self.steps.len());
         for batch in self.steps.chunk_by(|a, b| a.own.is_none() && b.own.is_none()) {
+            context.tasks().go_on()?;
             task.at(done, batch[0].name());
             done += batch.len();
             match batch {

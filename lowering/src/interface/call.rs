@@ -9,7 +9,7 @@ use ropt_dialects::status::BAD_SIZES;
 use ropt_ir::{Attr, Builder, Scalar, Size, Type, Value};
 use ropt_passes::{ENTRY, SizeTable, Stage};
 
-use super::handle::{bound_bytes, bound_offsets};
+use super::handle::{OWN_HANDLE, bound_bytes, bound_offsets};
 use super::shapes::Table;
 use super::{Program, is_null};
 
@@ -33,7 +33,7 @@ pub(crate) struct Call<'a, 'm> {
 impl<'m> Program<'m> {
     /// Whether the program has no open sizes, weights or state.
     pub fn is_plain(&self) -> bool {
-        self.table.is_none() && self.interface.weights.is_empty() && self.interface.aliases.is_empty()
+        self.table.is_none() && !self.interface.has_handle() && self.interface.aliases.is_empty()
     }
 
     /// Whether calls may differ in the size of their workspace.
@@ -56,6 +56,9 @@ impl<'m> Program<'m> {
                 let (b, given) = self.symbols.function(&name, &pointers(taken.len() + number.min(1)), status());
                 let mut arguments = vec![llvm::null(b); 4];
                 izip!(taken, &given).for_each(|(position, &value)| arguments[position] = value);
+                if self.has_own_handle() {
+                    arguments[0] = llvm::call(b, OWN_HANDLE, &[], Some(llvm::pointer())).result();
+                }
                 let [call, both] =
                     [Stage::Call as i32, Stage::Bind as i32 | Stage::Call as i32].map(|it| llvm::i32(b, it));
                 arguments.push(llvm::select(b, is_null(b, arguments[0]), both, call));
@@ -71,7 +74,7 @@ impl<'m> Program<'m> {
             self.symbols.function(RUN, &[pointers(4), vec![Scalar::I32.into()], more].concat(), status());
         b.block().parent().set_attr("no_inline", Attr::Unit);
         let table = self.table.as_ref().map(|layout| Table::new(b, layout));
-        let weights = (!self.interface.weights.is_empty()).then(|| [given[0], given[4]]);
+        let weights = self.interface.has_handle().then(|| [given[0], given[4]]);
         let call = Call { program: self, inputs: given[1], outputs: given[2], table, weights };
         if let Some(table) = table {
             b = call.check_shapes(b, table, given[3], report);
@@ -129,8 +132,7 @@ impl<'m> Program<'m> {
             llvm::load(b, ty, llvm::element_address(b, saved.expect("the call is not plain"), Scalar::I64, position))
         };
         let table = self.table.as_ref().map(|layout| Table::at(load(0, llvm::pointer()), layout));
-        let weights =
-            (!self.interface.weights.is_empty()).then(|| [load(1, llvm::pointer()), load(2, Scalar::I32.into())]);
+        let weights = self.interface.has_handle().then(|| [load(1, llvm::pointer()), load(2, Scalar::I32.into())]);
         Call { program: self, inputs, outputs, table, weights }
     }
 }
@@ -140,7 +142,7 @@ pub(super) fn pointers(count: usize) -> Vec<Type> {
 }
 
 impl<'m> Call<'_, 'm> {
-    /// Fills the table, or returns [`BAD_SIZES`]. Binding has no shapes, and leaves each symbol at its least value.
+    /// Fills the table, or returns [`BAD_SIZES`]. Binding has no shapes.
     fn check_shapes(
         self,
         mut b: Builder<'m>,
@@ -152,11 +154,7 @@ impl<'m> Call<'_, 'm> {
         if let Some(is_call) = self.runs(b, Stage::Call) {
             let [check, skip] = [(); 2].map(|()| llvm::new_block(b, &[]));
             llvm::branch_if(b, is_call, check, skip);
-            let symbols = self.program.interface.symbols().into_iter();
-            let least = symbols.map(|symbol| (table.position(symbol.clone().into()), symbol.min));
-            for (position, value) in least.chain([(SizeTable::SHARED, 0), (SizeTable::PER_WORKER, 0)]) {
-                llvm::store(skip, llvm::i64(skip, value), table.place(skip, position));
-            }
+            table.fill_with_least(self.program, skip);
             llvm::branch(skip, done, &[]);
             b = check;
         }

@@ -35,7 +35,20 @@ impl<'a, 'm> Table<'a, 'm> {
         llvm::call(b, CHECK, &[shapes, self.address], Some(llvm::pointer())).result()
     }
 
-    pub(super) fn place(self, b: Builder<'m>, position: usize) -> Value<'m> {
+    /// Fills the table for binding. That has only static buffers, but those of the workers lie after the open ones, so
+    /// the workspace must have room for the open ones at their least sizes.
+    pub(super) fn fill_with_least(self, program: &Program<'m>, b: Builder<'m>) {
+        let zeros = llvm::array(self.layout.dimensions.len().max(1) as i64, Scalar::I64);
+        let zeros = program.symbols.variable("ropt.no_dimensions", zeros, 8).address(b);
+        llvm::call(b, SIZE_FUNCTION, &[zeros, self.address], Some(Scalar::I64.into()));
+        if program.workspace.per_worker == 0 {
+            for position in [SizeTable::SHARED, SizeTable::PER_WORKER] {
+                llvm::store(b, llvm::i64(b, 0), self.place(b, position));
+            }
+        }
+    }
+
+    fn place(self, b: Builder<'m>, position: usize) -> Value<'m> {
         llvm::element_address(b, self.address, Scalar::I64, position)
     }
 
@@ -43,7 +56,7 @@ impl<'a, 'm> Table<'a, 'm> {
         llvm::load(b, Scalar::I64, self.place(b, position))
     }
 
-    pub(super) fn position(self, size: Size) -> usize {
+    fn position(self, size: Size) -> usize {
         self.layout.position(size).expect("the table has all of the interface's open sizes")
     }
 

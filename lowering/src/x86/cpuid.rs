@@ -7,32 +7,34 @@ use ropt_ir::{Builder, Scalar, Value};
 use crate::Machine;
 
 /// Each query puts one word of feature bits into `ecx`. A query may run only if those before it found the wanted bits.
-const QUERIES: [&str; 5] = [
+const QUERIES: [&str; 6] = [
     "mov $$1, %eax; cpuid",
     // The registers that the operating system saves.
     "xor %ecx, %ecx; xgetbv; mov %eax, %ecx",
     "mov $$7, %eax; xor %ecx, %ecx; cpuid; mov %ebx, %ecx",
     "mov $$7, %eax; xor %ecx, %ecx; cpuid",
     "mov $$0x80000001, %eax; cpuid",
+    "mov $$7, %eax; mov $$1, %ecx; cpuid; mov %eax, %ecx",
 ];
 
 /// For each instruction set and those that LLVM takes it to imply, the bits that must be set in each of the [`QUERIES`].
-const BITS: [(&str, [&[u32]; 5]); 15] = [
-    ("sse4.2", [&[0, 9, 19, 20], &[], &[], &[], &[]]),
-    ("popcnt", [&[23], &[], &[], &[], &[]]),
-    ("avx2", [&[27, 28], &[1, 2], &[5], &[], &[]]),
-    ("fma", [&[12], &[], &[], &[], &[]]),
-    ("f16c", [&[29], &[], &[], &[], &[]]),
-    ("bmi", [&[], &[], &[3], &[], &[]]),
-    ("bmi2", [&[], &[], &[8], &[], &[]]),
-    ("lzcnt", [&[], &[], &[], &[], &[5]]),
-    ("avx512f", [&[27], &[5, 6, 7], &[16], &[], &[]]),
-    ("avx512dq", [&[], &[], &[17], &[], &[]]),
-    ("avx512cd", [&[], &[], &[28], &[], &[]]),
-    ("avx512bw", [&[], &[], &[30], &[], &[]]),
-    ("avx512vl", [&[], &[], &[31], &[], &[]]),
-    ("avx512vnni", [&[], &[], &[], &[11], &[]]),
-    ("avx512vbmi", [&[], &[], &[], &[1], &[]]),
+const BITS: [(&str, [&[u32]; 6]); 16] = [
+    ("sse4.2", [&[0, 9, 19, 20], &[], &[], &[], &[], &[]]),
+    ("popcnt", [&[23], &[], &[], &[], &[], &[]]),
+    ("avx2", [&[27, 28], &[1, 2], &[5], &[], &[], &[]]),
+    ("fma", [&[12], &[], &[], &[], &[], &[]]),
+    ("f16c", [&[29], &[], &[], &[], &[], &[]]),
+    ("bmi", [&[], &[], &[3], &[], &[], &[]]),
+    ("bmi2", [&[], &[], &[8], &[], &[], &[]]),
+    ("lzcnt", [&[], &[], &[], &[], &[5], &[]]),
+    ("avx512f", [&[27], &[5, 6, 7], &[16], &[], &[], &[]]),
+    ("avx512dq", [&[], &[], &[17], &[], &[], &[]]),
+    ("avx512cd", [&[], &[], &[28], &[], &[], &[]]),
+    ("avx512bw", [&[], &[], &[30], &[], &[], &[]]),
+    ("avx512vl", [&[], &[], &[31], &[], &[], &[]]),
+    ("avx512vnni", [&[], &[], &[], &[11], &[], &[]]),
+    ("avx512vbmi", [&[], &[], &[], &[1], &[], &[]]),
+    ("avx512bf16", [&[], &[], &[], &[], &[], &[5]]),
 ];
 
 /// Inline assembly that tests the processor's feature bits.

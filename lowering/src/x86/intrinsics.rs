@@ -1,16 +1,17 @@
 //! `ropt_x86` ops as LLVM's intrinsics.
 
-use ropt_dialects::x86::{self, Average, DotBytes, Max, Min, MultiplyAddPairs, Pack, register_bits};
+use ropt_dialects::x86::{self, Average, DotBfloats, DotBytes, Max, Min, MultiplyAddPairs, Pack, register_bits};
 use ropt_dialects::{arith, vector};
 use ropt_ir::{Configurable, Number, Op, Pass, Result, Scalar, replace_each};
 
 /// For each op and element type, the intrinsics for 128, 256 and 512 bits, without `llvm.x86.`.
-const INTRINSICS: [(&str, Scalar, [&str; 3]); 10] = [
+const INTRINSICS: [(&str, Scalar, [&str; 3]); 11] = [
     (Average::NAME, Scalar::I8, ["sse2.pavg.b", "avx2.pavg.b", "avx512.pavg.b.512"]),
     (Average::NAME, Scalar::I16, ["sse2.pavg.w", "avx2.pavg.w", "avx512.pavg.w.512"]),
     (Pack::NAME, Scalar::I8, ["sse2.packuswb.128", "avx2.packuswb", "avx512.packuswb.512"]),
     (Pack::NAME, Scalar::I16, ["sse41.packusdw", "avx2.packusdw", "avx512.packusdw.512"]),
     (DotBytes::NAME, Scalar::I32, ["avx512.vpdpbusd.128", "avx512.vpdpbusd.256", "avx512.vpdpbusd.512"]),
+    (DotBfloats::NAME, Scalar::F32, ["avx512bf16.dpbf16ps.128", "avx512bf16.dpbf16ps.256", "avx512bf16.dpbf16ps.512"]),
     (Max::NAME, Scalar::F32, ["sse.max.ps", "avx.max.ps.256", "avx512.max.ps.512"]),
     (Max::NAME, Scalar::F64, ["sse2.max.pd", "avx.max.pd.256", "avx512.max.pd.512"]),
     (Min::NAME, Scalar::F32, ["sse.min.ps", "avx.min.ps.256", "avx512.min.ps.512"]),
@@ -48,6 +49,9 @@ impl Pass for ToIntrinsics {
             if op.name() == DotBytes::NAME {
                 machine.has("avx512vnni").then_some(())?;
                 operands[1..].iter_mut().for_each(|bytes| *bytes = vector::bitcast(b, *bytes, Scalar::I8));
+            } else if op.name() == DotBfloats::NAME {
+                machine.has("avx512bf16").then_some(())?;
+                operands[1..].iter_mut().for_each(|pairs| *pairs = vector::bitcast(b, *pairs, Scalar::BF16));
             } else if let Some(pack) = Pack::cast(op) {
                 match (pack.to().signed, *element) {
                     (true, _) => names = &SIGNED_PACKS[usize::from(*element == Scalar::I16)],

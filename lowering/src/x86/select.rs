@@ -2,8 +2,7 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, FloatTest, ScalarOp};
-use ropt_dialects::fixed::PackedMixedBytes;
-use ropt_dialects::x86::{DotBytes, Max, Min, MultiplyAddPairs};
+use ropt_dialects::x86::{DotBfloats, DotBytes, Max, Min, MultiplyAddPairs};
 use ropt_ir::{Configurable, Number, Op, Pass, Result, Scalar, Value, erase_dead_ops, replace_each};
 use ropt_passes::Target;
 
@@ -35,8 +34,11 @@ impl Pass for Select {
         replace_each(root, |b, op| {
             let kind = ScalarOp::of(op)?;
             let element = op.result().ty().element().filter(|_| machine.is_x86())?;
-            if let Some(operands) = added_byte_products(op).filter(|_| machine.has("avx512vnni")) {
+            if let Some(operands) = added(op, ScalarOp::PackedMixedBytes).filter(|_| machine.has("avx512vnni")) {
                 return by_register(b, &operands, bits.clone(), |x| DotBytes::build(b, x[0], x[1], x[2], x[0].ty()));
+            }
+            if let Some(operands) = added(op, ScalarOp::PackedBfloats).filter(|_| machine.has("avx512bf16")) {
+                return by_register(b, &operands, bits.clone(), |x| DotBfloats::build(b, x[0], x[1], x[2], x[0].ty()));
             }
             let (_, _, select) = RULES.iter().find(|(op, elements, _)| *op == kind && elements.contains(&element))?;
             // All the rules are for ops that commute.
@@ -55,12 +57,12 @@ impl Pass for Select {
     }
 }
 
-/// The sum and the two factors, if `op` adds a `fixed.packed_u8_s8`.
-fn added_byte_products(op: Op) -> Option<[Value; 3]> {
-    let operands = (ScalarOp::of(op) == Some(ScalarOp::AddI)).then(|| op.operands())?;
+/// The sum and the two factors, if `op` adds the result of such a `fixed.packed` op.
+fn added(op: Op, packed: ScalarOp) -> Option<[Value; 3]> {
+    let operands = matches!(ScalarOp::of(op)?, ScalarOp::AddI | ScalarOp::AddF).then(|| op.operands())?;
     (0..2).find_map(|side| {
-        let products = PackedMixedBytes::cast(operands[side].producer()?)?;
-        Some([operands[1 - side], products.lhs(), products.rhs()])
+        let products = operands[side].produced_by(packed.name())?;
+        Some([operands[1 - side], products.operand(0), products.operand(1)])
     })
 }
 

@@ -12,12 +12,13 @@ use crate::llvm::host;
 
 /// The instruction sets that ropt uses, in levels that each need all before them. The first three are those of
 /// `x86-64-v2` to `-v4`.
-pub(super) const LEVELS: [&[&str]; 5] = [
+pub(super) const LEVELS: [&[&str]; 6] = [
     &["sse4.2", "popcnt"],
     &["avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"],
     &["avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"],
     &["avx512vnni"],
     &["avx512vbmi"],
+    &["avx512bf16"],
 ];
 
 /// A guest sees the L3 of all sockets or dies, but one core can count on no more than this.
@@ -40,14 +41,14 @@ const PROCESSORS: [(&str, usize, i64, i64); 22] = [
     ("skylake-avx512", 3, 32, 1024),
     ("cascadelake", 4, 32, 1024),
     ("icelake-server", 5, 48, 1280),
-    ("sapphirerapids", 5, 48, 2048),
-    ("emeraldrapids", 5, 48, 2048),
-    ("graniterapids", 5, 48, 2048),
+    ("sapphirerapids", 6, 48, 2048),
+    ("emeraldrapids", 6, 48, 2048),
+    ("graniterapids", 6, 48, 2048),
     ("znver1", 2, 32, 512),
     ("znver2", 2, 32, 512),
     ("znver3", 2, 32, 512),
-    ("znver4", 5, 32, 1024),
-    ("znver5", 5, 48, 1024),
+    ("znver4", 6, 32, 1024),
+    ("znver5", 6, 48, 1024),
 ];
 
 fn features_of(levels: usize) -> Vec<String> {
@@ -122,6 +123,8 @@ impl Pass for SetTarget {
         if machine.has("avx512vnni") {
             target.dots.extend([[unsigned, signed], [signed, unsigned]]);
         }
+        // Intel's cores have the instruction too, but it has been seen to be faster than two multiply-adds only on AMD's.
+        target.bf16_dots = machine.has("avx512bf16") && machine.tune.starts_with("znver");
         target.store(root);
         machine.retarget(root)
     }

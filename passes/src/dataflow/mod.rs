@@ -8,12 +8,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use ropt_dialects::func;
 use ropt_ir::{Attr, Location, Module, Op, Result};
 
 use self::calls::Calls;
 use crate::graph::{GROUP, Graph, NodeIndex, Segment, Tensor, write};
 use crate::kernel::Kernel;
 use crate::schedule::{Choice, Reasons};
+use crate::weights::BIND;
 use crate::{Target, gpu, schedule};
 
 /// How many other schedules a kernel is compared with.
@@ -75,6 +77,8 @@ pub struct FlowKernel {
     pub bytes: f64,
     /// What the cost model expects, for a processor with caches.
     pub cycles: Option<f64>,
+    /// Whether it runs when the weights are bound, and not in each call of the program.
+    pub binds_weights: bool,
     /// How it is fused, tiled and threaded.
     pub choices: Vec<Choice>,
     /// The next best schedules: how each differs, and its cycles. [`Dataflow::with_calls`] sets them.
@@ -102,13 +106,18 @@ impl Dataflow {
             Segment::for_each(root, |segment, graph| {
                 let outputs = write(&graph, segment.builder(), &segment.inputs);
                 let origins = segment.inputs.iter().map(|&input| describe::origin(input)).collect_vec();
-                runs.push((order[&segment.last_op()], graph, origins));
+                let binds_weights = segment.last_op().ancestors().any(|op| Some(op) == func::lookup(root, BIND));
+                runs.push((order[&segment.last_op()], graph, origins, binds_weights));
                 Ok(outputs)
             })?;
             // The bodies of loops were visited last.
             runs.sort_by_key(|(position, ..)| *position);
             let mut summarizer = Summarizer { flow: Self::default(), target, calls, reasons: HashMap::new() };
-            runs.iter().for_each(|(_, graph, origins)| summarizer.add_graph(graph, &graph.typical(), origins));
+            for (_, graph, origins, binds_weights) in &runs {
+                let first = summarizer.flow.kernels.len();
+                summarizer.add_graph(graph, &graph.typical(), origins);
+                summarizer.flow.kernels[first..].iter_mut().for_each(|call| call.binds_weights = *binds_weights);
+            }
             Ok(Self { nest_work: crate::nests::total_work(root), ..summarizer.flow })
         })
     }
@@ -164,6 +173,7 @@ impl Summarizer {
             integer_ops: work::integer_operations(&kernel),
             bytes: work::bytes_moved(&kernel),
             cycles: (cycles > 0.0).then_some(cycles),
+            binds_weights: false,
             choices,
             runners_up,
             kernel,

@@ -8,6 +8,7 @@ mod blocked_sums;
 mod collapse;
 mod elementwise;
 mod grouping;
+mod layouts;
 mod pads;
 mod products;
 mod siblings;
@@ -15,11 +16,13 @@ mod split;
 mod split_for_threads;
 mod stencils;
 mod tiles;
+mod winograd;
 
 pub(crate) use blocked_sums::BlockSums;
 pub(crate) use collapse::CollapseLoops;
 pub(crate) use elementwise::{FuseElementwise, fuse as fuse_elementwise};
 pub(crate) use grouping::{FusionPolicy, NodeGroup, Uses, form_groups};
+pub(crate) use layouts::ChooseLayouts;
 pub(crate) use pads::PreferPads;
 pub(crate) use products::PackProducts;
 pub(crate) use siblings::FuseSiblings;
@@ -27,3 +30,4 @@ pub(crate) use split::{PartsGo, ReductionSplit, Stage, can_overrun, split_reduct
 pub(crate) use split_for_threads::SplitReductions;
 pub(crate) use stencils::InlineStencils;
 pub(crate) use tiles::{FuseTiles, best_groups, fuse_tiles, read_groups};
+pub(crate) use winograd::Winograd;

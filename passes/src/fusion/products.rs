@@ -1,4 +1,4 @@
-//! Packs contractions of 8- and 16-bit integers for dot-product instructions, which do two or four multiplies per lane.
+//! Packs contractions of 8- and 16-bit numbers for dot-product instructions, which do two or four multiplies per lane.
 //!
 //! Each operand is rewritten with its neighbours along the last reduction loop in one `i32`. What remains is an
 //! ordinary contraction of a half or a quarter of the length, which is tiled and packed like any other.
@@ -8,10 +8,12 @@
 //! `u8 × s8` only, a contraction of two `s8` operands becomes `Σ (a + 128) b − Σ 128 b`.
 
 use itertools::Itertools;
-use ropt_dialects::arith::ScalarOp::{self, AddI, AndI, ExtSI, ExtUI, MulI, OrI, ShLI, SubI, XOrI};
+use ropt_dialects::arith::ScalarOp::{
+    self, AddF, AddI, AndI, Bitcast, ExtF, ExtSI, ExtUI, MulF, MulI, OrI, ShLI, SubI, XOrI,
+};
 use ropt_dialects::fixed::{Integer, PACKED_DOTS};
-use ropt_ir::Scalar::{I8, I32};
-use ropt_ir::{AffineExpr, Configurable, Location, Number, Op, Pass, Result, Size};
+use ropt_ir::Scalar::{BF16, F32, I8, I16, I32};
+use ropt_ir::{AffineExpr, Configurable, Location, Number, Op, Options, Pass, Result, Size};
 
 use crate::Target;
 use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, TermKind, rewrite_ungrouped};
@@ -19,19 +21,27 @@ use crate::graph::{Body, BodyBuilder, Graph, Node, Tensor, TermKind, rewrite_ung
 /// Packing an operand pays only if each of its elements is then used about this often.
 const MIN_REUSE: f64 = 8.0;
 const TOP_BITS: i64 = 0x8080_8080;
+const BF16_PAIRS: &[[Integer; 2]] = &[[Integer::unsigned(I16); 2]];
 
 #[derive(Default)]
-pub(crate) struct PackProducts;
+pub(crate) struct PackProducts {
+    fast_math: bool,
+}
 
 impl Configurable for PackProducts {
     const NAME: &'static str = "ropt-pack-products";
     const SUMMARY: &'static str =
-        "Rewrites contractions of 8- and 16-bit integers to use the `fixed.packed` ops that the target has.";
+        "Rewrites contractions of 8- and 16-bit numbers to use the `fixed.packed` ops that the target has.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("fast-math", &mut self.fast_math, "Also packs `bf16`, whose subnormals may then count as zeros.");
+    }
 }
 
 impl Pass for PackProducts {
     fn run(&self, root: Op) -> Result<()> {
-        let target = Target::of(root)?;
+        let mut target = Target::of(root)?;
+        target.bf16_dots &= self.fast_math;
         rewrite_ungrouped(root, |old| {
             let mut has_corrections = false;
             let new = old.rebuilt(|new, id, node| {
@@ -45,7 +55,7 @@ impl Pass for PackProducts {
     }
 }
 
-/// A read, widened to `i32`.
+/// A read, widened to 32 bits. A `bf16` is packed as the `u16` that has its bits.
 struct Factor {
     tensor: Tensor,
     index: Vec<AffineExpr>,
@@ -57,14 +67,15 @@ struct Factor {
 impl Factor {
     fn of(graph: &Graph, node: &Node<Tensor>, body: &Body, term: usize) -> Option<Self> {
         let (extension, narrow) =
-            [ExtSI, ExtUI].into_iter().find_map(|op| Some((op, &body.terms()[body.applies(term, op)?[0]])))?;
+            [ExtSI, ExtUI, ExtF].into_iter().find_map(|op| Some((op, &body.terms()[body.applies(term, op)?[0]])))?;
         let TermKind::Read(operand, index) = &narrow.kind else { return None };
         let (tensor, last) = (node.operands[*operand], node.loops().len() - 1);
         let dim = (0..index.len()).filter(|&dim| index[dim].uses(last)).exactly_one().ok()?;
         let is_reused = node.points() >= MIN_REUSE * graph.typical_count(tensor);
-        let integer = Integer { ty: narrow.ty, signed: extension == ExtSI };
+        let ty = if narrow.ty == BF16 { I16 } else { narrow.ty };
+        let integer = Integer { ty, signed: extension == ExtSI };
         let factor = Self { tensor, index: index.clone(), integer, dim };
-        (is_reused && narrow.ty.bits() >= 8 && index[dim].as_dim() == Some(last)).then_some(factor)
+        (is_reused && matches!(ty, I8 | I16) && index[dim].as_dim() == Some(last)).then_some(factor)
     }
 
     fn uses(&self, dim: usize) -> bool {
@@ -84,7 +95,10 @@ impl Factor {
         for way in 0..32 / bits {
             let mut index = AffineExpr::dims(shape.len());
             index[self.dim] = AffineExpr::dim(self.dim) * (32 / bits) + way;
-            let mut field = builder.read(self.tensor, &index, self.integer.ty);
+            let mut field = builder.read(self.tensor, &index, graph.element(self.tensor));
+            if graph.element(self.tensor) == BF16 {
+                field = builder.apply(Bitcast, &[field], I16);
+            }
             if self.integer.signed && self.integer.ty != part.ty {
                 field = builder.apply(ExtSI, &[field], I32);
                 field = with_constant(&mut builder, AndI, field, (1 << bits) - 1);
@@ -117,11 +131,13 @@ struct Contraction<'a> {
 
 impl<'a> Contraction<'a> {
     fn of(graph: &Graph, node: &'a Node<Tensor>, target: &Target) -> Option<Self> {
-        let body = node.body().filter(|_| {
-            node.elements == [I32] && node.reduction().last().is_some_and(|&last| Size(last).typical() >= 4)
-        })?;
-        let [(AddI, product)] = body.combiners()?[..] else { return None };
-        let &[left, right] = body.applies(product, MulI)? else { return None };
+        let body = node.body().filter(|_| node.reduction().last().is_some_and(|&last| Size(last).typical() >= 4))?;
+        let (product, multiply, dots) = match (&node.elements[..], &body.combiners()?[..]) {
+            ([I32], &[(AddI, product)]) => (product, MulI, &target.dots[..]),
+            ([F32], &[(AddF, product)]) if target.bf16_dots => (product, MulF, BF16_PAIRS),
+            _ => return None,
+        };
+        let &[left, right] = body.applies(product, multiply)? else { return None };
         let mut factors = [Factor::of(graph, node, body, right)?, Factor::of(graph, node, body, left)?];
         if node.shape.iter().rposition(|&size| size != 1).is_some_and(|columns| !factors[0].uses(columns)) {
             factors.reverse();
@@ -129,8 +145,7 @@ impl<'a> Contraction<'a> {
         let is_usable = |parts: &&[Integer; 2]| {
             factors[1].fits(parts[1]) && (factors[0].fits(parts[0]) || [factors[0].integer.ty, parts[0].ty] == [I8; 2])
         };
-        let parts =
-            *target.dots.iter().filter(is_usable).min_by_key(|parts| (parts[0].ty, !factors[0].fits(parts[0])))?;
+        let parts = *dots.iter().filter(is_usable).min_by_key(|parts| (parts[0].ty, !factors[0].fits(parts[0])))?;
         Some(Self { node, factors, parts })
     }
 
@@ -179,12 +194,14 @@ impl<'a> Contraction<'a> {
             None => builder.constant(Number::int(I32, TOP_BITS)),
         };
         let broadcast = builder.read(broadcast, &self.factors[1].index, I32);
+        let ty = self.node.elements[0];
         let (op, operands) = match PACKED_DOTS.iter().find(|(_, parts)| *parts == self.parts) {
+            _ if ty == F32 => (ScalarOp::PackedBfloats, [lanes, broadcast]),
             Some((op, _)) => (*op, [lanes, broadcast]),
             None => (ScalarOp::PackedMixedBytes, [broadcast, lanes]),
         };
-        let operands = [builder.accumulator(0, I32), builder.apply(op, &operands, I32)];
-        let sum = builder.apply(AddI, &operands, I32);
+        let operands = [builder.accumulator(0, ty), builder.apply(op, &operands, ty)];
+        let sum = builder.apply(if ty == F32 { AddF } else { AddI }, &operands, ty);
         let (shape, reduction) = loops.split_at(self.node.shape.len());
         Node::reduce(shape, reduction, &builder, &[sum], &[init])
     }

@@ -12,6 +12,8 @@ use crate::graph::{BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind, rewrit
 /// More results would leave each too few accumulator registers to hide the latency of its combiner.
 const MAX_RESULTS: usize = 4;
 const MIN_RATIO: f64 = 16.0;
+/// A contraction that uses each element of an operand more often than this is bound by its arithmetic, not by that read.
+const MAX_REUSE: f64 = 128.0;
 
 #[derive(Default)]
 pub(crate) struct FuseSiblings;
@@ -75,10 +77,12 @@ fn families(graph: &Graph) -> HashMap<NodeIndex, Vec<NodeIndex>> {
         let Some((operand, index)) = body.reads().max_by(|a, b| size(a.0).total_cmp(&size(b.0))) else { continue };
         // A contraction reuses its operands anyway. Merging helps only if the shared operand is much larger than the
         // others, or if one epilogue uses all the results.
-        let dominates = body.reads().all(|(other, _)| other == operand || MIN_RATIO * size(other) <= size(operand));
+        let dominates = body.reads().all(|(other, _)| other == operand || MIN_RATIO * size(other) <= size(operand))
+            && node.points() <= MAX_REUSE * size(operand);
         let shared = match graph.consumers(id).exactly_one() {
             _ if size(operand) >= node.points() || dominates => vec![(node.operands[operand], index, None)],
-            Ok(consumer) if graph[consumer].shape == node.shape => {
+            // Weights that are widened in registers leave too few of those for a second result.
+            Ok(consumer) if graph[consumer].shape == node.shape && body.reads().count() <= 2 => {
                 body.reads().map(|(operand, index)| (node.operands[operand], index, Some(consumer))).collect()
             }
             _ => continue,

@@ -196,6 +196,11 @@ impl Graph {
         self.dag[node].decisions.insert(name.to_owned(), value);
     }
 
+    /// Removes one `ropt.` attribute of a node.
+    pub(crate) fn forget_decision(&mut self, node: NodeIndex, name: &str) {
+        self.dag[node].decisions.remove(name);
+    }
+
     /// Removes a node's `ropt.` attributes.
     pub(crate) fn forget_decisions(&mut self, node: NodeIndex) {
         self.dag[node].decisions.clear();

@@ -6,6 +6,7 @@ mod sizes;
 use itertools::Itertools;
 use ropt_ir::{Attr, Op, Size, SizeSymbol};
 
+pub(crate) use self::roles::WEIGHT;
 pub use self::sizes::{Condition, SizeRules, Solution};
 
 const ATTRIBUTE: &str = "ropt.interface";
@@ -133,6 +134,12 @@ impl Interface {
     /// Whether any size is open.
     pub fn is_open(&self) -> bool {
         self.arrays().iter().any(|array| Size::any_open(&array.shape))
+    }
+
+    /// Whether calls read arrays that are computed once: from the caller's weights, or from those that the program stores.
+    #[doc(hidden)]
+    pub fn has_handle(&self) -> bool {
+        !self.weights.is_empty() || !self.bound.is_empty()
     }
 
     /// How messages refer to an input.

@@ -7,7 +7,7 @@ use ropt_ir::{Attr, Diagnostic, Op, Result, Severity, Size};
 use super::Interface;
 
 const NAME: &str = "ropt.name";
-const WEIGHT: &str = "ropt.weight";
+pub(crate) const WEIGHT: &str = "ropt.weight";
 const ALIASES: &str = "ropt.aliases";
 
 impl Interface {

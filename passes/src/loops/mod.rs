@@ -18,6 +18,7 @@ mod prefetch;
 mod remainders;
 mod scratch;
 mod tile;
+mod upcoming;
 mod variables;
 
 use std::collections::HashMap;

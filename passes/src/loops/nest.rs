@@ -9,7 +9,7 @@
 //!         store them, through the epilogue after the last block
 //! ```
 
-use itertools::{Itertools, iproduct, izip};
+use itertools::{Either, Itertools, iproduct, izip};
 use ropt_ir::{AffineExpr, Builder, Size, Value};
 
 use super::access::{Source, type_of};
@@ -159,7 +159,7 @@ impl<'a, 'm> LoopNest<'a, 'm> {
     pub(super) fn elementwise(&self, b: Builder<'m>, vector_tail: i64) {
         let ((dims, mut loops), vectors) = (self.ordered(0..self.spans.len()), self.vectors());
         loops.iter_mut().filter(|each| vectors.dim == Some(each.dim)).for_each(|each| each.tail = vector_tail);
-        let prefetches = self.fetch_upcoming(&loops).collect_vec();
+        let prefetches = self.upcoming.iter().filter_map(|it| Prefetch::new(self.emitter, it, &loops)).collect_vec();
         self.emitter.nest(b, &loops, &outside(loops.len()), Vec::new(), &|b, at, nothing| {
             prefetches.iter().for_each(|prefetch| prefetch.generate(self.emitter, b, at));
             let mut tile = Tile::new(self.emitter, b, &vectors, at);
@@ -182,14 +182,33 @@ impl<'a, 'm> LoopNest<'a, 'm> {
         let mut nest = self.clone();
         let all = [self.ordered(0..reduction.rank).1, self.ordered(reduction.rank..self.spans.len()).1].concat();
         let packed = reduction.packed.iter().filter(|_| self.schedule.prefetch);
-        let prefetches =
-            packed.filter_map(|packed| self.prefetch(packed, reduction.rank, &all)).chain(self.fetch_upcoming(&all));
-        nest.reduction = Some(Reduction { prefetches: prefetches.collect(), ..reduction.clone() });
+        let unpacked =
+            (0..self.formula.reads.len()).filter(|it| self.schedule.prefetch && !self.schedule.pack.contains(it));
+        let is_streamed = self.schedule.has_one_row(reduction.rank) && self.schedule.block.is_none();
+        let (streamed, reused): (Vec<_>, Vec<_>) = unpacked.partition(|_| is_streamed);
+        let streams = streamed
+            .into_iter()
+            .filter_map(|read| Prefetch::new(self.emitter, &self.next_columns(read)?, &all[reduction.rank - 1..]));
+        let in_place = reused
+            .into_iter()
+            .filter_map(|read| self.next_panels(read, reduction).or_else(|| self.next_rows(read, reduction, &all)));
+        let regions = packed.filter_map(|it| self.next_block(it.read, it.tile_stride, reduction.rank, &all));
+        // The few lines of a region that is small beside the arithmetic stay out of the innermost loop.
+        let (of_tiles, of_steps): (Vec<_>, Vec<_>) =
+            regions.chain(in_place).chain(self.upcoming.clone()).partition_map(|region| {
+                let of_steps = || Either::Right(Prefetch::new(self.emitter, &region, &all));
+                Prefetch::new(self.emitter, &region, &all[..reduction.rank]).map_or_else(of_steps, Either::Left)
+            });
+        nest.reduction = Some(Reduction {
+            prefetches: of_steps.into_iter().flatten().chain(streams).collect(),
+            ..reduction.clone()
+        });
         for packed in &reduction.packed {
             nest.formula.reads[packed.read] = packed.generate(b, self);
         }
         let ((dims, loops), vectors) = (self.ordered(0..reduction.rank), self.vectors());
         self.emitter.nest(b, &loops, &outside(self.spans.len()), Vec::new(), &|b, at, nothing| {
+            of_tiles.iter().for_each(|prefetch| prefetch.generate(self.emitter, b, at));
             let tile = |b| Tile::new(self.emitter, b, &vectors, at);
             let points = tile(b).points(&dims);
             let types = points
@@ -243,20 +262,5 @@ impl<'a, 'm> LoopNest<'a, 'm> {
             None => read(if is_first { init } else { &partials[result] }),
         };
         inits.iter().enumerate().map(start).collect()
-    }
-
-    fn fetch_upcoming(&self, loops: &[Loop]) -> impl Iterator<Item = Prefetch<'m>> {
-        self.upcoming.iter().filter_map(|region| Prefetch::new(self.emitter, region, loops))
-    }
-
-    /// Of the next block, or after the last one, of the next tile's first.
-    fn prefetch(&self, packed: &Packed<'m>, rank: usize, loops: &[Loop]) -> Option<Prefetch<'m>> {
-        let Source::Memory(access) = &self.formula.reads[packed.read] else { return None };
-        let (span, stride) = (self.spans[rank], access.offset.stride(rank)?);
-        let (start, blocks) = (self.emitter.origin(span), Size(self.sizes[rank]).ceil_div(span.extent));
-        let all = (blocks * span.extent).max(1);
-        let wraps = (start + span.extent).floor_div(all.0);
-        let shift = wraps * (packed.tile_stride - all * stride).0 + Size(span.extent) * stride;
-        (shift != 0.into()).then(|| Prefetch::of_access(self.emitter, access, shift, loops))?
     }
 }

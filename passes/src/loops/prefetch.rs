@@ -9,7 +9,6 @@ use ropt_dialects::arith::{Expr, ScalarOp};
 use ropt_dialects::memref;
 use ropt_ir::{AffineExpr, Builder, Size, Value};
 
-use super::access::Access;
 use super::emitter::{Emitter, Loop, Position};
 use crate::schedule::Span;
 
@@ -45,17 +44,6 @@ pub(super) fn reach(span: Span) -> i64 {
 }
 
 impl<'m> Prefetch<'m> {
-    /// Spreads over `loops`, outermost first, the lines that `access` covers in them if it is moved by `shift`.
-    pub fn of_access(emitter: &Emitter<'m>, access: &Access<'m>, shift: AffineExpr, loops: &[Loop]) -> Option<Self> {
-        let used = loops.iter().filter(|each| access.offset.uses(each.dim) && each.span.longest() > 1);
-        let levels = used
-            .map(|each| Some((reach(each.span), access.offset.stride(each.dim).filter(|&it| Size(it).typical() > 0)?)));
-        let origin =
-            |dim: usize| loops.iter().find(|each| each.dim == dim).map_or(0.into(), |each| emitter.origin(each.span));
-        let start = access.base.clone() + access.offset.substitute(&origin) + shift;
-        Self::new(emitter, &Region { buffer: access.buffer, start, levels: levels.collect::<Option<_>>()? }, loops)
-    }
-
     /// Spreads the lines of a region over `loops`, outermost first.
     pub fn new(emitter: &Emitter<'m>, region: &Region<'m>, loops: &[Loop]) -> Option<Self> {
         let (line, mut run, mut outer) = (memref::ALIGNMENT / region.buffer.element().bytes(), Size(1), Vec::new());

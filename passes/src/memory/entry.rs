@@ -23,7 +23,7 @@ impl Pass for BufferizeEntry {
         crate::arrays::expand_remaining(root);
         root.walk().into_iter().filter(|op| matches!(op.name(), "scf.for" | "scf.while")).for_each(copy_outer_tensors);
         // A pipeline that moves nothing out of the calls must still copy the weights.
-        weights::bind(root, false)?;
+        weights::bind(root, weights::Moves::Nothing)?;
         func::lookup(root, weights::BIND).map_or(Ok(()), |once| take_buffers(once, &[]))?;
         let function = entry_function(root)?;
         take_buffers(function, &Interface::of(root).map(|interface| interface.aliases).unwrap_or_default())

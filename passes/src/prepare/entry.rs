@@ -42,7 +42,7 @@ impl Pass for SelectEntry {
         if Interface::of(root).is_some() {
             return Ok(());
         }
-        let entry = choose_function(root, self.name.as_deref())?;
+        let entry = crate::weights::embed(choose_function(root, self.name.as_deref())?)?;
         // The program is a copy of the function, since other functions may call the original.
         let program = Builder::after(entry).copy(entry);
         functions(root).into_iter().for_each(func::make_private);
@@ -122,7 +122,8 @@ fn functions(root: Op) -> Vec<Op> {
 }
 
 /// The function of the given name; without one, `main` or the only public one.
-pub(super) fn choose_function<'m>(root: Op<'m>, name: Option<&str>) -> Result<Op<'m>> {
+#[doc(hidden)]
+pub fn choose_function<'m>(root: Op<'m>, name: Option<&str>) -> Result<Op<'m>> {
     let functions = functions(root);
     let named = |name: &str| functions.iter().copied().find(|&function| func::name(function) == name);
     let names = functions.iter().map(|&function| format!("@{}", func::name(function))).join(", ");

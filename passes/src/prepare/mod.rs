@@ -17,7 +17,7 @@ mod widen;
 pub(crate) use arithmetic::DefineArithmetic;
 pub(crate) use bounds::CheckBounds;
 pub(crate) use decompose::Decompose;
-pub use entry::{ENTRY, Interface};
+pub use entry::{ENTRY, Interface, choose_function};
 pub(crate) use entry::{SelectEntry, entry_function};
 pub(crate) use raise::RaiseBuffers;
 pub(crate) use specialize::Specialize;

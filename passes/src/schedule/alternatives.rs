@@ -127,7 +127,10 @@ fn other_blocking(model: &Model, chosen: &Schedule, nest: usize) -> Vec<Priced> 
         false => tile.schedule.pack.clone(),
     };
     variants.push(NestSchedule { prefetch: own.prefetch && !pack.is_empty(), pack, ..own.clone() });
-    variants.extend((!own.pack.is_empty()).then(|| NestSchedule { prefetch: !own.prefetch, ..own.clone() }));
+    variants.extend(
+        (!own.pack.is_empty() || !tile.panels.is_empty() || own.block.is_some())
+            .then(|| NestSchedule { prefetch: !own.prefetch, ..own.clone() }),
+    );
 
     let priced = variants.into_iter().unique().filter(|variant| variant != own).filter_map(|variant| {
         let mut given = model.given.clone();

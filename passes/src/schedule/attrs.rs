@@ -150,8 +150,13 @@ pub(super) fn nest_schedule(attr: &Attr, graph: &Graph, id: NodeIndex) -> Result
         "'pack' may name only inputs that vary along a parallel 'vector' loop and a reduction loop",
     )?;
     let prefetch = integer(attr, "prefetch")?.is_some_and(|flag| flag != 0);
-    require(!prefetch || !pack.is_empty(), "'prefetch' needs an input to 'pack'")?;
     let overlap = integer(attr, "overlap")?.is_some_and(|flag| flag != 0);
     let block = block.map(|block| block.min(greatest(node.loops()[rank])));
-    Ok(NestSchedule { vector, lanes, unroll, block, pack, prefetch, overlap })
+    let schedule = NestSchedule { vector, lanes, unroll, block, pack, prefetch, overlap };
+    let has_panels = || vector.is_some_and(|dim| Read::all(graph, node).iter().any(|read| read.has_panels(dim)));
+    require(
+        !prefetch || !schedule.pack.is_empty() || block.is_some() || has_panels(),
+        "'prefetch' needs a 'block', an input to 'pack', or weights in panels",
+    )?;
+    Ok(schedule)
 }

@@ -15,6 +15,11 @@ use crate::graph::Graph;
 
 /// The most streams that the hardware prefetcher follows well at once.
 const MAX_STREAMS: i64 = 8;
+/// A product whose few rows are all in one tile takes more streams, since it loads and stores its accumulators for each block.
+/// The second number is for an operand from beyond L3, which the code then prefetches.
+const ROWS_OF_A_PRODUCT: [i64; 2] = [32, 16];
+/// The share of L2 that a copy may fill, if it is to stay there from one tile to the next.
+const MAX_KEPT_SHARE: f64 = 0.4;
 /// An operand that fewer register tiles read is not worth a copy.
 const MIN_PASSES_TO_PACK: i64 = 3;
 /// For an operand that is used more often than this, the wait for memory does not matter.
@@ -51,7 +56,7 @@ impl Blocking {
         let (node, schedule, mut chosen) = (&graph[nest.head], &tile.schedule, Self::of(&tile.schedule));
         let (rank, last) = (node.shape.len(), spans.len().saturating_sub(1));
         let Some(vector) = schedule.vector.filter(|&vector| vector < rank && rank < spans.len()) else { return chosen };
-        let (length, mut block) = (spans[rank].longest(), i64::MAX);
+        let (length, mut block, mut prefetches_rows) = (spans[rank].longest(), i64::MAX, false);
         for (number, read) in tile.reads.iter().enumerate().filter(|(_, read)| read.is_packable(Some(vector), rank)) {
             let unused = || (0..rank).filter(|&dim| !read.uses(dim));
             let passes: i64 = unused().map(|dim| trips(spans[dim], schedule.step(dim))).product();
@@ -63,19 +68,41 @@ impl Blocking {
             }
             let is_packed = chosen.pack.contains(&number);
             if is_packed || passes >= MIN_PASSES_TO_PACK {
-                chosen.prefetch |= is_packed
+                // Even smaller weights come from afar, since the other layers have run since their last use.
+                let is_far = match is_packed {
+                    true => read.tensor_bytes > target.cache_bytes[1],
+                    false => tile.panels.contains(&number) && 2 * read.tensor_bytes > target.cache_bytes[1],
+                };
+                chosen.prefetch |= is_far
                     && target.capabilities.prefetching
                     && unused().map(|dim| spans[dim].longest()).product::<i64>() <= MAX_USES_TO_PREFETCH
-                    && read.tensor_bytes > target.cache_bytes[1]
                     && !group.members.contains_key(&node.operands[read.operand].node);
-                // What is prefetched needs as much room as the copy.
-                let room = target.cache_bytes[1] / if chosen.prefetch { 4 } else { 2 };
+                // What is prefetched needs as much room as the copy, unless the next tiles use the same copy.
+                // That counts only for a single matrix, since a smaller tile would be the better cure for several.
+                let is_kept = unused().any(|dim| spans[dim].counter.is_some())
+                    && (0..rank).all(|dim| dim == vector || !read.uses(dim) || spans[dim].longest() == 1)
+                    && bytes_read(read, spans) <= MAX_KEPT_SHARE * target.cache_bytes[1] as f64;
+                let room = target.cache_bytes[1] / if chosen.prefetch && is_packed && !is_kept { 4 } else { 2 };
                 block = block.min((length as f64 * room as f64 / bytes_read(read, spans)) as i64);
+            } else if read.has_panels(vector) && schedule.has_one_row(rank) {
+                // The panels of narrow weights are so short that the hardware prefetcher is always starting anew.
+                let of_a_tile = read.tensor_bytes / node.shape[vector].max(1) * schedule.step(vector);
+                chosen.prefetch |= target.capabilities.prefetching && 8 * of_a_tile <= target.cache_bytes[1];
             } else if is_thin_column && spans[vector].longest() > schedule.step(vector) {
                 // It is read about once, so it is streamed, a few rows at a time. The prefetcher cannot tell rows
                 // within a page apart, so a plain reduction takes those one by one.
-                let rows = if tile.reads.len() == 1 && row_bytes < PAGE_BYTES { 1 } else { MAX_STREAMS };
+                let has_few_rows = unused().all(|dim| spans[dim].longest() == node.shape[dim])
+                    && unused().any(|dim| node.shape[dim] > 1)
+                    && target.capabilities.prefetching;
+                let is_beyond_l3 = 2 * read.tensor_bytes > target.cache_bytes[2];
+                let rows = match () {
+                    () if tile.reads.len() == 1 && row_bytes < PAGE_BYTES => 1,
+                    () if has_few_rows => ROWS_OF_A_PRODUCT[usize::from(is_beyond_l3)],
+                    () => MAX_STREAMS,
+                };
                 block = block.min(rows / spans[rank + 1..].iter().map(|span| span.longest().max(1)).product::<i64>());
+                prefetches_rows |=
+                    has_few_rows && is_beyond_l3 && !group.members.contains_key(&node.operands[read.operand].node);
             }
         }
         chosen.pack.sort_unstable();
@@ -83,6 +110,7 @@ impl Blocking {
             let (step, blocks) = (schedule.step(rank), div_ceil(length, block.max(1)));
             chosen.block = Some(div_ceil(div_ceil(length, blocks), step) * step).filter(|&block| block < length);
         }
+        chosen.prefetch |= prefetches_rows && chosen.block.is_some();
         chosen
     }
 }

@@ -155,7 +155,7 @@ impl<'a> Model<'a> {
             let spans = &regions[head];
             let own =
                 given.as_ref().map_or_else(|| Blocking::choose(graph, target, group, nest, tile, spans), Blocking::of);
-            let packed = own.pack.iter().flat_map(|&read| used_spans(&tile.reads[read], spans));
+            let packed = own.pack.iter().chain(&tile.panels).flat_map(|&read| used_spans(&tile.reads[read], spans));
             packed.filter_map(|span| span.counter).for_each(|counter| moves_pack[counter] = true);
             blocking.push(own);
         }
@@ -287,7 +287,8 @@ impl Candidate<'_> {
             // Through a division the spans are too wide to be of use, but no more is read than the loops that
             // the index uses have points.
             let used = loops.iter().enumerate().filter(|(dim, _)| footprint.uses(*dim));
-            let points = || used.map(|(_, span)| span.longest().max(1) as f64).product();
+            let used = used.map(|(_, span)| span);
+            let points = || used.clone().map(|span| span.longest().max(1) as f64).product();
             let count = if input.is_linear { elements(&spans) } else { elements(&spans).min(points()) };
             let bytes = count * input.element_bytes;
             // Whether the nest prefetches, and reads this tensor with or without packing it.
@@ -310,7 +311,11 @@ impl Candidate<'_> {
                 }
                 Some(level) => {
                     let stays_in_l2 = self.working_set + bytes <= target.cache_bytes[1] as f64;
-                    let tiles_served = if stays_in_l2 { self.tiles_served(spans.iter()) } else { 1.0 };
+                    let tiles_served = match (stays_in_l2, input.is_linear) {
+                        (false, _) => 1.0,
+                        (true, true) => self.tiles_served(spans.iter()),
+                        (true, false) => self.tiles_served(used),
+                    };
                     let (jumps, is_prefetched) = (count * jumps_per_element(graph, tensor, &spans), prefetches(true));
                     fetched.push((tensor, spans));
                     Transfer { jumps, is_prefetched, tiles_served, ..Transfer::new(movement, level, bytes) }

@@ -85,7 +85,7 @@ pub(crate) struct NestSchedule {
     pub block: Option<i64>,
     /// The reads that are first copied into the order in which the register tiles consume them.
     pub pack: Vec<usize>,
-    /// Whether the arithmetic is interleaved with fetching what will be packed next.
+    /// Whether the arithmetic is interleaved with fetching what will be packed next, or the next packed weights.
     pub prefetch: bool,
     /// Whether it is interleaved with fetching the [`Stream`]s of the group's other nests.
     pub overlap: bool,
@@ -95,6 +95,11 @@ impl NestSchedule {
     /// A register tile and nothing more.
     pub fn plain(vector: Option<usize>, lanes: i64, unroll: Vec<i64>) -> Self {
         Self { vector, lanes, unroll, block: None, pack: Vec::new(), prefetch: false, overlap: false }
+    }
+
+    /// Whether a register tile has a single row of vectors, in a nest with this many parallel loops.
+    pub fn has_one_row(&self, rank: usize) -> bool {
+        (0..rank).all(|dim| self.vector == Some(dim) || self.unroll[dim] == 1)
     }
 
     /// How far a loop advances with each register tile.
@@ -167,8 +172,12 @@ pub(crate) fn complete(
     read_groups(graph, target)?.into_iter().map(scheduled).collect()
 }
 
-/// The vector loop of a reduction's best register tile and its step, if that loop is a parallel one.
+/// The vector loop of a reduction's best register tile and its step, if that loop is a parallel one. It is for operands
+/// that are packed ahead, which costs a call nothing.
 pub(crate) fn panel_shape(graph: &Graph, head: NodeIndex, target: &Target) -> Option<(usize, i64)> {
+    let mut target = target.clone();
+    target.weights.forced_pack_cycles_per_element = 0.0;
+    let target = &target;
     let schedule = registers::choose(graph, &Nest { head, epilogue: None }, target).schedule;
     schedule.vector.filter(|&dim| dim < graph[head].shape.len()).map(|dim| (dim, schedule.step(dim)))
 }

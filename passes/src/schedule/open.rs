@@ -131,8 +131,12 @@ impl<'a> OpenScheduler<'a> {
             let moves_pack = |dim: usize| {
                 izip!(&group.nests, &*nests).any(|(nest, schedule)| {
                     let (reads, spans) = (Read::all(sample, &sample[nest.head]), regions.get(&nest.head));
-                    let mut packed =
-                        schedule.pack.iter().flat_map(|&read| used_spans(&reads[read], spans.map_or(&[], |it| it)));
+                    let panels = Read::in_panels(&reads, schedule, &sample[nest.head].loops());
+                    let mut packed = schedule
+                        .pack
+                        .iter()
+                        .chain(&panels)
+                        .flat_map(|&read| used_spans(&reads[read], spans.map_or(&[], |it| it)));
                     packed.any(|span| span.counter == Some(dim))
                 })
             };

@@ -139,9 +139,16 @@ fn nest_choices(nest: &NestSchedule, rank: usize, target: &Target) -> Vec<Choice
         what: format!("Input {} is packed", packed_inputs(nest)),
         why: "Without a contiguous copy, the register tiles would read it in short, scattered pieces.".into(),
     }));
-    choices.extend(nest.prefetch.then(|| Choice {
-        what: "The next block to pack is prefetched".into(),
-        why: "It comes from beyond L2, and the arithmetic hides that latency.".into(),
+    choices.extend(nest.prefetch.then(|| {
+        Choice {
+            what: if nest.pack.is_empty() {
+                "The next block is prefetched"
+            } else {
+                "The next block to pack is prefetched"
+            }
+            .into(),
+            why: "It comes from beyond L2, and the arithmetic hides that latency.".into(),
+        }
     }));
     choices.extend(nest.overlap.then(|| Choice {
         what: "It prefetches the inputs of the kernel's other ops".into(),

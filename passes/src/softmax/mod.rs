@@ -23,13 +23,15 @@ use std::num::NonZeroU32;
 use ropt_ir::{Configurable, Op, Options, Pass, Result, Size, erase_dead_ops};
 
 use self::analysis::Softmax;
-use crate::Device;
 use crate::graph::{GROUP, typical_count};
+use crate::{Device, Target};
 
 /// The queries and the keys in a block, on a processor and on a GPU.
 const BLOCK: [i64; 2] = [256, 2048];
 /// With fewer blocks along a row, fusion keeps the row in cache, and a mask leaves little to skip.
 const MIN_BLOCKS: i64 = 5;
+/// A longer row is always cut into blocks, so that memory stays linear whatever fusion decides.
+const MAX_WHOLE_ROW: i64 = 2048;
 
 #[derive(Default)]
 pub(crate) struct BlockSoftmax {
@@ -47,7 +49,8 @@ impl Configurable for BlockSoftmax {
 
 impl Pass for BlockSoftmax {
     fn run(&self, root: Op) -> Result<()> {
-        let block = self.block.map_or(BLOCK[usize::from(Device::of(root).is_ok())], |block| block.get().into());
+        let is_gpu = Device::of(root).is_ok();
+        let block = self.block.map_or(BLOCK[usize::from(is_gpu)], |block| block.get().into());
         let is_maximum = |op: &Op| op.attr(GROUP).is_none() && op.name() == "linalg.generic";
         let maxima = root.find("arith.maximumf").into_iter().filter_map(Op::parent).filter(is_maximum);
         let mut has_changed = false;
@@ -55,7 +58,8 @@ impl Pass for BlockSoftmax {
             let is_large = |rows: &[i64], length: Size| {
                 length.typical() >= MIN_BLOCKS * block && typical_count(rows) >= block as f64
             };
-            if let Some(softmax) = Softmax::of(op, is_large) {
+            let Some(softmax) = Softmax::of(op, is_large) else { continue };
+            if self.block.is_some() || is_gpu || skip::mask(&softmax).is_some() || !fits_in_cache(&softmax, root)? {
                 blocks::replace(&softmax, block);
                 has_changed = true;
             }
@@ -65,4 +69,19 @@ impl Pass for BlockSoftmax {
         }
         Ok(())
     }
+}
+
+/// Whether the keys and values of a row of static length fit in L2, with room to spare. Fusion then runs a few whole rows
+/// at a time, which is faster than blocks.
+fn fits_in_cache(softmax: &Softmax, root: Op) -> Result<bool> {
+    let keys = softmax.contractions.values().map(|node| typical_count(node.reduction()));
+    let values = softmax
+        .sums
+        .iter()
+        .filter(|sum| sum.factor.is_some())
+        .map(|sum| typical_count(&sum.node.shape) / typical_count(&softmax.maximum.shape));
+    let (length, element) = (softmax.maximum.reduction(), softmax.maximum.elements[0]);
+    let bytes = keys.chain(values).sum::<f64>() * typical_count(length) * element.bytes() as f64;
+    let is_short = !Size::any_open(length) && length[0] <= MAX_WHOLE_ROW;
+    Ok(is_short && bytes <= 0.75 * Target::of(root)?.cache_bytes[1] as f64)
 }

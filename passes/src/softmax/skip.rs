@@ -13,9 +13,9 @@ use ropt_dialects::arith::{Expr, FloatTest, ScalarOp};
 use ropt_dialects::{scf, tensor};
 use ropt_ir::{AffineExpr, Builder, Number, Scalar, Value};
 
-use super::analysis::only_read;
+use super::analysis::{Softmax, only_read};
 use super::blocks::{Blocks, filled, reduced};
-use crate::graph::{BodyBuilder, TermKind};
+use crate::graph::{BodyBuilder, Term, TermKind};
 
 /// `exp` of a number below this is 0 in any type.
 const UNDERFLOW: f64 = -800.0;
@@ -64,15 +64,20 @@ fn any_element<'m>(
     })
 }
 
+/// The `select` that masks the scores, if there is one that may let blocks be skipped.
+pub(super) fn mask<'s>(softmax: &'s Softmax) -> Option<&'s Term> {
+    let mut scores = softmax.terms.term(softmax.scores);
+    if scores.kind == TermKind::Apply(ScalarOp::ExtF) {
+        scores = softmax.terms.term(scores.arguments[0]);
+    }
+    let has_factors = softmax.sums.iter().any(|sum| sum.pulled.has_factors);
+    (scores.kind == TermKind::Apply(ScalarOp::Select) && !has_factors).then_some(scores)
+}
+
 impl<'m> Skip<'m> {
     /// `None` if the scores have no mask. What is the same for all blocks is built at `b`.
     pub fn of(blocks: &Blocks<'_, 'm>, b: Builder<'m>) -> Option<Self> {
-        let (softmax, mut scores) = (blocks.softmax, blocks.softmax.terms.term(blocks.softmax.scores));
-        if scores.kind == TermKind::Apply(ScalarOp::ExtF) {
-            scores = softmax.terms.term(scores.arguments[0]);
-        }
-        (scores.kind == TermKind::Apply(ScalarOp::Select) && softmax.sums.iter().all(|sum| !sum.pulled.has_factors))
-            .then_some(())?;
+        let (softmax, scores) = (blocks.softmax, mask(blocks.softmax)?);
         let fill = |side: usize| match softmax.terms.term(scores.arguments[side]).kind {
             TermKind::Constant(number) if number.to_f64() < 2.0 * UNDERFLOW => Some((number.to_f64(), side == 2)),
             _ => None,

@@ -24,6 +24,8 @@ pub struct Target {
     pub fma: bool,
     /// The `fixed.packed` ops that are one instruction: the parts of a vector, and those of a broadcast scalar.
     pub dots: Vec<[Integer; 2]>,
+    /// Whether `fixed.packed_bf16_bf16` and an add are one instruction, and faster than two multiply-adds.
+    pub bf16_dots: bool,
     /// What the vector unit can do.
     pub capabilities: Capabilities,
     /// A short way to say that it has [none](Capabilities::NONE) of the capabilities, whatever they list.
@@ -47,6 +49,7 @@ impl Default for Target {
             registers: 16,
             fma: false,
             dots: Vec::new(),
+            bf16_dots: false,
             capabilities: Capabilities::default(),
             fixed_point: false,
             cache_bytes,
@@ -100,6 +103,7 @@ impl Target {
             registers: count("registers")?,
             fma: flag("fma")?,
             dots: attr.get("dots")?.as_array()?.iter().map(dot).collect::<Option<_>>()?,
+            bf16_dots: flag("bf16_dots").unwrap_or(false),
             fixed_point: flag("fixed_point")?,
             cache_bytes: caches?.try_into().ok()?,
             threads: count("threads")?,
@@ -121,7 +125,11 @@ impl Target {
             ("threads", self.threads.into()),
             ("threads_are_fixed", self.threads_are_fixed.into()),
         ];
-        let optional = [("lacks", capabilities.lacks()), ("weights", self.weights.to_attr())];
+        let optional = [
+            ("lacks", capabilities.lacks()),
+            ("weights", self.weights.to_attr()),
+            ("bf16_dots", self.bf16_dots.then(|| true.into())),
+        ];
         let present = optional.into_iter().filter_map(|(name, value)| Some((name, value?)));
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries.into_iter().chain(present)));
     }

@@ -12,7 +12,9 @@
 //! After bufferisation, [`MergeBind`] makes the two functions one, so that later passes see only one program.
 
 mod merge;
+mod narrow;
 mod pack;
+mod stored;
 
 use std::collections::{HashMap, HashSet};
 
@@ -25,7 +27,10 @@ use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Size, Type, Value}
 
 pub(crate) use self::merge::MergeBind;
 pub use self::merge::Stage;
-pub(crate) use self::pack::PackWeights;
+pub(crate) use self::narrow::KeepWeightsNarrow;
+pub(crate) use self::pack::{PackWeights, weight_nodes};
+pub use self::stored::take_stored_weights;
+pub(crate) use self::stored::{BindStoredWeights, embed};
 use crate::prepare::entry_function;
 use crate::{ENTRY, Interface};
 
@@ -45,12 +50,12 @@ impl Configurable for BindWeights {
 
 impl Pass for BindWeights {
     fn run(&self, root: Op) -> Result<()> {
-        bind(root, true)
+        bind(root, Moves::FixedOps)
     }
 }
 
 /// Whether a value is one of the program's arguments that `@ropt.bind` computes.
-fn is_bound(value: Value) -> bool {
+pub(crate) fn is_bound(value: Value) -> bool {
     let function = value.block().parent();
     let is_argument = value.producer().is_none() && function.name() == "func.func" && func::name(function) == ENTRY;
     is_argument
@@ -59,13 +64,25 @@ fn is_bound(value: Value) -> bool {
         })
 }
 
-/// Makes the program read its weights only through `@ropt.bind`. Without `moves_ops`, that only copies them.
-pub(crate) fn bind(root: Op, moves_ops: bool) -> Result<()> {
-    let Some(mut interface) = Interface::of(root).filter(|interface| !interface.weights.is_empty()) else {
+/// What [`bind`] moves into `@ropt.bind`, beside copies of the weights.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Moves {
+    Nothing,
+    StoredWeights,
+    FixedOps,
+}
+
+/// Makes the program read its weights only through `@ropt.bind`.
+pub(crate) fn bind(root: Op, moves: Moves) -> Result<()> {
+    let Some(mut interface) = Interface::of(root).filter(|it| it.has_handle() || moves == Moves::StoredWeights) else {
         return Ok(());
     };
     let main = entry_function(root)?;
-    if !func::signature(main).0.iter().any(Type::is_tensor) {
+    let is_needed = match moves {
+        Moves::StoredWeights => !stored::embedded(main).is_empty(),
+        _ => func::signature(main).0.iter().any(Type::is_tensor),
+    };
+    if !is_needed {
         return Ok(());
     }
     if main.blocks().len() > 1 {
@@ -87,8 +104,16 @@ pub(crate) fn bind(root: Op, moves_ops: bool) -> Result<()> {
         .collect();
 
     let sources = weights.iter().chain(bound).copied().collect_vec();
-    let fixed = if moves_ops { fixed_ops(main, &sources) } else { Vec::new() };
-    let (stored, moved) = choose(&fixed, &sources);
+    let fixed = match moves {
+        Moves::Nothing => Vec::new(),
+        Moves::StoredWeights => stored::embedded(main),
+        Moves::FixedOps => fixed_ops(main, &sources),
+    };
+    let (mut stored, mut moved) = choose(&fixed, &sources);
+    if moves == Moves::StoredWeights {
+        stored.extend(fixed.iter().map(|constant| constant.result()));
+        moved.clone_from(&fixed);
+    }
     for &op in &moved {
         let (read, copy) = (reads(op), Builder::before(exit).copy(op));
         copy.rename(&read, &read.iter().map(|value| copies[value]).collect_vec());

@@ -38,7 +38,7 @@ impl Pass for PackWeights {
             |segment, old| {
                 let repeating = repeating_loop(segment.last_op());
                 let is_fixed = |value| is_bound(value) || repeating.is_some_and(|op| is_invariant_in(op, value));
-                let (typical, weights) = (old.typical(), weights(&old, |input| is_fixed(segment.inputs[input])));
+                let (typical, weights) = (old.typical(), weight_nodes(&old, |input| is_fixed(segment.inputs[input])));
                 let mut made = HashMap::new();
                 let new = old.rebuilt(|new, id, node| {
                     let is_weight = |operand: usize| weights.contains(&old[id].operands[operand].node);
@@ -56,21 +56,19 @@ impl Pass for PackWeights {
 }
 
 /// The nodes that depend on bound weights, and otherwise only on constants.
-fn weights(graph: &Graph, is_bound: impl Fn(usize) -> bool) -> HashSet<NodeIndex> {
-    let mut weights = HashSet::new();
+pub(crate) fn weight_nodes(graph: &Graph, is_bound: impl Fn(usize) -> bool) -> HashSet<NodeIndex> {
+    let (mut weights, mut fixed) = (HashSet::new(), HashSet::new());
     for id in graph.nodes() {
         let sources = || graph[id].operands.iter().map(|operand| operand.node);
-        let is_constant =
-            |node: NodeIndex| graph[node].operands.is_empty() && !matches!(graph[node].operation, Operation::Input(_));
-        let is_weight = match graph[id].operation {
-            Operation::Input(position) => is_bound(position),
-            _ => {
-                sources().any(|it| weights.contains(&it))
-                    && sources().all(|it| weights.contains(&it) || is_constant(it))
-            }
+        let (is_fixed, is_weight) = match graph[id].operation {
+            Operation::Input(position) => (is_bound(position), true),
+            _ => (sources().all(|it| fixed.contains(&it)), sources().any(|it| weights.contains(&it))),
         };
         let is_static = graph[id].body().is_none_or(|body| !body.indices().any(AffineExpr::is_open));
-        weights.extend((is_weight && is_static && !Size::any_open(&graph[id].loops())).then_some(id));
+        if is_fixed && is_static && !Size::any_open(&graph[id].loops()) {
+            fixed.insert(id);
+            weights.extend(is_weight.then_some(id));
+        }
     }
     weights
 }
@@ -111,12 +109,13 @@ impl Packer<'_> {
         let used = index.iter().flat_map(AffineExpr::used_dims).sorted().dedup().collect_vec();
         let others = used.iter().copied().filter(|&dim| dim != vector).collect_vec();
         let sizes = others.iter().map(|&dim| loops[dim]).chain([length]).collect_vec();
-        let is_static = !Size::any_open(&sizes) && index.iter().all(|at| at.is_linear() && !at.is_open());
+        let is_static = !Size::any_open(&sizes) && !index.iter().any(AffineExpr::is_open);
         (is_static && used.contains(&vector) && used.last() >= Some(&rank)).then_some(())?;
         // A window would be stored once for each position, and rows that are one panel wide are packed already.
         let is_read_once = Size::product(&sizes).0 <= Size::product(self.graph.shape(weight)).0;
         let position = node.position(index, self.graph.shape(weight));
-        let is_packed = position.stride(vector) == Some(1) && position.stride(*others.last()?)?.abs() <= width;
+        let is_packed =
+            position.stride(vector) == Some(1) && position.stride(*others.last()?).is_some_and(|it| it.abs() <= width);
         (is_read_once && !is_packed).then_some(())?;
 
         // The weight over the loops that read it, with the vector loop last and padded to whole panels.

@@ -134,18 +134,7 @@ impl<'p, 'm> Importer<'p, 'm> {
                     None => tensor::extract(b, plane, &[]),
                 }))
             }
-            // If a symbol has changed, this import will be repeated. It learns more with sizes that are up to date.
-            (Type::Tensor(shape, element), _) if Size::any_open(&shape) => {
-                let resolved = self.constraints.borrow().resolve_all(&shape);
-                if resolved != shape {
-                    array
-                        .planes()
-                        .iter()
-                        .for_each(|plane| plane.value.set_type(Type::Tensor(resolved.clone(), element)));
-                }
-                Ok(array)
-            }
-            _ => Ok(array),
+            _ => Ok(ArrayBuilder::new(b, self.constraints).up_to_date(array)),
         };
         arrays.map(usable).collect()
     }

@@ -1,10 +1,9 @@
 //! Shape arithmetic: the integers, and short lists of them, that depend only on constants and sizes.
 
 use itertools::{Itertools, izip};
-use ropt_dialects::arith::{self, IntTest, ScalarOp};
-use ropt_dialects::shapes::{self, at_least};
-use ropt_dialects::size;
-use ropt_ir::{Number, Op, Result, Scalar, Size, Type, Value};
+use ropt_dialects::shapes::{fold, of_number};
+use ropt_dialects::{arith, size};
+use ropt_ir::{Op, Result, Scalar, Size, Type, Value};
 
 use super::infer::{Walk, check_symbols};
 
@@ -19,12 +18,6 @@ fn list_type(value: Value) -> Option<(Scalar, usize)> {
         _ => return None,
     };
     (!element.is_float() && (1..=MAX_LENGTH).contains(&length)).then_some((element, length as usize))
-}
-
-/// An `i1` is 0 or 1, and any other integer is signed.
-fn of_number(number: Number) -> Option<Size> {
-    let size = Size(if number.ty() == Scalar::I1 { number.bits() as i64 } else { number.signed() });
-    (!size.is_open()).then_some(size)
 }
 
 impl<'m> Walk<'_, 'm> {
@@ -110,85 +103,6 @@ impl<'m> Walk<'_, 'm> {
             _ => return None,
         })
     }
-}
-
-/// One element of the result of an elementwise op, without wrapping.
-fn fold(op: Op, operands: &[Option<Size>], types: &[Scalar], result: Scalar) -> Option<Size> {
-    let name = op.name().split_once('.')?.1;
-    if name == "select" {
-        return shapes::select(operands[0]?, operands[1], operands[2]);
-    }
-    let operands: Vec<Size> = operands.iter().copied().collect::<Option<_>>()?;
-    let numbers = izip!(&operands, types).map(|(size, &ty)| Some(Number::int(ty, size.constant()?)));
-    if let Some((kind, numbers)) = ScalarOp::of(op).zip(numbers.collect::<Option<Vec<_>>>()) {
-        return of_number(kind.evaluate(&numbers, result)?);
-    }
-    let (a, b) = (*operands.first()?, *operands.last()?);
-    if types[0] == Scalar::I1 {
-        return match (name, test(op)) {
-            ("andi", _) => Some(a.min(b)),
-            ("ori", _) => Some(a.max(b)),
-            ("xori", _) if b == Size(1) => Some(b - a),
-            ("xori", _) | (_, Some(IntTest::Ne)) => Some(Size(1) - shapes::equal(a, b)?),
-            (_, Some(IntTest::Eq)) => shapes::equal(a, b),
-            ("extui" | "index_castui", _) => Some(a),
-            _ => None,
-        };
-    }
-    let are_natural = || [a, b].into_iter().all(|size| at_least(size, Size(0)) == Some(Size(1)));
-    if let Some(test) = test(op) {
-        use IntTest::*;
-        let exceeds = |a: Size, b: Size| match at_least(b, a)? {
-            Size(holds @ 0..) => Some(Size(1 - holds)),
-            _ => at_least(a, b.checked_add(1)?),
-        };
-        return match test {
-            Ult | Ule | Ugt | Uge if !are_natural() => None,
-            Eq => shapes::equal(a, b),
-            Ne => Some(Size(1) - shapes::equal(a, b)?),
-            Slt | Ult => exceeds(b, a),
-            Sle | Ule => at_least(b, a),
-            Sgt | Ugt => exceeds(a, b),
-            Sge | Uge => at_least(a, b),
-        };
-    }
-    // These take constants of any magnitude, as in `min(n, INT64_MAX)`.
-    match name {
-        "maxui" | "maxu" | "minui" | "minu" | "extui" | "index_castui" | "castu" if !are_natural() => return None,
-        "maxsi" | "maxs" | "maxui" | "maxu" => return shapes::select(at_least(a, b)?, Some(a), Some(b)),
-        "minsi" | "mins" | "minui" | "minu" => return shapes::select(at_least(a, b)?, Some(b), Some(a)),
-        "extsi" | "extui" | "index_cast" | "index_castui" | "casts" | "castu" => {
-            return Some(a).filter(|_| result != Scalar::I1);
-        }
-        _ => {}
-    }
-    let (a, b) = (a.checked_add(0)?, b.checked_add(0)?);
-    let divisor = Some(b).filter(|&b| Size(1).is_at_most(b));
-    let power = || Some(Size(1 << b.constant().filter(|amount| (0..31.min(types[0].bits().into())).contains(amount))?));
-    match name {
-        "divui" | "divu" | "remui" | "remu" | "ceildivui" | "ceildivu" | "shrui" | "shru" if !are_natural() => None,
-        "addi" | "add" => a.checked_add(b),
-        "subi" | "sub" => a.checked_add(-b),
-        "muli" | "mul" => a.checked_mul(b),
-        "divsi" | "divs" | "divui" | "divu" => shapes::divide(a, b),
-        "remsi" | "rems" | "remui" | "remu" => shapes::remainder(a, b),
-        "floordivsi" | "floordivs" => Some(a.floor_div(divisor?)),
-        "ceildivsi" | "ceildivs" | "ceildivui" | "ceildivu" => Some(a.ceil_div(divisor?)),
-        "shli" | "shl" => a.checked_mul(power()?),
-        "shrsi" | "shrs" | "shrui" | "shru" => Some(a.floor_div(power()?)),
-        "absi" => Some(a.max(-a)),
-        "trunci" if result != Scalar::I1 => Some(a),
-        _ => None,
-    }
-}
-
-fn test(op: Op) -> Option<IntTest> {
-    if op.name() != "index.cmp" {
-        return if let ScalarOp::CmpI(test) = ScalarOp::of(op)? { Some(test) } else { None };
-    }
-    let predicate = op.attr("pred")?.to_string();
-    let mut tests = ScalarOp::all().filter_map(|op| if let ScalarOp::CmpI(test) = op { Some(test) } else { None });
-    tests.find(|test| predicate.ends_with(&format!(" {test:?}>").to_lowercase()))
 }
 
 /// The results of an affine map. It is read from its text, since an `AffineMap` cannot hold symbols.

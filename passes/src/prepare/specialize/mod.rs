@@ -71,7 +71,7 @@ impl Pass for Specialize {
         if Interface::of(root).is_some() {
             return Ok(());
         }
-        let function = choose_function(root, self.name.as_deref())?;
+        let function = crate::weights::embed(choose_function(root, self.name.as_deref())?)?;
         let needs_inference = |op: Op| {
             matches!(op.name(), "tensor.cast" | "tensor.dim" | "tensor.reshape" | "ropt.size")
                 || defined_values(op).iter().any(is_dynamic)

@@ -3,7 +3,7 @@
 use itertools::{Itertools, iproduct};
 use num_integer::div_ceil;
 
-use super::facts::{Facts, Family, MIN_REUSE_TO_PACK, Read};
+use super::facts::{Facts, Family, MAX_CHOICES, MIN_REUSE_TO_PACK, Read};
 use super::price::Pricer;
 use crate::schedule::{dsp, lane_stride};
 
@@ -111,7 +111,10 @@ impl Facts<'_> {
             iproduct!(rows.clone(), heights.iter().copied()).filter(|&(row, height)| height <= self.loops[row])
         };
         let mut all = vec![Vec::new()];
-        all.extend(self.choosing.iter().filter(|&&dim| dim != vector).map(|&dim| vec![(dim, self.loops[dim])]));
+        let choosing = self.choosing.iter().filter(|&&dim| dim != vector).map(|&dim| (dim, self.loops[dim]));
+        all.extend(choosing.clone().map(|whole| vec![whole]));
+        let pairs = choosing.array_combinations().filter(|[a, b]| a.1 * b.1 <= MAX_CHOICES);
+        all.extend(pairs.map(Vec::from));
         all.extend(choices(&HEIGHTS).map(|choice| vec![choice]));
         // With lanes along the reduction, each operand's loads are shared only along a loop of the other.
         if vector >= self.rank && self.reads.len() > 1 {

@@ -9,7 +9,7 @@ use ropt_ir::{AffineExpr, Scalar};
 
 use crate::Target;
 use crate::graph::{Body, Graph, Node, Tensor, Term, TermKind};
-use crate::schedule::lane_stride;
+use crate::schedule::{NestSchedule, lane_stride};
 
 const CACHE_LINE_BYTES: i64 = 64;
 /// A scattered operand is packed if each of its elements serves at least this many results.
@@ -17,7 +17,7 @@ pub(super) const MIN_REUSE_TO_PACK: i64 = 4;
 /// A math function that costs more than this many ops is expanded into about as many.
 const MAX_COST_OF_ONE_OP: u32 = 8;
 
-const MAX_CHOICES: i64 = 16;
+pub(super) const MAX_CHOICES: i64 = 16;
 
 /// One affine read of a loop nest.
 pub(in crate::schedule) struct Read {
@@ -61,6 +61,22 @@ impl Read {
         self.strides[dim] != Some(0)
     }
 
+    /// The positions of the reads of panels that were packed ahead, and are as wide as the schedule's register tile.
+    pub fn in_panels(reads: &[Self], schedule: &NestSchedule, loops: &[i64]) -> Vec<usize> {
+        let is_panels = |read: &Self| {
+            schedule.vector.is_some_and(|vector| {
+                let is_in_rows = || lane_stride(&read.position, vector, schedule.step(vector), loops) == Some(1);
+                read.has_panels(vector) && is_in_rows()
+            })
+        };
+        reads.iter().positions(is_panels).collect()
+    }
+
+    /// Whether it reads panels that were packed ahead along this loop, of any width.
+    pub fn has_panels(&self, vector: usize) -> bool {
+        self.in_reduction && self.stride(vector).is_none()
+    }
+
     /// Whether it may be packed: each register tile along a parallel vector loop takes a slice of its own, and goes
     /// through that slice in the reduction loops.
     pub fn is_packable(&self, vector: Option<usize>, rank: usize) -> bool {
@@ -85,6 +101,8 @@ pub(super) struct Family {
 pub(super) struct Work {
     /// A bit for each of those loops.
     pub loops: u32,
+    /// The loops that, if they are unrolled whole, leave nothing of these terms. They are 0 if that never happens.
+    pub folded_by: u32,
     /// Machine ops, with slow ones counted several times.
     pub ops: f64,
     /// Generated ops.
@@ -119,6 +137,8 @@ pub(super) struct Facts<'a> {
     pub epilogue_size: f64,
     /// For each term, a bit for each loop that it depends on.
     dependences: Vec<u32>,
+    /// For each term, its [`Work::folded_by`].
+    folded_by: Vec<u32>,
     /// For each term, its machine ops. A multiply has none where it fuses into an add.
     op_costs: Vec<f64>,
     /// The short loops that only choose among terms, as one over the outputs of a butterfly does. If such a loop is
@@ -154,11 +174,18 @@ impl<'a> Facts<'a> {
             let is_short = rank == loops.len() && (2..=MAX_CHOICES).contains(&loops[dim]);
             is_short && body.indices().any(|at| at.uses(dim)) && !reads.iter().any(|read| read.uses(dim))
         };
+        let dependences = dependences(body);
+        // An op on one factor of a contraction, such as its widening, works in that factor's register.
+        let of_reads = body.terms().iter().positions(|term| matches!(term.kind, TermKind::Read(..)));
+        let all = of_reads.fold(0, |all, read| all | dependences[read]);
+        let ops = op_costs.iter().positions(|&cost| cost > 0.0);
+        let (own, shared): (Vec<_>, Vec<_>) = ops.partition(|&term| dependences[term] & all == all);
         Self {
             widest_bytes: data.map(|term| term.ty.bytes()).max().unwrap_or(8),
-            temporaries: (op_costs.iter().filter(|&&cost| cost > 0.0).count() as i64).clamp(1, 4),
+            temporaries: (own.len() + shared.len().min(1)).clamp(1, 4) as i64,
             choosing: (0..rank).filter(is_choosing).collect(),
-            dependences: dependences(body),
+            folded_by: folded_by(body, &dependences),
+            dependences,
             epilogue_size: epilogue_size.into(),
             reads: reads.into(),
             target,
@@ -187,8 +214,8 @@ impl<'a> Facts<'a> {
 
     pub fn vectorization(&self, vector: Option<usize>, lanes: i64) -> Vectorization {
         let mut work: Vec<Work> = Vec::new();
-        let terms = itertools::izip!(self.body.terms(), &self.dependences, &self.op_costs);
-        for (term, &loops, &cost) in terms.filter(|(_, loops, _)| **loops != 0) {
+        let terms = itertools::izip!(self.body.terms(), &self.dependences, &self.folded_by, &self.op_costs);
+        for (term, &loops, &folded_by, &cost) in terms.filter(|(_, loops, ..)| **loops != 0) {
             let is_vector = vector.is_some_and(|vector| loops >> vector & 1 == 1);
             let registers = if is_vector { self.registers_of(lanes, term.ty.bytes()) } else { 1.0 };
             let (ops, code_size) = match term.kind {
@@ -196,8 +223,9 @@ impl<'a> Facts<'a> {
                 TermKind::Lookup(_) => (2.0 * lanes as f64, if is_vector { 2.0 * lanes as f64 } else { 2.0 }),
                 _ => (cost, term_size(term).into()),
             };
-            let at = work.iter().position(|known| known.loops == loops).unwrap_or_else(|| {
-                work.push(Work { loops, ops: 0.0, code_size: 0.0 });
+            let folded_by = if vector.is_some_and(|vector| folded_by >> vector & 1 == 1) { 0 } else { folded_by };
+            let at = work.iter().position(|it| (it.loops, it.folded_by) == (loops, folded_by)).unwrap_or_else(|| {
+                work.push(Work { loops, folded_by, ops: 0.0, code_size: 0.0 });
                 work.len() - 1
             });
             work[at].ops += registers * ops;
@@ -206,7 +234,8 @@ impl<'a> Facts<'a> {
         let stride = |read: &Read| vector.map_or(Some(0), |dim| lane_stride(&read.position, dim, lanes, &self.loops));
         let lane_strides = self.first_reads().map(|(_, read)| stride(read)).collect_vec();
         let is_packed = self.first_reads().zip(&lane_strides).map(|((family, read), &stride)| {
-            stride != Some(1) && family.reuse >= MIN_REUSE_TO_PACK && read.is_packable(vector, self.rank)
+            let pays = family.reuse >= MIN_REUSE_TO_PACK || self.target.weights.forced_pack_cycles_per_element == 0.0;
+            stride != Some(1) && pays && read.is_packable(vector, self.rank)
         });
         let scatters = vector.is_some_and(|vector| self.node.shape.iter().skip(vector + 1).any(|&size| size > 1));
         Vectorization { vector, lanes, work, is_packed: is_packed.collect(), lane_strides, scatters }
@@ -235,6 +264,21 @@ fn dependences(body: &Body) -> Vec<u32> {
         });
     }
     all
+}
+
+/// A function of the loops alone is a constant where those are unrolled whole, and a choice by one is no op.
+fn folded_by(body: &Body, dependences: &[u32]) -> Vec<u32> {
+    let mut reads_nothing: Vec<bool> = Vec::new();
+    let of_term = |(term, &loops): (&Term, &u32)| {
+        let is_computed = matches!(term.kind, TermKind::Index(_) | TermKind::Constant(_) | TermKind::Apply(_));
+        reads_nothing.push(is_computed && term.arguments.iter().all(|&argument| reads_nothing[argument]));
+        match term.kind {
+            _ if reads_nothing.last() == Some(&true) => loops,
+            TermKind::Apply(ScalarOp::Select) if reads_nothing[term.arguments[0]] => dependences[term.arguments[0]],
+            _ => 0,
+        }
+    };
+    body.terms().iter().zip(dependences).map(of_term).collect()
 }
 
 fn op_costs(body: &Body, target: &Target) -> Vec<f64> {

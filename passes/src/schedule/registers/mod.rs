@@ -33,6 +33,8 @@ pub(super) struct RegisterTile {
     /// About how many ops the nest generates, if no cache tile cuts its loops.
     pub code_size: f64,
     pub reads: Rc<[Read]>,
+    /// The reads of weights that were packed ahead for this tile.
+    pub panels: Vec<usize>,
 }
 
 /// The ops that a nest's epilogue generates for each vector of results.
@@ -99,7 +101,8 @@ impl Facts<'_> {
         schedule.pack.extend(packed.flat_map(|(family, _)| &family.members));
         schedule.pack.sort_unstable();
         let cycles_per_point = price.cycles / self.node.points().max(1.0);
-        RegisterTile { schedule, cycles_per_point, code_size: price.code_size, reads: Rc::clone(&self.reads) }
+        let panels = Read::in_panels(&self.reads, &schedule, &self.loops);
+        RegisterTile { schedule, cycles_per_point, code_size: price.code_size, reads: Rc::clone(&self.reads), panels }
     }
 }
 
@@ -111,5 +114,11 @@ fn pad_tile(node: &Node<Tensor>, target: &Target) -> RegisterTile {
     let lanes = if vector.is_some() { target.lanes(element) } else { 1 };
     let unroll = (0..rank).map(|dim| if Some(dim) == vector { 2 } else { 1 }).collect();
     let schedule = NestSchedule::plain(vector, lanes, unroll);
-    RegisterTile { schedule, cycles_per_point: 1.0 / lanes as f64, code_size: PAD_SIZE, reads: Rc::new([]) }
+    RegisterTile {
+        schedule,
+        cycles_per_point: 1.0 / lanes as f64,
+        code_size: PAD_SIZE,
+        reads: Rc::new([]),
+        panels: Vec::new(),
+    }
 }

@@ -80,7 +80,15 @@ impl<'a> Pricer<'a> {
         let copies: i64 = (0..unroll.len()).filter(|&dim| !is_free(dim)).map(|dim| unroll[dim]).product();
         copies == 1
             || (copies * self.facts.body.terms().len() as i64 <= MAX_UNROLLED_TERMS
-                && self.registers(unroll) < self.facts.target.registers)
+                && self.registers(unroll) < self.facts.target.registers + i64::from(self.may_use_all_registers(unroll)))
+    }
+
+    /// LLVM usually needs a spare register, but not for a contraction whose steps it cannot overlap. Of 16 registers,
+    /// the last one allows a tile of 4 rows by 3 vectors, which suits the 7 or 28 pixels of an image's row.
+    fn may_use_all_registers(&self, unroll: &[i64]) -> bool {
+        let Facts { rank, target, reads, temporaries, .. } = self.facts;
+        let is_plain_contraction = reads.len() == 2 && *temporaries == 1 && unroll[*rank..].iter().all(|&it| it == 1);
+        is_plain_contraction && target.registers == 16 && self.vectorization.vector.is_some_and(|dim| dim < *rank)
     }
 
     /// The price of the whole nest. It gives up as soon as the score is above `limit`.
@@ -180,12 +188,15 @@ impl<'a> Pricer<'a> {
         let (facts, Vectorization { vector, lanes, .. }) = (self.facts, &self.vectorization);
         let (vector, lanes, mut body) = (*vector, *lanes, BodyFeatures::default());
         for work in &self.vectorization.work {
-            let mut copies = 1;
+            let (mut copies, mut is_folded) = (1, work.folded_by != 0);
             for (dim, count) in self.counts.iter().enumerate() {
                 copies *= if work.loops >> dim & 1 == 1 { *count } else { 1 };
+                is_folded &= work.folded_by >> dim & 1 == 0 || *count == facts.loops[dim];
             }
-            body.ops += copies as f64 * work.ops;
-            body.code_size += copies as f64 * work.code_size;
+            if !is_folded {
+                body.ops += copies as f64 * work.ops / self.steps_served(|dim| work.loops >> dim & 1 == 1);
+                body.code_size += copies as f64 * work.code_size;
+            }
         }
         // A short vector is joined from a load for each power of two in it.
         let joins = match vector.filter(|_| facts.target.capabilities.partial_vectors) {
@@ -211,12 +222,14 @@ impl<'a> Pricer<'a> {
                 }
             };
             let addresses = self.addresses(&family.members);
-            body.loads += addresses * loads;
-            body.ops += addresses * ops + 2.0 * family.divisions;
+            let steps = self.steps_served(|dim| read.uses(dim));
+            body.loads += addresses * loads / steps;
+            body.ops += addresses * ops / steps + 2.0 * family.divisions;
             body.code_size += addresses * (ACCESS_SIZE * loads + ops) + 2.0 * family.divisions;
             if family.is_stream && facts.target.capabilities.prefetching {
                 // Of reads that are close together, only the first waits.
                 let first = if family.members.len() == 1 { addresses } else { self.addresses(&family.members[..1]) };
+                let first = first / steps;
                 if access == LaneAccess::Contiguous && family.reuse > 1 && read.is_packable(vector, facts.rank) {
                     let (bytes, weights) = (first * (lanes * read.element_bytes) as f64, &facts.target.weights);
                     body.panel_waiting += bytes * weights.stream_cycles_per_byte * weights.panel_stream_factor;
@@ -237,6 +250,12 @@ impl<'a> Pricer<'a> {
             body.code_size += ACCESS_SIZE * body.stores;
         }
         body
+    }
+
+    /// How many steps in a row share a value that depends on the given loops. LLVM hoists it out of the others.
+    fn steps_served(&self, depends: impl Fn(usize) -> bool) -> f64 {
+        let unused = (self.facts.rank + 1..self.counts.len()).rev().take_while(|&dim| !depends(dim));
+        unused.map(|dim| self.divisions[dim].trips().max(1.0)).product()
     }
 
     /// The different addresses at which some reads of one family land in the variant. Equal ones share a load.

@@ -10,7 +10,7 @@ use crate::Source;
 #[derive(Args)]
 pub struct Explain {
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     /// What to produce
     #[arg(long, value_enum, default_value = "html")]
     emit: Format,
@@ -35,7 +35,7 @@ enum Format {
 
 impl Explain {
     pub fn execute(mut self, compiler: &Compiler) -> Result<()> {
-        let module = self.source.read(compiler)?;
+        let (module, _) = self.source.read_weights_apart(compiler)?;
         let (source, options) = (&self.source, self.source.options());
         let (text, extension) = match self.emit {
             Format::Dot => (ropt::dataflow_dot(compiler, module, &options)?, None),
@@ -45,7 +45,11 @@ impl Explain {
                     explanation.measure()?;
                 }
                 // A pipe cannot be read again, so its ops are shown without their lines.
-                let text = if source.file.is_file() { ropt::read_file(&source.file)? } else { Vec::new() };
+                let text = match &source.contents {
+                    Some(contents) => contents.to_vec(),
+                    None if source.file.is_file() => ropt::read_file(&source.file)?,
+                    None => Vec::new(),
+                };
                 let text = std::str::from_utf8(&text).unwrap_or_default();
                 if self.json { (explanation.to_json(text), None) } else { (explanation.to_html(text)?, Some("html")) }
             }

@@ -1,12 +1,15 @@
-//! `ropt`: import, compile, run and time a kernel.
+//! The `ropt` command. It is a library so that the Python package can hold it too, and has no stable interface.
+
+#![doc(hidden)]
 
 mod bench;
 mod cache;
 mod doctor;
+pub mod embedded;
 mod explain;
 mod given;
-mod llvm;
 mod progress;
+mod read;
 mod run;
 mod tune;
 
@@ -15,10 +18,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, ValueEnum};
-use ropt::ir::{Location, Module, PrintOptions, Severity};
+use ropt::ir::{Dense, Diagnostic, Location, Module, PrintOptions, Severity};
 use ropt::{Cache, Compiled, Compiler, Options, Output, Piece, Result, Shape, SizeOption, Target};
 
-/// Compiles tensor kernels, given as XLA HLO text, linalg MLIR or LLVM IR, to fast code.
+pub use self::given::find_argument;
+
+/// Compiles models and kernels, given as ONNX, StableHLO, HLO, MLIR or LLVM IR, to fast code.
 #[derive(Parser)]
 #[command(name = "ropt", version)]
 enum Command {
@@ -44,7 +49,7 @@ enum Command {
 
 #[derive(Args)]
 struct Import {
-    /// HLO, MLIR or LLVM IR; - for standard input
+    /// ONNX, StableHLO, HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
     /// Where to write
     #[arg(short, long, default_value = "-")]
@@ -55,20 +60,20 @@ struct Import {
     /// The function to import from LLVM IR [default: the only kernel, or the only public function]
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
-    /// The shape of each argument of LLVM IR in order, such as 'f32[2,3]'
+    /// The shape of each argument of an ONNX model or of LLVM IR in order, such as 'f32[2,3]'
     #[arg(long)]
     shape: Vec<Shape>,
     /// Report how far LLVM IR was raised
     #[arg(long)]
     remarks: bool,
     #[command(flatten)]
-    call: llvm::CallFlags,
+    call: read::CallFlags,
 }
 
 /// What to compile, and how.
 #[derive(Args)]
 struct Source {
-    /// HLO, MLIR or LLVM IR; - for standard input
+    /// ONNX, StableHLO, HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
     /// x86 for this machine; x86:CPU, such as x86:haswell; hvx; amdgpu:gfx1100 or gfx942; nvptx:sm_80 or sm_90
     #[arg(long, default_value = "x86")]
@@ -113,7 +118,12 @@ struct Source {
     #[arg(long)]
     no_cache: bool,
     #[command(flatten)]
-    call: llvm::CallFlags,
+    call: read::CallFlags,
+    /// What an [embedding host](embedded) has in place of the file.
+    #[arg(skip)]
+    contents: Option<bytes::Bytes>,
+    #[arg(skip)]
+    is_quiet: bool,
 }
 
 #[derive(Args)]
@@ -148,32 +158,35 @@ enum Emit {
     So,
 }
 
-/// It takes the place of `malloc` for LLVM too, which makes compiling a tenth quicker.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-fn main() -> ExitCode {
-    let command = Command::parse();
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let command = Command::parse_from(ropt::arguments());
     ropt::run_tool(|| {
         // The process is about to end, which frees it all at once.
         let compiler = std::mem::ManuallyDrop::new(Compiler::new()?);
         progress::show_on_terminal(&compiler);
-        match command {
-            Command::Import(import) => import.execute(&compiler),
-            Command::Compile(compile) => compile.execute(&compiler),
-            Command::Run(run) => run.execute(&compiler),
-            Command::Bench(bench) => bench.execute(&compiler),
-            Command::Explain(explain) => explain.execute(&compiler),
-            Command::Tune(tune) => tune.execute(&compiler),
-            Command::Cache(cache) => cache.execute(),
-            Command::Doctor => doctor::execute(&compiler),
-            Command::Completions { shell } => {
+        command.execute(&compiler)
+    })
+}
+
+impl Command {
+    fn execute(self, compiler: &Compiler) -> Result<()> {
+        match self {
+            Self::Import(import) => import.execute(compiler),
+            Self::Compile(compile) => compile.execute(compiler),
+            Self::Run(run) => run.execute(compiler),
+            Self::Bench(bench) => bench.execute(compiler),
+            Self::Explain(explain) => explain.execute(compiler),
+            Self::Tune(tune) => tune.execute(compiler),
+            Self::Cache(cache) => cache.execute(),
+            Self::Doctor => doctor::execute(compiler),
+            Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Command::command(), "ropt", &mut script);
+                clap_complete::generate(shell, &mut Self::command(), "ropt", &mut script);
                 print(&String::from_utf8_lossy(&script))
             }
         }
-    })
+    }
 }
 
 fn print(text: &str) -> Result<()> {
@@ -182,7 +195,22 @@ fn print(text: &str) -> Result<()> {
 
 impl Source {
     fn read(&mut self, compiler: &Compiler) -> Result<Module> {
-        self.call.read(compiler, &self.file, self.entry.as_ref(), &mut self.shape)
+        let file = (&*self.file, self.contents.as_ref());
+        self.call.read_then(compiler, file, self.entry.as_ref(), &mut self.shape, |_| Ok(()))
+    }
+
+    /// [`Source::read`] with the stored weights as ordinary ones, whose values it also returns. The passes then need
+    /// not carry those along.
+    fn read_weights_apart(&mut self, compiler: &Compiler) -> Result<(Module, Vec<Dense>)> {
+        let mut module = self.read(compiler)?;
+        // Both flags count on the arguments being only those that a caller passes.
+        let takes = self.shape.is_empty() && self.weights.is_empty();
+        // The pipeline has the better message for a module without a clear entry.
+        let weights = module.edit(|root| match ropt::choose_function(root, self.entry.as_deref()) {
+            Ok(function) if takes => ropt::take_stored_weights(function),
+            _ => Ok(Vec::new()),
+        })?;
+        Ok((module, weights))
     }
 
     fn files(&self) -> impl Iterator<Item = &Path> {
@@ -211,10 +239,12 @@ impl Source {
     }
 
     fn print_diagnostics(&self, compiler: &Compiler) {
+        self.diagnostics(compiler).into_iter().for_each(ropt::print_message);
+    }
+
+    fn diagnostics(&self, compiler: &Compiler) -> Vec<Diagnostic> {
         let diagnostics = compiler.context().take_diagnostics().into_iter();
-        diagnostics
-            .filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning)
-            .for_each(ropt::print_message);
+        diagnostics.filter(|diagnostic| self.remarks || diagnostic.severity == Severity::Warning).collect()
     }
 
     /// The source's name with another extension, or standard output if there is none.
@@ -231,9 +261,9 @@ impl Import {
         ropt::check_outputs(self.call.files(&self.file), [&*self.output])?;
         // The other commands leave this to their pipelines, so that `--check` compares with the loops as they were.
         let raise = |module: &mut _| compiler.pipeline("ropt-raise-loops")?.run(module);
-        let module = self.call.read_then(compiler, &self.file, self.entry.as_ref(), &mut self.shape, raise)?;
+        let module = self.call.read_then(compiler, (&self.file, None), self.entry.as_ref(), &mut self.shape, raise)?;
         if !self.shape.is_empty() {
-            return Err(Location::file(self.file.display()).error("only LLVM IR is imported with --shape"));
+            return Err(Location::file(self.file.display()).error("only ONNX and LLVM IR are imported with --shape"));
         }
         compiler.context().take_diagnostics().into_iter().filter(|_| self.remarks).for_each(ropt::print_message);
         ropt::write_files(&[(&self.output, module.print(options).as_bytes())])

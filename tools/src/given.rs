@@ -70,7 +70,7 @@ fn words(name: &str) -> Vec<&str> {
 }
 
 /// The one argument that has this name; or else the same words; or else, as an item of a dictionary does, ends in them.
-fn find(description: &Description, key: &str) -> Option<usize> {
+pub fn find_argument(description: &Description, key: &str) -> Option<usize> {
     let is_item = |name: &str| {
         // In HLO, `inputs['key']` has become `inputs__key__`.
         let mut tails = name.match_indices(['[', '.', '/']).chain(name.match_indices("__")).map(|(at, _)| &name[at..]);
@@ -122,9 +122,10 @@ impl Given {
         for entry in self.0 {
             let position = match &entry.key {
                 Key::InOrder => None,
-                Key::Ordered(name) | Key::Unordered(name) => find(description, name),
+                Key::Ordered(name) | Key::Unordered(name) => find_argument(description, name),
                 Key::Chosen(name) => {
-                    let found = find(description, name).or(name.parse().ok().filter(|&position| position < count));
+                    let found =
+                        find_argument(description, name).or(name.parse().ok().filter(|&position| position < count));
                     let unknown = || entry.file.error(format!("'{name}' does not name one argument"));
                     Some(found.ok_or_else(|| unknown().with_note(all_arguments()))?)
                 }

@@ -1,7 +1,8 @@
-//! The flags that say how to call a function that is given as LLVM IR.
+//! Reading the source, with the flags that say how to call a function that is given as LLVM IR.
 
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use clap::Args;
 use ropt::ir::Module;
 use ropt::llvm::{Argument, Call};
@@ -25,27 +26,17 @@ pub struct CallFlags {
 }
 
 impl CallFlags {
-    /// All files that [`CallFlags::read`] reads.
+    /// All files that [`CallFlags::read_then`] reads.
     pub fn files<'a>(&'a self, file: &'a Path) -> impl Iterator<Item = &'a Path> {
         self.link.iter().map(PathBuf::as_path).chain([file])
     }
 
-    /// Reads a file of any format. LLVM IR uses up `shapes`, each of which is short for an `--arg`.
-    pub fn read(
-        &self,
-        compiler: &Compiler,
-        file: &Path,
-        entry: Option<&String>,
-        shapes: &mut Vec<Shape>,
-    ) -> Result<Module> {
-        self.read_then(compiler, file, entry, shapes, |_| Ok(()))
-    }
-
-    /// As [`Self::read`]. If the file is LLVM IR, `finish` then gets the module.
+    /// Reads a file of any format, or the contents that stand for it. ONNX and LLVM IR use up `shapes`, each of which is
+    /// short for an `--arg` there. If the file is LLVM IR, `finish` then gets the module.
     pub fn read_then(
         &self,
         compiler: &Compiler,
-        file: &Path,
+        (file, contents): (&Path, Option<&Bytes>),
         entry: Option<&String>,
         shapes: &mut Vec<Shape>,
         finish: impl FnOnce(&mut Module) -> Result<()>,
@@ -57,7 +48,7 @@ impl CallFlags {
             call.libraries.push((path.display().to_string(), ropt::read_file(path)?));
         }
         let name = if file == Path::new("-") { "<stdin>".into() } else { file.display().to_string() };
-        ropt::with_source(file, |source| {
+        let read = |source: &[u8]| {
             if !ropt::llvm::is_llvm(&name, source) {
                 let is_plain =
                     self.arg.is_empty() && self.link.is_empty() && self.global_size.len() + self.local_size.len() == 0;
@@ -65,13 +56,29 @@ impl CallFlags {
                     ropt::ir::Location::file(&name)
                         .error("--arg, --global-size, --local-size and --link are only for LLVM IR")
                 };
-                return if is_plain { compiler.parse(&name, source) } else { Err(misplaced()) };
+                is_plain.then_some(()).ok_or_else(misplaced)?;
+                if !ropt::is_onnx(&name, source) {
+                    return compiler.parse(&name, source);
+                }
+                let size = |&size: &usize| i64::try_from(size).unwrap_or(i64::MAX);
+                let shapes: Vec<_> = shapes.drain(..).map(|shape| shape.dims.iter().map(size).collect()).collect();
+                return match contents {
+                    Some(shared) => {
+                        ropt::import_onnx(compiler.context(), &name, shared.clone(), &shapes, Some(ropt::mapped))
+                    }
+                    // A command may go on to time the program, which a mapped file's thread would disturb.
+                    None => ropt::import_onnx(compiler.context(), &name, source.to_vec().into(), &shapes, None),
+                };
             }
             for shape in shapes.drain(..) {
                 call.arguments.push(shape.to_string().parse().map_err(Error::new)?);
             }
             let mut module = ropt::llvm::import_llvm(compiler.context(), &name, source, &call)?;
             finish(&mut module).map(|()| module)
-        })
+        };
+        match contents {
+            Some(contents) => read(contents),
+            None => read(&ropt::source_bytes(file)?),
+        }
     }
 }

@@ -14,7 +14,7 @@ const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
 #[derive(Args)]
 pub struct Tune {
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     /// How long to search
     #[arg(long, value_name = "N", default_value_t = TuningLimits::default().time.as_secs_f64(), value_parser = seconds)]
     seconds: f64,
@@ -50,7 +50,7 @@ impl Tune {
             return Err(ropt::Error::new("--json and the schedules cannot both go to standard output"));
         }
 
-        let module = self.source.read(compiler)?;
+        let (module, _) = self.source.read_weights_apart(compiler)?;
         let mut limits = TuningLimits::default();
         (limits.time, limits.candidates) = (Duration::from_secs_f64(self.seconds), self.candidates.into());
         let tuning = Tuning::run(compiler, module, &self.source.options(), &limits);
@@ -58,7 +58,7 @@ impl Tune {
         let tuning = tuning?;
         ropt::write_files(&[(&output, tuning.to_toml().as_bytes())])?;
         match () {
-            () if is_printed => Ok(()),
+            () if is_printed || self.source.is_quiet => Ok(()),
             () if self.json => crate::print(&tuning.to_json()),
             () => crate::print(&format!("{tuning}Wrote {}; apply it with --schedules.\n", output.display())),
         }

@@ -1,0 +1,5 @@
+"""`python -m ropt` is the `ropt` command."""
+
+from ._commands import ropt
+
+raise SystemExit(ropt())
