@@ -14,18 +14,20 @@ THREADS = (16, 64)
 TOKENS = 128
 
 
-def cycles_of_calls(name: str, folder: Path, threads: int) -> list[float]:
-    path, model = file_of(name, folder), MODELS[name]
-    sizes = (1, TOKENS)[: len(model.sizes[0])]
-    open_model = ropt.load(path)
-    shapes = [model.feed(*sizes)[str(it.name)].shape for it in open_model.inputs]
-    pairs = (
-        pair for it, shape in zip(open_model.inputs, shapes, strict=True) for pair in zip(it.shape, shape, strict=True)
-    )
-    typical = {symbol: f"1..65536~{size}" for symbol, size in pairs if isinstance(symbol, str)}
-    report = ropt.load(path, threads=threads, sizes=typical).explain() or {}
-    cycles = {kernel["number"]: kernel["cycles"] or 0 for kernel in report["kernels"]}
-    return [cycles[call["kernel"]] for call in report["calls"] if not call["binds_weights"]]
+def typical_sizes(name: str, path: Path) -> dict[str, str]:
+    model, inputs = MODELS[name], ropt.load(path).inputs
+    feed = model.feed(*(1, TOKENS)[: len(model.sizes[0])])
+    pairs = (pair for it in inputs for pair in zip(it.shape, feed[str(it.name)].shape, strict=True))
+    return {symbol: f"1..65536~{size}" for symbol, size in pairs if isinstance(symbol, str)}
+
+
+def cycles_of_steps(path: Path, sizes: dict[str, str], threads: int) -> list[float]:
+    """A step ends at a barrier. Kernels that run together are charged as if they did not, which is on the safe side."""
+    report = ropt.load(path, threads=threads, sizes=sizes).explain() or {}
+    cycles, steps = {kernel["number"]: kernel["cycles"] or 0 for kernel in report["kernels"]}, list[float]()
+    for call in (call for call in report["calls"] if not call["binds_weights"]):
+        steps.append(cycles[call["kernel"]] + (steps.pop() if call["joins_previous"] else 0))
+    return steps
 
 
 def main() -> None:
@@ -33,11 +35,13 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(MODELS), help="the models")
     parser.add_argument("--folder", type=Path, default=Path("target/onnx"), help="where the models are kept")
     args = parser.parse_args()
-    print("| model |", *(f"kernels on {threads} threads | speed-up |" for threads in THREADS))
+    print("| model |", *(f"steps on {threads} threads | speed-up |" for threads in THREADS))
     print("| --- |" + " ---: |" * 2 * len(THREADS))
     for name in args.names:
-        alone, *shared = (cycles_of_calls(name, args.folder, threads) for threads in (1, *THREADS))
-        print(f"| {name} |", *(f"{len(calls)} | {sum(alone) / sum(calls):.1f} |" for calls in shared), flush=True)
+        path = file_of(name, args.folder)
+        sizes = typical_sizes(name, path)
+        alone, *shared = (cycles_of_steps(path, sizes, threads) for threads in (1, *THREADS))
+        print(f"| {name} |", *(f"{len(steps)} | {sum(alone) / sum(steps):.1f} |" for steps in shared), flush=True)
 
 
 if __name__ == "__main__":

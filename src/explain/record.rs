@@ -32,8 +32,8 @@ pub(super) fn record(explanation: &Explanation, source: &str) -> Value {
     let distinct = distinct_kernels(dataflow);
     let numbers = distinct.iter().flat_map(|kernel| kernel.calls.iter().map(|&call| (call, kernel.number)));
     let calls = numbers.sorted().map(|(call, number)| {
-        let FlowKernel { ops, binds_weights, .. } = &dataflow.kernels[call];
-        json!({ "kernel": number, "ops": ops, "binds_weights": binds_weights })
+        let FlowKernel { ops, binds_weights, joins_previous, .. } = &dataflow.kernels[call];
+        json!({ "kernel": number, "ops": ops, "binds_weights": binds_weights, "joins_previous": joins_previous })
     });
     let roofs = timings.as_ref().and_then(|timings| timings.roofs.as_ref());
     let kernels = distinct.iter().zip(time_shares(explanation, &distinct)).enumerate().map(|(at, (of, share))| {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
-use ropt_dialects::fixed::PACKED_DOTS;
+use ropt_dialects::fixed::packed_dots;
 use ropt_ir::{Size, Value};
 
 use super::FlowOp;
@@ -49,8 +49,7 @@ pub(super) fn applied(term: &Term) -> Option<ScalarOp> {
 
 fn kind<'a>(node: &Node<Tensor>, origins: &'a [String]) -> &'a str {
     let multiplies = |op| {
-        matches!(op, ScalarOp::MulF | ScalarOp::StrictMulF | ScalarOp::MulI)
-            || PACKED_DOTS.iter().any(|(dot, _)| *dot == op)
+        matches!(op, ScalarOp::MulF | ScalarOp::StrictMulF | ScalarOp::MulI) || packed_dots().any(|(dot, _)| dot == op)
     };
     match &node.operation {
         Operation::Input(position) => &origins[*position],

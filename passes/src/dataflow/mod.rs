@@ -79,6 +79,8 @@ pub struct FlowKernel {
     pub cycles: Option<f64>,
     /// Whether it runs when the weights are bound, and not in each call of the program.
     pub binds_weights: bool,
+    /// Whether it runs at the same time as the kernel before it.
+    pub joins_previous: bool,
     /// How it is fused, tiled and threaded.
     pub choices: Vec<Choice>,
     /// The next best schedules: how each differs, and its cycles. [`Dataflow::with_calls`] sets them.
@@ -102,20 +104,21 @@ impl Dataflow {
         module.clone().edit(|root| {
             let target = root.context().quietly(|| Target::of(root))?;
             let order: HashMap<Op, usize> = root.walk().into_iter().zip(0..).collect();
-            let mut runs = Vec::new();
+            let (mut runs, bind) = (Vec::new(), func::lookup(root, BIND));
             Segment::for_each(root, |segment, graph| {
                 let outputs = write(&graph, segment.builder(), &segment.inputs);
                 let origins = segment.inputs.iter().map(|&input| describe::origin(input)).collect_vec();
-                let binds_weights = segment.last_op().ancestors().any(|op| Some(op) == func::lookup(root, BIND));
-                runs.push((order[&segment.last_op()], graph, origins, binds_weights));
+                let binds_weights = segment.last_op().ancestors().any(|op| Some(op) == bind);
+                let joining = joining_groups(&graph, &target, root)?;
+                runs.push((order[&segment.last_op()], graph, origins, binds_weights, joining));
                 Ok(outputs)
             })?;
             // The bodies of loops were visited last.
             runs.sort_by_key(|(position, ..)| *position);
             let mut summarizer = Summarizer { flow: Self::default(), target, calls, reasons: HashMap::new() };
-            for (_, graph, origins, binds_weights) in &runs {
+            for (_, graph, origins, binds_weights, joining) in &runs {
                 let first = summarizer.flow.kernels.len();
-                summarizer.add_graph(graph, &graph.typical(), origins);
+                summarizer.add_graph(graph, &graph.typical(), origins, joining);
                 summarizer.flow.kernels[first..].iter_mut().for_each(|call| call.binds_weights = *binds_weights);
             }
             Ok(Self { nest_work: crate::nests::total_work(root), ..summarizer.flow })
@@ -134,7 +137,7 @@ struct Summarizer {
 impl Summarizer {
     /// `origins` says where each of the graph's inputs comes from. All figures are those of `graph`, which is `open` at
     /// its typical sizes.
-    fn add_graph(&mut self, open: &Graph, graph: &Graph, origins: &[String]) {
+    fn add_graph(&mut self, open: &Graph, graph: &Graph, origins: &[String], joining: &HashSet<NodeIndex>) {
         let outputs: HashSet<NodeIndex> = graph.outputs().iter().map(|&output| graph.underlying(output).node).collect();
         let mut positions = HashMap::new();
         let mut add_op = |ops: &mut Vec<FlowOp>, id: NodeIndex| {
@@ -148,11 +151,18 @@ impl Summarizer {
         }
         for (members, written) in groups(graph) {
             let ops = members.iter().map(|&member| add_op(&mut self.flow.ops, member)).collect();
-            self.add_kernel(graph, &members, &written, ops);
+            self.add_kernel(graph, &members, &written, ops, members.iter().any(|member| joining.contains(member)));
         }
     }
 
-    fn add_kernel(&mut self, graph: &Graph, members: &[NodeIndex], written: &[Tensor], ops: Vec<usize>) {
+    fn add_kernel(
+        &mut self,
+        graph: &Graph,
+        members: &[NodeIndex],
+        written: &[Tensor],
+        ops: Vec<usize>,
+        joins_previous: bool,
+    ) {
         let root = *members.last().expect("a group is not empty");
         let (name, launch_sizes) = self.calls.take(graph.location(root)).map(|call| (call.name, call.sizes)).unzip();
         let find_reasons = |runners_up: usize| match gpu::reasons(graph, root) {
@@ -174,11 +184,22 @@ impl Summarizer {
             bytes: work::bytes_moved(&kernel),
             cycles: (cycles > 0.0).then_some(cycles),
             binds_weights: false,
+            joins_previous,
             choices,
             runners_up,
             kernel,
         });
     }
+}
+
+/// The last nodes of the groups that run at the same time as the one before them.
+fn joining_groups(graph: &Graph, target: &Target, root: Op) -> Result<HashSet<NodeIndex>> {
+    if !graph.is_grouped() || !schedule::is_scheduled(graph, target) {
+        return Ok(HashSet::new());
+    }
+    let groups = schedule::complete(&mut graph.clone(), target, &[], root)?;
+    let steps = schedule::steps(graph, &groups, target).into_iter();
+    Ok(steps.flat_map(|step| &step[1..]).map(|(group, _)| group.root()).collect())
 }
 
 /// The nodes that a node reads, through any reshapes.

@@ -22,7 +22,7 @@ fn operations(kernel: &Kernel, counts: fn(Scalar) -> bool) -> f64 {
         Some(ScalarOp::Fma) => 2,
         // These multiply two or four pairs, and add up the results.
         Some(ScalarOp::PackedHalves | ScalarOp::PackedBfloats) => 3,
-        Some(ScalarOp::PackedMixedBytes | ScalarOp::PackedUnsignedBytes) => 7,
+        Some(ScalarOp::PackedMixedBytes | ScalarOp::PackedUnsignedBytes | ScalarOp::PackedSignedBytes) => 7,
         Some(op) => u32::from(term.arguments.len() > 1 || op.name().starts_with("math.")),
     };
     let members = kernel.members.iter().map(|&member| &kernel.graph[member]);

@@ -1,11 +1,11 @@
-//! The host code that calls one kernel: its tiles, its workers and their scratch buffers.
+//! The host code that calls kernels: their tiles, their workers and those workers' scratch buffers.
 
 use std::ops::Range;
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, ScalarOp};
-use ropt_dialects::{func, ropt, size};
-use ropt_ir::{Builder, Scalar, Size, Value};
+use ropt_dialects::{func, ropt, scf, size};
+use ropt_ir::{Builder, Location, Scalar, Size, Value};
 
 use super::ScheduledKernel;
 use crate::Target;
@@ -31,19 +31,80 @@ fn ceil_div<'m>(dividend: Expr<'m>, divisor: Expr<'m>) -> Expr<'m> {
     (dividend + divisor - 1).binary(ScalarOp::DivUI, divisor)
 }
 
+/// The tiles of one call of a kernel.
+struct Tiles<'m> {
+    count: Expr<'m>,
+    /// The workers that are worth waking for them, if the kernel is parallel.
+    wanted: Option<Expr<'m>>,
+    /// The kernel's last arguments.
+    sizes: Vec<Value<'m>>,
+}
+
+/// One of several calls that run at the same time.
+pub(super) struct Call<'k, 'm> {
+    pub kernel: &'k ScheduledKernel,
+    pub location: &'k Location,
+    pub buffers: Vec<Value<'m>>,
+    /// Whether the sizes of this call of the program choose it, among its group's variants.
+    pub is_chosen: Option<Expr<'m>>,
+    pub is_variant: bool,
+}
+
+/// Shares the tiles of all calls in one loop over workers. Each call takes its part of a worker's range, which may be empty.
+pub(super) fn call_together<'m>(b: Builder<'m>, calls: &[Call<'_, 'm>], target: &Target) {
+    let workers = Expr::new(b, ropt::Workers::build(b, target.max_workers(), Scalar::Index));
+    let (mut total, mut wanted, mut parts) = (Expr::index(b, 0), Expr::index(b, 0), Vec::new());
+    for call in calls {
+        let tiles = call.kernel.tiles(b, call.kernel.schedule.tiling.parallel.then_some(workers), target);
+        let count = call.is_chosen.map_or(tiles.count, |is_chosen| is_chosen.select(tiles.count, 0));
+        parts.push((total, count, tiles.sizes));
+        (total, wanted) = (total + count, wanted + count.min(tiles.wanted.unwrap_or(count.constant(1))));
+    }
+    ropt::share_open(workers.min(wanted.max(1)), total.value(), |b, range| {
+        let all = [range.start, range.end, ropt::RunStart::build(b, range.start, Scalar::Index)];
+        for (call, (offset, count, sizes)) in izip!(calls, &parts) {
+            let b = b.located(call.location);
+            let own = all.map(|tile| (Expr::new(b, tile) - *offset).max(0).min(*count).value());
+            let run = |b| call.kernel.call_on(b, own, &call.buffers, sizes);
+            match call.is_chosen.filter(|_| call.is_variant) {
+                Some(is_chosen) => scf::when(Expr::new(b, is_chosen.value()), run),
+                None => run(b),
+            }
+        }
+    });
+}
+
 impl ScheduledKernel {
     pub(super) fn call<'m>(&self, b: Builder<'m>, buffers: &[Value<'m>], target: &Target) {
-        let (tiling, shape) = (&self.schedule.tiling, &self.kernel.graph[self.kernel.root()].shape);
-        let most = if tiling.parallel { target.max_workers() } else { 1 };
+        let most = if self.schedule.tiling.parallel { target.max_workers() } else { 1 };
         if self.symbols.is_empty() {
-            let tiles = tiling.counts(shape).iter().product();
-            return ropt::share(b, tiles, most, |b, tiles| self.call_for(b, tiles, buffers, &[]));
+            return ropt::share(b, self.static_tiles(), most, |b, tiles| self.call_for(b, tiles, buffers, &[]));
         }
+        let workers = (most > 1).then(|| Expr::new(b, ropt::Workers::build(b, most, Scalar::Index)));
+        let Tiles { count, wanted, sizes } = self.tiles(b, workers, target);
+        match workers.zip(wanted) {
+            Some((workers, wanted)) => {
+                ropt::share_open(workers.min(wanted.min(count).max(1)), count.value(), |b, tiles| {
+                    self.call_for(b, tiles, buffers, &sizes)
+                })
+            }
+            None => self.call_for(b, arith::index(b, 0)..count.value(), buffers, &sizes),
+        }
+    }
 
+    fn static_tiles(&self) -> i64 {
+        self.schedule.tiling.counts(&self.kernel.graph[self.kernel.root()].shape).iter().product()
+    }
+
+    /// Cuts the kernel's result into tiles for this many workers.
+    fn tiles<'m>(&self, b: Builder<'m>, workers: Option<Expr<'m>>, target: &Target) -> Tiles<'m> {
+        if self.symbols.is_empty() {
+            return Tiles { count: Expr::index(b, self.static_tiles()), wanted: workers, sizes: Vec::new() };
+        }
+        let (tiling, shape) = (&self.schedule.tiling, &self.kernel.graph[self.kernel.root()].shape);
         let mut cuts =
             izip!(0.., shape, &tiling.sizes).map(|(dim, &size, &tile)| self.cut(b, dim, size, tile)).collect_vec();
         let total = |cuts: &[Cut<'m>]| cuts.iter().fold(Expr::index(b, 1), |total, cut| total * cut.count);
-        let workers = (most > 1).then(|| Expr::new(b, ropt::Workers::build(b, most, Scalar::Index)));
         let wanted = workers.map(|workers| workers.min(self.useful_workers(b, target)));
         // More tiles along the outermost dimension that allows it, until all workers get equally many.
         let flexible = tiling.order.iter().find(|&&dim| cuts[dim].limits.is_some());
@@ -62,22 +123,18 @@ impl ScheduledKernel {
             *count = ceil_div(*size, tile);
             sizes.push(tile.value());
         }
-        let tiles = total(&cuts);
-        match workers.zip(wanted) {
-            Some((workers, wanted)) => {
-                ropt::share_open(workers.min(wanted.min(tiles).max(1)), tiles.value(), |b, tiles| {
-                    self.call_for(b, tiles, buffers, &sizes)
-                })
-            }
-            None => self.call_for(b, arith::index(b, 0)..tiles.value(), buffers, &sizes),
-        }
+        Tiles { count: total(&cuts), wanted, sizes }
     }
 
     fn call_for<'m>(&self, b: Builder<'m>, tiles: Range<Value<'m>>, buffers: &[Value<'m>], sizes: &[Value<'m>]) {
-        let scratch = self.scratch.values().map(|buffer| allocate(b, &buffer.shape, buffer.element)).collect_vec();
         let is_shared = tiles.start.producer().is_some_and(|op| op.dialect() == "ropt");
         let run_start = if is_shared { ropt::RunStart::build(b, tiles.start, Scalar::Index) } else { tiles.start };
-        func::call(b, self.name(), &[&[tiles.start, tiles.end, run_start], buffers, &scratch, sizes].concat(), &[]);
+        self.call_on(b, [tiles.start, tiles.end, run_start], buffers, sizes);
+    }
+
+    fn call_on<'m>(&self, b: Builder<'m>, range: [Value<'m>; 3], buffers: &[Value<'m>], sizes: &[Value<'m>]) {
+        let scratch = self.scratch.values().map(|buffer| allocate(b, &buffer.shape, buffer.element)).collect_vec();
+        func::call(b, self.name(), &[&range, buffers, &scratch, sizes].concat(), &[]);
     }
 
     fn cut<'m>(&self, b: Builder<'m>, dim: usize, size: i64, tile: i64) -> Cut<'m> {
@@ -102,11 +159,10 @@ impl ScheduledKernel {
     fn useful_workers<'m>(&self, b: Builder<'m>, target: &Target) -> Expr<'m> {
         let graph = &self.kernel.graph;
         let cycles = izip!(&self.group.nests, &self.schedule.nests).map(|(nest, schedule)| {
-            let (node, lanes) = (&graph[nest.head], schedule.lanes as f64);
-            let ops = node.body().map_or(1.0, |body| f64::from(body.cost()).max(1.0));
+            let node = &graph[nest.head];
             let (open, fixed): (Vec<i64>, Vec<i64>) = node.loops().iter().partition(|&&size| Size(size).is_open());
-            // In 256ths of a cycle, for a core that does two vector ops in a cycle. The limit keeps all from overflow.
-            let each = (128.0 * ops * typical_count(&fixed) / lanes).min(1e9) as i64;
+            // In 256ths of a cycle. The limit keeps all from overflow.
+            let each = (256.0 * schedule.cycles_per_point(node) * typical_count(&fixed)).min(1e9) as i64;
             let times = |all: Expr<'m>, &size: &i64| (all * all.with(size::value(b, size)).min(1 << 28)).min(1 << 34);
             open.iter().fold(Expr::index(b, each.max(1)), times)
         });

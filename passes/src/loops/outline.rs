@@ -8,6 +8,7 @@ use ropt_dialects::arith::Expr;
 use ropt_dialects::{func, memref, scf, size};
 use ropt_ir::{Builder, Location, Op, Result, Scalar, Size, SizeSymbol, Type, Value};
 
+use super::call::{Call, call_together};
 use super::scratch::{self, Contents, Scratch};
 use crate::Target;
 use crate::graph::{Caller, Graph, Segment, Tensor, allocate};
@@ -42,11 +43,20 @@ pub fn outline_kernels(root: Op) -> Result<Vec<ScheduledKernel>> {
         }
         let groups = schedule::complete(&mut graph, &outliner.target, &[], root)?;
         let mut caller = Caller::new(&graph, segment);
-        for (group, schedule) in groups {
-            let (kernel, arguments) = cut(&graph, &group);
-            let b = caller.locate(graph.location(group.root()));
-            let buffers = arguments.into_iter().map(|tensor| caller.buffer(tensor)).collect_vec();
-            outliner.dispatch(b, &variants::read(&kernel)?, (&kernel, &schedule), &buffers)?;
+        for step in schedule::steps(&graph, &groups, &outliner.target.clone()) {
+            let mut members = Vec::new();
+            for (group, schedule) in step {
+                let ((kernel, arguments), location) = (cut(&graph, group), graph.location(group.root()));
+                let b = caller.locate(location);
+                let buffers = arguments.into_iter().map(|tensor| caller.buffer(tensor)).collect_vec();
+                match step.len() {
+                    1 => outliner.dispatch(b, &variants::read(&kernel)?, (&kernel, schedule), &buffers)?,
+                    _ => members.push(Member { kernel, schedule, location, buffers }),
+                }
+            }
+            if let Some(last) = members.last() {
+                outliner.run_together(caller.locate(last.location), &members)?;
+            }
         }
         Ok(caller.outputs())
     })?;
@@ -58,6 +68,14 @@ pub fn outline_kernels(root: Op) -> Result<Vec<ScheduledKernel>> {
         ));
     }
     Ok(outliner.kernels.into_values().collect())
+}
+
+/// One of the groups of a step.
+struct Member<'g, 'm> {
+    kernel: Kernel,
+    schedule: &'g Schedule,
+    location: &'g Location,
+    buffers: Vec<Value<'m>>,
 }
 
 struct Outliner<'a, 'm> {
@@ -105,8 +123,45 @@ impl<'m> Outliner<'_, 'm> {
         Ok(())
     }
 
+    /// Calls every variant of each member, and gives tiles only to the one that the sizes choose.
+    fn run_together(&mut self, b: Builder<'m>, members: &[Member<'_, 'm>]) -> Result<()> {
+        let mut calls = Vec::new();
+        for Member { kernel, schedule, location, buffers } in members {
+            let buffer_of: HashMap<Tensor, Value> = izip!(kernel.buffers(), buffers.iter().copied()).collect();
+            let mut is_left: Option<Expr> = None;
+            for Variant { size, at_most, mut graph } in variants::read(kernel)? {
+                let is_small = Expr::new(b, size::value(b, size.0)).le(at_most);
+                let [is_chosen, is_passed_over] = [is_small, !is_small].map(|it| is_left.map_or(it, |left| left & it));
+                is_left = Some(is_passed_over);
+                for (group, schedule) in schedule::complete(&mut graph, &self.target, &[], self.module)? {
+                    let (variant, arguments) = cut(&graph, &group);
+                    let buffers = arguments.iter().map(|tensor| buffer_of[tensor]).collect_vec();
+                    calls.push((self.add(&variant, &schedule), *location, buffers, Some(is_chosen), true));
+                }
+            }
+            calls.push((self.add(kernel, schedule), *location, buffers.clone(), is_left, false));
+        }
+        let calls = calls.into_iter().map(|(number, location, buffers, is_chosen, is_variant)| Call {
+            kernel: &self.kernels[number],
+            location,
+            buffers,
+            is_chosen,
+            is_variant,
+        });
+        call_together(b, &calls.collect_vec(), &self.target);
+        Ok(())
+    }
+
     fn call(&mut self, b: Builder<'m>, kernel: &Kernel, schedule: &Schedule, buffers: &[Value<'m>]) {
-        let scheduled = self.kernels.entry((kernel.fingerprint(), schedule.clone())).or_insert_with(|| {
+        let number = self.add(kernel, schedule);
+        self.kernels[number].call(b, buffers, &self.target);
+    }
+
+    /// The position of a kernel among the distinct ones. A new one is declared.
+    fn add(&mut self, kernel: &Kernel, schedule: &Schedule) -> usize {
+        let entry = self.kernels.entry((kernel.fingerprint(), schedule.clone()));
+        let number = entry.index();
+        entry.or_insert_with(|| {
             let name = self.names.next().expect("there are always more names");
             let (kernel, schedule) = (kernel.clone(), schedule.clone());
             let group = FusionGroup::new(&kernel.graph, &kernel.members, &self.target);
@@ -118,7 +173,7 @@ impl<'m> Outliner<'_, 'm> {
             scheduled.declare(Builder::at_end(self.module.body()), &scheduled.name);
             scheduled
         });
-        scheduled.call(b, buffers, &self.target);
+        number
     }
 }
 

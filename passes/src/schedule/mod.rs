@@ -23,6 +23,7 @@ mod reasons;
 mod registers;
 mod search;
 mod streams;
+mod together;
 pub mod tuning;
 pub(crate) mod variants;
 
@@ -40,10 +41,11 @@ pub use self::reasons::Choice;
 pub(crate) use self::reasons::{Reasons, reasons};
 use self::search::Scheduler;
 pub(crate) use self::streams::Stream;
+pub(crate) use self::together::steps;
 use crate::Target;
 use crate::fusion::fuse_tiles;
 pub(crate) use crate::fusion::read_groups;
-use crate::graph::{GROUP, Graph, NodeIndex, TILING, rewrite_graphs};
+use crate::graph::{GROUP, Graph, Node, NodeIndex, TILING, Tensor, rewrite_graphs};
 pub(crate) use crate::region::Span;
 
 const OVERLAPPING_TILES: &str = "with these tile sizes, tiles would overlap in a result that is used outside the group";
@@ -100,6 +102,11 @@ impl NestSchedule {
     /// Whether a register tile has a single row of vectors, in a nest with this many parallel loops.
     pub fn has_one_row(&self, rank: usize) -> bool {
         (0..rank).all(|dim| self.vector == Some(dim) || self.unroll[dim] == 1)
+    }
+
+    /// A rough price of one point of a node's loops, for a core that does two vector ops in a cycle.
+    pub fn cycles_per_point(&self, node: &Node<Tensor>) -> f64 {
+        node.body().map_or(1.0, |body| f64::from(body.cost()).max(1.0)) / (2 * self.lanes) as f64
     }
 
     /// How far a loop advances with each register tile.
