@@ -10,7 +10,7 @@ use super::table::Rule::One;
 use crate::ops::{Array, Element, MAX_RANK, ensure};
 
 pub const OPS: Ops = &[
-    ("MatMul", "", One(|s| s.matmul(s.first()?, s.input(0)?.element))),
+    ("MatMul", "", One(matrix_product)),
     ("Gemm", "alpha beta transA transB", One(gemm)),
     ("Einsum", "equation", One(einsum)),
     ("GroupedMatMul", "transB", One(grouped)),
@@ -76,12 +76,16 @@ impl<'m> Site<'_, '_, 'm> {
     }
 }
 
+fn matrix_product<'m>(s: &Site<'_, '_, 'm>) -> Result<Array<'m>> {
+    s.dequantized_matmul().unwrap_or_else(|| s.matmul(s.oriented(s.first()?)?, s.input(0)?.element))
+}
+
 fn gemm<'m>(s: &Site<'_, '_, 'm>) -> Result<Array<'m>> {
     let scaled = |array: Array<'m>, name: &str| match s.float(name, 1.0)? {
         1.0 => Ok(array),
         factor => s.math([array], |[x]| x * factor),
     };
-    let product = scaled(s.matmul(s.oriented(s.first()?)?, s.input(0)?.element)?, "alpha")?;
+    let product = scaled(matrix_product(s)?, "alpha")?;
     let bias = if s.float("beta", 1.0)? == 0.0 { None } else { s.optional(2)? };
     s.plus(product, bias.map(|bias| scaled(bias, "beta")).transpose()?)
 }

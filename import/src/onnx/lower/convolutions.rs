@@ -14,7 +14,7 @@ use crate::ops::{Array, Convolution, Element, Labels, Padding, Window, ensure};
 pub const ATTRIBUTES: &str = "auto_pad dilations group kernel_shape pads strides";
 
 pub const OPS: Ops = &[
-    ("Conv", ATTRIBUTES, One(|s| s.with_bias(s.convolve(s.first()?, s.input(0)?.element)?, 2))),
+    ("Conv", ATTRIBUTES, One(convolution)),
     (
         "ConvTranspose",
         "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
@@ -108,6 +108,10 @@ impl<'m> Site<'_, '_, 'm> {
         let Some(bias) = self.optional(position)? else { return Ok(image) };
         self.named("add", [image, self.along(self.ops.converted(bias, image.element), image, 1)?])
     }
+}
+
+fn convolution<'m>(s: &Site<'_, '_, 'm>) -> Result<Array<'m>> {
+    s.with_bias(s.dequantized_convolution().unwrap_or_else(|| s.convolve(s.first()?, s.input(0)?.element))?, 2)
 }
 
 /// A convolution of the image, with zeros between its elements, by the mirrored kernel.

@@ -13,6 +13,7 @@ mod layout;
 mod losses;
 mod normalization;
 mod pooling;
+mod qdq;
 mod quantized;
 mod recurrent;
 mod reductions;
@@ -71,6 +72,8 @@ struct Scope<'s, 'p, 'm> {
     outer: Option<&'s Scope<'s, 'p, 'm>>,
     values: HashMap<&'p str, Datum<'m>>,
     initializers: HashMap<&'p str, &'p Tensor>,
+    /// The node that has made each of the values.
+    producers: HashMap<&'p str, &'p Node>,
     /// Those of the call, in a function.
     attributes: &'s Attributes<'p>,
 }
@@ -150,13 +153,14 @@ impl<'p, 'm> Importer<'p, 'm> {
 
         let values = izip!(graph.inputs.iter().map(String::as_str), inputs.iter().cloned()).collect();
         let initializers = graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
-        let mut scope = Scope { outer, values, initializers, attributes };
+        let mut scope = Scope { outer, values, initializers, producers: HashMap::new(), attributes };
         self.depth.update(|depth| depth + 1);
         for node in &graph.nodes {
             let results = self.node(b.located(&node.location), node, &scope).map_err(|error| {
                 super::within(&format!("{} ({})", node.title(), node.op.escape_debug()), error).or_at(&node.location)
             })?;
             scope.values.extend(izip!(node.outputs.iter().map(String::as_str), results));
+            scope.producers.extend(node.outputs.iter().map(|name| (name.as_str(), node)));
         }
         self.depth.update(|depth| depth - 1);
         graph.outputs.iter().map(|name| self.look_up(b, name, &scope)).collect()

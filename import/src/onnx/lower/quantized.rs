@@ -115,7 +115,7 @@ impl<'m> Site<'_, '_, 'm> {
     }
 
     /// The product of the scales at two positions.
-    fn unit(&self, sums: Array<'m>, [(first, rows), (second, columns)]: [(usize, i64); 2]) -> Result<Array<'m>> {
+    pub fn unit(&self, sums: Array<'m>, [(first, rows), (second, columns)]: [(usize, i64); 2]) -> Result<Array<'m>> {
         self.math([self.widened(self.scale(first, sums, rows)?)?, self.scale(second, sums, columns)?], |[a, b]| a * b)
     }
 }
@@ -145,7 +145,7 @@ fn quantize_dynamically<'m>(s: &Site<'_, '_, 'm>) -> Result<Vec<Array<'m>>> {
 }
 
 /// Each factor is given by its position and that of its zero point.
-fn integer_matmul<'m>(s: &Site<'_, '_, 'm>, [(a, a_zero), (b, b_zero)]: [(usize, usize); 2]) -> Result<Array<'m>> {
+pub fn integer_matmul<'m>(s: &Site<'_, '_, 'm>, [(a, a_zero), (b, b_zero)]: [(usize, usize); 2]) -> Result<Array<'m>> {
     let [a, b] = s.oriented([s.input(a)?, s.input(b)?])?;
     let centered = [s.centered(a, a_zero, -2)?, s.centered(b, b_zero, -1)?];
     if ![a, b].iter().all(|it| is_byte(*it) && it.rank() >= 2) {
@@ -157,11 +157,14 @@ fn integer_matmul<'m>(s: &Site<'_, '_, 'm>, [(a, a_zero), (b, b_zero)]: [(usize,
     s.less_multiple(sums, s.parameter(b_zero, b, -1)?, centered[0], a.rank() - 1)
 }
 
-fn is_byte(array: Array) -> bool {
+pub fn is_byte(array: Array) -> bool {
     array.element.is_integer() && array.element.bits() == 8
 }
 
-fn integer_convolution<'m>(s: &Site<'_, '_, 'm>, [(x, x_zero), (w, w_zero)]: [(usize, usize); 2]) -> Result<Array<'m>> {
+pub fn integer_convolution<'m>(
+    s: &Site<'_, '_, 'm>,
+    [(x, x_zero), (w, w_zero)]: [(usize, usize); 2],
+) -> Result<Array<'m>> {
     let (x, w) = (s.input(x)?, s.input(w)?);
     let is_zero = |array: Array| arith::constant_number(array.value).is_some_and(|number| number.bits() == 0);
     let has_bytes = is_byte(x) && is_byte(w) && s.optional(w_zero)?.is_none_or(is_zero);
