@@ -1,4 +1,4 @@
-//! Kernels and launches in the `gpu` dialect, and the `ropt_gpu` dialect for matrix units.
+//! Kernels and launches in the `gpu` dialect, and the `ropt_gpu` dialect for tiles: copies, waits and matrix ops.
 
 use std::collections::HashMap;
 
@@ -6,49 +6,119 @@ use itertools::Itertools;
 use ropt_ir::{Attr, Builder, Op, Scalar, Type, Value};
 
 use crate::arith::{self, Expr};
-use crate::{dialect, func};
+use crate::{dialect, func, memref};
 
-/// The side of the square matrices that [`MultiplyFragments`] works on.
+/// The side of the square of sums that [`MultiplyFragments`] works on.
 pub const FRAGMENT_SIDE: i64 = 16;
 
 /// The attribute of a kernel that limits its registers so that this many blocks fit on a compute unit at once.
 pub const RESIDENT_BLOCKS: &str = "ropt.resident_blocks";
 
+/// On a [`LoadFragment`]: its buffer is [`swizzled`], with rows as long as its greater stride.
+#[doc(hidden)]
+pub const SWIZZLED: &str = "swizzled";
+
+/// Shared memory has this many bytes side by side in its banks, and a lane reads one vector of them at a time.
+const BANK_BYTES: i64 = 128;
+const VECTOR_BYTES: i64 = 16;
+
 const MODULE: &str = "ropt.kernels";
 const SHARED: &str = "#gpu.address_space<workgroup>";
 
 dialect! {
-    /// A GPU's matrix unit. A *fragment* is one lane's share of a 16 × 16 matrix, in a layout that only the target knows.
-    /// All lanes of a warp must execute these ops together.
+    /// Tiles on a GPU: copies into shared memory, and the matrix unit. A *fragment* is one lane's share of a matrix of 16
+    /// lines, in a layout that only the target knows. All lanes of a warp must execute the ops on fragments together.
     pub static DIALECT = "ropt_gpu";
+
+    /// Starts to copy `count` elements, of 4, 8 or 16 bytes in all, from global to shared memory. Where `is_inside` does not
+    /// hold, it reads nothing and writes zeros. No thread may touch the target until this one has waited for the copy.
+    op StartCopy = "start_copy"(source, from, target, to, is_inside) { count: i64 } -> ()
+    effects: [Read, Write],
+    verify: |op| {
+        let bytes = op.source().element_type().element().map(|element| element.bytes().saturating_mul(op.count()));
+        let is_typed = op.source().element_type() == op.target().element_type() && matches!(bytes, Some(4 | 8 | 16));
+        let is_placed = is_element(op.source(), op.from()) && is_element(op.target(), op.to()) && is_shared(op.target());
+        match is_typed && is_placed && op.is_inside().ty() == Scalar::I1.into() {
+            true => Ok(()),
+            false => Err("needs a flat buffer and a shared one of one type, an index for each, an i1, and 4, 8 or 16 bytes".into()),
+        }
+    };
+
+    /// Makes a group of the copies that this thread has started since its last group. A group may be empty.
+    op CommitCopies = "commit_copies"() -> ()
+    effects: [Read, Write];
+
+    /// Waits until at most `pending` of this thread's groups, the latest ones, are unfinished. Other threads see the data
+    /// after the next barrier.
+    op WaitForCopies = "wait_for_copies"() { pending: i64 } -> ()
+    effects: [Read, Write],
+    verify: |op| if (0..64).contains(&op.pending()) { Ok(()) } else { Err("needs a count from 0 to 63".into()) };
+
+    /// An aligned vector of up to 16 bytes from a buffer that is not empty, or zeros where `is_inside` does not hold.
+    op LoadOrZeros = "load_or_zeros"(buffer, index, is_inside)
+    effects: [Read],
+    verify: |op| {
+        let is_vector = matches!(op.result().ty(), Type::Vector(shape, element)
+            if shape.len() == 1 && matches!(shape[0] * element.bytes(), 4 | 8 | 16) && op.buffer().element_type() == element.into());
+        match is_vector && is_element(op.buffer(), op.index()) && op.is_inside().ty() == Scalar::I1.into() {
+            true => Ok(()),
+            false => Err("must take a flat buffer, an index and an i1 to a vector of 4, 8 or 16 bytes".into()),
+        }
+    },
+    expand: |b, op| {
+        let (is_inside, ty) = (Expr::new(b, op.is_inside()), op.result().ty());
+        let index = is_inside.select(Expr::new(b, op.index()), 0).value();
+        let loaded = Expr::new(b, memref::load_aligned(b, op.buffer(), index, ty.element_count()));
+        is_inside.select(loaded, 0).value()
+    };
 
     /// A fragment of factor 0 or 1 from shared memory. A *line* is a row of factor 0 or a column of factor 1, and
     /// *depth* is the contracted index. Element (line, depth) of the matrix is at
     /// `offset + line * line_stride + depth * depth_stride`. One stride is 1; the other and `offset` are multiples of 8.
+    /// With the attribute `swizzled`, the vectors of each row are permuted, so that eight rows lie in different banks. The
+    /// other stride is then a power of two, and the matrix starts in a row whose number is a multiple of 8.
     op LoadFragment = "load_fragment"(buffer, offset) { factor: i64, line_stride: i64, depth_stride: i64 }
     pure: false,
     verify: |op| {
         let strides = [op.line_stride(), op.depth_stride()];
-        let is_laid_out = matches!(strides, [1, other] | [other, 1] if other >= FRAGMENT_SIDE && other % 8 == 0);
+        let is_row = |length: i64| length >= FRAGMENT_SIDE && length % 8 == 0 && (op.op().attr(SWIZZLED).is_none() || length.count_ones() == 1);
+        let is_laid_out = matches!(strides, [1, other] | [other, 1] if is_row(other));
         let is_typed = is_factor(op.result()) && op.buffer().element_type() == op.result().element_type();
         match is_shared(op.buffer()) && op.offset().ty() == Scalar::Index.into() && matches!(op.factor(), 0 | 1) {
-            true if is_laid_out && is_typed => Ok(()),
-            _ => Err("needs shared memory of 16-bit floats, an index, factor 0 or 1, and aligned strides".into()),
+            true if is_laid_out && is_typed && (op.result().element() != Scalar::I8 || op.depth_stride() == 1) => Ok(()),
+            _ => Err("needs shared memory of 16-bit floats or bytes, an index, factor 0 or 1, and aligned strides".into()),
         }
     };
 
-    /// Adds to `sums[i, j]` the dot product of line `i` of `left` with line `j` of `right`. `i16` factors hold `bf16`.
+    /// Adds to `sums[i, j]` the dot product of line `i` of `left` with line `j` of `right`. `i16` factors hold `bf16`, and
+    /// bytes are signed.
     op MultiplyFragments = "multiply_fragments"(left, right, sums)
     pure: false,
     verify: |op| {
-        let sums_in_f32 = matches!(op.sums().ty(), Type::Vector(_, Scalar::F32)) && op.sums().ty() == op.result().ty();
-        let valid = sums_in_f32 && is_factor(op.left()) && op.left().ty() == op.right().ty();
-        if valid { Ok(()) } else { Err("needs two vectors of one 16-bit type, and sums in f32".into()) }
+        let sum = if op.left().element_type() == Scalar::I8.into() { Scalar::I32 } else { Scalar::F32 };
+        let has_sums = matches!(op.sums().ty(), Type::Vector(_, own) if own == sum) && op.sums().ty() == op.result().ty();
+        let valid = has_sums && is_factor(op.left()) && op.left().ty() == op.right().ty();
+        if valid { Ok(()) } else { Err("needs two vectors of one 16-bit type and sums in f32, or of bytes and sums in i32".into()) }
     };
 }
 
 fn is_factor(fragment: Value) -> bool {
-    matches!(fragment.ty(), Type::Vector(shape, Scalar::F16 | Scalar::BF16 | Scalar::I16) if shape.len() == 1)
+    matches!(fragment.ty(), Type::Vector(shape, Scalar::F16 | Scalar::BF16 | Scalar::I16 | Scalar::I8) if shape.len() == 1)
+}
+
+fn is_element(buffer: Value, index: Value) -> bool {
+    buffer.is_buffer() && buffer.dims().is_some_and(|dims| dims.len() == 1) && index.ty() == Scalar::Index.into()
+}
+
+/// Where an element is in a swizzled buffer, from its row and its column. Rows have `length` elements.
+///
+/// Each vector moves within its row, by an exclusive or of its number with that of the row. So the same columns of eight
+/// rows, which a warp reads at once for a fragment, lie in different banks, and no row needs padding.
+#[doc(hidden)]
+pub fn swizzled<'m>(row: Expr<'m>, column: Expr<'m>, length: i64, element: Scalar) -> Expr<'m> {
+    let bytes = length * element.bytes();
+    let turn = (row >> i64::from((BANK_BYTES / bytes).max(1).ilog2())) & (bytes.min(BANK_BYTES) / VECTOR_BYTES - 1);
+    row * length + (column ^ (turn * (VECTOR_BYTES / element.bytes())))
 }
 
 /// The module for kernels in the module that holds `op`. It is added if there is none.

@@ -104,7 +104,7 @@ impl Pipeline {
     /// `convert` has the vendor's conversions of a `gpu.module`.
     fn passes(&self, cpu: &str, convert: &str) -> String {
         let select = [
-            &with_options("ropt-gpu-target", &[("cpu", cpu.to_owned().print())]),
+            &with_options("ropt-gpu-target", &[("cpu", cpu.to_owned().print()), self.whole.fast_math()]),
             "ropt-expand-ops{keep=ropt,fixed,ropt_gpu}",
             &self.whole.prepare(),
             &self.whole.simplify(),
@@ -155,7 +155,8 @@ impl Configurable for Amdgpu {
         "The whole pipeline for AMD's GPUs: from linalg on tensors to kernels and host code in the `llvm` dialect.";
 
     fn options(&mut self, options: &mut ropt_ir::Options) {
-        self.0.declare(options, "`gfx1100`, which is the default, or `gfx942`.");
+        self.0
+            .declare(options, "`gfx1100`, which is the default, `gfx1030`, `gfx1200`, `gfx90a`, `gfx942` or `gfx950`.");
     }
 }
 

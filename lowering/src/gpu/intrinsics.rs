@@ -1,9 +1,11 @@
-//! Lowers the ops that upstream's conversions of GPU kernels would leave to a vendor's library, or cannot convert.
+//! Lowers the ops that upstream's conversions of GPU kernels would leave to a vendor's library, cannot convert, or convert badly.
 
+use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type, replace_each};
 
-use super::nvptx;
+use super::target::{Processor, Vendor};
+use super::{amdgpu, nvptx};
 use crate::call_intrinsic;
 
 #[derive(Default)]
@@ -11,13 +13,21 @@ pub(super) struct CallIntrinsics;
 
 impl Configurable for CallIntrinsics {
     const NAME: &'static str = "ropt-gpu-intrinsics";
-    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the ops that upstream's GPU conversions would send to a vendor's library, or cannot convert.";
+    const SUMMARY: &'static str = "Calls LLVM's intrinsics for the ops that upstream's GPU conversions would send to a vendor's library or cannot convert, and for AMD's DPP.";
 }
 
 impl Pass for CallIntrinsics {
     fn run(&self, root: Op) -> Result<()> {
         for module in root.find("gpu.module") {
             module.find("memref.alloca").into_iter().for_each(make_private);
+            let amd = Processor::of(root).ok().filter(|processor| processor.vendor() == Vendor::Amd);
+            for (op, processor) in module.find("gpu.shuffle").into_iter().cartesian_product(amd) {
+                if let Some(word) = amdgpu::shuffle(Builder::before(op), op, processor.family, processor.device().lanes)
+                {
+                    op.results()[0].replace_uses(word);
+                    op.erase();
+                }
+            }
             replace_each(module, |b, op| {
                 if op.name() == "nvgpu.mma.sync" {
                     return nvptx::multiply_bf16(b, op);

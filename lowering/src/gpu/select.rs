@@ -1,12 +1,12 @@
 //! From `ropt_gpu` to a vendor's dialect.
 
 use itertools::Itertools;
-use ropt_dialects::arith::Expr;
-use ropt_dialects::gpu::{self, LoadFragment, MultiplyFragments};
+use ropt_dialects::arith::{self, Expr};
+use ropt_dialects::gpu::{self, LoadFragment, LoadOrZeros, MultiplyFragments};
 use ropt_dialects::{memref, vector};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value, replace_each};
+use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value};
 
-use super::target::{MatrixUnit, Processor, Vendor};
+use super::target::{Family, Processor, Vendor};
 use super::{amdgpu, nvptx};
 use crate::selection::fuse_multiply_adds;
 
@@ -15,7 +15,7 @@ pub(super) struct Select;
 
 impl Configurable for Select {
     const NAME: &'static str = "ropt-gpu-select";
-    const SUMMARY: &'static str = "Selects `nvgpu` or `amdgpu` ops for the matrix unit, fuses float multiplies with adds, and checks that shared memory fits.";
+    const SUMMARY: &'static str = "Selects `nvgpu` or `amdgpu` ops for copies and the matrix unit, fuses float multiplies with adds, and checks that shared memory fits.";
 }
 
 impl Pass for Select {
@@ -28,7 +28,7 @@ impl Pass for Select {
                 kernel.set_attr("nvvm.minctasm", blocks);
             }
         }
-        select_matrix_ops(root)
+        select_tile_ops(root)
     }
 }
 
@@ -49,38 +49,63 @@ fn check_shared_memory(kernel: Op, processor: Processor) -> Result<()> {
     }
 }
 
-pub(super) fn select_matrix_ops(root: Op) -> Result<()> {
-    for op in root.walk().into_iter().filter(|op| op.dialect() == gpu::DIALECT.name) {
-        let processor = Processor::of(root)?;
-        let device = processor.device();
-        let fits = match MultiplyFragments::cast(op) {
-            Some(op) => {
-                [op.left(), op.sums()].map(|at| at.ty().element_count())
-                    == [device.factor_elements, device.sum_elements()]
+pub(super) fn select_tile_ops(root: Op) -> Result<()> {
+    let ops = root.walk().into_iter().filter(|op| op.dialect() == gpu::DIALECT.name).collect_vec();
+    let Some(processor) = ops.first().map(|_| Processor::of(root)).transpose()? else { return Ok(()) };
+    let (device, family) = (processor.device(), processor.family);
+    for op in ops {
+        let b = Builder::before(op);
+        let depth = |factor: Value, sums: Option<Value>| match device.fragment(factor.element()) {
+            Some((depth, elements))
+                if factor.ty().element_count() == elements
+                    && sums.is_none_or(|sums| sums.ty().element_count() == device.sum_elements()) =>
+            {
+                Ok(depth)
             }
-            None => op.result().ty().element_count() == device.factor_elements,
+            _ => Err(op.error(format!("the fragments of {} have other sizes", processor.name()))),
         };
-        if !fits {
-            return Err(op.error(format!("the fragments of {} have other sizes", processor.name())));
-        }
+        let result = if let Some(load) = LoadFragment::cast(op) {
+            depth(op.result(), None)?;
+            let lane = gpu::thread_id(b).resize(Scalar::I32) & (device.lanes - 1);
+            if family == Family::Ampere { nvptx::load(lane, load) } else { amdgpu::load(lane, load, family) }
+        } else if let Some(multiply) = MultiplyFragments::cast(op) {
+            let (sums, factors) = (multiply.sums(), [multiply.left(), multiply.right()].map(|it| as_floats(b, it)));
+            match depth(multiply.left(), Some(sums))? {
+                depth if family == Family::Ampere => nvptx::multiply(b, factors, sums, depth),
+                depth => amdgpu::multiply(b, factors, sums, family, depth),
+            }
+        } else if let Some(load) = LoadOrZeros::cast(op) {
+            let selected = (family != Family::Ampere).then(|| amdgpu::load_or_zeros(b, load)).flatten();
+            selected.or_else(|| op.definition()?.expansion_of_all(op)?.pop()).expect("the op has an expansion")
+        } else if device.copies_asynchronously && nvptx::select_copy(op) {
+            continue;
+        } else {
+            return Err(op.error(format!("{} has no asynchronous copies", processor.name())));
+        };
+        op.replace(&[result]);
     }
-    replace_each(root, |b, op| {
-        let processor = || Processor::of(root).expect("the loop above has found it");
-        if let Some(load) = LoadFragment::cast(op) {
-            let lane = gpu::thread_id(b) % processor().device().lanes;
-            return Some(match processor().unit {
-                MatrixUnit::Mma => nvptx::load(lane, load),
-                unit => amdgpu::load(lane, load, unit),
-            });
-        }
-        let multiply = MultiplyFragments::cast(op)?;
-        let factors = [multiply.left(), multiply.right()].map(|factor| as_floats(b, factor));
-        Some(match processor().unit {
-            MatrixUnit::Mma => nvptx::multiply(b, factors, multiply.sums()),
-            unit => amdgpu::multiply(b, factors, multiply.sums(), unit),
-        })
-    });
     Ok(())
+}
+
+/// The index of one element of a fragment's matrix in its buffer. `line` and `depth` are `i32`.
+pub(super) fn position_in_fragment<'m>(op: LoadFragment<'m>, line: Expr<'m>, depth: Expr<'m>) -> Value<'m> {
+    let ((row, column), length) = match op.depth_stride() {
+        1 => ((line, depth), op.line_stride()),
+        stride => ((depth, line), stride),
+    };
+    let offset = line.with(op.offset());
+    if op.op().attr(gpu::SWIZZLED).is_none() {
+        return (offset + (row * length + column).resize_unsigned(Scalar::Index)).value();
+    }
+    // The offset's constant is kept apart, where it can become part of the instruction. Only its column is swizzled.
+    let sum = op.offset().produced_by("arith.addi");
+    let parts = sum.and_then(|sum| Some((sum.operand(0), arith::constant_number(sum.operand(1))?.signed())));
+    let (variable, rows) = parts.map_or((offset, 0), |(variable, constant)| {
+        (offset.with(variable) + (constant & (length - 1)), constant & -length)
+    });
+    let variable = variable.resize(Scalar::I32);
+    let within = gpu::swizzled(row, (variable & (length - 1)) + column, length, op.result().element());
+    (((variable & -length) + within).resize_unsigned(Scalar::Index) + rows).value()
 }
 
 fn as_floats<'m>(b: Builder<'m>, factor: Value<'m>) -> Value<'m> {

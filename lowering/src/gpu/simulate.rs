@@ -8,11 +8,12 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
-use ropt_dialects::{func, gpu, memref, vector};
+use ropt_dialects::{func, gpu, memref, scf, vector};
 use ropt_ir::{Attr, Builder, Configurable, Number, Op, Pass, Result, Scalar, Type, Value};
 
+use super::amdgpu::OUTSIDE_BYTES;
 use super::launch;
-use super::select::select_matrix_ops;
+use super::select::select_tile_ops;
 use crate::Machine;
 
 /// The function that runs a launch, and the one that says whether any has failed since it was last asked.
@@ -30,7 +31,17 @@ enum WarpOp {
     LoadMatrixTransposed,
     Mma,
     Wmma,
+    WmmaOfRdna4,
     Mfma,
+}
+
+/// The ways to touch memory, numbered likewise.
+#[derive(Clone, Copy)]
+enum Access {
+    Read,
+    Write,
+    Atomic,
+    StartCopy,
 }
 
 #[derive(Default)]
@@ -38,7 +49,7 @@ pub(super) struct Simulate;
 
 impl Configurable for Simulate {
     const NAME: &'static str = "ropt-simulate-kernels";
-    const SUMMARY: &'static str = "Makes each GPU kernel a host function that the simulator runs for each thread, with checks of bounds, alignment and races.";
+    const SUMMARY: &'static str = "Makes each GPU kernel a host function that the simulator runs for each thread, with checks of bounds, alignment, races and waits.";
 }
 
 impl Pass for Simulate {
@@ -46,7 +57,7 @@ impl Pass for Simulate {
         if Machine::is_required(root) && !root.find("gpu.module").is_empty() {
             return Err(root.error("kernels that are bound to a driver can run only on their GPU"));
         }
-        select_matrix_ops(root)?;
+        select_tile_ops(root)?;
         for (op, mut launch) in launch::checked_launches(root)? {
             let b = Builder::before(op);
             for buffer in &launch.kernel.body().arguments()[launch.arguments.len()..] {
@@ -115,14 +126,23 @@ impl<'m> Site<'_, 'm> {
         let text = |name: &str| if let Some(Attr::Text(text)) = op.attr(name) { text } else { String::new() };
         let sizes = |names: &[&str]| names.iter().filter_map(|name| op.attr(name)?.as_int()).collect_vec();
         let lanes = operands.iter().map(|operand| operand.ty().element_count()).collect_vec();
-        let is_half = operands.first().is_some_and(|first| first.ty().element().is_some_and(Scalar::is_half));
+        let element = operands.first().and_then(|first| first.ty().element());
+        let bytes = element.filter(|&it| it.is_half() || it == Scalar::I8).map_or(0, Scalar::bytes);
         match op.name() {
-            "memref.load" | "vector.load" => self.report_access(&operands, op.result().ty().element_count(), 0),
-            "memref.store" | "vector.store" => self.report_access(&operands[1..], lanes[0], 1),
-            "memref.atomic_rmw" => self.report_access(&operands[1..], 1, 2),
-            "gpu.barrier" => {
-                self.call("barrier", &[], &[]);
-                op.erase();
+            "memref.load" | "vector.load" => {
+                self.report_access(&operands, op.result().ty().element_count(), Access::Read)
+            }
+            "memref.store" | "vector.store" => self.report_access(&operands[1..], lanes[0], Access::Write),
+            "memref.atomic_rmw" => self.report_access(&operands[1..], 1, Access::Atomic),
+            "gpu.barrier" => op.replace(&self.call("barrier", &[], &[])),
+            "nvvm.cp.async.commit.group" => op.replace(&self.call("commit", &[], &[])),
+            "nvvm.cp.async.wait.group" => op.replace(&self.call("wait", &[self.number(sizes(&["n"])[0])], &[])),
+            "nvgpu.device_async_copy" if self.is_whole_copy() => self.copy(sizes(&["dstElements"])[0]),
+            "amdgpu.raw_buffer_load" if operands.len() == 2 && op.attr("indexOffset").is_none() => {
+                // The hardware would hide any access out of bounds, but only one index is meant to give zeros.
+                let index = Expr::new(self.b, operands[1]).resize_unsigned(Scalar::Index);
+                let is_inside = index.ne(OUTSIDE_BYTES / operands[0].element().bytes());
+                op.replace(&[self.load_if(is_inside, [operands[0], index.value()], op.result().ty().element_count())]);
             }
             name if IDS.contains(&name) => {
                 let number = IDS.iter().position(|id| *id == name).unwrap_or(0) * 3 + gpu::axis(op).unwrap_or(0);
@@ -132,16 +152,22 @@ impl<'m> Site<'_, 'm> {
                 let word = self.warp_op(WarpOp::Shuffle, &operands, &Type::Vector(vec![1], Scalar::I32));
                 op.replace(&[vector::extract(self.b, word, 0), arith::constant(self.b, Number::int(Scalar::I1, 1))]);
             }
-            "nvgpu.ldmatrix" if operands.len() == 2 && op.result().ty().shape() == [4, 2] => {
-                let row = memref::load_aligned(self.b, operands[0], operands[1], 8);
-                let load = row.producer().expect("it was just built");
-                Site { b: Builder::before(load), op: load, ..*self }.simulate()?;
+            "nvgpu.ldmatrix" if operands.len() == 2 && op.result().ty().shape()[0] == 4 => {
+                let row = self.load(self.b, [operands[0], operands[1]], 16 / operands[0].element().bytes());
                 let kind = if sizes(&["transpose"]) == [0] { WarpOp::LoadMatrix } else { WarpOp::LoadMatrixTransposed };
                 op.replace(&[self.warp_op(kind, &[row], &op.result().ty())]);
             }
-            "nvgpu.mma.sync" if is_half && lanes == [8, 4, 4] => self.multiply(WarpOp::Mma),
-            "amdgpu.wmma" if is_half && lanes == [16, 16, 8] => self.multiply(WarpOp::Wmma),
-            "amdgpu.mfma" if is_half && lanes == [4, 4, 4] && sizes(&["m", "k"]) == [16, 16] => {
+            "nvgpu.mma.sync" if [lanes[0] * bytes, lanes[1] * bytes, lanes[2]] == [16, 8, 4] => {
+                self.multiply(WarpOp::Mma)
+            }
+            "amdgpu.wmma" if bytes > 0 && op.attrs().iter().all(|(name, _)| !name.starts_with("unsigned")) => {
+                match lanes[..] {
+                    [16, 16, 8] => self.multiply(WarpOp::Wmma),
+                    [8, 8, 8] => self.multiply(WarpOp::WmmaOfRdna4),
+                    _ => return Err(op.error("the simulator does not know this form of 'amdgpu.wmma'")),
+                }
+            }
+            "amdgpu.mfma" if (4..=16).contains(&(lanes[0] * bytes)) && sizes(&["m", "k"]) == [16, 4 * lanes[0]] => {
                 self.multiply(WarpOp::Mfma)
             }
             "gpu.return" => {}
@@ -164,8 +190,48 @@ impl<'m> Site<'_, 'm> {
         func::call(self.b, &name, arguments, results)
     }
 
-    /// Reports an access to `count` elements, of kind read, write or atomic. `place` is the buffer and the index.
-    fn report_access(&self, place: &[Value<'m>], count: i64, kind: i64) {
+    /// An aligned load that is reported.
+    fn load(&self, b: Builder<'m>, place: [Value<'m>; 2], count: i64) -> Value<'m> {
+        let loaded = memref::load_aligned(b, place[0], place[1], count);
+        let op = loaded.producer().expect("it was just built");
+        Site { b: Builder::before(op), op, ..*self }.report_access(&place, count, Access::Read);
+        loaded
+    }
+
+    /// The same where a condition holds, and zeros elsewhere.
+    fn load_if(&self, condition: Expr<'m>, place: [Value<'m>; 2], count: i64) -> Value<'m> {
+        let element = place[0].element();
+        let ty = if count == 1 { element.into() } else { Type::Vector(vec![count], element) };
+        let loaded = scf::if_else(condition, std::slice::from_ref(&ty), |b, holds| {
+            Ok(vec![if holds { self.load(b, place, count) } else { arith::splat(b, &ty, Number::int(element, 0)) }])
+        });
+        loaded.expect("the branches do not fail")[0]
+    }
+
+    /// Whether a copy between flat buffers reads all of its elements or none, and leaves its token unused.
+    fn is_whole_copy(&self) -> bool {
+        let (groups, count) =
+            (self.op.attr("operandSegmentSizes"), self.op.attr("dstElements").and_then(|it| it.as_int()));
+        let is_all_or_none = |select: Op| {
+            [1, 2].map(|at| arith::constant_number(select.operand(at)).map(Number::signed)) == [count, Some(0)]
+        };
+        groups.and_then(|groups| groups.as_ints()).is_some_and(|groups| groups[..4] == [1; 4])
+            && !self.op.result().is_used()
+            && self.op.operands().get(4).is_none_or(|read| read.produced_by("arith.select").is_some_and(is_all_or_none))
+    }
+
+    /// The data moves at once. Until the thread waits for it, the simulator reports any access to it.
+    fn copy(&self, count: i64) {
+        let (b, operands) = (self.b, self.op.operands());
+        let is_inside = Expr::new(b, operands.get(4).copied().unwrap_or(self.number(count))).ne(0);
+        memref::store_aligned(b, self.load_if(is_inside, [operands[2], operands[3]], count), operands[0], operands[1]);
+        let op = operands[0].users().into_iter().find(|user| user.next() == Some(self.op)).expect("it was just built");
+        Site { b: Builder::before(op), op, ..*self }.report_access(&operands[..2], count, Access::StartCopy);
+        self.op.erase();
+    }
+
+    /// Reports an access to `count` elements. `place` is the buffer and the index.
+    fn report_access(&self, place: &[Value<'m>], count: i64, kind: Access) {
         let (b, buffer) = (self.b, place[0]);
         let (mut position, mut size) = (Expr::index(b, 0), Expr::index(b, 1));
         for (dim, &at) in place[1..].iter().enumerate() {
@@ -181,15 +247,18 @@ impl<'m> Site<'_, 'm> {
         let alignment = self.op.attr("alignment").and_then(|alignment| alignment.as_int()).unwrap_or(1);
         // The host's buffers are aligned only for their elements.
         self.op.remove_attr("alignment");
-        let numbers = [count * bytes, alignment, kind, self.shared.get(&buffer).copied().unwrap_or(-1)]
+        let numbers = [count * bytes, alignment, kind as i64, self.shared.get(&buffer).copied().unwrap_or(-1)]
             .map(|number| self.number(number));
         self.call("access", &[&[(position * bytes).value(), (size * bytes).value()], &numbers[..]].concat(), &[]);
     }
 
     fn multiply(&self, unit: WarpOp) {
-        let is_bf16 = self.op.operand(0).ty().element() == Some(Scalar::BF16);
-        let format = arith::constant(self.b, Number::int(Scalar::I32, is_bf16.into()));
-        self.op.replace(&[self.warp_op(unit, &[self.op.operands(), vec![format]].concat(), &self.op.result().ty())]);
+        let (operands, ty) = (self.op.operands(), self.op.operand(0).ty());
+        let format =
+            [Scalar::F16, Scalar::BF16, Scalar::I8].iter().position(|&it| Some(it) == ty.element()).unwrap_or(0);
+        let header =
+            [format as i64, ty.element_count()].map(|it| arith::constant(self.b, Number::int(Scalar::I32, it)));
+        self.op.replace(&[self.warp_op(unit, &[&header[..], &operands].concat(), &self.op.result().ty())]);
     }
 
     /// An op of the whole warp. Operands and the result pass as 32-bit words.

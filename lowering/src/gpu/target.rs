@@ -16,30 +16,45 @@ pub enum Vendor {
     Nvidia,
 }
 
-/// How a matrix unit is reached, and how it lays out its fragments.
+/// A family of GPUs. It fixes the size of a warp, and how the matrix unit is reached and lays out its fragments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum MatrixUnit {
-    Mma,
-    Wmma,
-    Mfma,
+pub(super) enum Family {
+    /// With `mma.sync` and `cp.async`, as Hopper has too.
+    Ampere,
+    Rdna2,
+    /// With WMMA.
+    Rdna3,
+    /// With a WMMA in which no lane repeats another's factors.
+    Rdna4,
+    /// With MFMA.
+    Cdna,
 }
 
 /// A GPU that ropt generates code for.
 #[derive(Clone, Copy, Debug)]
 pub struct Processor {
     name: &'static str,
-    pub(super) unit: MatrixUnit,
+    pub(super) family: Family,
     /// The number of multiprocessors or compute units in the largest model.
     units: i64,
+    /// See [`Device::fragment_depths`].
+    depths: [i64; 2],
 }
 
 /// The first GPU of each vendor is its default.
-const PROCESSORS: [Processor; 4] = [
-    Processor { name: "gfx1100", unit: MatrixUnit::Wmma, units: 96 },
-    Processor { name: "gfx942", unit: MatrixUnit::Mfma, units: 304 },
-    Processor { name: "sm_90", unit: MatrixUnit::Mma, units: 132 },
-    Processor { name: "sm_80", unit: MatrixUnit::Mma, units: 108 },
+const PROCESSORS: [Processor; 8] = [
+    Processor { name: "gfx1100", family: Family::Rdna3, units: 96, depths: [16, 16] },
+    Processor { name: "gfx1030", family: Family::Rdna2, units: 80, depths: [0, 0] },
+    Processor { name: "gfx1200", family: Family::Rdna4, units: 32, depths: [16, 16] },
+    Processor { name: FLUSHES_SUBNORMALS, family: Family::Cdna, units: 110, depths: [16, 16] },
+    Processor { name: "gfx942", family: Family::Cdna, units: 304, depths: [16, 32] },
+    Processor { name: "gfx950", family: Family::Cdna, units: 256, depths: [32, 64] },
+    Processor { name: "sm_90", family: Family::Ampere, units: 132, depths: [16, 32] },
+    Processor { name: "sm_80", family: Family::Ampere, units: 108, depths: [16, 32] },
 ];
+
+/// Its matrix unit takes subnormal floats for zeros, so floats use that only under fast math.
+const FLUSHES_SUBNORMALS: &str = "gfx90a";
 
 impl Vendor {
     /// Its processor of this name, or its default one.
@@ -68,7 +83,7 @@ impl Processor {
     }
 
     pub(super) fn vendor(self) -> Vendor {
-        if self.unit == MatrixUnit::Mma { Vendor::Nvidia } else { Vendor::Amd }
+        if self.family == Family::Ampere { Vendor::Nvidia } else { Vendor::Amd }
     }
 
     /// The most shared memory that a kernel may declare. NVIDIA gives more only to a launch that asks for it.
@@ -87,24 +102,28 @@ impl Processor {
     pub(super) fn device(self) -> Device {
         let (lane, element) = (AffineExpr::dim(0), AffineExpr::dim(1));
         let (group, column) = (lane.clone().floor_div(16), lane.clone().modulo(16));
-        match self.unit {
-            MatrixUnit::Wmma => Device::new(32, self.units, 16, [element * 2 + group, column]),
-            MatrixUnit::Mfma => Device::new(64, self.units, 4, [group * 4 + element, column]),
+        let mut device = match self.family {
+            Family::Rdna2 | Family::Rdna3 => Device::new(32, self.units, 16, [element * 2 + group, column]),
+            Family::Rdna4 => Device::new(32, self.units, 8, [group * 8 + element, column]),
+            Family::Cdna => Device::new(64, self.units, 4, [group * 4 + element, column]),
             // Two results of 16 × 8, side by side.
-            MatrixUnit::Mma => {
+            Family::Ampere => {
                 let row = lane.clone().floor_div(4) + element.clone().floor_div(2).modulo(2) * 8;
                 let column = lane.modulo(4) * 2 + element.clone().modulo(2) + element.floor_div(4) * 8;
                 let mut device = Device::new(32, self.units, 8, [row, column]);
-                device.transposes_fragments = true;
+                (device.transposes_fragments, device.copies_asynchronously) = (true, true);
                 device
             }
-        }
+        };
+        device.fragment_depths = self.depths;
+        device
     }
 }
 
 #[derive(Default)]
 pub(super) struct SetTarget {
     cpu: Option<String>,
+    fast_math: bool,
 }
 
 impl Configurable for SetTarget {
@@ -112,14 +131,19 @@ impl Configurable for SetTarget {
     const SUMMARY: &'static str = "Records a GPU on the module, as `ropt.device` and `ropt.machine`.";
 
     fn options(&mut self, options: &mut Options) {
-        options.add("cpu", &mut self.cpu, "`gfx1100`, which is the default, `gfx942`, `sm_80` or `sm_90`.");
+        options.add("cpu", &mut self.cpu, "A GPU such as `gfx942` or `sm_90`; without it, `gfx1100`.");
+        options.add("fast-math", &mut self.fast_math, "Also uses a matrix unit that takes subnormal floats for zeros.");
     }
 }
 
 impl Pass for SetTarget {
     fn run(&self, root: Op) -> Result<()> {
         let processor = find(PROCESSORS.iter(), self.cpu.as_deref())?;
-        processor.device().store(root);
+        let mut device = processor.device();
+        if processor.name == FLUSHES_SUBNORMALS && !self.fast_math {
+            device.fragment_depths[0] = 0;
+        }
+        device.store(root);
         processor.machine().retarget(root)
     }
 }

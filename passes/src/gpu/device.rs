@@ -1,7 +1,7 @@
 //! What the passes know of a GPU.
 
 use ropt_dialects::gpu::FRAGMENT_SIDE;
-use ropt_ir::{AffineExpr, AffineMap, Attr, Interval, Op, Result};
+use ropt_ir::{AffineExpr, AffineMap, Attr, Interval, Op, Result, Scalar};
 
 const ATTRIBUTE: &str = "ropt.device";
 
@@ -15,8 +15,12 @@ pub struct Device {
     pub units: i64,
     /// The shared memory that one block may use.
     pub shared_bytes: i64,
-    /// The elements of a factor's fragment in one lane.
+    /// The elements of a factor's fragment in one lane, for a depth of 16.
     pub factor_elements: i64,
+    /// The depth of a fragment of 16-bit floats, and of one of signed bytes. It is 0 if the matrix unit lacks the type.
+    pub fragment_depths: [i64; 2],
+    /// Whether it copies from global to shared memory while the threads go on.
+    pub copies_asynchronously: bool,
     /// Whether a fragment loads quickly from memory in which its lines, rather than its depths, are side by side.
     pub transposes_fragments: bool,
     /// The row and column of a sum in the matrix, from the lane `d0` and the element `d1` of its fragment.
@@ -24,9 +28,18 @@ pub struct Device {
 }
 
 impl Device {
-    /// A device with 48 KiB of shared memory that does not transpose fragments.
+    /// A device with 48 KiB of shared memory, whose matrix unit takes 16-bit floats and does not transpose fragments.
     pub fn new(lanes: i64, units: i64, factor_elements: i64, sum_layout: [AffineExpr; 2]) -> Self {
-        Self { lanes, units, shared_bytes: 48 << 10, factor_elements, transposes_fragments: false, sum_layout }
+        Self {
+            lanes,
+            units,
+            shared_bytes: 48 << 10,
+            factor_elements,
+            fragment_depths: [FRAGMENT_SIDE, 0],
+            copies_asynchronously: false,
+            transposes_fragments: false,
+            sum_layout,
+        }
     }
 
     /// The device of the module that holds `op`.
@@ -39,7 +52,13 @@ impl Device {
     fn from_attr(attr: &Attr) -> Option<Self> {
         let count = |name: &str| attr.get(name)?.as_int().filter(|value| (1..=1 << 20).contains(value));
         let Attr::Map(AffineMap { dims: 2, results }) = attr.get("sum_layout")? else { return None };
+        let depths = attr.get("fragment_depths").map_or(Some(vec![FRAGMENT_SIDE, 0]), Attr::as_ints);
         let device = Self {
+            fragment_depths: depths?
+                .try_into()
+                .ok()
+                .filter(|depths: &[i64; 2]| matches!(depths, [0 | 16 | 32, 0 | 16 | 32 | 64]))?,
+            copies_asynchronously: attr.get("copies_asynchronously").map_or(Some(0), Attr::as_int)? != 0,
             lanes: count("lanes").filter(|lanes| matches!(lanes, 32 | 64))?,
             units: count("units")?,
             shared_bytes: count("shared_bytes").filter(|&bytes| bytes >= 32 << 10)?,
@@ -59,10 +78,22 @@ impl Device {
             ("units", self.units.into()),
             ("shared_bytes", self.shared_bytes.into()),
             ("factor_elements", self.factor_elements.into()),
+            ("fragment_depths", Attr::from_iter(self.fragment_depths)),
+            ("copies_asynchronously", self.copies_asynchronously.into()),
             ("transposes_fragments", self.transposes_fragments.into()),
             ("sum_layout", Attr::Map(AffineMap { dims: 2, results: self.sum_layout.to_vec() })),
         ];
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries));
+    }
+
+    /// The depth of a factor's fragment and its elements in one lane, if the matrix unit takes this type. `i16` holds `bf16`.
+    pub fn fragment(&self, element: Scalar) -> Option<(i64, i64)> {
+        let depth = match element {
+            Scalar::F16 | Scalar::BF16 | Scalar::I16 => self.fragment_depths[0],
+            Scalar::I8 => self.fragment_depths[1],
+            _ => 0,
+        };
+        (depth > 0).then_some((depth, self.factor_elements * depth / FRAGMENT_SIDE))
     }
 
     /// The sums in one lane's fragment.

@@ -66,7 +66,7 @@ impl FusionPolicy for WithinBlocks<'_> {
     const READS_THROUGH_RESHAPES: bool = true;
 
     fn alone(&mut self, id: NodeIndex) -> KernelKind {
-        KernelKind::of_node(self.graph, id)
+        KernelKind::of_node(self.graph, id, self.device)
     }
 
     fn joined(&mut self, group: &KernelGroup, id: NodeIndex) -> Result<KernelKind, &'static str> {
@@ -90,8 +90,8 @@ pub(super) fn is_recomputed(graph: &Graph, id: NodeIndex) -> bool {
 }
 
 impl KernelKind {
-    fn of_node(graph: &Graph, id: NodeIndex) -> Self {
-        match Matmul::of(graph, &graph[id]) {
+    fn of_node(graph: &Graph, id: NodeIndex, device: &Device) -> Self {
+        match Matmul::of(graph, &graph[id], device) {
             Some(matmul) => Self::Matmul(id, matmul),
             None if is_unrolled(graph, &graph[id]) => Self::Map,
             None => Self::Rows(vec![id]),
@@ -129,7 +129,7 @@ impl KernelGroup {
         let is_cheap = is_one_per_row && node.reduction().is_empty() && body.cost() <= MAX_ROW_COST;
         let is_read_once = || readers(graph, id).into_iter().all(|reader| reads_once(graph, reader, id));
         let has_combiners = |id: NodeIndex| graph[id].body().is_some_and(|body| body.combiners().is_some());
-        match (kind, KernelKind::of_node(graph, id)) {
+        match (kind, KernelKind::of_node(graph, id, device)) {
             (Matmul(..), Map) if !node.reduction().is_empty() => None,
             (Map | Rows(_) | Matmul(..), Map) if is_row_local && (is_cheap || is_read_once()) => Some(kind.clone()),
             (Map | Stencil, Map) => {

@@ -22,6 +22,8 @@ const MAX_THREADS: i64 = 1024;
 const MAX_IN_REGISTERS: i64 = 32;
 /// A transpose through shared memory pays only if both of its dimensions are at least this long.
 const MIN_TRANSPOSED_LENGTH: i64 = 16;
+/// What a matmul on the matrix unit takes of each line of its factors in one step.
+const STEP_BYTES: i64 = 64;
 /// Shared memory has room for the tiles of this many operands.
 const MAX_TRANSPOSED_OPERANDS: usize = 2;
 
@@ -228,7 +230,7 @@ fn matmul_tiles(node: &Node<Tensor>, matmul: &Matmul, device: &Device) -> Vec<Ma
             // A warp with more accumulators loads fewer fragments for each, if its registers hold them.
             true => MatmulTile {
                 mn: [height, width],
-                k: 32,
+                k: STEP_BYTES / matmul.element.bytes(),
                 threads: if device.transposes_fragments || area < 128 * 64 { 4 * device.lanes } else { THREADS },
             },
             false => {

@@ -10,7 +10,7 @@ use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Scalar, Size};
 
 use super::reads::reduction_length;
-use super::typical;
+use super::{Device, typical};
 use crate::graph::{Body, Graph, Node, Tensor, TermKind};
 
 /// Tiles in shared memory pay only if M and N, and K, are at least this large.
@@ -25,7 +25,7 @@ pub(super) struct Matmul {
     pub batch: Vec<usize>,
     pub add: ScalarOp,
     pub multiply: ScalarOp,
-    /// The type of both factors' terms. If it has 16 bits and the sum is `f32`, a matrix unit can do the work.
+    /// The type of both factors' terms. It is narrower than the sum's only if the matrix unit does the work.
     pub element: Scalar,
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Factor {
 }
 
 impl Matmul {
-    pub fn of(graph: &Graph, node: &Node<Tensor>) -> Option<Self> {
+    pub fn of(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<Self> {
         let body =
             node.body().filter(|_| typical(reduction_length(node)) >= MIN_K && node.elements[0] != Scalar::I1)?;
         let (add, multiply, summand) = match body.combiners()?[..] {
@@ -51,9 +51,11 @@ impl Matmul {
         };
         let mut terms: [usize; 2] = body.applies(summand, multiply)?.try_into().ok()?;
         // A matrix unit widens its factors itself.
-        if let [Some(&[left]), Some(&[right])] = terms.map(|term| body.applies(term, ScalarOp::ExtF)) {
+        let extension = if add == ScalarOp::AddF { ScalarOp::ExtF } else { ScalarOp::ExtSI };
+        if let [Some(&[left]), Some(&[right])] = terms.map(|term| body.applies(term, extension)) {
             let [ty, other] = [left, right].map(|term| body.terms()[term].ty);
-            if ty.is_half() && ty == other && node.elements[0] == Scalar::F32 {
+            let is_taken = ty == other && ty != Scalar::I16 && device.fragment(ty).is_some();
+            if is_taken && matches!(node.elements[0], Scalar::F32 | Scalar::I32) {
                 terms = [left, right];
             }
         }

@@ -48,7 +48,7 @@ impl Pass for TreeReductions {
 }
 
 fn choose(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<ReductionSplit> {
-    let is_matmul = Matmul::of(graph, node).is_some();
+    let is_matmul = Matmul::of(graph, node, device).is_some();
     let (blocks, results) = (device.full_threads() / THREADS, typical(element_count(node)));
     let (wanted, shortest) = match narrow_columns(graph, node) {
         _ if is_matmul => (device.units * MATMUL_RESULTS_IN_A_BLOCK / results, MIN_MATMUL_PART),

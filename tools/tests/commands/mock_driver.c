@@ -2,14 +2,16 @@
  * Device memory is host memory, and a kernel does nothing.
  *
  * Like the real drivers, it forgets all that it gave out when the device is reset, numbers its allocations, and may give
- * NULL and still report success (FAIL=null). Using what is gone ends the process. It has no memory pools. */
+ * NULL and still report success (FAIL=null). Using what is gone ends the process. It has no memory pools.
+ * Stream 99 is being captured in a graph, and so refuses what a real one would. */
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static struct { char *start; size_t bytes; } given[1 << 12];
-static int count;
+enum { CAPTURED = 99 };
+static int count, capture_mode;
 static void *current;
 
 static int is_failing(const char *name) { return getenv("FAIL") && !strcmp(getenv("FAIL"), name); }
@@ -86,7 +88,10 @@ BOTH(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, (void *to, void *from, size_t byt
      memcpy(to, from, bytes), sprintf(detail, " %zu", bytes))
 BOTH(cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync, (void *to, void *from, size_t bytes, void *stream), use(from),
      memcpy(to, from, bytes), sprintf(detail, " %zu", bytes))
-BOTH(cuStreamSynchronize, hipStreamSynchronize, (void *stream))
+BOTH(cuStreamSynchronize, hipStreamSynchronize, (void *stream), if ((long)stream == CAPTURED) return 900)
+BOTH(cuStreamIsCapturing, hipStreamIsCapturing, (void *stream, int *status), *status = (long)stream == CAPTURED)
+BOTH(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int *mode), int old = capture_mode;
+     capture_mode = *mode, *mode = old, sprintf(detail, " %d", capture_mode))
 BOTH(cuCtxSynchronize, hipDeviceSynchronize, (void))
 CALL(hipGetDevice, (int *device), *device = 0)
 CALL(hipSetDevice, (int device))

@@ -26,8 +26,8 @@
 enum { FAILED = 1, MISALIGNED = 2, FAILED_CHECK = 3, ALIGNMENT = 16, MAX_TIMED_CALLS = 4096 };
 static const double TIMED_SECONDS = 0.1;
 
-/* The same in both drivers: a pointer's attribute, and an event's flag. */
-enum { BUFFER_ID = 7, WITHOUT_TIMING = 2 };
+/* The same in both drivers: a pointer's attribute, an event's flag, and the mode of capture that lets a thread allocate. */
+enum { BUFFER_ID = 7, WITHOUT_TIMING = 2, RELAXED_CAPTURE = 2 };
 
 /* Our name, CUDA's, HIP's, and the parameters. */
 #define COMMON_CALLS(X)                                                                                \
@@ -48,6 +48,8 @@ enum { BUFFER_ID = 7, WITHOUT_TIMING = 2 };
   X(wait_for_device, cuCtxSynchronize, hipDeviceSynchronize, void)                                     \
   X(upload, cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, void *, const void *, size_t, void *)            \
   X(download, cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync, void *, const void *, size_t, void *)          \
+  X(is_capturing, cuStreamIsCapturing, hipStreamIsCapturing, void *, int *)                            \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, int *) \
   X(wait, cuStreamSynchronize, hipStreamSynchronize, void *)
 #define CONTEXT_CALLS(X)                                            \
   X(get_context, cuCtxGetCurrent, , void **)                        \
@@ -106,6 +108,7 @@ struct context {
   size_t launches;
   struct constant *constants;
   struct block *idle_workspaces;
+  struct block *captured_workspaces; /* A graph may be launched at any time, so these are never used again. */
 };
 static struct context *contexts;
 static int running_calls;
@@ -118,6 +121,7 @@ static _Thread_local struct {
   void *stream;
   struct block *workspace, *temporaries;
   int is_locked, status;
+  int is_capturing, callers_capture_mode;
   uint64_t scalar;
   jmp_buf start;
   char error[256];
@@ -165,17 +169,22 @@ static int is_alive(struct context *context) {
   return !driver.inspect.call(&id, BUFFER_ID, context->witness) && id == context->witness_id;
 }
 
+static void drop_workspaces(struct block *list, int has_memory) {
+  for (struct block *block; (block = list); free(block)) {
+    list = block->next;
+    if (has_memory && block->last_use) driver.destroy_event.call(block->last_use);
+    if (has_memory && block->memory) driver.release.call(block->memory);
+  }
+}
+
 /* Frees the library's records of a context, and what they hold on the device if the context still has it. */
 static void drop(struct context *context, int has_memory) {
   for (struct constant *constant; (constant = context->constants); free(constant)) {
     context->constants = constant->next;
     if (has_memory && constant->on_device) driver.release.call(constant->on_device);
   }
-  for (struct block *block; (block = context->idle_workspaces); free(block)) {
-    context->idle_workspaces = block->next;
-    if (has_memory && block->last_use) driver.destroy_event.call(block->last_use);
-    if (has_memory && block->memory) driver.release.call(block->memory);
-  }
+  drop_workspaces(context->idle_workspaces, has_memory);
+  drop_workspaces(context->captured_workspaces, has_memory);
   if (has_memory && context->witness) driver.release.call(context->witness);
   if (has_memory && context->module) driver.unload_module.call(context->module);
   free(context->functions);
@@ -252,10 +261,25 @@ static struct context current_context(void) {
   return current;
 }
 
+/* If the stream is being captured in a graph, lets this thread allocate until the call ends. */
+static void notice_capture(void) {
+  int status = 0;
+  if (this.stream) TRY(is_capturing, this.stream, &status);
+  if (!status) return;
+  this.callers_capture_mode = RELAXED_CAPTURE;
+  TRY(exchange_capture_mode, &this.callers_capture_mode);
+  this.is_capturing = 1;
+}
+
+static void refuse_capture(const char *reason) {
+  if (this.is_capturing) fail(FAILED, "this call cannot be captured in a graph: %s", reason);
+}
+
 static void enter_context(void) {
   set_locked(1);
   open_driver();
   struct context current = current_context(), **link = &contexts;
+  notice_capture();
   while (*link && (*link)->id != current.id) link = &(*link)->next;
   if (*link && !is_alive(*link)) {
     struct context *stale = *link;
@@ -279,6 +303,7 @@ static void enter_context(void) {
 
 /* Allocates memory that lasts until `ropt_gpu_free` or the end of the call. */
 void *ropt_gpu_malloc(size_t bytes) {
+  refuse_capture("it allocates memory whose size depends on data");
   struct block *block = present(calloc(1, sizeof *block));
   block->next = this.temporaries;
   this.temporaries = block;
@@ -306,6 +331,13 @@ void ropt_gpu_free(void *memory) {
 static void *take_workspace(size_t bytes) {
   if (!bytes) return NULL;
   set_locked(1);
+  if (this.is_capturing) {
+    struct block *block = present(calloc(1, sizeof *block));
+    block->next = this.context->captured_workspaces;
+    this.context->captured_workspaces = block;
+    set_locked(0);
+    return block->memory = allocate(bytes);
+  }
   if ((this.workspace = this.context->idle_workspaces)) this.context->idle_workspaces = this.workspace->next;
   set_locked(0);
   if (!this.workspace) this.workspace = present(calloc(1, sizeof *this.workspace));
@@ -367,6 +399,7 @@ void *ropt_gpu_constant(const char *on_host, size_t bytes) {
   struct constant *constant = this.context->constants;
   while (constant && constant->on_host != on_host) constant = constant->next;
   if (!constant) {
+    refuse_capture("its constants are not on the device yet; make one call before the capture");
     /* It stays a temporary until it is complete. Other streams will use it too, so this one waits. */
     char *on_device = ropt_gpu_malloc(bytes);
     if (bytes) TRY(upload, on_device, on_host, bytes, this.stream);
@@ -389,6 +422,7 @@ const void *ropt_gpu_read(const char *on_device, size_t bytes) {
     size_t offset = (uintptr_t)on_device - (uintptr_t)constant->on_device;
     if (offset < constant->bytes) return constant->on_host + offset;
   }
+  refuse_capture("the host needs a value from the device, for a loop, a branch or the check of an index");
   TRY(download, &this.scalar, on_device, bytes, this.stream);
   TRY(wait, this.stream);
   return &this.scalar;
@@ -444,13 +478,14 @@ static void reset(void *stream) {
   this.stream = stream;
   this.context = NULL;
   this.workspace = NULL;
-  this.error[0] = this.status = 0;
+  this.error[0] = this.status = this.is_capturing = 0;
 }
 
 static int run(const struct call *call, void *stream, int on_device) {
   reset(stream);
   if (!setjmp(this.start)) run_or_fail(call, on_device);
   if (this.context) leave_context();
+  if (this.is_capturing) driver.exchange_capture_mode.call(&this.callers_capture_mode);
   return this.status;
 }
 

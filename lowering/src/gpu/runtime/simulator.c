@@ -1,7 +1,10 @@
 /* Runs GPU kernels on the host, one block after the other.
  *
  * Each thread of a block is a coroutine. It runs until it needs the others: at a barrier, or at an op of its whole
- * warp. Two accesses to shared memory race if they come from different threads with no barrier between them. */
+ * warp. Two accesses to shared memory race if they come from different threads with no barrier between them.
+ *
+ * An asynchronous copy writes at some time between its start and the wait for it. So it counts as a write at both ends, and
+ * any access in between is an error. */
 
 #undef _FORTIFY_SOURCE /* Its longjmp refuses to change stacks. */
 #include <setjmp.h>
@@ -15,15 +18,22 @@
 #include "launch.h"
 #include "warp.h"
 
-enum { STACK_BYTES = 512 << 10, MAX_THREADS = 1024, MAX_SHARED_BYTES = 256 << 10 };
+enum { STACK_BYTES = 512 << 10, MAX_THREADS = 1024, MAX_SHARED_BYTES = 256 << 10, MAX_COPIES = 128 };
 enum state { UNBORN, READY, AT_BARRIER, WITH_WARP, DONE };
-enum access { READ, WRITE, ATOMIC };
+enum access { READ, WRITE, ATOMIC, START_COPY };
+
+/* A copy into shared memory that has not been waited for. */
+struct copy {
+  int start, bytes, group;
+};
 
 struct thread {
   enum state state;
   enum together op;
   int words_put;
   jmp_buf place;
+  int groups, copy_count;
+  struct copy copies[MAX_COPIES];
 };
 
 /* The last thread to access a byte in one way, or SEVERAL, and the number of barriers before that access. */
@@ -43,6 +53,7 @@ struct simulator {
   struct thread threads[MAX_THREADS];
   struct lane lanes[MAX_THREADS];
   struct touch shared[MAX_SHARED_BYTES][3];
+  char is_awaited[MAX_SHARED_BYTES];
   char stacks[MAX_THREADS][STACK_BYTES];
 };
 static _Thread_local struct simulator *this;
@@ -80,6 +91,7 @@ static void pause_in(enum state state) {
 static void thread_main(void) {
   for (;;) {
     this->kernel(this->arguments);
+    if (this->threads[this->running].copy_count) fail("ends without waiting for all of its copies");
     pause_in(DONE);
   }
 }
@@ -171,20 +183,45 @@ void ropt_simulator_together(int64_t op) {
 
 uint32_t ropt_simulator_get(int64_t word) { return this->lanes[this->running].out[word]; }
 
-/* `shared` is where the buffer starts in shared memory, or negative if it is elsewhere. */
-void ropt_simulator_access(int64_t offset, int64_t size, int64_t bytes, int64_t alignment, int64_t kind, int64_t shared) {
-  static const char *const does[] = {"reads", "writes", "updates"};
-  if (offset < 0 || offset > size - bytes)
-    fail("%s out of bounds: %ld bytes at offset %ld of a buffer of %ld", does[kind], bytes, offset, size);
-  if (offset % alignment) fail("%s at offset %ld, which is not aligned to %ld bytes", does[kind], offset, alignment);
-  if (shared < 0) return;
-  if (shared + size > MAX_SHARED_BYTES) fail("has more shared memory than any GPU");
-  for (int64_t at = shared + offset; at < shared + offset + bytes; at++) {
+static const char *const does[] = {"reads", "writes", "updates", "copies"};
+
+static void touch_shared(int64_t start, int64_t bytes, enum access kind) {
+  for (int64_t at = start; at < start + bytes; at++) {
     struct touch *touches = this->shared[at];
+    if (this->is_awaited[at]) fail("%s byte %ld of shared memory, whose copy has not been waited for", does[kind], at);
     for (enum access other = READ; other <= ATOMIC; other++)
       if ((other != kind || kind == WRITE) && touches[other].phase == this->phase && touches[other].thread != this->running)
         fail("%s byte %ld of shared memory, which another thread %s with no barrier between: a race", does[kind], at, does[other]);
     int is_shared = touches[kind].phase == this->phase && touches[kind].thread != this->running;
     touches[kind] = (struct touch){is_shared ? SEVERAL : this->running, this->phase};
   }
+}
+
+/* `shared` is where the buffer starts in shared memory, or negative if it is elsewhere. */
+void ropt_simulator_access(int64_t offset, int64_t size, int64_t bytes, int64_t alignment, int64_t kind, int64_t shared) {
+  if (offset < 0 || offset > size - bytes)
+    fail("%s out of bounds: %ld bytes at offset %ld of a buffer of %ld", does[kind], bytes, offset, size);
+  if (offset % alignment) fail("%s at offset %ld, which is not aligned to %ld bytes", does[kind], offset, alignment);
+  if (shared < 0) return;
+  if (shared + size > MAX_SHARED_BYTES) fail("has more shared memory than any GPU");
+  touch_shared(shared + offset, bytes, kind == START_COPY ? WRITE : kind);
+  if (kind != START_COPY) return;
+  struct thread *thread = &this->threads[this->running];
+  if (thread->copy_count == MAX_COPIES) fail("has more than %d copies under way", MAX_COPIES);
+  thread->copies[thread->copy_count++] = (struct copy){shared + offset, bytes, thread->groups};
+  memset(&this->is_awaited[shared + offset], 1, bytes);
+}
+
+void ropt_simulator_commit(void) { this->threads[this->running].groups++; }
+
+/* Ends all of the thread's groups of copies but the last `pending` ones. */
+void ropt_simulator_wait(int64_t pending) {
+  struct thread *thread = &this->threads[this->running];
+  struct copy *copy = thread->copies, *end = copy + thread->copy_count;
+  for (; copy < end && copy->group < thread->groups - pending; copy++) {
+    memset(&this->is_awaited[copy->start], 0, copy->bytes);
+    touch_shared(copy->start, copy->bytes, WRITE);
+  }
+  thread->copy_count = end - copy;
+  memmove(thread->copies, copy, (end - copy) * sizeof *copy);
 }

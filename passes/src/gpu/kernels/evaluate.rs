@@ -9,7 +9,7 @@ use ropt_ir::{AffineExpr, Builder, Number, Scalar, Size, Value};
 use super::memory::Store;
 use super::thread::{Guard, Thread};
 use crate::gpu::reads::reduction_length;
-use crate::graph::{NodeIndex, Operation, Tensor, Term, TermEmitter, ValueTable, compose};
+use crate::graph::{NodeIndex, Operation, Tensor, Term, TermEmitter, TermKind, ValueTable, compose};
 
 /// The elements that a thread need not compute again.
 #[derive(Clone, Default)]
@@ -41,7 +41,37 @@ pub(super) struct Point<'p, 'm> {
     pub accumulators: &'p [Value<'m>],
 }
 
+/// A value that is an element of a buffer where the guard holds, and zero or of no account elsewhere.
+pub(super) struct Address<'m> {
+    pub buffer: Value<'m>,
+    pub position: AffineExpr,
+    pub guard: Guard,
+}
+
 impl<'m> Thread<'_, 'm> {
+    /// Where a term lies, if it only reads one of the kernel's inputs, perhaps through padding with zeros.
+    pub fn address(&self, point: &Point<'_, 'm>, term: usize) -> Option<Address<'m>> {
+        let node = &self.context.graph[point.node];
+        let TermKind::Read(operand, index) = &node.body()?.terms()[term].kind else { return None };
+        self.address_in(node.operands[*operand], &compose(index, point.at), point.guard)
+    }
+
+    fn address_in(&self, tensor: Tensor, index: &[AffineExpr], guard: &Guard) -> Option<Address<'m>> {
+        let (graph, node) = (self.context.graph, &self.context.graph[tensor.node]);
+        if let Some(&buffer) = self.context.inputs.get(&self.context.underlying[&tensor]) {
+            let position = self.simplified(AffineExpr::linearize(index, graph.shape(tensor)));
+            return self.is_never_empty(graph.shape(tensor)).then(|| Address {
+                buffer,
+                position,
+                guard: guard.clone(),
+            });
+        }
+        let Operation::Pad { low } = &node.operation else { return None };
+        graph[node.operands[1].node].as_fill().filter(|fill| fill.bits() == 0)?;
+        let inner = izip!(index, low).map(|(at, &low)| at.clone() - low).collect_vec();
+        self.address_in(node.operands[0], &inner, &self.inside(guard, &inner, graph.shape(node.operands[0])))
+    }
+
     /// The element of a tensor at an index. Where the guard does not hold, the index may be anything, and so is the
     /// result.
     pub fn element(&mut self, tensor: Tensor, index: &[AffineExpr], guard: &Guard) -> Value<'m> {

@@ -9,6 +9,7 @@ use ropt_dialects::arith::{self, ScalarOp};
 use ropt_dialects::{gpu, memref, scf, vector};
 use ropt_ir::{AffineExpr, Builder, Number, Op, Scalar, Size, Type, Value};
 
+use super::evaluate::Address;
 use super::thread::{Guard, Thread, alignment};
 use crate::gpu::{VECTOR_BYTES, aligned_width};
 
@@ -55,6 +56,23 @@ impl<'m> Thread<'_, 'm> {
         }
     }
 
+    /// The address of the first element, if all are one aligned vector under one guard.
+    pub fn as_vector(&self, elements: Vec<Address<'m>>) -> Option<Address<'m>> {
+        let (Address { buffer, position, guard }, count) = (&elements[0], elements.len() as i64);
+        let follows = |(next, lane): (&Address<'m>, i64)| {
+            (&next.buffer, &next.guard) == (buffer, guard) && next.position == position.clone() + lane
+        };
+        let is_aligned = self.width(*buffer, position) >= count && position.offset() % count == 0;
+        (is_aligned && elements.iter().zip(0..).all(follows)).then(|| elements.into_iter().next())?
+    }
+
+    /// Builds only the loads that `evaluate` needs, so that a later evaluation finds them under way.
+    pub fn start_loads<T>(&mut self, evaluate: impl FnOnce(&mut Self) -> T) {
+        let before = (self.known.clone(), self.computed.clone());
+        evaluate(self);
+        (self.known, self.computed) = before;
+    }
+
     /// Loads `width` elements where the guard holds. Elsewhere it loads the first, which needs no branch, if the buffer
     /// is known to have any.
     pub fn load_guarded(&mut self, buffer: Value<'m>, index: Value<'m>, width: i64, guard: &Guard) -> Value<'m> {
@@ -87,7 +105,17 @@ impl<'m> Thread<'_, 'm> {
     }
 
     /// Stores elements, as vectors where consecutive ones are neighbours under the same guard.
-    pub fn store(&mut self, buffer: Value<'m>, mut stores: Vec<Store<'m>>) {
+    pub fn store(&mut self, buffer: Value<'m>, stores: Vec<Store<'m>>) {
+        self.store_at(buffer, stores, |thread, position| thread.index(position).value());
+    }
+
+    /// [`Thread::store`] into a buffer whose aligned vectors are rearranged. `index` gives the place of each.
+    pub fn store_at(
+        &mut self,
+        buffer: Value<'m>,
+        mut stores: Vec<Store<'m>>,
+        index: impl Fn(&mut Self, &AffineExpr) -> Value<'m>,
+    ) {
         stores.iter_mut().for_each(|store| store.position = self.simplified(store.position.clone()));
         for (guard, run) in &stores.iter().filter(|store| !store.guard.never_holds()).chunk_by(|store| &store.guard) {
             let (run, mut vectors) = (run.collect_vec(), Vec::new());
@@ -101,7 +129,7 @@ impl<'m> Thread<'_, 'm> {
                     [only] => only.value,
                     _ => vector_of(self.b, &lanes.iter().map(|lane| lane.value).collect_vec()),
                 };
-                vectors.push((value, self.index(position).value()));
+                vectors.push((value, index(self, position)));
             }
             let store = |b| vectors.iter().for_each(|&(value, index)| memref::store_aligned(b, value, buffer, index));
             match self.test(guard) {

@@ -79,7 +79,7 @@ impl<'a, 'm> Thread<'a, 'm> {
     }
 
     /// A variable whose value is in `0..end`.
-    fn variable(&mut self, value: Expr<'m>, end: i64) -> AffineExpr {
+    pub fn variable(&mut self, value: Expr<'m>, end: i64) -> AffineExpr {
         let range = Interval::below(end);
         self.variables.push(value.resize(narrowest_type(range)).value());
         self.ranges.push(range);
