@@ -8,6 +8,7 @@ use std::process::Command;
 const GPU: &str = "src/gpu/runtime";
 const CPU: &str = "src/cpu/runtime";
 const LINK: &str = "src/link";
+const AARCH64: &str = "src/aarch64";
 const LLD: &str = "src/llvm/lld.cpp";
 
 /// What to make, from which folder and file, and with which flags.
@@ -20,6 +21,21 @@ const PRODUCTS: [(&str, &str, &str, &[&str]); 6] = [
     ("pool.s", CPU, "pool.c", &["-DLOCAL", "-S", "-fno-ident"]),
 ];
 
+/// The same for AArch64, which LLVM's own clang compiles on any machine.
+const CROSS_PRODUCTS: [(&str, &str, &str, &[&str]); 4] = [
+    ("start.o", LINK, "start.c", &[]),
+    ("pool.o", CPU, "pool.c", &[]),
+    ("pool.s", CPU, "pool.c", &["-DLOCAL", "-S", "-fno-ident", "-fno-addrsig"]),
+    ("runner.o", AARCH64, "runner.c", &["-fvisibility=default"]),
+];
+const CROSS_FLAGS: &str = "--target=aarch64-linux-gnu -ffreestanding -nostdlibinc -mno-outline-atomics -fPIC -fvisibility=hidden -O2 -Wall -c";
+
+/// One of the programs of the LLVM that `mlir-sys` finds.
+fn tool(name: &str) -> Command {
+    let folder = std::env::var_os("MLIR_SYS_220_PREFIX").map(|prefix| PathBuf::from(prefix).join("bin"));
+    Command::new(folder.unwrap_or_default().join(name))
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={GPU}\ncargo::rerun-if-changed={CPU}");
     println!("cargo::rerun-if-changed={LINK}/start.c\ncargo::rerun-if-changed={LLD}");
@@ -31,14 +47,19 @@ fn main() -> Result<(), Box<dyn Error>> {
         build.pic(true).opt_level(2).debug(false).inherit_rustflags(false).flags(["-fvisibility=hidden", "-fno-lto"]);
         std::fs::copy(&build.flags(flags).try_compile_intermediates()?[0], out.join(product))?;
     }
+    println!("cargo::rerun-if-changed={AARCH64}/runner.c");
+    for (product, folder, source, flags) in CROSS_PRODUCTS {
+        let mut clang = tool("clang");
+        clang.args(CROSS_FLAGS.split(' ')).args(flags).arg(format!("{folder}/{source}"));
+        if !clang.arg("-o").arg(out.join(format!("aarch64_{product}"))).status().is_ok_and(|status| status.success()) {
+            return Err(format!("cannot compile {source} for AArch64; is LLVM's clang installed?").into());
+        }
+    }
     add_lld(&out)
 }
 
 fn add_lld(out: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=MLIR_SYS_220_PREFIX");
-    // This is how `mlir-sys` finds the LLVM that lld is linked with.
-    let tools = std::env::var_os("MLIR_SYS_220_PREFIX").map(|prefix| PathBuf::from(prefix).join("bin"));
-    let tool = |name: &str| Command::new(tools.clone().unwrap_or_default().join(name));
     let config = |flag: &str| -> Result<String, Box<dyn Error>> {
         Ok(String::from_utf8(tool("llvm-config").arg(flag).output()?.stdout)?.trim().to_owned())
     };

@@ -119,6 +119,11 @@ impl Whole {
         with_options(Optimize::NAME, &[("fast-math", self.fast_math.print()), ("schedules", self.schedules.print())])
     }
 
+    /// The option `fast-math` for another pass, which is left out unless it is set.
+    pub(crate) fn fast_math(&self) -> (&'static str, String) {
+        ("fast-math", self.fast_math.then_some(true).print())
+    }
+
     /// A pass such as `ropt-c-interface`, with the kernel's `symbol`.
     pub fn export(&self, pass: &str) -> String {
         with_options(pass, &[("symbol", self.symbol.print())])

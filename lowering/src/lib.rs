@@ -1,5 +1,6 @@
 //! Levels 3 and 4: instruction selection for each target, and LLVM emission. It knows no input format.
 
+pub mod aarch64;
 mod convert;
 mod cpu;
 mod expand;

@@ -44,6 +44,8 @@ impl Machine {
         let mut machine = Self { triple: host::triple(), tune: host::cpu(), features: host::features() };
         if machine.is_x86() {
             machine.features = crate::x86::usable_features(&machine.features);
+        } else if machine.is_aarch64() {
+            machine.features.retain(|feature| crate::aarch64::is_used(feature));
         }
         machine
     }
@@ -97,6 +99,10 @@ impl Machine {
         self.triple.starts_with("x86_64")
     }
 
+    pub(crate) fn is_aarch64(&self) -> bool {
+        self.triple.starts_with("aarch64")
+    }
+
     /// Whether this is a Hexagon.
     pub fn is_hexagon(&self) -> bool {
         self.triple.starts_with("hexagon")
@@ -122,7 +128,7 @@ impl Machine {
 
     /// Whether instructions convert exactly between `f16` and `f32`.
     pub(crate) fn converts_f16(&self) -> bool {
-        self.has("f16c") || self.is_gpu() || self.triple.starts_with("aarch64")
+        self.has("f16c") || self.is_gpu() || self.is_aarch64()
     }
 
     /// Whether an instruction rounds `f32` to `bf16` exactly, subnormals included.
@@ -132,7 +138,7 @@ impl Machine {
 
     /// Whether instructions round floats to whole numbers. Without them, LLVM would call libm.
     pub(crate) fn rounds_floats(&self) -> bool {
-        self.has("sse4.2") || self.is_gpu() || self.triple.starts_with("aarch64")
+        self.has("sse4.2") || self.is_gpu() || self.is_aarch64()
     }
 
     /// Whether this process can execute the machine's code.

@@ -7,7 +7,7 @@ const KEYWORDS: &str = "alignas alignof asm auto bool break case char const cons
 
 /// Generated code or its runtime calls these, so a kernel of such a name would be called in their place.
 const IMPORTS: &str = "abort aligned_alloc atexit calloc clock_gettime dlerror dlopen dlsym fclose fgets fma fmaf fmod \
-    fmodf fopen free fscanf getcontext getenv getpid longjmp madvise makecontext malloc memcpy memmove memset mmap munmap realloc \
+    fmodf fopen free fscanf getauxval getcontext getenv getpid longjmp madvise makecontext malloc memcpy memmove memset mmap munmap realloc \
     sched_getaffinity sched_yield setcontext sigdelset sigfillset snprintf strchr strcmp strcpy strlen strrchr strsep \
     strtol syscall vsnprintf";
 

@@ -40,6 +40,15 @@ pub(crate) fn fuse_multiply_adds(root: Op) {
     });
 }
 
+/// The sum and the two factors, if `op` adds the result of such a `fixed.packed` op.
+pub(crate) fn added(op: Op, packed: ScalarOp) -> Option<[Value; 3]> {
+    let operands = matches!(ScalarOp::of(op)?, ScalarOp::AddI | ScalarOp::AddF).then(|| op.operands())?;
+    (0..2).find_map(|side| {
+        let products = operands[side].produced_by(packed.name())?;
+        Some([operands[1 - side], products.operand(0), products.operand(1)])
+    })
+}
+
 /// Calls `select` on each register of vectors that have one type, and joins the results, which have that type too.
 ///
 /// A register has a power of two of bits within `register_bits`. A vector that does not fill its last one is padded.

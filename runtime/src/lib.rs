@@ -1,9 +1,11 @@
 //! Arrays and `.npy` files, and loading and calling compiled kernels. It knows nothing of MLIR.
 
+mod aarch64;
 mod array;
 mod compare;
 mod description;
 mod element;
+mod emulator;
 mod guarded;
 mod kernel;
 mod mapped;

@@ -8,11 +8,8 @@
 //! Each call is a new process. So it first binds any weights, which the call itself then cannot read.
 
 use std::fs::File;
-use std::io::{Seek, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
+use crate::emulator::{self, path_of, unnamed_file};
 use crate::script::{Access, GUARD, Place, Routine, STACK_TOP, Script, WORKSPACE_END, padded};
 use crate::{Buffers, Description, Error, Executor, Kernel, Measurement, Result, Signature};
 
@@ -20,8 +17,6 @@ const COUNTERS: [&str; 3] = ["packets", "instructions", "hvx_instructions"];
 const REPORT_BYTES: usize = 16;
 
 /// A Hexagon program that holds a kernel and its [driver](Qemu::driver).
-///
-/// Its file has no name, so that nothing is left behind if this process is killed.
 pub struct Qemu {
     file: File,
     weights: Vec<usize>,
@@ -76,9 +71,7 @@ impl Qemu {
     /// [`Qemu::load`] for a program with a [`Qemu::driver_for`].
     #[doc(hidden)]
     pub fn load_for(program: &[u8], description: &Description) -> Result<Kernel> {
-        let mut file = tempfile::tempfile()?;
-        file.set_permissions(PermissionsExt::from_mode(0o700))?;
-        file.write_all(program)?;
+        let file = unnamed_file(program)?;
         let (weights, bound_bytes, is_plain) = (description.weights(), description.bound_bytes, description.is_plain());
         let qemu = Self { file, weights, bound_bytes, is_plain, takes_workspace: takes_workspace(description) };
         Ok(Kernel::new(qemu, description.typical_signature()).described(description.clone()))
@@ -123,24 +116,10 @@ impl Qemu {
     /// Runs the kernel, and returns the [`COUNTERS`].
     fn run(&self, buffers: Buffers) -> Result<Vec<u32>> {
         let script = self.script(&buffers).ok_or(Error::Fault("has arrays too large for 32-bit addresses".into()))?;
-        let mut input = tempfile::tempfile()?;
-        input.write_all(&script.bytes)?;
-        input.rewind()?;
         let output_bytes: usize = buffers.outputs.iter().map(|bytes| padded(bytes.len())).sum();
         let report_bytes = REPORT_BYTES * if self.weights.is_empty() { 1 } else { 2 };
-        let emulator = std::env::var_os("QEMU_HEXAGON").unwrap_or("qemu-hexagon".into());
-        // QEMU would leave a core file of a program that crashes in its working directory, but nothing can be made here.
-        let descriptors = std::fs::canonicalize("/proc/self/fd")?;
-        let program = descriptors.join(self.file.as_raw_fd().to_string());
-        let outcome =
-            Command::new(&emulator).arg(program).current_dir(descriptors).stdin(input).output().map_err(|error| {
-                Error::Load(format!("cannot start '{}', which Debian's qemu-user has: {error}", emulator.display()))
-            })?;
-        if !outcome.status.success() || outcome.stdout.len() != report_bytes + output_bytes {
-            let said = String::from_utf8_lossy(&outcome.stderr);
-            return Err(Error::Fault(format!("failed under QEMU ({}) {}", outcome.status, said.trim())));
-        }
-        let (reports, mut rest) = outcome.stdout.split_at(report_bytes);
+        let output = emulator::run("hexagon", &[path_of(&self.file)?], &script.bytes, report_bytes + output_bytes)?;
+        let (reports, mut rest) = output.split_at(report_bytes);
         let mut report: Vec<u32> = Vec::new();
         for words in reports.chunks(REPORT_BYTES) {
             report = words.chunks(4).map(bytemuck::pod_read_unaligned).collect();

@@ -1,5 +1,7 @@
 //! Targets. The built-in ones use only the interface that any other does.
 
+mod aarch64;
+mod cpu;
 mod gpu;
 mod hvx;
 mod x86;
@@ -110,5 +112,5 @@ pub trait Backend: Sync {
 }
 
 /// The first is the host's, which also runs the reference.
-pub(crate) const BUILT_IN: [&dyn Backend; 4] =
-    [&x86::X86, &hvx::Hvx, &gpu::Gpu(Vendor::Amd), &gpu::Gpu(Vendor::Nvidia)];
+pub(crate) const BUILT_IN: [&dyn Backend; 5] =
+    [&x86::X86, &hvx::Hvx, &gpu::Gpu(Vendor::Amd), &gpu::Gpu(Vendor::Nvidia), &aarch64::Aarch64];

@@ -1,15 +1,15 @@
-//! x86, and through LLVM's generic vectors any other host.
+//! x86. Without a processor it stands for this machine, so on an AArch64 host it hands over to that back end.
 
-use std::num::NonZeroU32;
-
-use ropt_ir::{Configurable, NamedPipeline, OptionValue, Registry, Result};
+use ropt_ir::{Configurable, NamedPipeline, Registry, Result};
 
 use super::Backend;
+use super::aarch64::Aarch64;
+use super::cpu::CpuPipeline;
 use crate::Options;
-use crate::pipelines::{Whole, with_options};
 
-/// Level 3, for the kernels and the host code alike.
-const SELECT: [&str; 7] = [
+const SELECT: [&str; 8] = [
+    // While the loops are still as they were generated.
+    "ropt-x86-amx",
     "ropt-lift-fixed-point",
     "ropt-x86-fixed",
     // Reductions become ordinary arithmetic first, so that the passes after them see it.
@@ -22,6 +22,10 @@ const SELECT: [&str; 7] = [
 
 pub(super) struct X86;
 
+fn means_aarch64(options: &Options) -> bool {
+    cfg!(target_arch = "aarch64") && options.target.processor.is_none()
+}
+
 impl Backend for X86 {
     fn name(&self) -> &'static str {
         "x86"
@@ -32,19 +36,24 @@ impl Backend for X86 {
     }
 
     fn pipeline(&self, options: &Options) -> Result<String> {
-        Ok(Whole::invocation(Pipeline::NAME, options, &[("threads", options.threads.print())]))
+        if means_aarch64(options) {
+            Aarch64.pipeline(options)
+        } else {
+            Ok(CpuPipeline::invocation(Pipeline::NAME, options))
+        }
     }
 
-    fn kernel_pipeline(&self, _options: &Options) -> Option<String> {
-        Some(format!("{},ropt-to-llvm", SELECT.join(",")))
+    fn kernel_pipeline(&self, options: &Options) -> Option<String> {
+        if means_aarch64(options) {
+            Aarch64.kernel_pipeline(options)
+        } else {
+            Some(CpuPipeline::kernel_passes(&SELECT))
+        }
     }
 }
 
 #[derive(Default)]
-struct Pipeline {
-    whole: Whole,
-    threads: Option<NonZeroU32>,
-}
+struct Pipeline(CpuPipeline);
 
 impl Configurable for Pipeline {
     const NAME: &'static str = "ropt-x86";
@@ -52,34 +61,12 @@ impl Configurable for Pipeline {
         "The whole pipeline for x86: from linalg on tensors to tuned, threaded code in the `llvm` dialect.";
 
     fn options(&mut self, options: &mut ropt_ir::Options) {
-        self.whole.declare(options, "A processor such as `haswell` or `znver4`; without it, this machine's.");
-        self.whole.declare_schedules(options);
-        options.add("threads", &mut self.threads, "The number of threads; without it, the code asks at run time.");
+        self.0.declare(options, "A processor such as `haswell` or `znver4`; without it, this machine's.");
     }
 }
 
 impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
-        [
-            &with_options("ropt-x86-target", &[("cpu", self.whole.cpu.print()), ("threads", self.threads.print())]),
-            // Another target's instructions, as in imported code. Loops that are already shared among workers stay so.
-            "ropt-expand-ops{keep=ropt}",
-            &self.whole.prepare(),
-            // On other targets they stay constants, since only here can a library allocate a handle for itself.
-            "ropt-bind-stored-weights",
-            &self.whole.optimize(),
-            "ropt-generate-loops",
-            "ropt-vectorize-loops",
-            "ropt-vectorize-grid",
-            "ropt-bufferize",
-            "ropt-vectorize-copies",
-            "ropt-share-loops",
-            &SELECT.join(","),
-            "ropt-outline-workers",
-            "ropt-split-host-code",
-            "ropt-to-llvm",
-            &self.whole.export("ropt-c-interface"),
-        ]
-        .join(",")
+        self.0.passes("ropt-x86-target", &SELECT)
     }
 }

@@ -197,6 +197,7 @@ scalar_ops! {
     PackedMixedBytes "fixed.packed_u8_s8" 1,
     PackedUnsignedBytes "fixed.packed_u8_u8" 1,
     PackedBfloats "fixed.packed_bf16_bf16" 1,
+    PackedSignedBytes "fixed.packed_s8_s8" 1,
 }
 
 impl ScalarOp {

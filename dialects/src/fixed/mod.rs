@@ -66,6 +66,14 @@ dialect! {
     verify: |op| all_are(op.op(), Scalar::I32),
     expand: |b, op| expand_packed(b, op.op());
 
+    /// Reads each `i32` of both operands as four signed bytes, and adds their four products.
+    op PackedSignedBytes = "packed_s8_s8"(lhs, rhs)
+    pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
+    verify: |op| all_are(op.op(), Scalar::I32),
+    expand: |b, op| expand_packed(b, op.op());
+
     /// Reads each `i32` of both operands as two `bf16`, and adds their two products in `f32`. A target may take subnormal
     /// numbers for zeros, here and in a sum that this is added to.
     op PackedBfloats = "packed_bf16_bf16"(lhs, rhs)
@@ -224,15 +232,20 @@ impl<'m> Dot<'m> {
     }
 }
 
-/// The ops that multiply the parts of two `i32` and add the products, with how each operand's parts are read.
+/// The first three of [`packed_dots`].
 pub const PACKED_DOTS: [(ScalarOp, [Integer; 2]); 3] = [
     (ScalarOp::PackedHalves, [Integer::signed(Scalar::I16); 2]),
     (ScalarOp::PackedMixedBytes, [Integer::unsigned(Scalar::I8), Integer::signed(Scalar::I8)]),
     (ScalarOp::PackedUnsignedBytes, [Integer::unsigned(Scalar::I8); 2]),
 ];
 
+/// The ops that multiply the integer parts of two `i32` and add the products, with how each operand's parts are read.
+pub fn packed_dots() -> impl Iterator<Item = (ScalarOp, [Integer; 2])> {
+    PACKED_DOTS.into_iter().chain([(ScalarOp::PackedSignedBytes, [Integer::signed(Scalar::I8); 2])])
+}
+
 pub(crate) fn packed_dot<'m>(op: ScalarOp, operands: [Expr<'m>; 2]) -> Expr<'m> {
-    let (_, types) = PACKED_DOTS.iter().find(|(packed, _)| *packed == op).expect("the op is a packed dot");
+    let (_, types) = packed_dots().find(|(packed, _)| *packed == op).expect("the op is a packed dot");
     let bits = i64::from(types[0].ty.bits());
     let part = |side: usize, above: i64| (operands[side] << above).binary(types[side].shift_right(), 32 - bits);
     let product = |above: i64| part(0, above) * part(1, above);

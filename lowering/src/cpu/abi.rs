@@ -9,8 +9,7 @@ use ropt_passes::SIZE_FUNCTION;
 use super::threads::{self, SET_PARALLEL_FOR};
 use super::workspace::Allocation;
 use crate::interface::{DEFAULT_SYMBOL, Program, export};
-use crate::x86::ProcessorCheck;
-use crate::{Machine, gpu};
+use crate::{Machine, aarch64, gpu, x86};
 
 pub(crate) struct AddCInterface {
     symbol: String,
@@ -33,11 +32,11 @@ impl Configurable for AddCInterface {
 
 impl Pass for AddCInterface {
     fn run(&self, root: Op) -> Result<()> {
-        let check = ProcessorCheck::of(&Machine::of(root)?);
+        let machine = Machine::of(root)?;
         export(root, &self.symbol, None, |program| {
             let (symbols, (mut b, call)) = (&program.symbols, program.start(&[], None));
-            if let Some(check) = &check {
-                b = check_processor(symbols, b, check);
+            if x86::needs_check(&machine) || aarch64::needs_check(&machine) {
+                b = check_processor(symbols, b, &machine);
             }
             let (b, allocation) = Allocation::acquire(program, call, b);
             let mut status = call.run(b, &call.arrays(b), allocation.address);
@@ -50,7 +49,7 @@ impl Pass for AddCInterface {
             }
             llvm::return_values(b, &[status]);
             program.add_handle_functions(false, |b, bytes| allocate_weights(symbols, b, bytes), "free");
-            if check.is_some() {
+            if x86::needs_check(&machine) {
                 use_baseline(program, b.block().parent());
             }
             if threads::uses_pool(root.root()) {
@@ -84,14 +83,15 @@ fn allocate_weights<'m>(symbols: &Symbols<'m>, b: Builder<'m>, bytes: i64) -> Va
 }
 
 /// Returns [`status::WRONG_PROCESSOR`] from the entry point if the check fails. A pass is remembered for later calls.
-fn check_processor<'m>(symbols: &Symbols<'m>, b: Builder<'m>, check: &ProcessorCheck) -> Builder<'m> {
+fn check_processor<'m>(symbols: &Symbols<'m>, b: Builder<'m>, machine: &Machine) -> Builder<'m> {
     let flag = symbols.variable("ropt.processor_fits", Scalar::I8.into(), 1).address(b);
     let has_passed = llvm::atomic_load(b, Scalar::I8, flag, Ordering::Monotonic);
     let [first_call, rest] = [(); 2].map(|()| llvm::new_block(b, &[]));
     llvm::branch_if(b, llvm::truncate(b, has_passed, Scalar::I1), rest, first_call);
 
     let (b, refuse) = (first_call, llvm::new_block(b, &[]));
-    let passes = check.build(b);
+    let passes =
+        if machine.is_x86() { x86::check_processor(b, machine) } else { aarch64::check_processor(symbols, b, machine) };
     llvm::atomic_store(b, passes, flag, Ordering::Monotonic);
     llvm::branch_if(b, llvm::truncate(b, passes, Scalar::I1), rest, refuse);
     llvm::return_values(refuse, &[llvm::i32(refuse, status::WRONG_PROCESSOR)]);

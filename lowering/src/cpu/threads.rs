@@ -19,14 +19,12 @@ use ropt_dialects::{func, scf};
 use ropt_ir::{Attr, Block, Builder, Configurable, Error, Op, Pass, Result, Scalar, Type, Value, replace_each};
 use ropt_passes::Target;
 
+use super::Runtime;
 use crate::Machine;
 
 const THREAD_COUNT: &str = "ropt_pool_threads";
 pub(super) const SET_PARALLEL_FOR: &str = "ropt_pool_set_parallel_for";
 const SHARE: &str = "ropt_pool_share";
-/// The compiled pool: an object for a shared library, and assembly for the outputs that are a single file.
-pub(crate) const POOL_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pool.o"));
-pub(crate) const POOL_ASSEMBLY: &str = include_str!(concat!(env!("OUT_DIR"), "/pool.s"));
 /// What IR of format version 1 calls in libgomp, once its loops are outlined.
 const LIBGOMP: [&str; 2] = ["omp_get_max_threads", "GOMP_parallel"];
 
@@ -65,9 +63,9 @@ impl Pass for OutlineWorkers {
         let (module, target) = (Builder::at_end(root.root().body()), Target::of(root)?);
         let loops = root.walk().into_iter().filter_map(|op| Some((op, parallel_workers(op)?))).collect_vec();
         if let Some((first, _)) = loops.first()
-            && !Machine::of(root)?.has_host_architecture()
+            && Runtime::of(&Machine::of(root)?).is_none()
         {
-            first.remark("the thread pool is built only for this machine's architecture, so one thread will run this");
+            first.remark("the thread pool is not built for this architecture, so one thread will run this");
             return Ok(());
         }
         let (mut names, mut shared_names) = ((0..).map(|number| format!("ropt.workers{number}")), HashMap::new());

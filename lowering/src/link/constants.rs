@@ -14,12 +14,12 @@ use object::{SymbolFlags, SymbolKind, SymbolScope, pod};
 use ropt_dialects::func;
 use ropt_ir::{Attr, Dense, Error, Op, Result};
 
+use crate::Machine;
+
 const SECTION: &[u8] = b".ropt.constants";
 /// After the writable sections, the linker has to start a segment for it.
 pub(super) const SCRIPT: &[u8] = b"SECTIONS { .ropt.constants : { *(.ropt.constants) } } INSERT AFTER .bss;";
 const MIN_BYTES: usize = 64 << 10;
-const ARCHITECTURE: Architecture =
-    if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
 
 /// The large constants of a module that only the module itself can see.
 pub(crate) fn large_constants(module: Op) -> Vec<(Op, Dense)> {
@@ -59,10 +59,11 @@ impl Piece {
     }
 }
 
-/// Leaves only declarations of the module's large constants. Returns an object for this machine that defines them, and
+/// Leaves only declarations of the module's large constants. Returns an object for its machine that defines them, and
 /// the contents of its section.
 pub(crate) fn take_large_constants(module: Op) -> Result<(Vec<u8>, Vec<Piece>)> {
-    let mut object = Object::new(BinaryFormat::Elf, ARCHITECTURE, Endianness::Little);
+    let architecture = if Machine::of(module)?.is_aarch64() { Architecture::Aarch64 } else { Architecture::X86_64 };
+    let mut object = Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
     let section = object.add_section(Vec::new(), SECTION.into(), SectionKind::UninitializedData);
     object.section_mut(section).flags = SectionFlags::Elf { sh_flags: SHF_ALLOC.into() };
     let (constants, mut renamed, mut contents, mut end) = (large_constants(module), HashMap::new(), Vec::new(), 0);

@@ -65,16 +65,15 @@ impl Emitter<'_> {
         if output == Output::SharedLibrary {
             return self.library(module)?.link();
         }
-        let (unit, uses_pool) = (self.translate(module)?, module.edit(|root| Ok(cpu::uses_pool(root)))?);
-        match output {
-            _ if !uses_pool => unit.finish(output),
+        let unit = self.translate(module)?;
+        let runtime = module.edit(|root| Ok(cpu::Runtime::of(&Machine::of(root)?).filter(|_| cpu::uses_pool(root))))?;
+        match (output, runtime.map(|runtime| runtime.pool_assembly)) {
+            (_, None) => unit.finish(output),
             // LLVM would print the pool first, and a reader is looking for the kernel.
-            Output::Assembly => Ok([unit.finish(output)?, cpu::POOL_ASSEMBLY.into()].concat()),
-            _ => {
+            (Output::Assembly, Some(pool)) => Ok([unit.finish(output)?, pool.into()].concat()),
+            (_, Some(pool)) => {
                 // SAFETY: the module is alive, and LLVM copies the text, whose length comes with it.
-                unsafe {
-                    LLVMAppendModuleInlineAsm(unit.module, cpu::POOL_ASSEMBLY.as_ptr().cast(), cpu::POOL_ASSEMBLY.len())
-                };
+                unsafe { LLVMAppendModuleInlineAsm(unit.module, pool.as_ptr().cast(), pool.len()) };
                 unit.finish(output)
             }
         }
@@ -92,7 +91,7 @@ impl Emitter<'_> {
                 (self.kernel(&mut code)?, Some(constants))
             }
         };
-        let mut library = module.edit(|root| Ok(Library::new(root, object)))?;
+        let mut library = module.edit(|root| Library::new(root, object))?;
         constants.into_iter().for_each(|constants| library.add_constants(constants));
         self.objects.iter().for_each(|object| library.add_object(object.to_vec()));
         Ok(library)

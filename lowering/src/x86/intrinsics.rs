@@ -4,6 +4,9 @@ use ropt_dialects::x86::{self, Average, DotBfloats, DotBytes, Max, Min, Multiply
 use ropt_dialects::{arith, vector};
 use ropt_ir::{Configurable, Number, Op, Pass, Result, Scalar, replace_each};
 
+use super::amx;
+use super::target::has_byte_dots;
+
 /// For each op and element type, the intrinsics for 128, 256 and 512 bits, without `llvm.x86.`.
 const INTRINSICS: [(&str, Scalar, [&str; 3]); 11] = [
     (Average::NAME, Scalar::I8, ["sse2.pavg.b", "avx2.pavg.b", "avx512.pavg.b.512"]),
@@ -42,12 +45,15 @@ impl Pass for ToIntrinsics {
         let has_register = [machine.is_x86(), machine.has("avx2"), machine.has("avx512bw")];
         replace_each(root, |b, op| {
             let ty = (op.dialect() == x86::DIALECT.name).then(|| op.result().ty())?;
+            if let Some(tile) = machine.has(amx::FEATURES[0]).then(|| amx::to_intrinsics(b, op)).flatten() {
+                return Some(tile);
+            }
             let (_, element, names) =
                 INTRINSICS.iter().find(|(name, element, _)| *name == op.name() && ty.element() == Some(*element))?;
             let width = Some((register_bits(&ty)? / 128).ilog2() as usize).filter(|&width| has_register[width])?;
             let (mut operands, mut names) = (op.operands(), names);
             if op.name() == DotBytes::NAME {
-                machine.has("avx512vnni").then_some(())?;
+                has_byte_dots(&machine).then_some(())?;
                 operands[1..].iter_mut().for_each(|bytes| *bytes = vector::bitcast(b, *bytes, Scalar::I8));
             } else if op.name() == DotBfloats::NAME {
                 machine.has("avx512bf16").then_some(())?;

@@ -3,9 +3,11 @@
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, FloatTest, ScalarOp};
 use ropt_dialects::x86::{DotBfloats, DotBytes, Max, Min, MultiplyAddPairs};
-use ropt_ir::{Configurable, Number, Op, Pass, Result, Scalar, Value, erase_dead_ops, replace_each};
+use ropt_ir::{Configurable, Number, Op, Pass, Result, Scalar, erase_dead_ops, replace_each};
 use ropt_passes::Target;
 
+use super::target::has_byte_dots;
+use crate::selection::added;
 use crate::{Machine, allow_fma, by_register};
 
 /// Builds the code for one register of each operand. The number is the right operand's, if that is a constant.
@@ -34,7 +36,7 @@ impl Pass for Select {
         replace_each(root, |b, op| {
             let kind = ScalarOp::of(op)?;
             let element = op.result().ty().element().filter(|_| machine.is_x86())?;
-            if let Some(operands) = added(op, ScalarOp::PackedMixedBytes).filter(|_| machine.has("avx512vnni")) {
+            if let Some(operands) = added(op, ScalarOp::PackedMixedBytes).filter(|_| has_byte_dots(&machine)) {
                 return by_register(b, &operands, bits.clone(), |x| DotBytes::build(b, x[0], x[1], x[2], x[0].ty()));
             }
             if let Some(operands) = added(op, ScalarOp::PackedBfloats).filter(|_| machine.has("avx512bf16")) {
@@ -55,15 +57,6 @@ impl Pass for Select {
         erase_dead_ops(root);
         Ok(())
     }
-}
-
-/// The sum and the two factors, if `op` adds the result of such a `fixed.packed` op.
-fn added(op: Op, packed: ScalarOp) -> Option<[Value; 3]> {
-    let operands = matches!(ScalarOp::of(op)?, ScalarOp::AddI | ScalarOp::AddF).then(|| op.operands())?;
-    (0..2).find_map(|side| {
-        let products = operands[side].produced_by(packed.name())?;
-        Some([operands[1 - side], products.operand(0), products.operand(1)])
-    })
 }
 
 /// `maxps` gives its second operand on NaN and on two zeros, so with a constant first it is nearly IEEE's maximum.

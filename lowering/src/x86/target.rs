@@ -7,8 +7,8 @@ use ropt_dialects::fixed::PACKED_DOTS;
 use ropt_ir::{Configurable, Error, Op, Options, Pass, Result};
 use ropt_passes::Target;
 
+use super::amx;
 use crate::Machine;
-use crate::llvm::host;
 
 /// The instruction sets that ropt uses, in levels that each need all before them. The first three are those of
 /// `x86-64-v2` to `-v4`.
@@ -21,9 +21,10 @@ pub(super) const LEVELS: [&[&str]; 6] = [
     &["avx512bf16"],
 ];
 
-/// A guest sees the L3 of all sockets or dies, but one core can count on no more than this.
-const MAX_L3: i64 = 32 << 20;
-const MAX_THREADS: u32 = 1024;
+/// `vpdpbusd` on a processor without AVX-512.
+pub(super) const AVX_VNNI: &str = "avxvnni";
+/// After a processor's name, it asks for AMX. No code with AMX has run on a processor yet, so it is off by default.
+const WITH_AMX: &str = "+amx";
 
 /// Each processor's name, its number of [`LEVELS`], and its L1 and L2 in KiB.
 const PROCESSORS: [(&str, usize, i64, i64); 22] = [
@@ -51,14 +52,19 @@ const PROCESSORS: [(&str, usize, i64, i64); 22] = [
     ("znver5", 6, 48, 1024),
 ];
 
-fn features_of(levels: usize) -> Vec<String> {
-    LEVELS[..levels].concat().into_iter().map(str::to_owned).collect()
+fn features_of(levels: usize, has_avx_vnni: bool) -> Vec<String> {
+    let vnni = Some(AVX_VNNI).filter(|_| has_avx_vnni && levels == 2);
+    LEVELS[..levels].concat().into_iter().chain(vnni).map(str::to_owned).collect()
+}
+
+pub(super) fn has_byte_dots(machine: &Machine) -> bool {
+    machine.has("avx512vnni") || machine.has(AVX_VNNI)
 }
 
 /// The whole levels among the features that a processor reports.
 pub(crate) fn usable_features(reported: &[String]) -> Vec<String> {
     let is_whole = |level: &&&[&str]| level.iter().all(|feature| reported.iter().any(|has| has == feature));
-    features_of(LEVELS.iter().take_while(is_whole).count())
+    features_of(LEVELS.iter().take_while(is_whole).count(), reported.iter().any(|has| has == AVX_VNNI))
 }
 
 #[derive(Default)]
@@ -81,12 +87,10 @@ impl Configurable for SetTarget {
 impl Pass for SetTarget {
     fn run(&self, root: Op) -> Result<()> {
         let mut target = Target::default();
-        let machine = match self.cpu.as_deref() {
+        let with_amx = self.cpu.as_deref().and_then(|name| name.strip_suffix(WITH_AMX));
+        let mut machine = match with_amx.or(self.cpu.as_deref()) {
             None | Some("native") => {
-                for (size, reported) in target.cache_bytes.iter_mut().zip(host::cache_bytes()) {
-                    *size = reported.unwrap_or(*size).min(MAX_L3);
-                }
-                target.threads = std::thread::available_parallelism().map_or(1, |count| count.get() as i64);
+                crate::cpu::describe_host(&mut target);
                 Machine::host()
             }
             Some(name) => {
@@ -98,16 +102,17 @@ impl Pass for SetTarget {
                 Machine {
                     triple: "x86_64-unknown-linux-gnu".into(),
                     tune: name.to_owned(),
-                    features: features_of(*levels),
+                    features: features_of(*levels, name == "alderlake"),
                 }
             }
         };
-        if let Some(threads) = self.threads {
-            if threads.get() > MAX_THREADS {
-                return Err(Error::new(format!("at most {MAX_THREADS} threads are supported")));
+        if with_amx.is_some() {
+            if !machine.tune.ends_with("rapids") {
+                return Err(Error::new(format!("{} has no AMX; sapphirerapids is the first that has", machine.tune)));
             }
-            (target.threads, target.threads_are_fixed) = (threads.get().into(), true);
+            machine.features.extend(amx::FEATURES.map(str::to_owned));
         }
+        crate::cpu::fix_threads(&mut target, self.threads)?;
         (target.vector_bytes, target.registers) = match () {
             () if machine.has("avx512f") => (64, 32),
             () if machine.has("avx2") => (32, 16),
@@ -120,11 +125,11 @@ impl Pass for SetTarget {
         }
         let [(_, halves), (_, [unsigned, signed]), _] = PACKED_DOTS;
         target.dots.extend(machine.is_x86().then_some(halves));
-        if machine.has("avx512vnni") {
+        if has_byte_dots(&machine) {
             target.dots.extend([[unsigned, signed], [signed, unsigned]]);
         }
         // Intel's cores have the instruction too, but it has been seen to be faster than two multiply-adds only on AMD's.
-        target.bf16_dots = machine.has("avx512bf16") && machine.tune.starts_with("znver");
+        target.bf16_dots = machine.has("avx512bf16") && (machine.tune.starts_with("znver") || with_amx.is_some());
         target.store(root);
         machine.retarget(root)
     }

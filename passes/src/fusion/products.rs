@@ -11,7 +11,7 @@ use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp::{
     self, AddF, AddI, AndI, Bitcast, ExtF, ExtSI, ExtUI, MulF, MulI, OrI, ShLI, SubI, XOrI,
 };
-use ropt_dialects::fixed::{Integer, PACKED_DOTS};
+use ropt_dialects::fixed::{Integer, packed_dots};
 use ropt_ir::Scalar::{BF16, F32, I8, I16, I32};
 use ropt_ir::{AffineExpr, Configurable, Location, Number, Op, Options, Pass, Result, Size};
 
@@ -195,9 +195,9 @@ impl<'a> Contraction<'a> {
         };
         let broadcast = builder.read(broadcast, &self.factors[1].index, I32);
         let ty = self.node.elements[0];
-        let (op, operands) = match PACKED_DOTS.iter().find(|(_, parts)| *parts == self.parts) {
+        let (op, operands) = match packed_dots().find(|(_, parts)| *parts == self.parts) {
             _ if ty == F32 => (ScalarOp::PackedBfloats, [lanes, broadcast]),
-            Some((op, _)) => (*op, [lanes, broadcast]),
+            Some((op, _)) => (op, [lanes, broadcast]),
             None => (ScalarOp::PackedMixedBytes, [broadcast, lanes]),
         };
         let operands = [builder.accumulator(0, ty), builder.apply(op, &operands, ty)];

@@ -4,7 +4,7 @@ mod capabilities;
 mod weights;
 
 use ropt_dialects::AttrValue;
-use ropt_dialects::fixed::{Integer, PACKED_DOTS};
+use ropt_dialects::fixed::{Integer, packed_dots};
 use ropt_ir::{Attr, Op, Result, Scalar};
 
 pub use self::capabilities::Capabilities;
@@ -95,7 +95,7 @@ impl Target {
         let dot = |parts: &Attr| {
             let [lanes, broadcast] = parts.as_array()? else { return None };
             let parts = [Integer::from_attr(lanes.clone())?, Integer::from_attr(broadcast.clone())?];
-            PACKED_DOTS.iter().any(|&(_, [a, b])| parts == [a, b] || parts == [b, a]).then_some(parts)
+            packed_dots().any(|(_, [a, b])| parts == [a, b] || parts == [b, a]).then_some(parts)
         };
         Some(Self {
             vector_bytes: count("vector_bytes")

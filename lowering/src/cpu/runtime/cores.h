@@ -1,10 +1,6 @@
 /* How many threads are worth running: the cores that this process may use, within its share of processor time. */
 
-#include <limits.h>
-#include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "libc.h"
 
 enum { MAX_THREADS = 1024 };
 

@@ -4,13 +4,7 @@
  * once no tile is left, it withdraws the offers that nobody took. So a helper that is asleep, has no core or could not be
  * made costs only its share of the work. Only one caller at a time uses the helpers; any other works alone. */
 
-#define _GNU_SOURCE
-#include <linux/futex.h>
-#include <pthread.h>
-#include <signal.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
+#include "libc.h"
 
 #ifdef LOCAL
 #include "local_names.h"
@@ -65,6 +59,8 @@ static int64_t now(void) {
 static void relax(void) {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined __aarch64__
+  __asm__ volatile("yield");
 #endif
 }
 

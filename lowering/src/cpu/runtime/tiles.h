@@ -35,6 +35,13 @@ struct loop {
 #ifdef __x86_64__
 static unsigned float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3Fu; }
 static void set_float_mode(unsigned mode) { __builtin_ia32_ldmxcsr(mode); }
+#elif defined __aarch64__
+static unsigned float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void set_float_mode(unsigned mode) { __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)mode)); }
 #else
 static unsigned float_mode(void) { return 0; }
 static void set_float_mode(unsigned mode) { (void)mode; }

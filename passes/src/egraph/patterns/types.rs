@@ -114,7 +114,7 @@ pub(super) fn signature(op: ScalarOp) -> (TypeBound, Option<TypeBound>) {
         CmpI(_) => (Integer, Some(Exactly(Scalar::I1))),
         CmpF(_) => (Float, Some(Exactly(Scalar::I1))),
         Select => (Any, None),
-        PackedHalves | PackedMixedBytes | PackedUnsignedBytes => (Exactly(Scalar::I32), None),
+        PackedHalves | PackedMixedBytes | PackedUnsignedBytes | PackedSignedBytes => (Exactly(Scalar::I32), None),
         PackedBfloats => (Exactly(Scalar::I32), Some(Exactly(Scalar::F32))),
         CtPop | Ctlz => (Integer, None),
         _ => (if op.name().ends_with('i') { Integer } else { Float }, None),

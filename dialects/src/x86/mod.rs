@@ -1,14 +1,18 @@
 //! The `ropt_x86` dialect: x86 vector instructions that LLVM does not find by itself.
 
+mod tiles;
+
 use itertools::Itertools;
 use ropt_ir::{Op, Scalar, Type};
 
+pub use self::tiles::{TILE_COLUMNS, TILE_ROWS};
 use crate::arith::{Expr, ScalarOp};
 use crate::fixed::{Integer, bfloats, packed_dot};
 use crate::{dialect, vector};
 
 dialect! {
-    /// x86 vector instructions. Each op works on one register of 128, 256 or 512 bits.
+    /// x86 vector instructions. Each op works on one register of 128, 256 or 512 bits, or on AMX's tiles. A tile is a
+    /// vector of up to 16 rows of 16 lanes, one row after the other.
     pub static DIALECT = "ropt_x86";
 
     /// `maxps`, `maxpd`: `lhs > rhs ? lhs : rhs`. So `rhs` wins if either is NaN or both are zeros.
@@ -104,6 +108,29 @@ dialect! {
         let both = vector::shuffle(b, op.lhs(), op.rhs(), &starts.flat_map(|start| start..start + block).collect_vec());
         op.to().saturate(Expr::new(b, both), true).value()
     };
+
+    /// `tileloadd`: a tile of `i32` whose rows lie `stride` elements apart.
+    op LoadTile = "tileloadd"(buffer, offset) { stride: i64 }
+    effects: [Read],
+    syntax: "$buffer `[` $offset `]` `stride` $stride attr-dict `:` functional-type(operands, results)",
+    verify: tiles::verify_load,
+    expand: tiles::expand_load;
+
+    /// `tdpbusd`, or with `signed_lhs` `tdpbsud`: lane `(i, j)` of `sum`, plus the dot products of the four bytes in each
+    /// `lhs(i, k)` and `rhs(k, j)`. One operand's bytes are signed, and the other's are not.
+    op DotByteTiles = "tdpbusd"(sum, lhs, rhs) { signed_lhs: bool }
+    pure: true,
+    syntax: "operands attr-dict `:` functional-type(operands, results)",
+    verify: |op| tiles::verify_dot(op.op(), Scalar::I32),
+    expand: tiles::expand_bytes;
+
+    /// `tdpbf16ps`: the same for two `bf16` in each `i32`. The products of the low ones and of the high ones are summed
+    /// apart, and every subnormal operand or result counts as zero.
+    op DotBfloatTiles = "tdpbf16ps"(sum, lhs, rhs)
+    pure: true,
+    syntax: "operands attr-dict `:` functional-type(operands, results)",
+    verify: |op| tiles::verify_dot(op.op(), Scalar::F32),
+    expand: tiles::expand_bfloats;
 }
 
 /// The width of the register that a value of this type fills exactly, if there is one.
