@@ -275,6 +275,7 @@ impl NamedPipeline for Optimize {
             "ropt-lower-stencil-loops",
             // A division would keep its stencil on the scalar core.
             "ropt-reduce-divisions",
+            "ropt-plan-interleaves",
             "ropt-inline-stencils",
             "ropt-prefer-pads",
             // After the last e-graph, which would fold the transposes at a region's border back in.
@@ -283,6 +284,7 @@ impl NamedPipeline for Optimize {
             &with_options("ropt-pack-products", &[("fast-math", self.simplify.fast_math.then_some(true).print())]),
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",
+            "ropt-expand-transposes",
             "ropt-split-reductions",
             "ropt-block-sums",
             // Last, since a read of panels has a division, which would get in the way of the passes before.

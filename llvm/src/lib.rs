@@ -26,6 +26,8 @@ pub fn configure() {
         c"-slot1-store-slot0-load=false",
         // That pass reads a pair of registers from the pair that it was copied from, even after one half has changed.
         c"-rdf-opt=false",
+        // That pass regroups a tile's sums to shorten their chains, which takes more registers than the tile has left.
+        c"-x86-machine-combiner=false",
     ];
     let words = words.map(CStr::as_ptr);
     // SAFETY: the strings are terminated and static, and their number comes with them.

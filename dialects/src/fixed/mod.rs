@@ -9,6 +9,9 @@ pub use self::integer::Integer;
 use crate::arith::{Expr, ScalarOp};
 use crate::{AttrValue, dialect, vector};
 
+/// The most entries that `fixed.lookup` takes.
+pub const MAX_TABLE_BYTES: i64 = 256;
+
 dialect! {
     /// Fixed-point idioms for any target, on scalars and on vectors of one dimension. Attributes such as `"u8"` say how
     /// operands are read. Nothing overflows on the way to a result; only a sum of products wraps, in its own width.
@@ -88,6 +91,21 @@ dialect! {
         let [lhs, rhs] = [op.lhs(), op.rhs()].map(|pairs| bfloats(Expr::new(b, pairs)));
         (lhs[1] * rhs[1] + lhs[0] * rhs[0]).value()
     };
+
+    /// For each of the unsigned bytes `indices`, that entry of a table of up to 256 bytes. An index beyond the table
+    /// gives no particular value.
+    op Lookup = "lookup"(table, indices)
+    pure: true,
+    syntax: "operands attr-dict `:` functional-type(operands, results)",
+    verify: |op| {
+        let is_bytes = |ty: Type| matches!(ty, Type::Vector(lanes, Scalar::I8) if lanes.len() == 1);
+        let fits = is_bytes(op.table().ty()) && op.table().ty().element_count() <= MAX_TABLE_BYTES;
+        match fits && is_bytes(op.indices().ty()) && op.indices().ty() == op.result().ty() {
+            true => Ok(()),
+            false => Err("must take a vector of up to 256 i8 and a vector of i8 to a vector like the second".into()),
+        }
+    },
+    expand: |b, op| look_up(Expr::new(b, op.table()), Expr::new(b, op.indices()));
 
     /// The sum of each four neighbouring lanes, which wraps.
     op SumFours = "sum_fours"(input)
@@ -273,4 +291,14 @@ fn all_are(op: Op, element: Scalar) -> Result<(), String> {
     let ty = op.result().ty();
     let is_valid = is_lanes_of(&ty, element) && op.operands().iter().all(|operand| operand.ty() == ty);
     if is_valid { Ok(()) } else { Err(format!("works on {element} of one shape")) }
+}
+
+/// The entries of a vector of bytes at some unsigned positions.
+pub(crate) fn look_up<'m>(table: Expr<'m>, positions: Expr<'m>) -> Value<'m> {
+    let (b, last) = (table.builder(), table.ty().element_count() - 1);
+    let positions = positions.resize_unsigned(Scalar::I32).binary(ScalarOp::MinUI, last).value();
+    let entry = |lane| {
+        vector::extract_at(Expr::new(b, vector::extract(b, positions, lane)).resize(Scalar::Index), table.value())
+    };
+    vector::from_elements(b, &(0..positions.ty().element_count()).map(entry).collect_vec())
 }

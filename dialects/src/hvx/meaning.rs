@@ -8,7 +8,7 @@ use ropt_ir::Scalar::{self, I1, I8, I16, I32};
 
 use super::{Instruction, Mode};
 use crate::arith::{Expr, IntTest, ScalarOp};
-use crate::fixed::Integer;
+use crate::fixed::{Integer, look_up};
 use crate::vector;
 
 pub(super) const B: Integer = Integer::signed(I8);
@@ -275,6 +275,19 @@ impl<'m> Operands<'_, 'm> {
         steps.sorted_by_key(|&step| if downwards { -step } else { step }).fold(self.lanes(0, B), |x, step| {
             (self.lanes(1, B) & step).ne(0).select(gather(x, x, (0..length(x)).map(|byte| byte ^ step)), x)
         })
+    }
+
+    /// The operands from `first` on are the indices, the table and the step.
+    pub fn look_up(&self, first: usize) -> Expr<'m> {
+        let (indices, halves) = (self.lanes(first, B), self.1.bytes() / 2);
+        let step = splat(self.0[first + 2].resize(I8), length(indices));
+        let positions = (indices & (halves - 1)) << 1 | step.binary(ScalarOp::ShRUI, i64::from((halves / 32).ilog2())) & 1;
+        let found = indices.with(look_up(self.lanes(first + 1, B), positions));
+        (indices.binary(ScalarOp::ShRUI, 5) - step).eq(0).select(found, found & 0)
+    }
+
+    pub fn look_up_more(&self) -> Expr<'m> {
+        self.lanes(0, B) | self.look_up(1)
     }
 
     pub fn shuffle(&self, lane: Integer) -> Expr<'m> {

@@ -270,6 +270,15 @@ instructions! {
     (u, v, r) -> dd in 2 {
         vshuffvdd = transpose(false), vdealvdd = transpose(true),
     }
+    /// Looks each byte of `u` up in the halves of `v`, if its top three bits are `n`, and gives 0 if not. The low byte
+    /// of a half is an entry of the first half of a register's worth of table, and the high byte one of the second.
+    (u, v, n) -> d in 1 {
+        vlutvvbi = look_up(0),
+    }
+    /// `vlutvvbi`, with the bits of `x` added.
+    (x, u, v, n) -> d in 2 {
+        vlutvvb_oracci = look_up_more(),
+    }
     /// Compares lanes, and sets the bit of each byte of those that pass.
     (u, v) -> q in 1 {
         veqb = compare(B, Eq), veqh = compare(H, Eq), veqw = compare(W, Eq), vgtb = compare(B, Sgt),

@@ -130,6 +130,7 @@ impl Pass for SetTarget {
         }
         // Intel's cores have the instruction too, but it has been seen to be faster than two multiply-adds only on AMD's.
         target.bf16_dots = machine.has("avx512bf16") && (machine.tune.starts_with("znver") || with_amx.is_some());
+        target.matrix_unit = with_amx.is_some();
         target.store(root);
         machine.retarget(root)
     }

@@ -10,7 +10,7 @@ use ropt_ir::{AffineExpr, Configurable, Number, Op, Pass, Result};
 use super::elementwise::{Instance, fuse_where, is_needed_whole, pays};
 use crate::Target;
 use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_ungrouped};
-use crate::schedule::fits_integer_lanes;
+use crate::schedule::{MAX_INTERLEAVED, fits_integer_lanes};
 
 const MAX_TAPS: i64 = 81;
 const MAX_REACH: i64 = 16;
@@ -41,7 +41,7 @@ impl Pass for InlineStencils {
 fn slides(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     let (node, (host, first)) = (&graph[id], &sites[0]);
     let (Some(body), Some(last), Some(columns)) =
-        (node.elementwise_body(), first.len().checked_sub(1), graph[*host].shape.len().checked_sub(1))
+        (node.elementwise_body(), first.len().checked_sub(1), columns(&graph[*host].shape))
     else {
         return false;
     };
@@ -54,12 +54,20 @@ fn slides(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
     };
     sites.iter().all(is_neighbour)
         && first.iter().map(|at| at.stride(columns)).eq((0..=last).map(|dim| Some((dim == last).into())))
-        && graph[*host].points() <= node.points()
+        && graph[*host].points() <= node.points() * graph[*host].shape[columns + 1..].iter().product::<i64>() as f64
         && graph[*host].elementwise_body().is_some_and(fits_integer_lanes)
         && fits_integer_lanes(body)
         && body.reads().all(is_in_rows)
-        && body.terms().iter().all(|term| !matches!(term.kind, TermKind::Index(_)))
+        && body.indices().all(|at| !at.uses(last))
         && !is_needed_whole(graph, id)
+}
+
+/// The dimension that vectors will run along. A short one after it is interleaved.
+fn columns(shape: &[i64]) -> Option<usize> {
+    match shape {
+        [.., _, 2..=MAX_INTERLEAVED] => Some(shape.len() - 2),
+        _ => shape.len().checked_sub(1),
+    }
 }
 
 /// A reduction over a small window as an elementwise node, with each column of the window reduced first.

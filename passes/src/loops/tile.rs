@@ -8,13 +8,15 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
+use ropt_dialects::fixed::{Lookup, MAX_TABLE_BYTES};
 use ropt_dialects::{memref, vector};
-use ropt_ir::{AffineExpr, Builder, Scalar, Size, Value};
+use ropt_ir::{AffineExpr, Builder, Scalar, Size, Type, Value};
 
 use super::access::{Access, Place, Source, type_of};
 use super::emitter::{Emitter, Position};
+use crate::Target;
 use crate::graph::{Body, Term, TermEmitter, TermKind, ValueTable};
-use crate::schedule::{LaneAccess, MAX_INTERLEAVED, lane_stride};
+use crate::schedule::{LaneAccess, MAX_INTERLEAVED, byte_index, lane_stride};
 
 /// A body with the memory that it reads.
 #[derive(Clone)]
@@ -160,10 +162,17 @@ impl<'a, 'm> Tile<'a, 'm> {
             (TermKind::Index(expr), Some(dim)) => expr.stride(dim) == Some(1),
             _ => false,
         };
+        let lacks_gathers = || Target::named_by(buffer.block().parent()).is_some_and(|it| !it.capabilities.gathers);
         match index.iter().position(is_vector) {
             None => memref::load(b, *buffer, &[address(0)]),
             Some(dim) if dim + 1 == index.len() && runs_along(&term.arguments[dim]) && term.ty != Scalar::I1 => {
                 b.op("vector.load").operands(&[*buffer, address(0)]).value(type_of(term.ty, lanes))
+            }
+            Some(_) if byte_index(formula.body, term).is_some() && lacks_gathers() => {
+                let entries = buffer.ty().element_count().min(MAX_TABLE_BYTES);
+                let table = self.emitter.variables.load(b, *buffer, &0.into(), Type::Vector(vec![entries], term.ty));
+                let source = |cast: Value<'m>| cast.producer().expect("it is a cast").operand(0);
+                Lookup::build(b, table, source(source(index[0])), type_of(term.ty, lanes))
             }
             Some(_) => vector::from_elements(
                 b,

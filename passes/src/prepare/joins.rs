@@ -10,6 +10,9 @@ use ropt_dialects::linalg::{Access, Generic};
 use ropt_dialects::tensor;
 use ropt_ir::{AffineExpr, Builder, Op, Scalar, Size, Type, Value};
 
+use crate::Target;
+use crate::schedule::{MAX_SHUFFLED_STRIDE, is_integer_lane};
+
 /// The longest row that is worth a choice, and the fewest rows.
 const MAX_ROW: i64 = 8;
 const MIN_ROWS: i64 = 32;
@@ -29,6 +32,15 @@ fn short_dim(op: Op) -> Option<usize> {
     let dim = shape.iter().rposition(|&size| size != 1)?;
     let is_short = Size(shape[dim]).constant().is_some_and(|size| (2..=MAX_ROW).contains(&size));
     (is_short && Size::product(&shape[..dim]).typical() >= MIN_ROWS).then_some(dim)
+}
+
+/// Whether a concatenation takes turns between a few rows, on a target whose filters are fused into one expression.
+fn interleaves_rows(concat: Op, dim: usize) -> bool {
+    let Type::Tensor(shape, element) = concat.result().ty() else { return false };
+    (2..=MAX_SHUFFLED_STRIDE).contains(&shape[dim])
+        && is_integer_lane(element)
+        && Size::product(&shape[..dim]).typical() >= MIN_ROWS
+        && Target::named_by(concat).is_some_and(|target| !target.capabilities.unaligned_loads)
 }
 
 /// A read of each position along `dim`.
@@ -51,7 +63,8 @@ fn choose<'m>(generic: &Generic<'m>, dim: usize, first: i64, other: Expr<'m>) ->
 }
 
 fn concat_by_choice<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
-    let dim = short_dim(op).filter(|&dim| op.attr("dim").and_then(|dim| dim.as_int()) == Some(dim as i64))?;
+    let dim = op.attr("dim")?.as_int()? as usize;
+    (short_dim(op) == Some(dim) || interleaves_rows(op, dim)).then_some(())?;
     let reads = op.operands().into_iter().map(|part| columns(part, dim)).collect::<Option<Vec<_>>>()?.concat();
     let generic = Generic::map(b, &reads, op.result().ty().shape(), op.result().element());
     Some(choose(&generic, dim, 0, generic.inputs[0]))

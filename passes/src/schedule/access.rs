@@ -3,7 +3,7 @@
 use ropt_ir::{AffineExpr, Interval};
 
 /// Up to this stride, it is cheaper to load the gaps too and shuffle them away than to load each lane by itself.
-const MAX_SHUFFLED_STRIDE: i64 = 4;
+pub(crate) const MAX_SHUFFLED_STRIDE: i64 = 4;
 /// Up to this many vectors whose lanes take turns in memory are shuffled together, and not stored lane by lane.
 pub(crate) const MAX_INTERLEAVED: i64 = 8;
 

@@ -106,8 +106,11 @@ impl Blocking {
             }
         }
         chosen.pack.sort_unstable();
+        // The matrix unit's sums go through memory at each end of a block.
+        let side = node.body().and_then(|body| target.matrix_side(body)).filter(|_| rank == last);
+        block = block.max(side.map_or(0, |side| side * side));
         if block < length {
-            let (step, blocks) = (schedule.step(rank), div_ceil(length, block.max(1)));
+            let (step, blocks) = (side.unwrap_or(schedule.step(rank)), div_ceil(length, block.max(1)));
             chosen.block = Some(div_ceil(div_ceil(length, blocks), step) * step).filter(|&block| block < length);
         }
         chosen.prefetch |= prefetches_rows && chosen.block.is_some();

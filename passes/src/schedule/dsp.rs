@@ -6,10 +6,11 @@ use ropt_ir::Scalar;
 
 use super::NestSchedule;
 use super::registers::Read;
-use crate::graph::{Body, Node, Tensor, TermKind};
+use crate::graph::{Body, Node, Tensor, Term, TermKind};
 
 /// The rows of a stencil's tile, times the rows that each reads, stay under this. More would spill registers.
 const MAX_ROWS_IN_FLIGHT: i64 = 16;
+const MAX_VECTORS_IN_FLIGHT: i64 = 16;
 const MAX_UNROLLED_TERMS: i64 = 2400;
 /// A shorter loop is quicker on the scalar core than through masked loads and stores.
 pub(super) const MIN_LANES: i64 = 8;
@@ -27,13 +28,23 @@ pub(crate) fn fits_integer_lanes(body: &Body) -> bool {
         && terms.iter().all(|term| match term.kind {
             TermKind::Constant(_) | TermKind::Index(_) => true,
             TermKind::Read(..) | TermKind::Accumulator(_) => is_integer_lane(term.ty),
-            TermKind::Lookup(_) | TermKind::Apply(DivSI | DivUI | RemSI | RemUI | CtPop | Ctlz) => false,
+            TermKind::Lookup(_) => byte_index(body, term).is_some(),
+            TermKind::Apply(IndexCast) if term.ty == Scalar::Index => terms[term.arguments[0]].ty == Scalar::I32,
+            TermKind::Apply(DivSI | DivUI | RemSI | RemUI | CtPop | Ctlz) => false,
             TermKind::Apply(op) => {
                 let is_held = |ty: Scalar| is_integer_lane(ty) || ty == Scalar::I1;
                 is_held(term.ty)
                     && (op == IndexCast || term.arguments.iter().all(|&argument| is_held(terms[argument].ty)))
             }
         })
+}
+
+/// The term that picks the entry, if a lookup is of a byte by a byte. Such a table fits in registers.
+pub(crate) fn byte_index(body: &Body, lookup: &Term) -> Option<usize> {
+    let [index] = lookup.arguments[..] else { return None };
+    let word = body.applies(index, ScalarOp::IndexCast)?[0];
+    let byte = body.applies(word, ScalarOp::ExtUI)?[0];
+    ([lookup.ty, body.terms()[word].ty, body.terms()[byte].ty] == [Scalar::I8, Scalar::I32, Scalar::I8]).then_some(byte)
 }
 
 /// The narrowest lanes in a body, which must fill a register.
@@ -49,12 +60,15 @@ pub(super) fn share_lanes(reduction: &Node<Tensor>, epilogue: &Node<Tensor>) -> 
 
 /// Unrolls an elementwise nest for a VLIW core. A packet holds four instructions, so a body needs a few independent
 /// vectors. In a stencil they come from neighbouring rows, which share their loads.
-pub(super) fn fill_packets(schedule: &mut NestSchedule, loops: &[i64], body: &Body, reads: &[Read]) {
+pub(super) fn fill_packets(schedule: &mut NestSchedule, loops: &[i64], body: &Body, reads: &[Read], choosing: &[usize]) {
     let Some(vector) = schedule.vector else { return };
     schedule.unroll.fill(1);
-    let most = (MAX_UNROLLED_TERMS / body.terms().len() as i64).max(1);
+    // The loops after the vector loop are interleaved as they are stored.
+    choosing.iter().copied().chain(vector + 1..loops.len()).for_each(|dim| schedule.unroll[dim] = loops[dim]);
+    let turns: i64 = schedule.unroll.iter().product();
+    let most = (MAX_UNROLLED_TERMS / body.terms().len() as i64 / turns).max(1);
     let vectors = loops[vector] / schedule.lanes;
-    let row = (0..vector).rfind(|&dim| loops[dim] > 1);
+    let row = (0..vector).rfind(|&dim| loops[dim] > schedule.unroll[dim]);
     let height = row.map_or(1, |row| {
         let rows = reads.iter().filter_map(|read| {
             let pitch = read.stride(row).filter(|&pitch| pitch > 0)?;
@@ -66,9 +80,9 @@ pub(super) fn fill_packets(schedule: &mut NestSchedule, loops: &[i64], body: &Bo
         Some(row) => {
             // With several vectors in a row, what one passes to the next needs no copy between registers.
             let across = if vectors % 3 == 0 { 3 } else { 2 }.min(vectors).min(most / 2).max(1);
-            schedule.unroll[row] = (MAX_ROWS_IN_FLIGHT / height).min(most / across).clamp(1, loops[row]);
+            schedule.unroll[row] = (MAX_ROWS_IN_FLIGHT / height / turns).min(most / across).clamp(1, loops[row]);
             schedule.unroll[vector] = across;
         }
-        None => schedule.unroll[vector] = (64 / body.terms().len() as i64).min(4).min(vectors).max(1),
+        None => schedule.unroll[vector] = (64 / body.terms().len() as i64).min(4).min(MAX_VECTORS_IN_FLIGHT / turns).min(vectors).max(1),
     }
 }

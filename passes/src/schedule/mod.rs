@@ -32,8 +32,8 @@ use std::num::NonZeroU32;
 use itertools::izip;
 use ropt_ir::{Configurable, Op, Options, Pass, Result, Size};
 
-pub(crate) use self::access::{LaneAccess, MAX_INTERLEAVED, lane_stride};
-pub(crate) use self::dsp::{fits_integer_lanes, is_integer_lane};
+pub(crate) use self::access::{LaneAccess, MAX_INTERLEAVED, MAX_SHUFFLED_STRIDE, lane_stride};
+pub(crate) use self::dsp::{byte_index, fits_integer_lanes, is_integer_lane};
 pub(crate) use self::group::{FusionGroup, Nest, Storage};
 pub(crate) use self::open::{OpenScheduler, is_tile_symbol, tile_symbol};
 pub(crate) use self::pattern::Pattern;

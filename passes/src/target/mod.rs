@@ -4,11 +4,13 @@ mod capabilities;
 mod weights;
 
 use ropt_dialects::AttrValue;
+use ropt_dialects::arith::ScalarOp::{PackedBfloats, PackedMixedBytes};
 use ropt_dialects::fixed::{Integer, packed_dots};
 use ropt_ir::{Attr, Op, Result, Scalar};
 
 pub use self::capabilities::Capabilities;
 pub use self::weights::Weights;
+use crate::graph::{Body, Term, TermKind};
 
 const ATTRIBUTE: &str = "ropt.target";
 
@@ -26,6 +28,8 @@ pub struct Target {
     pub dots: Vec<[Integer; 2]>,
     /// Whether `fixed.packed_bf16_bf16` and an add are one instruction, and faster than two multiply-adds.
     pub bf16_dots: bool,
+    /// Whether a matrix unit takes the packed products of bytes and of `bf16`, in square tiles of one register a row.
+    pub matrix_unit: bool,
     /// What the vector unit can do.
     pub capabilities: Capabilities,
     /// A short way to say that it has [none](Capabilities::NONE) of the capabilities, whatever they list.
@@ -50,6 +54,7 @@ impl Default for Target {
             fma: false,
             dots: Vec::new(),
             bf16_dots: false,
+            matrix_unit: false,
             capabilities: Capabilities::default(),
             fixed_point: false,
             cache_bytes,
@@ -71,6 +76,11 @@ impl Target {
             .ok_or_else(|| op.root().error(format!("'{ATTRIBUTE}' is incomplete or impossible")))?;
         target.read_optional(&attr).map_err(|reason| op.root().error(format!("illegal '{ATTRIBUTE}': {reason}")))?;
         Ok(target)
+    }
+
+    /// The target that the module names, if it does.
+    pub(crate) fn named_by(op: Op) -> Option<Self> {
+        op.root().attr(ATTRIBUTE).and_then(|_| Self::of(op).ok())
     }
 
     fn read_optional(&mut self, attr: &Attr) -> Result<(), String> {
@@ -104,6 +114,7 @@ impl Target {
             fma: flag("fma")?,
             dots: attr.get("dots")?.as_array()?.iter().map(dot).collect::<Option<_>>()?,
             bf16_dots: flag("bf16_dots").unwrap_or(false),
+            matrix_unit: flag("matrix_unit").unwrap_or(false),
             fixed_point: flag("fixed_point")?,
             cache_bytes: caches?.try_into().ok()?,
             threads: count("threads")?,
@@ -129,6 +140,7 @@ impl Target {
             ("lacks", capabilities.lacks()),
             ("weights", self.weights.to_attr()),
             ("bf16_dots", self.bf16_dots.then(|| true.into())),
+            ("matrix_unit", self.matrix_unit.then(|| true.into())),
         ];
         let present = optional.into_iter().filter_map(|(name, value)| Some((name, value?)));
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries.into_iter().chain(present)));
@@ -151,6 +163,12 @@ impl Target {
     /// The most workers that a loop may be shared among.
     pub(crate) fn max_workers(&self) -> i64 {
         if self.threads_are_fixed { self.threads } else { 1024 }
+    }
+
+    /// The side of the matrix unit's tiles, if it takes the products of this body.
+    pub(crate) fn matrix_side(&self, body: &Body) -> Option<i64> {
+        let is_product = |term: &Term| matches!(term.kind, TermKind::Apply(PackedMixedBytes | PackedBfloats));
+        (self.matrix_unit && body.terms().iter().any(is_product)).then(|| self.lanes(Scalar::I32))
     }
 
     /// How many elements of a type fill a register.

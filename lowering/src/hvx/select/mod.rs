@@ -14,6 +14,7 @@
 //! the truncation each have a form that starts with `deal`. Since `deal(shuff(y)) = y`, what remains is `vzb`, a
 //! `vaslh` for each half, and `vshuffeb`, with no other shuffle.
 
+mod across;
 mod families;
 mod permute;
 mod read;
@@ -54,6 +55,7 @@ impl Pass for Select {
     fn run(&self, root: Op) -> Result<()> {
         let mode = super::mode(root)?;
         for op in root.find("func.func") {
+            across::select(op, mode);
             copy_uniforms(op);
             erase_dead_ops(op);
             let blocks = op.walk().into_iter().flat_map(Op::blocks).map(|block| (block, block.ops())).collect_vec();

@@ -5,7 +5,7 @@ use num_integer::div_ceil;
 
 use super::facts::{Facts, Family, MAX_CHOICES, MIN_REUSE_TO_PACK, Read};
 use super::price::Pricer;
-use crate::schedule::{dsp, lane_stride};
+use crate::schedule::{MAX_INTERLEAVED, dsp, lane_stride};
 
 /// The vectors in a row of a tile.
 const WIDTHS: [i64; 6] = [1, 2, 3, 4, 6, 8];
@@ -89,7 +89,8 @@ impl Facts<'_> {
         let is_near = |(_, read): (&Family, &Read)| {
             lane_stride(&read.position, dim, lanes, &self.loops).is_some_and(|stride| (-1..=4).contains(&stride))
         };
-        self.node.shape.iter().skip(dim + 1).all(|&size| size == 1) && self.first_reads().all(is_near)
+        let turns = self.node.shape.iter().skip(dim + 1).fold(1i64, |turns, &size| turns.saturating_mul(size));
+        (turns == 1 || (!self.is_reduction() && (2..=MAX_INTERLEAVED).contains(&turns))) && self.first_reads().all(is_near)
     }
 
     fn lane_counts(&self, vector: usize) -> Vec<i64> {

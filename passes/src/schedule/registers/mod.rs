@@ -61,8 +61,11 @@ pub(super) fn choose(graph: &Graph, nest: &Nest, target: &Target) -> RegisterTil
         }
     });
     let mut best = best.expect("scalar loops always fit");
+    if let Some(side) = target.matrix_side(facts.body) {
+        return facts.matrix_tile(&best.schedule, side).unwrap_or(best);
+    }
     if !target.capabilities.out_of_order && !facts.is_reduction() {
-        dsp::fill_packets(&mut best.schedule, &facts.loops, facts.body, &facts.reads);
+        dsp::fill_packets(&mut best.schedule, &facts.loops, facts.body, &facts.reads, &facts.choosing);
     }
     best
 }
@@ -95,6 +98,18 @@ pub(super) fn ranked(graph: &Graph, nest: &Nest, target: &Target) -> Vec<Registe
 }
 
 impl Facts<'_> {
+    /// A schedule's tile, grown to two tiles of the matrix unit side by side. Those have registers of their own.
+    fn matrix_tile(&self, schedule: &NestSchedule, side: i64) -> Option<RegisterTile> {
+        let vector = schedule.vector.filter(|&vector| vector < self.rank && schedule.lanes == side)?;
+        let row = (0..self.rank).rfind(|&dim| dim != vector && self.loops[dim] > 1)?;
+        (*self.loops[self.rank..].last()? >= side).then_some(())?;
+        let mut unroll = vec![1; self.loops.len()];
+        (unroll[row], unroll[vector]) = (side.min(self.loops[row]), (self.loops[vector] / side).clamp(1, 2));
+        let mut pricer = Pricer::new(self, self.vectorization(Some(vector), side));
+        let price = pricer.price(&unroll, f64::INFINITY)?;
+        Some(self.tile(&pricer.vectorization, &unroll, price))
+    }
+
     fn tile(&self, vectorization: &Vectorization, unroll: &[i64], price: Price) -> RegisterTile {
         let mut schedule = NestSchedule::plain(vectorization.vector, vectorization.lanes, unroll.to_vec());
         let packed = self.families.iter().zip(&vectorization.is_packed).filter(|(_, is_packed)| **is_packed);
