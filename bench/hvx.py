@@ -53,7 +53,7 @@ def beside_halide(code: Path) -> None:
     speeds = []
     for name, kernel in KERNELS.items():
         function = jax.jit(kernel.function, keep_unused=True)
-        examples = [(a, b, np.asarray(function(a, b))) for a, b in kernel.operands()]
+        examples = [(a, b, np.ascontiguousarray(function(a, b))) for a, b in kernel.operands()]
         compile_pipeline(name, examples[0], code)
         theirs = count_packets(code, examples, "-DHALIDE")
         hlo = function.lower(*examples[0][:2]).as_text("hlo")

@@ -6,13 +6,24 @@ from pathlib import Path
 
 import halide as hl
 import numpy as np
-from hvx_kernels import BINOMIAL5, BINOMIAL7, MATRIX_SIZE, VECTOR_BYTES, Taps
+from hvx_kernels import (
+    BINOMIAL5,
+    BINOMIAL7,
+    CHANNELS,
+    MATRIX_SIZE,
+    MULTIPLIER,
+    SHIFT,
+    VECTOR_BYTES,
+    WIDTH,
+    ZERO_POINT,
+    Taps,
+)
 
 TARGET = "hexagon-32-noos-hvx-hvx_v66-no_runtime-no_asserts-no_bounds_query"
 TYPES = {"uint8": hl.UInt(8), "int8": hl.Int(8), "int32": hl.Int(32)}
 ROUND_UP = hl.TailStrategy.RoundUp
 
-x, y, xi, yi = (hl.Var(name) for name in ("x", "y", "xi", "yi"))
+c, x, y, ci, xi, yi = (hl.Var(name) for name in ("c", "x", "y", "ci", "xi", "yi"))
 u8, u16, i16, i32 = (partial(hl.cast, ty) for ty in (hl.UInt(8), hl.UInt(16), hl.Int(16), hl.Int(32)))
 saturated_u8 = partial(hl.saturating_cast, hl.UInt(8))
 
@@ -102,18 +113,100 @@ def matmul(out: hl.Func, a: hl.ImageParam, b: hl.ImageParam) -> None:
     packed.compute_root().bound(ki, 0, 4).vectorize(x, VECTOR_BYTES).unroll(ki)
 
 
+def transpose(out: hl.Func, a: hl.ImageParam, _: hl.ImageParam) -> None:
+    """Halide gathers a column byte by byte, so each block of 128 rows goes through a chain of interleaves."""
+    stage, rows, block = None, VECTOR_BYTES, VECTOR_BYTES * WIDTH
+    for ways in (8, 4, 4):
+        new, source = hl.Func(f"by_{ways}"), x % ways * (block // ways) + x // ways
+        if stage is None:
+            # A row is read by its own loop, so that no address needs a division.
+            new[x, c, y] = a[x // ways, y * rows + x % ways * (rows // ways) + c]
+            new.bound(x, 0, ways * WIDTH).bound(c, 0, rows // ways)
+            flat, length = hl.Func("flat"), ways * WIDTH
+            flat[x, y] = new[x % length, x // length, y]
+            stage = flat
+        else:
+            new[x, y] = stage[source, y]
+            stage = new.bound(x, 0, block)
+        new.compute_at(out, x).split(x, x, xi, ways, ROUND_UP).unroll(xi).vectorize(x, VECTOR_BYTES, ROUND_UP)
+    out[x, y] = stage[y * rows + x % rows, x // rows]
+    tile(out, rows=8).reorder(xi, yi, y, x)
+
+
+def interleave(out: hl.Func, a: hl.ImageParam, _: hl.ImageParam) -> None:
+    out[c, x, y] = a[x, y, c]
+    out.unroll(c).vectorize(x, VECTOR_BYTES, ROUND_UP).unroll(x, 5)
+
+
+def look_up(out: hl.Func, a: hl.ImageParam, b: hl.ImageParam) -> None:
+    out[x, y] = u8(b[i32(a[x, y]), 0])
+    tile(out, rows=2)
+
+
+def halve(out: hl.Func, a: hl.ImageParam, _: hl.ImageParam) -> None:
+    # Summed along the rows first, this needs an instruction that Halide picks but does not define.
+    columns = [u16(a[2 * x + j, 2 * y]) + u16(a[2 * x + j, 2 * y + 1]) for j in range(2)]
+    out[x, y] = saturated_u8((i16(columns[0] + columns[1]) + 2) >> 2)
+    tile(out, rows=6)
+
+
+def double(out: hl.Func, a: hl.ImageParam, _: hl.ImageParam) -> None:
+    def between(first: hl.Expr, second: hl.Expr, at: hl.Var) -> hl.Expr:
+        return hl.select(at % 2 == 0, first * 3 + second, first + second * 3)
+
+    column = hl.Func("column")
+    column[x, y] = between(i16(a[x, y // 2]), i16(a[x, y // 2 + 1]), y)
+    out[x, y] = saturated_u8((between(column[x // 2, y], column[x // 2 + 1, y], x) + 8) >> 4)
+    tile(out, rows=8, width=2 * VECTOR_BYTES)
+    per_tile(out, column).store_in(hl.MemoryType.Register).unroll(x)
+
+
+def requantized(sums: hl.Expr) -> hl.Expr:
+    return saturated_u8(hl.saturating_cast(hl.Int(16), ((sums * MULTIPLIER + (1 << SHIFT - 1)) >> SHIFT) + ZERO_POINT))
+
+
+def conv_layer(out: hl.Func, a: hl.ImageParam, b: hl.ImageParam) -> None:
+    k, ki, r = hl.Var("k"), hl.Var("ki"), hl.RDom([(0, 4), (0, CHANNELS // 4), (0, 3), (0, 3)])
+    packed, total = hl.Func("packed"), hl.Func("total")
+    packed[ki, c, k, x, y] = b[c, 4 * k + ki, x, y]
+    total[c, x, y] = 0
+    total[c, x, y] += i32(a[4 * r.y + r.x, x + r.z, y + r.w]) * i32(packed[r.x, c, r.y, r.z, r.w])
+    out[c, x, y] = requantized(total[c, x, y])
+    out.split(x, x, xi, 2, ROUND_UP).vectorize(c).unroll(xi)
+    total.compute_at(out, x).store_in(hl.MemoryType.Register).vectorize(c, 32).unroll(c).unroll(x)
+    update = total.update().split(c, c, ci, 32).reorder(r.x, ci, c, x, r.y, r.z, r.w)
+    update.atomic().vectorize(r.x).vectorize(ci).unroll(c).unroll(x).unroll(r.y, 4)
+    packed.compute_root().bound(ki, 0, 4).vectorize(c, VECTOR_BYTES).unroll(ki)
+
+
+def depthwise_layer(out: hl.Func, a: hl.ImageParam, b: hl.ImageParam) -> None:
+    products = (i32(i16(a[c, x + j, y + i]) * i16(b[c, 0, j, i])) for i in range(3) for j in range(3))
+    out[c, x, y] = requantized(sum(products))
+    out.vectorize(c).unroll(x, 2)
+
+
+def average_pool(out: hl.Func, a: hl.ImageParam, _: hl.ImageParam) -> None:
+    total = sum(u16(a[c, 2 * x + j, 2 * y + i]) for j in range(3) for i in range(3))
+    out[c, x, y] = u8(i16((i32(i16(total)) * (2**16 // 9 + 1) + 2**15) >> 16))
+    out.vectorize(c).unroll(x, 2)
+
+
 PIPELINES: dict[str, Callable] = {
-    each.__name__: each for each in (gaussian5x5, gaussian7x7, sobel3x3, dilate3x3, median3x3, conv3x3, matmul)
+    each.__name__: each
+    for each in (
+        *(gaussian5x5, gaussian7x7, sobel3x3, dilate3x3, median3x3, conv3x3, matmul),
+        *(transpose, interleave, look_up, halve, double, conv_layer, depthwise_layer, average_pool),
+    )
 }
 
 
 def compile_pipeline(name: str, arrays: Sequence[np.ndarray], path: Path) -> None:
     """Writes an object with the function `pipeline`, for the exact shapes of two operands and a result."""
-    a, b = (hl.ImageParam(TYPES[array.dtype.name], 2, title) for array, title in zip(arrays[:2], "ab", strict=True))
+    a, b = (hl.ImageParam(TYPES[array.dtype.name], array.ndim, title) for array, title in zip(arrays[:2], "ab", strict=True))
     out = hl.Func("out")
     PIPELINES[name](out, a, b)
     for buffer, array in zip((a, b, out.output_buffer()), arrays, strict=True):
         buffer.set_host_alignment(VECTOR_BYTES)
-        buffer.dim(0).set_bounds(0, array.shape[1])
-        buffer.dim(1).set_bounds(0, array.shape[0]).set_stride(array.shape[1])
+        for dim, (size, stride) in enumerate(zip(array.shape[::-1], array.strides[::-1], strict=True)):
+            buffer.dim(dim).set_bounds(0, size).set_stride(stride // array.itemsize)
     out.compile_to_object(str(path), [a, b], "pipeline", hl.Target(TARGET))

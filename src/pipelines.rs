@@ -281,10 +281,10 @@ impl NamedPipeline for Optimize {
             // After the last e-graph, which would fold the transposes at a region's border back in.
             "ropt-choose-layouts",
             if self.simplify.fast_math { "ropt-winograd,ropt-narrow-tensors" } else { "ropt-narrow-tensors" },
+            "ropt-expand-transposes",
             &with_options("ropt-pack-products", &[("fast-math", self.simplify.fast_math.then_some(true).print())]),
             // After the e-graph, which would fold these reshapes away again.
             "ropt-collapse-loops",
-            "ropt-expand-transposes",
             "ropt-split-reductions",
             "ropt-block-sums",
             // Last, since a read of panels has a division, which would get in the way of the passes before.

@@ -1,7 +1,9 @@
 //! Hexagon with HVX. Its code runs here under QEMU.
 
+use std::num::NonZeroU32;
+
 use ropt_dialects::hvx::Mode;
-use ropt_ir::{Configurable, Error, Module, NamedPipeline, OptionValue, Registry, Result};
+use ropt_ir::{Configurable, Error, Module, NamedPipeline, Op, OptionValue, Registry, Result};
 use ropt_lowering::{Machine, Output};
 use ropt_runtime::{Description, Kernel, Qemu};
 
@@ -21,10 +23,8 @@ impl Backend for Hvx {
     }
 
     fn pipeline(&self, options: &Options) -> Result<String> {
-        if options.threads.is_some_and(|threads| threads.get() > 1) {
-            return Err(Error::new("code for Hexagon runs on one thread"));
-        }
-        Ok(Whole::invocation(Pipeline::NAME, options, &[("simulate", options.simulate.print())]))
+        let own = [("simulate", options.simulate.print()), ("threads", options.threads.print())];
+        Ok(Whole::invocation(Pipeline::NAME, options, &own))
     }
 
     fn emit(&self, module: &mut Module, output: Output) -> Result<Vec<u8>> {
@@ -38,7 +38,12 @@ impl Backend for Hvx {
     }
 
     fn load(&self, compiled: &mut Compiled) -> Result<Kernel> {
-        match compiled.module().clone().edit(|root| Ok(ropt_lowering::hvx::mode(root).ok()))? {
+        let describe = |root: Op| Ok((ropt_lowering::hvx::mode(root).ok(), Machine::of(root)?.processor().to_owned()));
+        let (mode, processor) = compiled.module().clone().edit(describe)?;
+        match mode {
+            Some(_) if processor != "hexagonv66" => {
+                Err(Error::new("QEMU has none of HVX's float instructions; use --simulate for their reference expansions"))
+            }
             None => compiled.load_library(),
             Some(Mode::Bytes64) => {
                 Err(Error::new("QEMU runs 64-byte HVX wrongly; use --simulate for its reference expansions"))
@@ -102,6 +107,7 @@ int64_t {symbol}_workspace_bytes(const void *weights, const int64_t *const *inpu
 struct Pipeline {
     whole: Whole,
     simulate: bool,
+    threads: Option<NonZeroU32>,
 }
 
 impl Configurable for Pipeline {
@@ -110,8 +116,9 @@ impl Configurable for Pipeline {
         "The whole pipeline for Hexagon: from linalg on tensors to HVX code in the `llvm` dialect.";
 
     fn options(&mut self, options: &mut ropt_ir::Options) {
-        self.whole.declare(options, "`v66`, which is the default, or `v66-64b` for 64-byte vectors.");
+        self.whole.declare(options, "`v66`, which is the default, `v66-64b` for 64-byte vectors, `v68`, `v69` or `v73`.");
         self.whole.declare_schedules(options);
+        options.add("threads", &mut self.threads, "The number of threads, which the host provides. The default is 1.");
         options.add(
             "simulate",
             &mut self.simulate,
@@ -123,7 +130,7 @@ impl Configurable for Pipeline {
 impl NamedPipeline for Pipeline {
     fn passes(&self) -> String {
         let select = [
-            &with_options("ropt-hvx-target", &[("cpu", self.whole.cpu.print())]),
+            &with_options("ropt-hvx-target", &[("cpu", self.whole.cpu.print()), ("threads", self.threads.print())]),
             "ropt-expand-ops{keep=ropt,fixed,hvx}",
             "ropt-hvx-retarget",
             &self.whole.prepare(),
@@ -135,6 +142,7 @@ impl NamedPipeline for Pipeline {
             // Before lifting, which would merge a stencil's stages into one long sum.
             "ropt-hvx-slide",
             "ropt-hvx-totals",
+            "ropt-hvx-floats",
             "ropt-lift-fixed-point",
             "ropt-hvx-select",
             // On registers, so that a carried vector stays in whatever order its lanes were left.
@@ -147,11 +155,13 @@ impl NamedPipeline for Pipeline {
         let finish = match self.simulate {
             true => self.whole.export("ropt-reference"),
             false => [
+                "ropt-hvx-prefetch",
                 "ropt-hvx-to-llvm",
                 "lower-affine",
                 "ropt-hvx-counters",
                 // Again, for the indices that are divided by an open size.
                 "ropt-hvx-helpers",
+                "ropt-outline-workers",
                 "ropt-to-llvm",
                 &self.whole.export("ropt-hvx-c-interface"),
             ]

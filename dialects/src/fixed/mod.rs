@@ -92,6 +92,30 @@ dialect! {
         (lhs[1] * rhs[1] + lhs[0] * rhs[0]).value()
     };
 
+    /// The sum of the `f32` that have the operands' bits, as bits. It is rounded by itself.
+    op AddFloatBits = "add_f32_bits"(lhs, rhs)
+    pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
+    verify: |op| all_are(op.op(), Scalar::I32),
+    expand: |b, op| on_floats(b, op.op(), ScalarOp::StrictAddF);
+
+    /// The difference of the `f32` that have the operands' bits, as bits. It is rounded by itself.
+    op SubFloatBits = "sub_f32_bits"(lhs, rhs)
+    pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
+    verify: |op| all_are(op.op(), Scalar::I32),
+    expand: |b, op| on_floats(b, op.op(), ScalarOp::SubF);
+
+    /// The product of the `f32` that have the operands' bits, as bits. It is rounded by itself.
+    op MulFloatBits = "mul_f32_bits"(lhs, rhs)
+    pure: true,
+    traits: [SameType],
+    syntax: "operands attr-dict `:` type($result)",
+    verify: |op| all_are(op.op(), Scalar::I32),
+    expand: |b, op| on_floats(b, op.op(), ScalarOp::StrictMulF);
+
     /// For each of the unsigned bytes `indices`, that entry of a table of up to 256 bytes. An index beyond the table
     /// gives no particular value.
     op Lookup = "lookup"(table, indices)
@@ -301,4 +325,9 @@ pub(crate) fn look_up<'m>(table: Expr<'m>, positions: Expr<'m>) -> Value<'m> {
         vector::extract_at(Expr::new(b, vector::extract(b, positions, lane)).resize(Scalar::Index), table.value())
     };
     vector::from_elements(b, &(0..positions.ty().element_count()).map(entry).collect_vec())
+}
+
+fn on_floats<'m>(b: Builder<'m>, op: Op<'m>, kind: ScalarOp) -> Value<'m> {
+    let [lhs, rhs] = [0, 1].map(|side| Expr::new(b, op.operand(side)).bitcast(Scalar::F32));
+    lhs.binary(kind, rhs).to_bits().value()
 }

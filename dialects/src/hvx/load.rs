@@ -52,9 +52,9 @@ impl<'m> Load<'m> {
 
 fn verify(op: Op) -> Result<(), String> {
     let is_flat =
-        matches!(op.operand(0).ty(), Type::MemRef(shape, Scalar::I8 | Scalar::I16 | Scalar::I32) if shape.len() == 1);
+        matches!(op.operand(0).ty(), Type::MemRef(shape, Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::F32) if shape.len() == 1);
     if !is_flat || op.operand(1).ty() != Scalar::Index.into() {
-        return Err("needs a one-dimensional buffer of i8, i16 or i32, and an index".into());
+        return Err("needs a one-dimensional buffer of i8, i16, i32 or f32, and an index".into());
     }
     if Mode::ALL.iter().all(|&mode| op.result().ty() != Kind::Vector.ty(mode)) {
         return Err("must give one register".into());
@@ -77,7 +77,8 @@ fn expand<'m>(b: Builder<'m>, op: Op<'m>) -> Value<'m> {
         let steps = vector::steps(b, Scalar::I32, lanes, 1);
         let mask = steps.lt(left.with(vector::broadcast(b, left.value(), lanes))).value();
         // The filler is not zero, which could hide a use of these lanes.
-        let outside = arith::splat(b, &ty, Number::int(element, 0x5B5B_5B5B));
+        let outside = arith::splat(b, &ty.with_element(element.as_integer()), Number::int(element.as_integer(), 0x5B5B_5B5B));
+        let outside = Expr::new(b, outside).bitcast(element).value();
         b.op("vector.maskedload").operands(&[buffer, index, mask, outside]).value(ty)
     };
     meaning::register(Expr::new(b, loaded)).value()

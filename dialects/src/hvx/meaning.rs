@@ -114,6 +114,10 @@ impl<'m> Operands<'_, 'm> {
         splat(self.0[0].resize(lane.ty), self.1.bytes() / lane.ty.bytes())
     }
 
+    pub fn floats(&self, op: ScalarOp) -> Expr<'m> {
+        self.0[0].bitcast(Scalar::F32).binary(op, self.0[1].bitcast(Scalar::F32)).to_bits()
+    }
+
     pub fn unary(&self, lane: Integer, op: ScalarOp) -> Expr<'m> {
         self.lanes(0, lane).unary(op)
     }

@@ -1,4 +1,4 @@
-//! The `hvx` dialect: the integer instructions of Hexagon's vector extension.
+//! The `hvx` dialect: the instructions of Hexagon's vector extension.
 //!
 //! There is one op for each instruction, under the name and with the types that LLVM gives its intrinsic. A register
 //! is untyped, so it is always `vector<32xi32>` in 128-byte mode and `vector<16xi32>` in 64-byte mode; the op says

@@ -31,7 +31,7 @@ macro_rules! instructions {
         /// The dialect.
         pub static DIALECT: Dialect = Dialect {
             name: "hvx",
-            doc: "Hexagon's integer vector instructions, named and typed as LLVM's intrinsics are. Lanes are bytes (`b`),\n\
+            doc: "Hexagon's vector instructions, named and typed as LLVM's intrinsics are. Lanes are floats (`sf`), bytes (`b`),\n\
                   halves (`h`) or words (`w`), and signed unless a `u` comes first.\n",
             ops: &[load::DEFINITION, $($(
                 OpDefinition::new(concat!("hvx.", stringify!($name)), $doc, instructions!(@names $operands), &[])
@@ -74,6 +74,14 @@ instructions! {
         vaddwsat = saturating(W, AddI), vadduwsat = saturating(UW, AddI), vsubbsat = saturating(B, SubI),
         vsububsat = saturating(UB, SubI), vsubhsat = saturating(H, SubI), vsubuhsat = saturating(UH, SubI),
         vsubwsat = saturating(W, SubI), vsubuwsat = saturating(UW, SubI),
+    }
+    /// Adds or subtracts `f32`, from v68 on.
+    (u, v) -> d in 2 {
+        vadd_sf_sf = floats(StrictAddF), vsub_sf_sf = floats(SubF),
+    }
+    /// Multiplies `f32`, from v68 on.
+    (u, v) -> d in 2 {
+        vmpy_sf_sf = floats(StrictMulF),
     }
     /// Adds or subtracts the lanes of pairs, wrapping or saturating.
     (uu, vv) -> dd in 2 {

@@ -11,4 +11,4 @@ pub(crate) use self::abi::AddCInterface;
 pub(crate) use self::describe::{describe_host, fix_threads};
 pub(crate) use self::runtimes::Runtime;
 pub(crate) use self::split::SplitHostCode;
-pub(crate) use self::threads::{ForkWorkers, OutlineWorkers, uses_libgomp, uses_pool};
+pub(crate) use self::threads::{ForkWorkers, OutlineWorkers, SHARE, uses_libgomp, uses_pool};

@@ -24,7 +24,7 @@ use crate::Machine;
 
 const THREAD_COUNT: &str = "ropt_pool_threads";
 pub(super) const SET_PARALLEL_FOR: &str = "ropt_pool_set_parallel_for";
-const SHARE: &str = "ropt_pool_share";
+pub(crate) const SHARE: &str = "ropt_pool_share";
 /// What IR of format version 1 calls in libgomp, once its loops are outlined.
 const LIBGOMP: [&str; 2] = ["omp_get_max_threads", "GOMP_parallel"];
 
@@ -63,7 +63,9 @@ impl Pass for OutlineWorkers {
         let (module, target) = (Builder::at_end(root.root().body()), Target::of(root)?);
         let loops = root.walk().into_iter().filter_map(|op| Some((op, parallel_workers(op)?))).collect_vec();
         if let Some((first, _)) = loops.first()
-            && Runtime::of(&Machine::of(root)?).is_none()
+            && let machine = Machine::of(root)?
+            && Runtime::of(&machine).is_none()
+            && !machine.is_hexagon()
         {
             first.remark("the thread pool is not built for this architecture, so one thread will run this");
             return Ok(());

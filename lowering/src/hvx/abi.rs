@@ -54,6 +54,7 @@ impl Pass for AddCInterface {
             llvm::call(Builder::before(copy), COPY, &copy.operands(), None);
             copy.erase();
         }
+        super::threads::use_hosts_threads(root.root(), &self.symbol);
         export(root, &self.symbol, Some(MAX_OPEN_BYTES), |program| add_entry_points(program, alignment))
     }
 }

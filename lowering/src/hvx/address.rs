@@ -99,6 +99,13 @@ impl<'m> Addresses<'m> {
                 .is_some_and(|starts| starts.iter().all(|start| self.is_multiple(start, factor)))
     }
 
+    /// Whether a variable is a loop's counter, or is known before that loop starts.
+    pub fn is_defined_outside(&self, variable: usize, for_loop: Op<'m>) -> bool {
+        let value = self.variables.borrow()[variable];
+        let owner = value.block().parent();
+        value == for_loop.body().arguments()[0] || (owner != for_loop && !owner.ancestors().contains(&for_loop))
+    }
+
     pub fn value(&self, b: Builder<'m>, index: &AffineExpr) -> Value<'m> {
         affine::apply(b, index, &self.all())
     }
@@ -149,6 +156,11 @@ fn is_affine_dimension(index: Value) -> bool {
 
 pub(super) fn is_vector_load(op: Op) -> bool {
     op.name() == "affine.vector_load" || (op.name() == "vector.load" && is_of_a_remainder(op))
+}
+
+/// The load of floats that `op` casts to their bits.
+pub(super) fn loaded_as_bits(op: Op) -> Option<Op> {
+    (op.name() == "arith.bitcast").then(|| op.operand(0).producer())?.filter(|&load| is_vector_load(load))
 }
 
 pub(super) fn is_vector_store(op: Op) -> bool {

@@ -72,7 +72,7 @@ impl<'m> Memory<'m> {
         let (b, value, element) = (Builder::before(op), op.operand(0), at.element());
         let lanes = self.mode.bytes() / element.bytes();
         let count = if let [count] = *value.ty().shape() { count } else { return };
-        if count > lanes || !matches!(element, Scalar::I8 | Scalar::I16 | Scalar::I32) {
+        if count > lanes || !matches!(element, Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::F32) {
             return;
         }
         let (index, is_aligned) =
@@ -83,7 +83,7 @@ impl<'m> Memory<'m> {
             return op.erase();
         }
         let whole = whole_register(b, value, lanes);
-        let steps = vector::steps(b, element, lanes, 1);
+        let steps = vector::steps(b, element.as_integer(), lanes, 1);
         // `position` says which of the value's lanes each lane of the register holds.
         let write = |index: Expr<'m>, position: Expr<'m>, value: Value<'m>| {
             let mask = position.binary(ScalarOp::CmpI(IntTest::Ult), count).value();
@@ -96,7 +96,7 @@ impl<'m> Memory<'m> {
             let rotated = self.align("vlalignb", [vector::bitcast(b, whole, Scalar::I32); 2], index, at);
             let rotated = vector::bitcast(b, rotated, element);
             let position =
-                steps - steps.with(vector::broadcast(b, (index & (lanes - 1)).resize(element).value(), lanes));
+                steps - steps.with(vector::broadcast(b, (index & (lanes - 1)).resize(steps.element()).value(), lanes));
             write(index & -lanes, position, rotated);
             // If the lanes end in the same register, this mask is empty.
             write((index + (count - 1)) & -lanes, position + lanes, rotated);

@@ -10,15 +10,18 @@ mod carried;
 mod carry;
 mod comparisons;
 mod counters;
+mod floats;
 mod helpers;
 mod intrinsics;
 mod memory;
+mod prefetch;
 mod retarget;
 mod select;
 mod slide;
 mod soft_float;
 mod stack;
 mod target;
+mod threads;
 mod totals;
 
 pub use abi::executable;
@@ -33,8 +36,10 @@ pub fn register(registry: &mut ropt_ir::Registry) {
         .pass::<retarget::Retarget>()
         .pass::<slide::Slide>()
         .pass::<totals::FoldTotals>()
+        .pass::<floats::FloatsToBits>()
         .pass::<select::Select>()
         .pass::<carry::Carry>()
+        .pass::<prefetch::Prefetch>()
         .pass::<helpers::AddHelpers>()
         .pass::<intrinsics::ToIntrinsics>()
         .pass::<counters::NarrowCounters>()

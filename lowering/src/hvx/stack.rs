@@ -10,6 +10,7 @@ use petgraph::graphmap::DiGraphMap;
 use ropt_dialects::{func, llvm};
 use ropt_ir::{Attr, Builder, Module, Op, Result};
 
+use super::threads::HOST_CALL;
 use crate::interface::RUN;
 use crate::{Emitter, Output, exported_symbol};
 
@@ -41,6 +42,10 @@ fn on_static_stack(module: &Module, frames: &HashMap<String, u64>) -> Result<Opt
         };
         let depth = deepest_chain(root, frames)?;
         if depth > STACK_BYTES {
+            if root.find("llvm.call").iter().any(|call| call.attr(HOST_CALL).is_some()) {
+                let reason = format!("this kernel needs {depth} bytes of stack, which is too much for a Hexagon thread");
+                return Err(function.error(reason + "; compiled for one thread, it gets a stack of its own"));
+            }
             add_trampoline(function, (depth + SPARE_BYTES).next_multiple_of(128));
         }
         Ok(depth > STACK_BYTES)
@@ -55,7 +60,7 @@ fn deepest_chain(module: Op, frames: &HashMap<String, u64>) -> Result<u64> {
     let mut calls = DiGraphMap::<usize, ()>::new();
     for (caller, function) in functions.iter().enumerate() {
         calls.add_node(caller);
-        for call in function.find("llvm.call") {
+        for call in function.find("llvm.call").into_iter().filter(|call| call.attr(HOST_CALL).is_none()) {
             let callee = positions.get(&llvm::callee(call)).ok_or_else(|| unbounded(call, "an indirect call"))?;
             calls.add_edge(caller, *callee, ());
         }

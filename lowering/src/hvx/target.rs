@@ -1,5 +1,7 @@
 //! The description of each Hexagon processor.
 
+use std::num::NonZeroU32;
+
 use itertools::Itertools;
 use ropt_dialects::fixed::PACKED_DOTS;
 use ropt_dialects::hvx::Mode;
@@ -9,7 +11,13 @@ use ropt_passes::{Capabilities, Target};
 use crate::Machine;
 
 /// The first is the default.
-const PROCESSORS: [(&str, Mode); 2] = [("v66", Mode::Bytes128), ("v66-64b", Mode::Bytes64)];
+const PROCESSORS: [(&str, Mode); 5] = [
+    ("v66", Mode::Bytes128),
+    ("v66-64b", Mode::Bytes64),
+    ("v68", Mode::Bytes128),
+    ("v69", Mode::Bytes128),
+    ("v73", Mode::Bytes128),
+];
 /// Vector loads go straight to L2, so that is the only level of cache.
 const CACHE_BYTES: i64 = 512 << 10;
 /// The weights of the cost model that differ from the defaults. None is fitted to timings. The first three were chosen
@@ -38,6 +46,7 @@ pub fn mode(op: Op) -> Result<Mode> {
 #[derive(Default)]
 pub(crate) struct SetTarget {
     cpu: Option<String>,
+    threads: Option<NonZeroU32>,
 }
 
 impl Configurable for SetTarget {
@@ -46,7 +55,8 @@ impl Configurable for SetTarget {
         "Describes a Hexagon on the module, as `ropt.target` for the passes and `ropt.machine` for LLVM.";
 
     fn options(&mut self, options: &mut Options) {
-        options.add("cpu", &mut self.cpu, "`v66`, which is the default, or `v66-64b` for 64-byte vectors.");
+        options.add("cpu", &mut self.cpu, "`v66`, which is the default, `v66-64b` for 64-byte vectors, `v68`, `v69` or `v73`.");
+        options.add("threads", &mut self.threads, "The number of threads, which the host provides. The default is 1.");
     }
 }
 
@@ -60,12 +70,16 @@ impl Pass for SetTarget {
         let mut target = Target::default();
         (target.vector_bytes, target.registers, target.capabilities) = (mode.bytes(), 32, Capabilities::NONE);
         (target.cache_bytes, target.threads, target.threads_are_fixed) = ([CACHE_BYTES; 3], 1, true);
+        crate::cpu::fix_threads(&mut target, self.threads)?;
         // `vrmpy` takes either sign in its scalar, and runs at half the rate with two vectors.
         let [_, (_, mixed), (_, unsigned)] = PACKED_DOTS;
         target.dots = vec![mixed, unsigned];
         WEIGHTS.iter().try_for_each(|&(name, value)| target.weights.set(name, value)).map_err(Error::new)?;
+        let version = &name[..3];
+        target.float_lanes = version >= "v68";
         target.store(root);
-        let features = vec!["hvxv66".into(), feature(mode)];
-        Machine { triple: "hexagon-unknown-linux-musl".into(), tune: "hexagonv66".into(), features }.retarget(root)
+        let mut features = vec![format!("hvx{version}"), feature(mode)];
+        features.extend(target.float_lanes.then(|| super::floats::FEATURE.into()));
+        Machine { triple: "hexagon-unknown-linux-musl".into(), tune: format!("hexagon{version}"), features }.retarget(root)
     }
 }

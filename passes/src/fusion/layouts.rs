@@ -39,10 +39,6 @@ impl Configurable for ChooseLayouts {
 impl Pass for ChooseLayouts {
     fn run(&self, root: Op) -> Result<()> {
         let target = Target::of(root)?;
-        // Without these, vectors are too long for the channels of most layers.
-        if !target.capabilities.partial_vectors {
-            return Ok(());
-        }
         let is_ungrouped = |op: Op| op.attr(GROUP).is_none();
         Segment::replace_some(root, is_ungrouped, |segment, graph| {
             let weights = weight_nodes(&graph, |input| is_bound(segment.inputs[input]));

@@ -24,6 +24,10 @@ use crate::schedule::{MAX_INTERLEAVED, MAX_SHUFFLED_STRIDE, fits_integer_lanes};
 
 /// An upsampling in two dimensions shows its second division only once the first is gone.
 const ROUNDS: usize = 3;
+/// How often each element must be read. The chain moves all of them, so it is no way to fetch a few columns. And a
+/// reduction may instead run its vectors along the rows.
+const MIN_USES_IN_A_MAP: f64 = 0.25;
+const MIN_USES_IN_A_REDUCTION: f64 = 16.0;
 
 #[derive(Default)]
 pub(crate) struct PlanInterleaves;
@@ -164,17 +168,18 @@ struct Transposes<'a> {
 impl Transposes<'_> {
     /// The node with each read down a column replaced by one along a row of transposed blocks.
     fn read_by(&mut self, new: &mut Graph, old: &Graph, id: NodeIndex, node: &Node<Tensor>) -> Option<Vec<Tensor>> {
-        let body = node.elementwise_body().filter(|body| fits_integer_lanes(body) && !old.is_open())?;
+        let body = node.body().filter(|body| fits_integer_lanes(body) && !old.is_open())?;
+        let loops = node.loops();
         let columns = node.shape.iter().rposition(|&size| size > 1).filter(|&dim| node.shape[dim] > MAX_INTERLEAVED)?;
-        let (mut builder, mut has_transposed) = (BodyBuilder::new(&node.shape), false);
-        let results = builder.inline(body, &node.operands, &AffineExpr::dims(node.shape.len()), |builder, term| {
+        let (mut builder, mut has_transposed) = (BodyBuilder::new(&loops), false);
+        let results = builder.inline(body, &node.operands, &AffineExpr::dims(loops.len()), |builder, term| {
             let TermKind::Read(operand, index) = &term.kind else { return None };
             let (tensor, dim) = (node.operands[*operand], index.iter().positions(|at| at.uses(columns)).exactly_one().ok()?);
             let shape = new.shape(tensor).to_vec();
             let is_scattered = shape[dim + 1..].iter().product::<i64>() > MAX_SHUFFLED_STRIDE;
-            // The chain moves every element, so it is no way to fetch a few columns.
-            let is_read_whole = 4.0 * node.points() >= new.typical_count(tensor);
-            (is_scattered && is_read_whole && index[dim].as_dim() == Some(columns)).then_some(())?;
+            let uses = node.points() / new.typical_count(tensor);
+            let pays = uses >= if node.reduction().is_empty() { MIN_USES_IN_A_MAP } else { MIN_USES_IN_A_REDUCTION };
+            (is_scattered && pays && index[dim].as_dim() == Some(columns)).then_some(())?;
             let target = self.target;
             let blocks = *self.made.entry((tensor, dim)).or_insert_with(|| blocks(new, target, tensor, dim, old.location(id)));
             let side = *new.shape(blocks).last()?;

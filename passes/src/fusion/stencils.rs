@@ -10,7 +10,7 @@ use ropt_ir::{AffineExpr, Configurable, Number, Op, Pass, Result};
 use super::elementwise::{Instance, fuse_where, is_needed_whole, pays};
 use crate::Target;
 use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Operation, Tensor, TermKind, rewrite_ungrouped};
-use crate::schedule::{MAX_INTERLEAVED, fits_integer_lanes};
+use crate::schedule::{MAX_INTERLEAVED, MAX_SHUFFLED_STRIDE, fits_integer_lanes};
 
 const MAX_TAPS: i64 = 81;
 const MAX_REACH: i64 = 16;
@@ -32,7 +32,10 @@ impl Pass for InlineStencils {
         rewrite_ungrouped(root, |old| {
             let new =
                 old.rebuilt(|new, id, node| Some(new.add_results(unrolled(new, node)?, old.location(id)))).pruned();
-            Ok(fuse_where(&new, MAX_TERMS, |graph, id, sites| slides(graph, id, sites) || pays(graph, id, sites)))
+            let inlines = |graph: &Graph, id, sites: &[Instance]| {
+                slides(graph, id, sites) || is_one_choice(graph, id) || pays(graph, id, sites)
+            };
+            Ok(fuse_where(&new, MAX_TERMS, inlines))
         })
     }
 }
@@ -58,7 +61,25 @@ fn slides(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
         && graph[*host].elementwise_body().is_some_and(fits_integer_lanes)
         && fits_integer_lanes(body)
         && body.reads().all(is_in_rows)
-        && body.indices().all(|at| !at.uses(last))
+        && body.terms().iter().all(|term| !matches!(&term.kind, TermKind::Index(at) if at.uses(last)))
+        && !is_needed_whole(graph, id)
+}
+
+/// Whether the node is one of a few rows that its only reader takes turns between. That loop will be unrolled.
+fn is_one_choice(graph: &Graph, id: NodeIndex) -> bool {
+    let Ok(reader) = graph.consumers(id).unique().exactly_one().map(|reader| &graph[reader]) else { return false };
+    let [Some(own), Some(body)] = [&graph[id], reader].map(Node::elementwise_body) else { return false };
+    let chooses = |dim: &usize| {
+        let is_used = |at: &AffineExpr| at.uses(*dim);
+        (2..=MAX_SHUFFLED_STRIDE).contains(&reader.shape[*dim])
+            && body.indices().any(is_used)
+            && !body.reads().any(|(_, index)| index.iter().any(is_used))
+    };
+    let choices: i64 = (0..reader.shape.len()).filter(chooses).map(|dim| reader.shape[dim]).product();
+    choices > 1
+        && reader.points() <= choices as f64 * graph[id].points()
+        && body.reads().filter(|(operand, _)| reader.operands[*operand].node == id).count() == 1
+        && [own, body].into_iter().all(|body| fits_integer_lanes(body) && body.indices().all(AffineExpr::is_linear))
         && !is_needed_whole(graph, id)
 }
 

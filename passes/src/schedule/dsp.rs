@@ -21,18 +21,26 @@ pub(crate) fn is_integer_lane(ty: Scalar) -> bool {
 
 /// Whether a unit that has only integer lanes can evaluate all of a body. Any other body runs on the scalar core.
 pub(crate) fn fits_integer_lanes(body: &Body) -> bool {
+    fits_lanes(body, false)
+}
+
+/// [`fits_integer_lanes`], for a unit that may have lanes of `f32` too.
+pub(super) fn fits_lanes(body: &Body, has_floats: bool) -> bool {
     use ScalarOp::*;
-    let terms = body.terms();
-    let are_lanes = body.results().iter().all(|&result| is_integer_lane(terms[result].ty));
+    let (terms, is_lane) = (body.terms(), |ty: Scalar| is_integer_lane(ty) || (has_floats && ty == Scalar::F32));
+    let are_lanes = body.results().iter().all(|&result| is_lane(terms[result].ty));
     are_lanes
         && terms.iter().all(|term| match term.kind {
             TermKind::Constant(_) | TermKind::Index(_) => true,
-            TermKind::Read(..) | TermKind::Accumulator(_) => is_integer_lane(term.ty),
+            TermKind::Read(..) | TermKind::Accumulator(_) => is_lane(term.ty),
             TermKind::Lookup(_) => byte_index(body, term).is_some(),
             TermKind::Apply(IndexCast) if term.ty == Scalar::Index => terms[term.arguments[0]].ty == Scalar::I32,
             TermKind::Apply(DivSI | DivUI | RemSI | RemUI | CtPop | Ctlz) => false,
+            // These need a square root, a fused multiply-add or `f64`.
+            TermKind::Apply(Sqrt | Rsqrt | Fma | RemF | Pow | Log10 | Cbrt | Sin | Cos | Tan) => false,
+            TermKind::Apply(Asin | Acos | Asinh | Acosh | Erfc) => false,
             TermKind::Apply(op) => {
-                let is_held = |ty: Scalar| is_integer_lane(ty) || ty == Scalar::I1;
+                let is_held = |ty: Scalar| is_lane(ty) || ty == Scalar::I1;
                 is_held(term.ty)
                     && (op == IndexCast || term.arguments.iter().all(|&argument| is_held(terms[argument].ty)))
             }
@@ -53,8 +61,8 @@ pub(super) fn narrowest(body: &Body) -> Scalar {
 }
 
 /// Whether a reduction's vectors suit its epilogue. Narrower lanes would each fill only a part of a register.
-pub(super) fn share_lanes(reduction: &Node<Tensor>, epilogue: &Node<Tensor>) -> bool {
-    let [own, theirs] = [reduction, epilogue].map(|node| node.body().filter(|body| fits_integer_lanes(body)));
+pub(super) fn share_lanes(reduction: &Node<Tensor>, epilogue: &Node<Tensor>, has_floats: bool) -> bool {
+    let [own, theirs] = [reduction, epilogue].map(|node| node.body().filter(|body| fits_lanes(body, has_floats)));
     own.is_none_or(|own| theirs.is_some_and(|theirs| narrowest(theirs) >= narrowest(own)))
 }
 

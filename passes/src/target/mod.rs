@@ -30,6 +30,8 @@ pub struct Target {
     pub bf16_dots: bool,
     /// Whether a matrix unit takes the packed products of bytes and of `bf16`, in square tiles of one register a row.
     pub matrix_unit: bool,
+    /// Whether a unit that lacks [`Capabilities::all_lane_types`] has lanes of `f32` all the same.
+    pub float_lanes: bool,
     /// What the vector unit can do.
     pub capabilities: Capabilities,
     /// A short way to say that it has [none](Capabilities::NONE) of the capabilities, whatever they list.
@@ -55,6 +57,7 @@ impl Default for Target {
             dots: Vec::new(),
             bf16_dots: false,
             matrix_unit: false,
+            float_lanes: false,
             capabilities: Capabilities::default(),
             fixed_point: false,
             cache_bytes,
@@ -115,6 +118,7 @@ impl Target {
             dots: attr.get("dots")?.as_array()?.iter().map(dot).collect::<Option<_>>()?,
             bf16_dots: flag("bf16_dots").unwrap_or(false),
             matrix_unit: flag("matrix_unit").unwrap_or(false),
+            float_lanes: flag("float_lanes").unwrap_or(false),
             fixed_point: flag("fixed_point")?,
             cache_bytes: caches?.try_into().ok()?,
             threads: count("threads")?,
@@ -141,6 +145,7 @@ impl Target {
             ("weights", self.weights.to_attr()),
             ("bf16_dots", self.bf16_dots.then(|| true.into())),
             ("matrix_unit", self.matrix_unit.then(|| true.into())),
+            ("float_lanes", self.float_lanes.then(|| true.into())),
         ];
         let present = optional.into_iter().filter_map(|(name, value)| Some((name, value?)));
         op.root().set_attr(ATTRIBUTE, Attr::dict(entries.into_iter().chain(present)));

@@ -41,6 +41,7 @@ use self::registers::Registers;
 use self::write::Writer;
 use super::address::{Addresses, is_vector_store};
 use super::carried::passed_on;
+use crate::Machine;
 
 #[derive(Default)]
 pub(crate) struct Select;
@@ -54,12 +55,13 @@ impl Configurable for Select {
 impl Pass for Select {
     fn run(&self, root: Op) -> Result<()> {
         let mode = super::mode(root)?;
+        let has_floats = Machine::of(root)?.has(super::floats::FEATURE);
         for op in root.find("func.func") {
             across::select(op, mode);
             copy_uniforms(op);
             erase_dead_ops(op);
             let blocks = op.walk().into_iter().flat_map(Op::blocks).map(|block| (block, block.ops())).collect_vec();
-            let function = Function::new(op, mode);
+            let function = Function::new(op, mode, has_floats);
             // Inner blocks go first, so that the outer block sees them as consumers of the values that they read from
             // it.
             blocks.into_iter().rev().try_for_each(|(block, ops)| function.select(block, &ops))?;
@@ -88,6 +90,7 @@ fn copy_uniforms(function: Op) {
 
 struct Function<'m> {
     mode: Mode,
+    has_floats: bool,
     addresses: Addresses<'m>,
     families: HashMap<Value<'m>, Family>,
     /// For each vector that a loop or a branch passes on as whole registers: those registers, and whether the lanes are
@@ -109,9 +112,9 @@ enum Sink {
 }
 
 impl<'m> Function<'m> {
-    fn new(op: Op<'m>, mode: Mode) -> Self {
+    fn new(op: Op<'m>, mode: Mode, has_floats: bool) -> Self {
         let (carried, given) = Default::default();
-        let mut function = Self { mode, addresses: Addresses::default(), families: families(op, mode), carried, given };
+        let mut function = Self { mode, has_floats, addresses: Addresses::default(), families: families(op, mode), carried, given };
         for (defined, given) in op.walk().into_iter().flat_map(passed_on) {
             let Some(element) = lane_type(defined[0]).filter(|&element| element != Scalar::I1) else { continue };
             let family = function.families[&defined[0]];
@@ -155,7 +158,11 @@ impl<'m> Function<'m> {
             if is_term && op.blocks().is_empty() {
                 continue;
             }
+            if self.is_only_stored(op) {
+                continue;
+            }
             for (position, operand) in op.operands().into_iter().enumerate() {
+                let operand = self.stored_bits(op, operand).unwrap_or(operand);
                 let Some(&family) = self.families.get(&operand) else { continue };
                 if operand.ty().element_count() <= family.lanes {
                     let (reader, sinks) =
@@ -188,8 +195,22 @@ impl<'m> Function<'m> {
         Ok(())
     }
 
+    /// The integer vector whose bits `op` stores as floats.
+    fn stored_bits(&self, op: Op<'m>, operand: Value<'m>) -> Option<Value<'m>> {
+        let is_store = self.has_floats && is_vector_store(op) && self.addresses.access(op).is_some();
+        let bits = operand.produced_by("arith.bitcast").filter(|_| is_store)?.operand(0);
+        (lane_type(bits) == Some(Scalar::I32) && bits.ty().element_count() <= self.families[&bits].lanes).then_some(bits)
+    }
+
+    /// Whether `op` is a cast to floats that all its users look through.
+    fn is_only_stored(&self, op: Op<'m>) -> bool {
+        let looks_through = |user: &Op<'m>| user.block() == op.block() && self.stored_bits(*user, op.result()).is_some();
+        op.name() == "arith.bitcast" && op.result().users().iter().all(looks_through)
+    }
+
     fn sink(&self, reader: &mut Reader<'_, 'm>, op: Op<'m>, position: usize) -> Option<(Sink, Id)> {
         let (operand, lanes) = (op.operand(position), reader.family.lanes);
+        let operand = self.stored_bits(op, operand).unwrap_or(operand);
         let (mut id, element) = (reader.term(operand), lane_type(operand)?);
         if let Some(&is_dealt) = self.given.get(&(op, position)) {
             return Some((Sink::Registers, if is_dealt { reader.add("deal", &[id]) } else { id }));

@@ -14,7 +14,7 @@ use ropt_passes::Ranges;
 use super::Function;
 use super::families::{Family, lane_type};
 use super::terms::{EGraph, Shapes};
-use crate::hvx::address::{Address, is_vector_load, versions};
+use crate::hvx::address::{Address, is_vector_load, loaded_as_bits, versions};
 
 /// What comes into the e-graph from outside.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -144,6 +144,10 @@ impl<'a, 'm> Reader<'a, 'm> {
             _ if is_vector_load(op) && lane_type(result) != Some(Scalar::I1) => {
                 Some(self.load(op, self.function.addresses.access(op)?, result.ty().element_count(), bits))
             }
+            _ if self.function.has_floats && loaded_as_bits(op).is_some() && bits == 32 => {
+                let load = loaded_as_bits(op).filter(|load| load.block() == Some(self.block))?;
+                Some(self.load(load, self.function.addresses.access(load)?, result.ty().element_count(), bits))
+            }
             "vector.shuffle" if lane_type(result) != Some(Scalar::I1) => self.shuffle(op, bits),
             _ if op.operands().is_empty() || op.operands().into_iter().any(|operand| lane_type(operand).is_none()) => {
                 None
@@ -236,6 +240,10 @@ impl<'a, 'm> Reader<'a, 'm> {
                 id = self.add(&format!("narrow.{from}.{from}.16"), &[id]);
             }
             return Some(self.add(&format!("narrow.{from}.{to}.{bits}"), &[id]));
+        }
+        if let Some(name) = op.name().strip_prefix("fixed.").filter(|name| name.ends_with("_f32_bits")) {
+            let operands = [0, 1].map(|side| self.term(op.operand(side)));
+            return self.function.has_floats.then(|| self.add(&format!("{name}.{bits}"), &operands));
         }
         let (name, of) = (op.name().strip_prefix("fixed.")?, Integer::from_attr(op.attr("of")?)?);
         let mut operands = op.operands().into_iter().map(|operand| self.term(operand)).collect_vec();

@@ -6,7 +6,7 @@ use ropt_ir::{Op, Value};
 
 use super::families::lane_type;
 use super::read::{Leaf, Reader};
-use crate::hvx::address::{Address, is_vector_load};
+use crate::hvx::address::{Address, is_vector_load, loaded_as_bits};
 
 /// The largest stride of a load, since all the registers that a strided vector spans are loaded.
 const MAX_STRIDE: i64 = 8;
@@ -82,6 +82,7 @@ impl<'m> Reader<'_, 'm> {
     /// The load that a lane comes from through shuffles, and its address.
     fn source(&self, value: Value<'m>, lane: i64) -> Option<(Op<'m>, Address<'m>)> {
         let op = value.producer().filter(|op| op.block() == Some(self.block) && lane_type(value).is_some())?;
+        let op = loaded_as_bits(op).filter(|load| self.function.has_floats && load.block() == op.block()).unwrap_or(op);
         if is_vector_load(op) {
             return Some((op, self.function.addresses.access(op)?.plus(lane)));
         }

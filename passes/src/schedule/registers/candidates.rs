@@ -56,7 +56,7 @@ impl Facts<'_> {
         // Lanes along a reduction loop are partial results, so the reduction must allow regrouping.
         let count = if self.body.combiners().is_some() { self.loops.len() } else { self.rank };
         let capabilities = self.target.capabilities;
-        let has_types = capabilities.all_lane_types || dsp::fits_integer_lanes(self.body);
+        let has_types = capabilities.all_lane_types || dsp::fits_lanes(self.body, self.target.float_lanes);
         let innermost = (0..self.rank).rfind(|&dim| self.loops[dim] > 1);
         let is_promising = move |&dim: &usize| {
             let is_near = |read: &Read| read.stride(dim).is_none_or(|stride| (1..=4).contains(&stride.abs()));
