@@ -48,6 +48,7 @@ fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[
         call_by_lane(op, arguments)
     };
     Some(match op {
+        DivF if is_moderate_constant(x[1]) => divide_by_constant(x[0], x[1], |x| call(op, x))?,
         DivF | Sqrt => call(op, x),
         MulF | Fma if x[0].element() == Scalar::F64 => call(op, x),
         // LLVM divides by a constant with a multiply, and needs no helper for that.
@@ -63,6 +64,37 @@ fn expand<'m>(op: ScalarOp, x: &[Expr<'m>], record: &mut impl FnMut(ScalarOp, &[
         MaximumF | MinimumF | MaxNumF | MinNumF => soft_float::extreme(op, x[0], x[1]),
         _ => return None,
     })
+}
+
+/// With both operands in this range, no step of [`divide_by_constant`] overflows or loses bits to underflow.
+const MODERATE: std::ops::Range<f64> = 1e-12..1e12;
+
+fn is_moderate_constant(x: Expr) -> bool {
+    let number = arith::constant_number(x.value()).filter(|_| x.ty() == Scalar::F32.into());
+    number.is_some_and(|number| MODERATE.contains(&number.to_f64().abs()))
+}
+
+/// Multiplies by the rounded reciprocal, and corrects the quotient twice by its exact remainder. The first correction
+/// brings it within one place, and by Markstein's theorem the second then rounds it correctly.
+fn divide_by_constant<'m>(
+    x: Expr<'m>,
+    divisor: Expr<'m>,
+    mut slowly: impl FnMut(&[Expr<'m>]) -> Expr<'m>,
+) -> Option<Expr<'m>> {
+    let reciprocal = 1.0 / arith::constant_number(divisor.value())?.to_f64() as f32;
+    let is_moderate = x.abs().lt(MODERATE.end) & (x.abs().gt(MODERATE.start) | x.eq(0.0));
+    let results = scf::if_else(is_moderate, &[x.ty()], |b, is_moderate| {
+        let [x, divisor] = [x, divisor].map(|operand| Expr::new(b, operand.value()));
+        if !is_moderate {
+            return Ok(vec![slowly(&[x, divisor]).value()]);
+        }
+        let reciprocal = x.constant(f64::from(reciprocal));
+        let fma = |operands: [Expr<'m>; 3]| x.with(ScalarOp::Fma.build(b, &operands.map(Expr::value), x.ty()));
+        let estimate = x.binary(ScalarOp::StrictMulF, reciprocal);
+        let quotient = (0..2).fold(estimate, |quotient, _| fma([fma([-quotient, divisor, x]), reciprocal, quotient]));
+        Ok(vec![quotient.binary(ScalarOp::CopySign, estimate).value()])
+    });
+    Some(x.with(results.ok()?[0]))
 }
 
 fn call_by_lane<'m>(op: ScalarOp, arguments: &[Expr<'m>]) -> Expr<'m> {

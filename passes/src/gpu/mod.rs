@@ -16,6 +16,7 @@ mod matmul;
 mod offload;
 mod reads;
 mod stencil;
+mod sink;
 mod structure;
 mod tree;
 

@@ -13,6 +13,7 @@ use ropt_dialects::{func, gpu, memref, scf, size};
 use ropt_ir::{Block, Builder, Configurable, Op, Pass, Result, Type, Value};
 
 use super::grid::{PART, launch_in_parts};
+use super::sink::sink_reads;
 use super::structure::Structure;
 use super::{THREADS, div_ceil};
 use crate::checks::lower_asserts;
@@ -42,6 +43,8 @@ impl Pass for Offload {
             scf::parallel(Builder::before(op), op.operand(1), |counter| move_body(op, counter));
             op.erase();
         }
+        let is_outermost = |op: &Op| grid(*op).is_some() && op.ancestors().all(|outer| outer == *op || grid(outer).is_none());
+        function.find("scf.parallel").into_iter().filter(is_outermost).for_each(sink_reads);
         // Each thread of a parallel loop needs its own, so those stay until it is known which loops become kernels.
         let is_shared = |alloca: &Op| alloca.ancestors().all(|outer| grid(outer).is_none());
         function.find("memref.alloca").into_iter().filter(is_shared).for_each(|op| move_to_workspace(function, op));

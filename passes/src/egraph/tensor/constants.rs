@@ -57,7 +57,9 @@ fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     if grows && node.as_view().is_some() {
         return None;
     }
-    let limit = if grows { MAX_STEPS } else { MAX_STEPS_WITHOUT_GROWTH };
+    // Its readers can widen the elements as they load them, and the constant would only be larger.
+    let widens = node.body().is_some_and(|body| matches!(body.terms(), [read, cast] if read.ty.bits() < cast.ty.bits()));
+    let limit = if grows || widens { MAX_STEPS } else { MAX_STEPS_WITHOUT_GROWTH };
     let body =
         node.body().filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= limit)?;
     // A node without operands is a fill or an iota, which takes less memory as code.
