@@ -41,9 +41,9 @@ impl Backend for Hvx {
         let describe = |root: Op| Ok((ropt_lowering::hvx::mode(root).ok(), Machine::of(root)?.processor().to_owned()));
         let (mode, processor) = compiled.module().clone().edit(describe)?;
         match mode {
-            Some(_) if processor != "hexagonv66" => {
-                Err(Error::new("QEMU has none of HVX's float instructions; use --simulate for their reference expansions"))
-            }
+            Some(_) if processor != "hexagonv66" => Err(Error::new(
+                "QEMU has none of HVX's float instructions; use --simulate for their reference expansions",
+            )),
             None => compiled.load_library(),
             Some(Mode::Bytes64) => {
                 Err(Error::new("QEMU runs 64-byte HVX wrongly; use --simulate for its reference expansions"))
@@ -116,7 +116,8 @@ impl Configurable for Pipeline {
         "The whole pipeline for Hexagon: from linalg on tensors to HVX code in the `llvm` dialect.";
 
     fn options(&mut self, options: &mut ropt_ir::Options) {
-        self.whole.declare(options, "`v66`, which is the default, `v66-64b` for 64-byte vectors, `v68`, `v69` or `v73`.");
+        self.whole
+            .declare(options, "`v66`, which is the default, `v66-64b` for 64-byte vectors, `v68`, `v69` or `v73`.");
         self.whole.declare_schedules(options);
         options.add("threads", &mut self.threads, "The number of threads, which the host provides. The default is 1.");
         options.add(

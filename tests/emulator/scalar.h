@@ -107,6 +107,12 @@ inline void add_scalar_instructions(Table &table) {
   add_control_flow(table);
   table["s_add_u32"] = adding<u32>(1, false), table["s_addc_u32"] = adding<u32>(1, true), table["s_add_i32"] = adding<i32>(1, false);
   table["s_sub_u32"] = adding<u32>(-1, false), table["s_subb_u32"] = adding<u32>(-1, true), table["s_sub_i32"] = adding<i32>(-1, false);
+  for (int shift = 1; shift <= 4; shift++)
+    table["s_lshl" + std::to_string(shift) + "_add_u32"] = [=](Wave &wave, const Instruction &it) {
+      u64 exact = (u64(wave.read<u32>(it.operands[1])) << shift) + wave.read<u32>(it.operands[2]);
+      wave.write(it.operands[0], 0, u32(exact));
+      wave.condition = exact >> 32 != 0;
+    };
   table["s_mul_i32"] = plain([](u32 a, u32 b) { return a * b; });
   table["s_mul_hi_u32"] = plain([](u32 a, u32 b) { return u32(u64(a) * b >> 32); });
   table["s_mul_hi_i32"] = plain([](i32 a, i32 b) { return i32(i64(a) * b >> 32); });

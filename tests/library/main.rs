@@ -19,6 +19,7 @@ mod linalg;
 mod math;
 mod neon;
 mod nests;
+mod processors;
 mod rounding;
 mod rules;
 mod separate;

@@ -170,6 +170,32 @@ def test_initialisers_work_with_other_options(options):
     assert_same(ropt.load(source.SerializeToString(), **options)(**feed), expected(source, feed))
 
 
+QDQ = parse(
+    """g (float[2, 40, 9, 9] x) => (float[] y, float[] z) {
+      bytes = QuantizeLinear(x, step, zero)
+      image = DequantizeLinear(bytes, step, zero)
+      filters = DequantizeLinear<axis = 0>(k, steps)
+      y = Conv<pads = [1, 1, 1, 1]>(image, filters, bias)
+      rows = Flatten(bytes)
+      features = DequantizeLinear(rows, step, zero)
+      weights = DequantizeLinear<axis = 0>(w, steps)
+      z = Gemm<transB = 1>(features, weights, bias)
+    }""",
+    step=np.float32(0.03),
+    zero=np.uint8(117),
+    steps=np.linspace(0.01, 0.02, 48, dtype=np.float32),
+    bias=(48,),
+    k=np.random.default_rng(0).integers(-128, 128, (48, 40, 3, 3), np.int8),
+    w=np.random.default_rng(0).integers(-128, 128, (48, 3240), np.int8),
+)
+
+
+@pytest.mark.parametrize("target", ["x86", "x86:haswell", "aarch64", "hvx"])
+def test_contractions_of_dequantised_operands_match_onnx_runtime(target):
+    feed = random_inputs(QDQ, {})
+    assert_same(ropt.load(QDQ.SerializeToString(), target)(**feed), expected(QDQ, feed))
+
+
 def test_a_cache_may_start_empty():
     source = parse(
         "g (float[b, past, 4] old, float[b, t, 4] new) => (float[] all) { all = Concat<axis = 1>(old, new) }"

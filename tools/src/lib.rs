@@ -75,7 +75,7 @@ struct Import {
 struct Source {
     /// ONNX, StableHLO, HLO, MLIR or LLVM IR; - for standard input
     file: PathBuf,
-    /// x86 for this machine; x86:CPU, such as x86:haswell; hvx; amdgpu:gfx1100 or gfx942; nvptx:sm_80 or sm_90
+    /// x86 for this machine; x86:CPU, such as x86:haswell; aarch64[:CPU]; hvx[:VERSION]; amdgpu[:CHIP]; nvptx[:CHIP]
     #[arg(long, default_value = "x86")]
     target: Target,
     /// Use this many threads [default: the cores that the calling process may use]

@@ -51,8 +51,7 @@ impl<'m> Load<'m> {
 }
 
 fn verify(op: Op) -> Result<(), String> {
-    let is_flat =
-        matches!(op.operand(0).ty(), Type::MemRef(shape, Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::F32) if shape.len() == 1);
+    let is_flat = matches!(op.operand(0).ty(), Type::MemRef(shape, Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::F32) if shape.len() == 1);
     if !is_flat || op.operand(1).ty() != Scalar::Index.into() {
         return Err("needs a one-dimensional buffer of i8, i16, i32 or f32, and an index".into());
     }
@@ -77,7 +76,8 @@ fn expand<'m>(b: Builder<'m>, op: Op<'m>) -> Value<'m> {
         let steps = vector::steps(b, Scalar::I32, lanes, 1);
         let mask = steps.lt(left.with(vector::broadcast(b, left.value(), lanes))).value();
         // The filler is not zero, which could hide a use of these lanes.
-        let outside = arith::splat(b, &ty.with_element(element.as_integer()), Number::int(element.as_integer(), 0x5B5B_5B5B));
+        let outside =
+            arith::splat(b, &ty.with_element(element.as_integer()), Number::int(element.as_integer(), 0x5B5B_5B5B));
         let outside = Expr::new(b, outside).bitcast(element).value();
         b.op("vector.maskedload").operands(&[buffer, index, mask, outside]).value(ty)
     };

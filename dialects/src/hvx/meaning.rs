@@ -285,7 +285,8 @@ impl<'m> Operands<'_, 'm> {
     pub fn look_up(&self, first: usize) -> Expr<'m> {
         let (indices, halves) = (self.lanes(first, B), self.1.bytes() / 2);
         let step = splat(self.0[first + 2].resize(I8), length(indices));
-        let positions = (indices & (halves - 1)) << 1 | step.binary(ScalarOp::ShRUI, i64::from((halves / 32).ilog2())) & 1;
+        let positions =
+            (indices & (halves - 1)) << 1 | step.binary(ScalarOp::ShRUI, i64::from((halves / 32).ilog2())) & 1;
         let found = indices.with(look_up(self.lanes(first + 1, B), positions));
         (indices.binary(ScalarOp::ShRUI, 5) - step).eq(0).select(found, found & 0)
     }

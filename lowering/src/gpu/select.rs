@@ -105,7 +105,8 @@ pub(super) fn position_in_fragment<'m>(op: LoadFragment<'m>, line: Expr<'m>, dep
     });
     let variable = variable.resize(Scalar::I32);
     let within = gpu::swizzled(row, (variable & (length - 1)) + column, length, op.result().element());
-    (((variable & -length) + within).resize_unsigned(Scalar::Index) + rows).value()
+    // Without its constant, the offset may be negative.
+    (((variable & -length) + within).resize(Scalar::Index) + rows).value()
 }
 
 fn as_floats<'m>(b: Builder<'m>, factor: Value<'m>) -> Value<'m> {

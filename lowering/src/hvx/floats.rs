@@ -57,7 +57,9 @@ fn bits<'m>(b: Builder<'m>, value: Value<'m>) -> Expr<'m> {
         (_, Some(number), _) => {
             x.with(arith::splat(b, &value.ty().with_element(I32), ropt_ir::Number::int(I32, number.bits() as i64)))
         }
-        (.., Some(scalar)) => x.with(vector::broadcast(b, x.with(scalar).to_bits().value(), value.ty().element_count())),
+        (.., Some(scalar)) => {
+            x.with(vector::broadcast(b, x.with(scalar).to_bits().value(), value.ty().element_count()))
+        }
         _ => x.to_bits(),
     }
 }
@@ -65,13 +67,16 @@ fn bits<'m>(b: Builder<'m>, value: Value<'m>) -> Expr<'m> {
 fn on_bits<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>> {
     let result = op.results().into_iter().exactly_one().ok()?;
     let values = [op.operands(), vec![result]].concat();
-    let is_held = |value: &Value| is_floats(*value) || matches!(value.element_type(), Type::Scalar(ty) if !ty.is_float() && ty.bits() <= 32);
+    let is_held = |value: &Value| {
+        is_floats(*value) || matches!(value.element_type(), Type::Scalar(ty) if !ty.is_float() && ty.bits() <= 32)
+    };
     (values.iter().any(|&value| is_floats(value)) && values.iter().all(is_held)).then_some(())?;
     if op.name() == "vector.shuffle" {
         let ([x, y], mask) = ([0, 1].map(|side| bits(b, op.operand(side))), op.attr("mask")?.as_ints()?);
         return Some(x.with(vector::shuffle(b, x.value(), y.value(), &mask)).bitcast(F32).value());
     }
-    let kind = ScalarOp::of(op).filter(|&kind| kind != Bitcast || op.operand(0).produced_by(Bitcast.name()).is_some())?;
+    let kind =
+        ScalarOp::of(op).filter(|&kind| kind != Bitcast || op.operand(0).produced_by(Bitcast.name()).is_some())?;
     let x = op.operands().into_iter().map(|operand| bits(b, operand)).collect_vec();
     let found = match kind {
         Bitcast => x[0],

@@ -50,7 +50,8 @@ fn prefetch<'m>(for_loop: Op<'m>) {
         let (advance, width) = (fixed.stride(own)? * step(for_loop), buffer.ty().element()?.bytes());
         let is_stream = BYTES.contains(&(advance * width)) && 2 * (offsets.max - offsets.min) >= advance;
         // If an outer loop reads the same rows again, they are in L2 by then.
-        let moves = |outer: Op<'m>| addresses.of(outer.body().arguments()[0]).as_dim().is_some_and(|dim| fixed.uses(dim));
+        let moves =
+            |outer: Op<'m>| addresses.of(outer.body().arguments()[0]).as_dim().is_some_and(|dim| fixed.uses(dim));
         let is_far = for_loop.ancestors().filter(|outer| outer.name() == "affine.for").all(moves)
             && size::open_length(b, buffer).is_none()
             && buffer.ty().element_count() * width >= MIN_BUFFER_BYTES

@@ -43,7 +43,8 @@ fn on_static_stack(module: &Module, frames: &HashMap<String, u64>) -> Result<Opt
         let depth = deepest_chain(root, frames)?;
         if depth > STACK_BYTES {
             if root.find("llvm.call").iter().any(|call| call.attr(HOST_CALL).is_some()) {
-                let reason = format!("this kernel needs {depth} bytes of stack, which is too much for a Hexagon thread");
+                let reason =
+                    format!("this kernel needs {depth} bytes of stack, which is too much for a Hexagon thread");
                 return Err(function.error(reason + "; compiled for one thread, it gets a stack of its own"));
             }
             add_trampoline(function, (depth + SPARE_BYTES).next_multiple_of(128));

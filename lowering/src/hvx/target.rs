@@ -55,7 +55,11 @@ impl Configurable for SetTarget {
         "Describes a Hexagon on the module, as `ropt.target` for the passes and `ropt.machine` for LLVM.";
 
     fn options(&mut self, options: &mut Options) {
-        options.add("cpu", &mut self.cpu, "`v66`, which is the default, `v66-64b` for 64-byte vectors, `v68`, `v69` or `v73`.");
+        options.add(
+            "cpu",
+            &mut self.cpu,
+            "`v66`, which is the default, `v66-64b` for 64-byte vectors, `v68`, `v69` or `v73`.",
+        );
         options.add("threads", &mut self.threads, "The number of threads, which the host provides. The default is 1.");
     }
 }
@@ -80,6 +84,7 @@ impl Pass for SetTarget {
         target.store(root);
         let mut features = vec![format!("hvx{version}"), feature(mode)];
         features.extend(target.float_lanes.then(|| super::floats::FEATURE.into()));
-        Machine { triple: "hexagon-unknown-linux-musl".into(), tune: format!("hexagon{version}"), features }.retarget(root)
+        Machine { triple: "hexagon-unknown-linux-musl".into(), tune: format!("hexagon{version}"), features }
+            .retarget(root)
     }
 }

@@ -61,13 +61,19 @@ fn add_task<'m>(symbols: &Symbols<'m>, function: &str) -> String {
     let name = format!("{function}.task");
     let (b, arguments) = symbols.function(&name, &[llvm::pointer(), Scalar::I32.into()], None);
     let fields = job().into_iter().zip(llvm::field_addresses(b, arguments[0], &job()));
-    let [closure, tiles, workers] = fields.map(|(ty, at)| llvm::load(b, ty, at)).collect_array().expect("a job has three");
+    let [closure, tiles, workers] =
+        fields.map(|(ty, at)| llvm::load(b, ty, at)).collect_array().expect("a job has three");
     let binary = |op: &str, x: Value<'m>, y: Value<'m>| b.op(op).operands(&[x, y]).value(x.ty());
     let worker = b.op("llvm.zext").operands(&[arguments[1]]).value(Scalar::I64);
     // The scalar core cannot divide. So this finds, bit by bit, the greatest part that leaves tiles over.
     let too_few = (0..31).rev().fold(llvm::i64(b, 0), |part, bit| {
         let larger = llvm::or(b, part, llvm::i64(b, 1 << bit));
-        llvm::select(b, llvm::compare(b, Predicate::UnsignedLess, binary("llvm.mul", larger, workers), tiles), larger, part)
+        llvm::select(
+            b,
+            llvm::compare(b, Predicate::UnsignedLess, binary("llvm.mul", larger, workers), tiles),
+            larger,
+            part,
+        )
     });
     let each = llvm::add(b, too_few, llvm::i64(b, 1));
     let within = |tile| llvm::select(b, llvm::compare(b, Predicate::UnsignedLess, tile, tiles), tile, tiles);

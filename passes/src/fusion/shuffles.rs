@@ -50,7 +50,8 @@ impl Pass for PlanInterleaves {
             });
             for _ in 0..ROUNDS {
                 let mut has_split = false;
-                let new = graph.rebuilt(|new, id, node| split(new, node, graph.location(id)).inspect(|_| has_split = true));
+                let new =
+                    graph.rebuilt(|new, id, node| split(new, node, graph.location(id)).inspect(|_| has_split = true));
                 if !has_split {
                     break;
                 }
@@ -70,7 +71,9 @@ fn with_byte_indices(graph: &Graph, node: &Node<Tensor>) -> Option<Node<Tensor>>
         (term.ty == I8 && (1..=MAX_TABLE_BYTES).contains(&graph.shape(table)[0])).then_some(())?;
         let mut index = as_word(builder, index)?;
         index = match builder.term(index).clone() {
-            word if word.kind == TermKind::Apply(ExtUI) && builder.term(word.arguments[0]).ty == I8 => word.arguments[0],
+            word if word.kind == TermKind::Apply(ExtUI) && builder.term(word.arguments[0]).ty == I8 => {
+                word.arguments[0]
+            }
             _ => builder.apply(TruncI, &[index], I8),
         };
         index = builder.apply(ExtUI, &[index], I32);
@@ -90,7 +93,9 @@ fn as_word(builder: &mut BodyBuilder<Tensor>, position: usize) -> Option<usize> 
         TermKind::Constant(number) => {
             Some(builder.constant(Number::int(I32, i32::try_from(number.signed()).ok()?.into())))
         }
-        TermKind::Apply(op @ (ExtSI | ExtUI)) if source_bits < Some(32) => Some(builder.apply(op, &term.arguments, I32)),
+        TermKind::Apply(op @ (ExtSI | ExtUI)) if source_bits < Some(32) => {
+            Some(builder.apply(op, &term.arguments, I32))
+        }
         TermKind::Apply(ExtSI | IndexCast) if source_bits >= Some(32) => as_word(builder, term.arguments[0]),
         TermKind::Apply(op @ (MinSI | MaxSI)) => {
             let operands = [as_word(builder, term.arguments[0])?, as_word(builder, term.arguments[1])?];
@@ -118,9 +123,9 @@ fn split(graph: &mut Graph, node: &Node<Tensor>, location: &Location) -> Option<
         _ => None,
     };
     let loops = BodyBuilder::<Tensor>::new(&node.shape);
-    let indices = body.reads().flat_map(|(operand, index)| {
-        loops.simplified(&behind_reshapes(graph, node.operands[operand], index).1)
-    });
+    let indices = body
+        .reads()
+        .flat_map(|(operand, index)| loops.simplified(&behind_reshapes(graph, node.operands[operand], index).1));
     let mut divisions = indices.flat_map(|at| at.terms().iter().filter_map(divided).collect_vec());
     let (dim, ways) = divisions.find(|&(dim, ways)| !is_reshape && node.shape[dim] % ways == 0)?;
 
@@ -174,17 +179,20 @@ impl Transposes<'_> {
         let (mut builder, mut has_transposed) = (BodyBuilder::new(&loops), false);
         let results = builder.inline(body, &node.operands, &AffineExpr::dims(loops.len()), |builder, term| {
             let TermKind::Read(operand, index) = &term.kind else { return None };
-            let (tensor, dim) = (node.operands[*operand], index.iter().positions(|at| at.uses(columns)).exactly_one().ok()?);
+            let (tensor, dim) =
+                (node.operands[*operand], index.iter().positions(|at| at.uses(columns)).exactly_one().ok()?);
             let shape = new.shape(tensor).to_vec();
             let is_scattered = shape[dim + 1..].iter().product::<i64>() > MAX_SHUFFLED_STRIDE;
             let uses = node.points() / new.typical_count(tensor);
             let pays = uses >= if node.reduction().is_empty() { MIN_USES_IN_A_MAP } else { MIN_USES_IN_A_REDUCTION };
             (is_scattered && pays && index[dim].as_dim() == Some(columns)).then_some(())?;
             let target = self.target;
-            let blocks = *self.made.entry((tensor, dim)).or_insert_with(|| blocks(new, target, tensor, dim, old.location(id)));
+            let blocks =
+                *self.made.entry((tensor, dim)).or_insert_with(|| blocks(new, target, tensor, dim, old.location(id)));
             let side = *new.shape(blocks).last()?;
             let row = &index[dim];
-            let index = [&index[..dim], &[row.clone().floor_div(side)], &index[dim + 1..], &[row.clone().modulo(side)]].concat();
+            let index = [&index[..dim], &[row.clone().floor_div(side)], &index[dim + 1..], &[row.clone().modulo(side)]]
+                .concat();
             has_transposed = true;
             let index = builder.simplified(&index);
             Some(builder.read(blocks, &index, term.ty))
@@ -205,13 +213,15 @@ fn blocks(graph: &mut Graph, target: &Target, mut tensor: Tensor, dim: usize, lo
         let pad = Node { operation, operands: vec![tensor, zero], shape: shape.clone(), elements: vec![element] };
         tensor = graph.add(pad, location).into();
     }
-    let (all_blocks, block) = (shape[..dim].iter().product::<i64>() * count, side * shape[dim + 1..].iter().product::<i64>());
+    let (all_blocks, block) =
+        (shape[..dim].iter().product::<i64>() * count, side * shape[dim + 1..].iter().product::<i64>());
     let mut rows_left = side;
     while rows_left > 1 {
         // Two stages of four are as quick as one of eight and one of two, and need fewer registers.
         let ways = if rows_left == 16 { 4 } else { rows_left.min(MAX_INTERLEAVED) };
         let source = graph.add_reshape(tensor, &[all_blocks, ways, block / ways]);
-        let interleaved = Node::view(&[all_blocks, block / ways, ways], source, &[0, 2, 1].map(AffineExpr::dim), element);
+        let interleaved =
+            Node::view(&[all_blocks, block / ways, ways], source, &[0, 2, 1].map(AffineExpr::dim), element);
         (tensor, rows_left) = (graph.add(interleaved, location).into(), rows_left / ways);
     }
     graph.add_reshape(tensor, &[&shape[..dim], &[count], &shape[dim + 1..], &[side]].concat())

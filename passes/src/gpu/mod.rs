@@ -15,8 +15,8 @@ mod mapping;
 mod matmul;
 mod offload;
 mod reads;
-mod stencil;
 mod sink;
+mod stencil;
 mod structure;
 mod tree;
 

@@ -43,7 +43,8 @@ impl Pass for Offload {
             scf::parallel(Builder::before(op), op.operand(1), |counter| move_body(op, counter));
             op.erase();
         }
-        let is_outermost = |op: &Op| grid(*op).is_some() && op.ancestors().all(|outer| outer == *op || grid(outer).is_none());
+        let is_outermost =
+            |op: &Op| grid(*op).is_some() && op.ancestors().all(|outer| outer == *op || grid(outer).is_none());
         function.find("scf.parallel").into_iter().filter(is_outermost).for_each(sink_reads);
         // Each thread of a parallel loop needs its own, so those stay until it is known which loops become kernels.
         let is_shared = |alloca: &Op| alloca.ancestors().all(|outer| grid(outer).is_none());

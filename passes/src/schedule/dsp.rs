@@ -68,7 +68,13 @@ pub(super) fn share_lanes(reduction: &Node<Tensor>, epilogue: &Node<Tensor>, has
 
 /// Unrolls an elementwise nest for a VLIW core. A packet holds four instructions, so a body needs a few independent
 /// vectors. In a stencil they come from neighbouring rows, which share their loads.
-pub(super) fn fill_packets(schedule: &mut NestSchedule, loops: &[i64], body: &Body, reads: &[Read], choosing: &[usize]) {
+pub(super) fn fill_packets(
+    schedule: &mut NestSchedule,
+    loops: &[i64],
+    body: &Body,
+    reads: &[Read],
+    choosing: &[usize],
+) {
     let Some(vector) = schedule.vector else { return };
     schedule.unroll.fill(1);
     // The loops after the vector loop are interleaved as they are stored.
@@ -91,6 +97,9 @@ pub(super) fn fill_packets(schedule: &mut NestSchedule, loops: &[i64], body: &Bo
             schedule.unroll[row] = (MAX_ROWS_IN_FLIGHT / height / turns).min(most / across).clamp(1, loops[row]);
             schedule.unroll[vector] = across;
         }
-        None => schedule.unroll[vector] = (64 / body.terms().len() as i64).min(4).min(MAX_VECTORS_IN_FLIGHT / turns).min(vectors).max(1),
+        None => {
+            schedule.unroll[vector] =
+                (64 / body.terms().len() as i64).min(4).min(MAX_VECTORS_IN_FLIGHT / turns).min(vectors).max(1)
+        }
     }
 }

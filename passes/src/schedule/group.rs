@@ -57,7 +57,8 @@ impl FusionGroup {
                 _ if escapes => Storage::Global,
                 Ok(only)
                     if is_epilogue(graph, node, only)
-                        && (target.capabilities.partial_vectors || share_lanes(&graph[node], &graph[only], target.float_lanes))
+                        && (target.capabilities.partial_vectors
+                            || share_lanes(&graph[node], &graph[only], target.float_lanes))
                         && group.nests.iter().all(|nest| nest.epilogue != Some(only)) =>
                 {
                     group.nests.push(Nest { head: node, epilogue: Some(only) });

@@ -73,6 +73,16 @@ fn programs_of_any_type_match_the_reference_on_hexagon() {
     fuzz(PROGRAMS, &["hvx"], 20);
 }
 
+#[test]
+fn floats_match_the_reference_in_hexagons_vectors() {
+    fuzz(Profile { types: &["f32", "f32", "s32", "u8"], max_elements: 9000, ..KERNELS }, &["hvx:v68 simulate"], 12);
+}
+
+#[test]
+fn random_shapes_match_the_reference_on_aarch64() {
+    fuzz(Profile { max_elements: 9000, ..KERNELS }, &["aarch64", "aarch64:neoverse-v1 threads=3"], 12);
+}
+
 const GPUS: [&str; 3] = ["amdgpu:gfx1100 simulate", "amdgpu:gfx942 simulate", "nvptx:sm_90 simulate"];
 
 #[test]

@@ -1,5 +1,6 @@
 //! The GPU back ends, in the simulator and against a mock of each driver.
 
+mod chips;
 mod mappings;
 mod open_sizes;
 mod sharing;

@@ -96,3 +96,27 @@ fn a_shuffle_that_only_some_lanes_reach_is_reported() {
     .unwrap_err();
     assert!(error.ends_with("an op of its warp that other lanes never reach"), "{error}");
 }
+
+/// Copies each thread's element into shared memory, and reads the one at `place` after `waiting`.
+fn copy_asynchronously(waiting: &str, place: &str) -> Result<Vec<f64>, String> {
+    run(&format!(
+        r#"%true = arith.constant true
+           "ropt_gpu.start_copy"(%in, %own, %shared, %own, %true) {{count = 1}} : (!buffer, index, !shared, index, i1) -> ()
+           "ropt_gpu.commit_copies"() : () -> ()
+           {waiting}
+           %y = memref.load %shared[{place}] : !shared
+           memref.store %y, %out[%own] : !buffer"#
+    ))
+}
+
+#[test]
+fn a_copy_needs_a_wait_and_then_a_barrier() {
+    let wait = |pending: i64| format!(r#""ropt_gpu.wait_for_copies"() {{pending = {pending}}} : () -> ()"#);
+    assert_eq!(copy_asynchronously(&wait(0), "%own"), Ok((0..64).map(f64::from).collect()));
+    let swapped = Ok((0..64).map(|n| f64::from(n ^ 1)).collect());
+    assert_eq!(copy_asynchronously(&(wait(0) + "\ngpu.barrier"), "%other"), swapped);
+    for too_little in [wait(1), "gpu.barrier".into()] {
+        assert!(copy_asynchronously(&too_little, "%own").unwrap_err().contains("has not been waited for"));
+    }
+    assert!(copy_asynchronously(&format!("gpu.barrier\n{}", wait(0)), "%other").is_err());
+}

@@ -92,10 +92,14 @@ fn program(rows: &[(&Instruction, i64)], mode: Mode) -> String {
     )
 }
 
-/// Each instruction, with each value of its immediate.
+/// Each instruction, with each value of its immediate. QEMU lacks the three on floats, which `floats.rs` assembles.
 fn rows() -> Vec<(&'static Instruction, i64)> {
     let immediates = |one: &Instruction| 0..if one.operands().contains(&Kind::Immediate) { 8 } else { 1 };
-    INSTRUCTIONS.iter().flat_map(|one| immediates(one).map(move |immediate| (one, immediate))).collect()
+    INSTRUCTIONS
+        .iter()
+        .filter(|one| !one.name().ends_with("_sf_sf"))
+        .flat_map(|one| immediates(one).map(move |immediate| (one, immediate)))
+        .collect()
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn program(ty: &str, term: &str, width: usize) -> String {
 }
 
 /// Checks the results, and returns the assembly.
-fn check(source: &str, flags: &str) -> String {
+pub(super) fn check(source: &str, flags: &str) -> String {
     let (compiler, options) = (Compiler::new().unwrap(), options(flags));
     let compile = |options| compiler.compile(compiler.parse("test.hlo", source).unwrap(), options).unwrap();
     let mut compiled = compile(&options);

@@ -8,7 +8,7 @@ use ropt::{Array, Shape};
 use crate::support::{first_difference, run};
 
 /// All pairs of the `edges`, and then of random bits, the second with any number of its highest ones.
-fn check(ty: &str, edges: &[u64], instructions: &[&str]) {
+pub(super) fn check(target: &str, ty: &str, edges: &[u64], instructions: &[&str]) {
     let (mut rng, width) = (ChaCha8Rng::seed_from_u64(0), format!("{ty}[]").parse::<Shape>().unwrap().element.bytes());
     let mut pairs = iproduct!(edges, edges).map(|(&x, &y)| [x, y]).collect_vec();
     pairs
@@ -28,13 +28,14 @@ fn check(ty: &str, edges: &[u64], instructions: &[&str]) {
         instructions.iter().map(|_| &shape).join(", "),
         (0..instructions.len()).map(|n| format!("r{n}")).join(", "),
     );
-    let [got, expected] = ["hvx", "x86 reference"].map(|flags| run(&source, flags, &inputs));
+    let [got, expected] = [target, "x86 reference"].map(|flags| run(&source, flags, &inputs));
     for (instruction, got, expected) in itertools::izip!(instructions, &got, &expected) {
         assert_eq!(first_difference(got, expected, true), None, "{ty} {instruction}");
     }
 }
 
-const FLOAT_OPS: [&str; 16] = [
+pub(super) const FLOAT_OPS: [&str; 17] = [
+    "divide(x, seven)",
     "select(GT, x, y)",
     "select(GE, y, x)",
     "select(LT, x, y)",
@@ -54,7 +55,7 @@ const FLOAT_OPS: [&str; 16] = [
 ];
 
 /// With both signs: zero, the ends of the subnormals and of the normals, infinity, NaN, and some that tie.
-fn float_edges(exponent: u32, fraction: u32) -> Vec<u64> {
+pub(super) fn float_edges(exponent: u32, fraction: u32) -> Vec<u64> {
     let (unit, top) = (1u64 << fraction, (1u64 << exponent) - 1);
     let exponents = [0, 1, top / 4, top / 2 - 1, top / 2, top / 2 + 1, top / 2 + u64::from(fraction), top - 1, top];
     let fractions = [0, 1, 3, unit / 4, unit / 2, unit - 1];
@@ -66,7 +67,7 @@ fn float_edges(exponent: u32, fraction: u32) -> Vec<u64> {
 #[test]
 fn floats_are_correctly_rounded() {
     for (ty, exponent, fraction) in [("f16", 5, 10), ("bf16", 8, 7), ("f32", 8, 23), ("f64", 11, 52)] {
-        check(ty, &float_edges(exponent, fraction), &FLOAT_OPS);
+        check("hvx", ty, &float_edges(exponent, fraction), &FLOAT_OPS);
     }
 }
 
@@ -76,9 +77,28 @@ fn integers_divide() {
         let edges = iproduct!([0u64, 2, 8, 1 << (bits / 2), 1 << (bits - 1)], -1..=1);
         let edges = edges.map(|(edge, step)| edge.wrapping_add_signed(step)).collect_vec();
         check(
+            "hvx",
             &format!("{sign}{bits}"),
             &edges,
             &["divide(x, y)", "remainder(x, y)", "divide(x, seven)", "remainder(x, seven)"],
         );
+    }
+}
+
+#[test]
+fn a_float_divided_by_a_constant_is_correctly_rounded() {
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let random = (0..50_000).map(|_| f32::from_bits(rng.random_range(0x2A00_0000..0x5500_0000)));
+    let numbers = random.chain([0.0, -0.0, -3.0, f32::NAN, f32::INFINITY, 1e-40, f32::MAX]).collect_vec();
+    let input = [Array::from_slice(&[numbers.len()], &numbers).unwrap()];
+    // The second has a significand of all ones, whose reciprocal is the least accurate.
+    for divisor in [3.0, f32::from_bits(0x3FFF_FFFF), -0.006_691_553_6, 255.0, 2e-12, 1e30] {
+        let shape = format!("f32[{}]", numbers.len());
+        let source = format!(
+            "ENTRY main {{\n x = {shape} parameter(0)\n c = f32[] constant({divisor:e})
+             d = {shape} broadcast(c), dimensions={{}}\n ROOT y = {shape} divide(x, d)\n}}"
+        );
+        let expected = Array::from_slice(&[numbers.len()], &numbers.iter().map(|x| x / divisor).collect_vec()).unwrap();
+        assert_eq!(first_difference(&run(&source, "hvx", &input)[0], &expected, true), None, "{divisor}");
     }
 }

@@ -146,3 +146,44 @@ fn a_driver_that_is_broken_or_too_old_is_an_error() {
     folder.write("libcuda.so.1", "");
     run(&folder, "nvptx", "").fails(1, "there is no CUDA driver");
 }
+
+const UPDATE: &str = "ENTRY main {
+  cache = f32[64,4] parameter(0)
+  row = f32[1,4] parameter(1)
+  at = s32[] parameter(2)
+  zero = s32[] constant(0)
+  square = f32[1,4] multiply(row, row)
+  ROOT updated = f32[64,4] dynamic-update-slice(cache, square, at, zero)
+}";
+
+/// Calls on a plain stream unless it is given an argument, and then on the one that is being captured.
+const CAPTURER: &str = r#"#include "kernel.h"
+#include <stdio.h>
+int main(int count, char **arguments) {
+  _Alignas(16) static float x[256], y[256];
+  const void *inputs[] = {x, x, x};
+  if (count == 1) ropt_main_device(inputs, (void *[]){y}, (void *)7L);
+  puts("capture");
+  if (ropt_main_device(inputs, (void *[]){y}, (void *)99L)) puts(ropt_main_error());
+}"#;
+
+#[test]
+fn launches_can_be_captured_in_a_graph() {
+    let folder = with_mocks();
+    folder.write("capture.c", CAPTURER);
+    let capture = |source: &str, target: &str, arguments: &str| {
+        folder.write("kernel.hlo", source);
+        folder.run(ROPT, &format!("compile kernel.hlo --target={target} --emit=so --header")).succeeds();
+        folder.run("cc", "capture.c ./kernel.so -o capture").succeeds();
+        let calls = folder.run("env", &format!("LD_LIBRARY_PATH=. ./capture {arguments}")).succeeds().stdout;
+        assert!(calls.ends_with("\n0 leaks\n"), "{calls}");
+        calls.split_once("capture\n").unwrap().1.to_owned()
+    };
+    for target in ["nvptx", "amdgpu"] {
+        for source in [KERNEL, UPDATE] {
+            let calls = capture(source, target, "");
+            assert!(calls.contains("Kernel") && !calls.contains("cannot") && !calls.contains("DtoH"), "{calls}");
+        }
+        assert!(capture(KERNEL, target, "cold").contains("make one call before the capture"));
+    }
+}

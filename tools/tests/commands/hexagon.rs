@@ -80,6 +80,35 @@ fn c_provides_the_memory_for_weights_and_for_large_sizes() {
     call_from_c(("history.mlir", include_str!("../../../examples/calling/history.mlir")), "--weights w", SIZED_CALLER);
 }
 
+/// Stands in for a pool: it runs the tasks last first, and leaves one out when asked to.
+const THREADED_CALLER: &str = r#"#include "kernel.h"
+enum { BYTES = 1001 * 1920 };
+static _Alignas(128) unsigned char x[BYTES], y[BYTES];
+static int tasks;
+static void parallel_for(void *skipped, int count, void (*task)(void *, int), void *argument) {
+    for (int index = tasks = count; index--;)
+        if (index != *(int *)skipped) task(argument, index);
+}
+static int wrong_bytes(int skipped) {
+    int wrong = 0;
+    for (int at = 0; at < BYTES; at++) x[at] = at | 1, y[at] = 0;
+    ropt_main_set_parallel_for(skipped == -2 ? 0 : parallel_for, &skipped, 3);
+    ropt_main((const void *[]){x}, (void *[]){y});
+    for (int at = 0; at < BYTES; at++) wrong += y[at] != (unsigned char)(2 * x[at]);
+    return wrong;
+}
+void _start(void) {
+    int alone = !wrong_bytes(-2) && !tasks, shared = !wrong_bytes(-1) && tasks == 3, part = wrong_bytes(1);
+    register int status __asm__("r0") = !(alone && shared && part > BYTES / 5 && part < BYTES / 2), call __asm__("r6") = 93;
+    __asm__ volatile("trap0(#1)" : : "r"(status), "r"(call));
+}
+"#;
+
+#[test]
+fn the_hosts_parallel_for_shares_the_work() {
+    call_from_c(("sum.hlo", &SUM.replace("200", "1001,1920")), "--threads 3", THREADED_CALLER);
+}
+
 fn call_from_c(source: (&str, &str), flags: &str, caller: &str) {
     let folder = Folder::with(&[source, ("caller.c", caller)]);
     folder.run(ROPT, &format!("compile {} {flags} --target hvx --emit obj -o kernel.o --header", source.0)).succeeds();
@@ -106,7 +135,6 @@ fn short_vectors_run_only_in_simulation() {
 fn what_hexagon_lacks_is_refused() {
     let folder = Folder::with(&[("sum.hlo", SUM)]);
     folder.run(ROPT, "compile sum.hlo --target hvx --emit so -o sum.so").fails(1, "emit an object");
-    folder.run(ROPT, "run sum.hlo --target hvx --threads 2").fails(1, "one thread");
     folder.run(ROPT, "run sum.hlo --target hvx:v5").fails(1, "choose from v66, v66-64b");
 }
 

@@ -114,7 +114,8 @@ enum Sink {
 impl<'m> Function<'m> {
     fn new(op: Op<'m>, mode: Mode, has_floats: bool) -> Self {
         let (carried, given) = Default::default();
-        let mut function = Self { mode, has_floats, addresses: Addresses::default(), families: families(op, mode), carried, given };
+        let mut function =
+            Self { mode, has_floats, addresses: Addresses::default(), families: families(op, mode), carried, given };
         for (defined, given) in op.walk().into_iter().flat_map(passed_on) {
             let Some(element) = lane_type(defined[0]).filter(|&element| element != Scalar::I1) else { continue };
             let family = function.families[&defined[0]];
@@ -199,12 +200,14 @@ impl<'m> Function<'m> {
     fn stored_bits(&self, op: Op<'m>, operand: Value<'m>) -> Option<Value<'m>> {
         let is_store = self.has_floats && is_vector_store(op) && self.addresses.access(op).is_some();
         let bits = operand.produced_by("arith.bitcast").filter(|_| is_store)?.operand(0);
-        (lane_type(bits) == Some(Scalar::I32) && bits.ty().element_count() <= self.families[&bits].lanes).then_some(bits)
+        (lane_type(bits) == Some(Scalar::I32) && bits.ty().element_count() <= self.families[&bits].lanes)
+            .then_some(bits)
     }
 
     /// Whether `op` is a cast to floats that all its users look through.
     fn is_only_stored(&self, op: Op<'m>) -> bool {
-        let looks_through = |user: &Op<'m>| user.block() == op.block() && self.stored_bits(*user, op.result()).is_some();
+        let looks_through =
+            |user: &Op<'m>| user.block() == op.block() && self.stored_bits(*user, op.result()).is_some();
         op.name() == "arith.bitcast" && op.result().users().iter().all(looks_through)
     }
 

@@ -57,8 +57,10 @@ fn evaluate(egraph: &mut EGraph, expression: &Expression) -> Option<Id> {
     if grows && node.as_view().is_some() {
         return None;
     }
-    // Its readers can widen the elements as they load them, and the constant would only be larger.
-    let widens = node.body().is_some_and(|body| matches!(body.terms(), [read, cast] if read.ty.bits() < cast.ty.bits()));
+    // Readers can widen integers as they load them, and the constant would only be larger.
+    let constants = (0..expression.operands.len()).filter_map(|operand| facts(operand).constant.as_ref());
+    let bits = constants.max_by_key(|dense| dense.bytes().len()).map(|dense| dense.element().bits());
+    let widens = node.reduction().is_empty() && node.elements.iter().all(|ty| !ty.is_float() && Some(ty.bits()) > bits);
     let limit = if grows || widens { MAX_STEPS } else { MAX_STEPS_WITHOUT_GROWTH };
     let body =
         node.body().filter(|body| node.elements.len() == 1 && node.points() * body.terms().len() as f64 <= limit)?;

@@ -90,7 +90,8 @@ impl Facts<'_> {
             lane_stride(&read.position, dim, lanes, &self.loops).is_some_and(|stride| (-1..=4).contains(&stride))
         };
         let turns = self.node.shape.iter().skip(dim + 1).fold(1i64, |turns, &size| turns.saturating_mul(size));
-        (turns == 1 || (!self.is_reduction() && (2..=MAX_INTERLEAVED).contains(&turns))) && self.first_reads().all(is_near)
+        (turns == 1 || (!self.is_reduction() && (2..=MAX_INTERLEAVED).contains(&turns)))
+            && self.first_reads().all(is_near)
     }
 
     fn lane_counts(&self, vector: usize) -> Vec<i64> {

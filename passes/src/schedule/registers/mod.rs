@@ -125,7 +125,11 @@ impl Facts<'_> {
 /// A pad fills and copies whole rows, two vectors at a time.
 fn pad_tile(node: &Node<Tensor>, target: &Target) -> RegisterTile {
     let (element, rank) = (node.elements[0], node.shape.len());
-    let has_lanes = if target.capabilities.all_lane_types { element.bits() > 1 } else { dsp::is_integer_lane(element) || (target.float_lanes && element == Scalar::F32) };
+    let has_lanes = if target.capabilities.all_lane_types {
+        element.bits() > 1
+    } else {
+        dsp::is_integer_lane(element) || (target.float_lanes && element == Scalar::F32)
+    };
     let vector = rank.checked_sub(1).filter(|_| has_lanes);
     let lanes = if vector.is_some() { target.lanes(element) } else { 1 };
     let unroll = (0..rank).map(|dim| if Some(dim) == vector { 2 } else { 1 }).collect();

@@ -93,7 +93,7 @@ impl Panel {
             thread.number(&part)
         });
         let start = thread.number(&thread.simplified(start.clone()));
-        ((gpu::swizzled(row, column, length, ty) + start).resize_unsigned(Scalar::Index) + skipped).value()
+        ((gpu::swizzled(row, column, length, ty) + start).resize(Scalar::Index) + skipped).value()
     }
 }
 
