@@ -115,20 +115,20 @@ def matmul(out: hl.Func, a: hl.ImageParam, b: hl.ImageParam) -> None:
 
 def transpose(out: hl.Func, a: hl.ImageParam, _: hl.ImageParam) -> None:
     """Halide gathers a column byte by byte, so each block of 128 rows goes through a chain of interleaves."""
-    stage, rows, block = None, VECTOR_BYTES, VECTOR_BYTES * WIDTH
-    for ways in (8, 4, 4):
-        new, source = hl.Func(f"by_{ways}"), x % ways * (block // ways) + x // ways
-        if stage is None:
-            # A row is read by its own loop, so that no address needs a division.
-            new[x, c, y] = a[x // ways, y * rows + x % ways * (rows // ways) + c]
-            new.bound(x, 0, ways * WIDTH).bound(c, 0, rows // ways)
-            flat, length = hl.Func("flat"), ways * WIDTH
-            flat[x, y] = new[x % length, x // length, y]
-            stage = flat
-        else:
-            new[x, y] = stage[source, y]
-            stage = new.bound(x, 0, block)
-        new.compute_at(out, x).split(x, x, xi, ways, ROUND_UP).unroll(xi).vectorize(x, VECTOR_BYTES, ROUND_UP)
+    rows, block, first = VECTOR_BYTES, VECTOR_BYTES * WIDTH, hl.Func("first")
+
+    def interleaves(stage: hl.Func, ways: int) -> None:
+        stage.compute_at(out, x).split(x, x, xi, ways, ROUND_UP).unroll(xi).vectorize(x, VECTOR_BYTES, ROUND_UP)
+
+    # A row is read by its own loop, so that no address needs a division.
+    first[x, c, y] = a[x // 8, y * rows + x % 8 * (rows // 8) + c]
+    interleaves(first.bound(x, 0, 8 * WIDTH).bound(c, 0, rows // 8), 8)
+    stage = hl.Func("flat")
+    stage[x, y] = first[x % (8 * WIDTH), x // (8 * WIDTH), y]
+    for name in ("second", "third"):
+        before, stage = stage, hl.Func(name)
+        stage[x, y] = before[x % 4 * (block // 4) + x // 4, y]
+        interleaves(stage.bound(x, 0, block), 4)
     out[x, y] = stage[y * rows + x % rows, x // rows]
     tile(out, rows=8).reorder(xi, yi, y, x)
 
@@ -202,7 +202,9 @@ PIPELINES: dict[str, Callable] = {
 
 def compile_pipeline(name: str, arrays: Sequence[np.ndarray], path: Path) -> None:
     """Writes an object with the function `pipeline`, for the exact shapes of two operands and a result."""
-    a, b = (hl.ImageParam(TYPES[array.dtype.name], array.ndim, title) for array, title in zip(arrays[:2], "ab", strict=True))
+    a, b = (
+        hl.ImageParam(TYPES[array.dtype.name], array.ndim, title) for array, title in zip(arrays[:2], "ab", strict=True)
+    )
     out = hl.Func("out")
     PIPELINES[name](out, a, b)
     for buffer, array in zip((a, b, out.output_buffer()), arrays, strict=True):

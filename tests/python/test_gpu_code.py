@@ -100,8 +100,9 @@ def test_gfx1100_machine_code_is_right(function, dtype, shapes, instruction, tmp
 
 OPERAND_COUNTS = {
     1: "mov_b32 not_b32",
-    2: "add_f32 sub_f32 subrev_f32 mul_f32 add_nc_u32 sub_nc_u32 subrev_nc_u32 mul_lo_u32 mul_u32_u24 mul_i32_i24 and_b32 "
-    "or_b32 xor_b32 xnor_b32 lshlrev_b32 lshrrev_b32 ashrrev_i32 min_u32 max_u32 min_i32 max_i32 mul_hi_u32 mul_hi_i32",
+    2: "add_f32 sub_f32 subrev_f32 mul_f32 add_nc_u32 sub_nc_u32 subrev_nc_u32 mul_lo_u32 mul_u32_u24 mul_i32_i24 "
+    "and_b32 or_b32 xor_b32 xnor_b32 lshlrev_b32 lshrrev_b32 ashrrev_i32 min_u32 max_u32 min_i32 max_i32 "
+    "mul_hi_u32 mul_hi_i32",
     3: "add3_u32 or3_b32 xor3_b32 and_or_b32 lshl_or_b32 lshl_add_u32 add_lshl_u32 xad_u32 mad_u32_u24 mad_i32_i24 "
     "bfe_u32 bfi_b32 alignbit_b32",
 }

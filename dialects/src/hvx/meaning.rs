@@ -288,7 +288,7 @@ impl<'m> Operands<'_, 'm> {
         let positions =
             (indices & (halves - 1)) << 1 | step.binary(ScalarOp::ShRUI, i64::from((halves / 32).ilog2())) & 1;
         let found = indices.with(look_up(self.lanes(first + 1, B), positions));
-        (indices.binary(ScalarOp::ShRUI, 5) - step).eq(0).select(found, found & 0)
+        (indices.binary(ScalarOp::ShRUI, 5) - step).eq(0).select(found, 0)
     }
 
     pub fn look_up_more(&self) -> Expr<'m> {

@@ -16,6 +16,8 @@ const MAX_DEPTH: i64 = i32::MAX as i64 / (255 * 255);
 /// Where the operands and their zero points are, among the inputs of two `DequantizeLinear` nodes.
 const OPERANDS: [(usize, usize); 2] = [(0, 2), (3, 5)];
 
+type Contraction<'m> = fn(&Site<'_, '_, 'm>, [(usize, usize); 2]) -> Result<Array<'m>>;
+
 impl<'m> Site<'_, '_, 'm> {
     /// The bytes, the scale and the zero point that an input was dequantised from. The last two must be the same for all
     /// elements, or vary along `axis` alone.
@@ -42,7 +44,7 @@ impl<'m> Site<'_, '_, 'm> {
         &self,
         depth: &[i64],
         [filters, columns]: [i64; 2],
-        contract: fn(&Site<'_, '_, 'm>, [(usize, usize); 2]) -> Result<Array<'m>>,
+        contract: Contraction<'m>,
     ) -> Option<Result<Array<'m>>> {
         let inputs = [self.quantized_input(0, None)?, self.quantized_input(1, Some(filters))?].concat();
         let s = Site { inputs: &inputs, ..*self };

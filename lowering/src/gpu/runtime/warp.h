@@ -67,8 +67,9 @@ static void multiply(enum together op, struct lane *lanes, int size) {
 /* Returns what is wrong with the operands, if anything. */
 static const char *execute(enum together op, struct lane *lanes, int size) {
   for (int lane = 0; lane < size; lane++) {
-    if (op == WMMA && memcmp(lanes[lane].matrix.bytes, lanes[lane % 16].matrix.bytes, lanes->matrix.format == SIGNED_BYTES ? 32 : 64))
-      return "gives WMMA different factors in the two halves of its wave";
+    for (int word = 0; op == WMMA && word < (lanes->matrix.format == SIGNED_BYTES ? 8 : 16); word++)
+      if (lanes[lane].matrix.words[word] != lanes[lane % 16].matrix.words[word])
+        return "gives WMMA different factors in the two halves of its wave";
     if (op == SHUFFLE) {
       uint32_t other = lane ^ lanes[lane].in[1];
       if (other >= (uint32_t)size) return "shuffles with a lane outside its warp";
