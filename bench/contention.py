@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 import engines
 import jax
-import kernels
+import workloads
 from case import leaves
 
 SECONDS, ROUNDS = 0.5, 3
@@ -38,8 +38,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the kernels to run (default: all)")
     print("| µs | one thread, idle | all cores, idle | all cores, busy | ratio |\n| --- |" + " ---: |" * 4)
-    for name in parser.parse_args().names or kernels.CPU:
-        case = kernels.CPU[name]
+    for name in parser.parse_args().names or workloads.CPU:
+        case = workloads.CPU[name]
         arguments = case.arguments()
         likes = leaves(jax.jit(case.function)(*arguments))
         serial = engines.ropt_library(case.hlo(), arguments, likes, "--threads=1", *case.flags)

@@ -17,7 +17,7 @@ from statistics import geometric_mean, median
 
 import jax
 import jax.numpy as jnp
-import kernels
+import workloads
 from case import Case, assert_agree, leaves
 from engines import ROPT
 from jax import Array, lax
@@ -74,7 +74,7 @@ OTHERS = {
     "convolution_f32": Case(convolve, [(32, 56, 56, 64), (3, 3, 64, 128)]),
     "convolution_f16": Case(convolve, [(64, 28, 28, 256), (3, 3, 256, 256)], "float16"),
 }
-SUITES = {"kernels": kernels.GPU, "others": OTHERS}
+SUITES = {"kernels": workloads.GPU, "others": OTHERS}
 
 
 def build(case: Case, library: Path) -> None:

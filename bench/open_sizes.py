@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import kernels
 import numpy as np
+import workloads
 from case import Case, assert_agree, blank, leaves
 from engines import ROPT, Arrays, Call, confine, typical_seconds
 
@@ -40,7 +40,7 @@ class Family(NamedTuple):
 
 
 def block_shapes(width: int) -> list[str]:
-    return [f"t,{width}", *(",".join(map(str, shape)) for shape in kernels.transformer_shapes(1, width)[1:])]
+    return [f"t,{width}", *(",".join(map(str, shape)) for shape in workloads.transformer_shapes(1, width)[1:])]
 
 
 FAMILIES = {
@@ -48,18 +48,18 @@ FAMILIES = {
         jnp.matmul, ["m,k", "k,n"], "mkn", [(512, 512, 512), (301, 777, 123), (1, 900, 2000), (700, 700, 1)]
     ),
     "mlp": Family(
-        kernels.mlp, ["t,384", "384,1536", "1536", "1536,384", "384"], "t", [(1,), (4,), (13,), (60,), (500,)]
+        workloads.mlp, ["t,384", "384,1536", "1536", "1536,384", "384"], "t", [(1,), (4,), (13,), (60,), (500,)]
     ),
-    "attention": Family(kernels.attention, ["8,t,64", "8,s,64", "8,s,64"], "ts", [(1, 999), (77, 77), (600, 600)]),
+    "attention": Family(workloads.attention, ["8,t,64", "8,s,64", "8,s,64"], "ts", [(1, 999), (77, 77), (600, 600)]),
     "softmax": Family(jax.nn.softmax, ["m,n"], "mn", [(2000, 1000), (30000, 37), (4, 50000)]),
-    "layer_norm": Family(kernels.layer_norm, ["b,t,768", "768", "768"], "bt", [(3, 211), (1, 9)]),
-    "conv": Family(kernels.conv, ["b,h,w,32", "3,3,32,64"], "bhw", [(1, 57, 91), (16, 14, 14)]),
-    "gaussian": Family(kernels.gaussian_u8, ["h,w"], "hw", [(1080, 1920), (333, 517)], "uint8"),
+    "layer_norm": Family(workloads.layer_norm, ["b,t,768", "768", "768"], "bt", [(3, 211), (1, 9)]),
+    "conv": Family(workloads.conv, ["b,h,w,32", "3,3,32,64"], "bhw", [(1, 57, 91), (16, 14, 14)]),
+    "gaussian": Family(workloads.gaussian_u8, ["h,w"], "hw", [(1080, 1920), (333, 517)], "uint8"),
     "column_sum": Family(lambda x: x.sum(0), ["m,n"], "mn", [(3001, 1001), (50000, 20)]),
     "total_sum": Family(jnp.sum, ["n"], "n", [(5000,), (3000001,)]),
     "gelu": Family(jax.nn.gelu, ["n"], "n", [(3000,), (1000003,)]),
     "transpose": Family(lambda x: x.T, ["m,n"], "mn", [(1000, 1500)]),
-    "transformer": Family(kernels.transformer_block, block_shapes(512), "t", [(1,), (20,), (200,)]),
+    "transformer": Family(workloads.transformer_block, block_shapes(512), "t", [(1,), (20,), (200,)]),
 }
 
 

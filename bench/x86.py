@@ -14,8 +14,8 @@ from typing import NamedTuple
 import chart
 import engines
 import jax
-import kernels
 import numpy as np
+import workloads
 from case import Case, assert_agree, leaves
 from programs import BYTES, FLOATS
 from shapes import sweep
@@ -23,7 +23,7 @@ from shapes import sweep
 # A case that is slower than this, beside the best peer, is a cliff.
 CLIFF = 0.8
 
-SUITES = {"kernels": kernels.CPU, "programs": FLOATS | BYTES}
+SUITES = {"kernels": workloads.CPU, "programs": FLOATS | BYTES}
 
 
 class Seconds(NamedTuple):

@@ -35,7 +35,7 @@ def build(folder, target, conformance):
 def build_benchmarks(folder, target):
     sys.path.insert(0, str(REPOSITORY / "bench"))
     import jax
-    from kernels import GPU
+    from workloads import GPU
 
     folder.mkdir(exist_ok=True)
     for name, case in GPU.items():

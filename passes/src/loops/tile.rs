@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::fixed::{Lookup, MAX_TABLE_BYTES};
-use ropt_dialects::{memref, vector};
+use ropt_dialects::{memref, size, vector};
 use ropt_ir::{AffineExpr, Builder, Scalar, Size, Type, Value};
 
 use super::access::{Access, Place, Source, type_of};
@@ -163,12 +163,13 @@ impl<'a, 'm> Tile<'a, 'm> {
             _ => false,
         };
         let lacks_gathers = || Target::named_by(buffer.block().parent()).is_some_and(|it| !it.capabilities.gathers);
+        let is_static = || buffer.ty().element_count() > 0 && size::open_length(b, *buffer).is_none();
         match index.iter().position(is_vector) {
             None => memref::load(b, *buffer, &[address(0)]),
             Some(dim) if dim + 1 == index.len() && runs_along(&term.arguments[dim]) && term.ty != Scalar::I1 => {
                 b.op("vector.load").operands(&[*buffer, address(0)]).value(type_of(term.ty, lanes))
             }
-            Some(_) if byte_index(formula.body, term).is_some() && lacks_gathers() => {
+            Some(_) if byte_index(formula.body, term).is_some() && lacks_gathers() && is_static() => {
                 let entries = buffer.ty().element_count().min(MAX_TABLE_BYTES);
                 let table = self.emitter.variables.load(b, *buffer, &0.into(), Type::Vector(vec![entries], term.ty));
                 let source = |cast: Value<'m>| cast.producer().expect("it is a cast").operand(0);
