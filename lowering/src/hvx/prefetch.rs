@@ -34,7 +34,7 @@ impl Pass for Prefetch {
     }
 }
 
-fn prefetch<'m>(for_loop: Op<'m>) {
+fn prefetch(for_loop: Op) {
     let (addresses, counter) = (Addresses::default(), for_loop.body().arguments()[0]);
     let own = addresses.of(counter).as_dim().expect("a counter is a variable");
     // For each buffer and each part of an address that is fixed during an iteration, the offsets that are read.
@@ -49,10 +49,7 @@ fn prefetch<'m>(for_loop: Op<'m>) {
     let requests = streams.into_iter().filter_map(|((buffer, fixed), offsets)| {
         let (advance, width) = (fixed.stride(own)? * step(for_loop), buffer.ty().element()?.bytes());
         let is_stream = BYTES.contains(&(advance * width)) && 2 * (offsets.max - offsets.min) >= advance;
-        // If an outer loop reads the same rows again, they are in L2 by then.
-        let moves =
-            |outer: Op<'m>| addresses.of(outer.body().arguments()[0]).as_dim().is_some_and(|dim| fixed.uses(dim));
-        let is_far = for_loop.ancestors().filter(|outer| outer.name() == "affine.for").all(moves)
+        let is_far = always_moves(&addresses, for_loop, &fixed)
             && size::open_length(b, buffer).is_none()
             && buffer.ty().element_count() * width >= MIN_BUFFER_BYTES
             && !buffer.block().parent().ancestors().chain([buffer.block().parent()]).contains(&for_loop)
@@ -64,6 +61,18 @@ fn prefetch<'m>(for_loop: Op<'m>) {
         let first = first.binary(ScalarOp::MinUI, buffer.ty().element_count() - count);
         l2fetch(buffer, first, count);
     }
+}
+
+/// Whether an address moves with a loop and with all the loops around it. If not, its rows are read again, from L2.
+fn always_moves<'m>(addresses: &Addresses<'m>, for_loop: Op<'m>, index: &AffineExpr) -> bool {
+    let mut depends_on = vec![index.clone()];
+    for_loop.ancestors().filter(|outer| outer.name() == "affine.for").all(|outer| {
+        let counter = outer.body().arguments()[0];
+        let moves = addresses.of(counter).as_dim().is_some_and(|dim| depends_on.iter().any(|at| at.uses(dim)));
+        depends_on.extend(addresses.results(outer, "lowerBoundMap", 0).unwrap_or_default());
+        // The loop over a single tile has no use for its counter.
+        moves || !counter.is_used()
+    })
 }
 
 fn may_write_in(for_loop: Op, buffer: Value) -> bool {
