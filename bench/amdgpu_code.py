@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tabulates the AMDGPU code that ropt and IREE make of the same StableHLO. It needs no GPU, and times nothing.
 
-Where a program has several kernels with matrix instructions, each column gives the worst of them.
+IREE fuses attention only if it is written as its own op, so it gets that op. Where a program has several kernels with matrix instructions, each column gives the worst of them.
 """
 
 import re
@@ -46,6 +46,24 @@ def convolution(image: Array, filters: Array) -> Array:
     return lax.conv_general_dilated(image, filters, (1, 1), "VALID", None, None, labels, 1, 1, None, jnp.float32)
 
 
+IREE_ATTENTION = """
+!factor = tensor<16x2048x64xf16>
+!sums = tensor<16x2048x64xf32>
+func.func @main(%queries: !factor, %keys: !factor, %values: !factor) -> !sums {
+  %scale = arith.constant 0.125 : f16
+  %empty = tensor.empty() : !sums
+  %result = iree_linalg_ext.attention <{indexing_maps = [
+      affine_map<(b, m, d, k, n) -> (b, m, d)>, affine_map<(b, m, d, k, n) -> (b, k, d)>,
+      affine_map<(b, m, d, k, n) -> (b, k, n)>, affine_map<(b, m, d, k, n) -> ()>,
+      affine_map<(b, m, d, k, n) -> (b, m, n)>]}>
+      ins(%queries, %keys, %values, %scale : !factor, !factor, !factor, f16) outs(%empty : !sums) {
+    ^bb0(%score: f32):
+      iree_linalg_ext.yield %score : f32
+  } -> !sums
+  return %result : !sums
+}
+"""
+
 PROGRAMS: dict[str, tuple[Callable, list[tuple[int, ...]]]] = {
     "matmul": (matmul, [(4096, 2048), (2048, 4096)]),
     "attention": (attention, [(16, 2048, 64)] * 3),
@@ -60,7 +78,7 @@ class Figures(NamedTuple):
     instructions_per_product: float
 
 
-def ours(source: str, chip: str, _: Path) -> list[str]:
+def ours(source: str, chip: str) -> list[str]:
     command = [str(ROPT), "compile", "-", f"--target=amdgpu:{chip}", "--emit=asm", "-o", "-"]
     return [subprocess.check_output(command, input=source, text=True)]
 
@@ -110,7 +128,8 @@ if __name__ == "__main__":
         source = jax.jit(function).lower(*(jax.ShapeDtypeStruct(shape, jnp.float16) for shape in shapes)).as_text()
         for chip_name, chip in CHIPS.items():
             with tempfile.TemporaryDirectory() as scratch:
-                both = [assemble(source, chip_name, Path(scratch)) for assemble in (ours, irees)]
+                their_source = IREE_ATTENTION if function is attention else source
+                both = [ours(source, chip_name), irees(their_source, chip_name, Path(scratch))]
             columns = [worst([each for text in files for each in kernels(text, chip)]) for files in both]
             cells = [f"{own} ({theirs})" for own, theirs in zip(*columns, strict=True)]
             print("|", " | ".join([name, chip_name, *cells]), "|", flush=True)

@@ -54,6 +54,10 @@ dialect! {
     effects: [Read, Write],
     verify: |op| if (0..64).contains(&op.pending()) { Ok(()) } else { Err("needs a count from 0 to 63".into()) };
 
+    /// Asks the target's compiler to move no instruction across it. It changes no result.
+    op KeepOrder = "keep_order"() -> ()
+    effects: [Read, Write];
+
     /// An aligned vector of up to 16 bytes from a buffer that is not empty, or zeros where `is_inside` does not hold.
     op LoadOrZeros = "load_or_zeros"(buffer, index, is_inside)
     effects: [Read],
@@ -89,6 +93,14 @@ dialect! {
             _ => Err("needs shared memory of 16-bit floats or bytes, an index, factor 0 or 1, and aligned strides".into()),
         }
     };
+
+    /// 2 to the power of an `f32`, by the device's own instruction. It is within 2 ulp, but a subnormal result may be 0.
+    op Exp2 = "exp2"(exponent)
+    verify: |op| match [op.exponent(), op.result()].map(Value::ty) == [Scalar::F32; 2].map(Type::from) {
+        true => Ok(()),
+        false => Err("must take an f32 to an f32".into()),
+    },
+    expand: |b, op| Expr::new(b, op.exponent()).unary(arith::ScalarOp::Exp2).value();
 
     /// Adds to `sums[i, j]` the dot product of line `i` of `left` with line `j` of `right`. `i16` factors hold `bf16`, and
     /// bytes are signed.

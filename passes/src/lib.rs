@@ -30,7 +30,7 @@ use ropt_ir::Registry;
 pub use checks::checks;
 pub use dataflow::{Dataflow, FlowKernel, FlowOp};
 pub use fixed::Ranges;
-pub use gpu::Device;
+pub use gpu::{Device, SumsAsFactor};
 #[doc(hidden)]
 pub use loops::{ScheduledKernel, outline_kernels};
 pub use memory::Workspace;

@@ -108,6 +108,8 @@ impl Pipeline {
             "ropt-expand-ops{keep=ropt,fixed,ropt_gpu}",
             &self.whole.prepare(),
             &self.whole.simplify(),
+            // After all rewriting, which could hide the form that the kernel's generator looks for.
+            &with_options("ropt-fuse-attention", &[self.whole.fast_math()]),
             "ropt-schedule-loops{grid}",
             "ropt-tree-reductions",
             "ropt-block-sums",

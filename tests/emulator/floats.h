@@ -51,10 +51,11 @@ template <class T> void add_float_arithmetic(Table &table) {
       {"v_floor", [](f64 a) { return std::floor(a); }}, {"v_ceil", [](f64 a) { return std::ceil(a); }},
       {"v_trunc", [](f64 a) { return std::trunc(a); }}, {"v_rndne", [](f64 a) { return std::nearbyint(a); }},
       {"v_sqrt", [](f64 a) { return std::sqrt(a); }},   {"v_rsq", [](f64 a) { return 1 / std::sqrt(a); }},
-      {"v_rcp", [](f64 a) { return 1 / a; }},           {"v_rcp_iflag", [](f64 a) { return 1 / a; }}};
+      {"v_rcp", [](f64 a) { return 1 / a; }},           {"v_rcp_iflag", [](f64 a) { return 1 / a; }},
+      {"v_exp", [](f64 a) { return std::exp2(a); }}};
   for (auto [name, function] : functions) {
     // In 32 bits, the approximations take subnormal numbers for zeros.
-    bool flushes = sizeof(T) == 4 && (name == "v_sqrt" || name == "v_rsq" || name.starts_with("v_rcp"));
+    bool flushes = sizeof(T) == 4 && (name == "v_sqrt" || name == "v_rsq" || name == "v_exp" || name.starts_with("v_rcp"));
     auto flushed = [=](T x) { return flushes && std::fpclassify(f32(x)) == FP_SUBNORMAL ? T(x * 0) : x; };
     table[name + type] = lanewise([=](T a) { return flushed(T(function(flushed(a)))); });
   }

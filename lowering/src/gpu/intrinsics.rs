@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
+use ropt_dialects::gpu::Exp2;
 use ropt_ir::{Builder, Configurable, Op, Pass, Result, Type, replace_each};
 
 use super::target::{Processor, Vendor};
@@ -31,6 +32,9 @@ impl Pass for CallIntrinsics {
             replace_each(module, |b, op| {
                 if op.name() == "nvgpu.mma.sync" {
                     return nvptx::multiply_bf16(b, op);
+                } else if Exp2::cast(op).is_some() {
+                    let name = if amd.is_some() { "llvm.amdgcn.exp2" } else { "llvm.nvvm.ex2.approx.ftz" };
+                    return Some(call_intrinsic(b, name, &op.operands(), op.result().ty()));
                 }
                 let name = match ScalarOp::of(op)? {
                     ScalarOp::AbsF => "fabs",

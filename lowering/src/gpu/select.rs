@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr};
-use ropt_dialects::gpu::{self, LoadFragment, LoadOrZeros, MultiplyFragments};
+use ropt_dialects::gpu::{self, Exp2, KeepOrder, LoadFragment, LoadOrZeros, MultiplyFragments};
 use ropt_dialects::{memref, vector};
-use ropt_ir::{Builder, Configurable, Op, Pass, Result, Scalar, Value};
+use ropt_ir::{Builder, Configurable, Number, Op, Pass, Result, Scalar, Value};
 
 use super::target::{Family, Processor, Vendor};
 use super::{amdgpu, nvptx};
@@ -50,7 +50,11 @@ fn check_shared_memory(kernel: Op, processor: Processor) -> Result<()> {
 }
 
 pub(super) fn select_tile_ops(root: Op) -> Result<()> {
-    let ops = root.walk().into_iter().filter(|op| op.dialect() == gpu::DIALECT.name).collect_vec();
+    let ops = root
+        .walk()
+        .into_iter()
+        .filter(|&op| op.dialect() == gpu::DIALECT.name && Exp2::cast(op).is_none())
+        .collect_vec();
     let Some(processor) = ops.first().map(|_| Processor::of(root)).transpose()? else { return Ok(()) };
     let (device, family) = (processor.device(), processor.family);
     for op in ops {
@@ -77,6 +81,13 @@ pub(super) fn select_tile_ops(root: Op) -> Result<()> {
         } else if let Some(load) = LoadOrZeros::cast(op) {
             let selected = (family != Family::Ampere).then(|| amdgpu::load_or_zeros(b, load)).flatten();
             selected.or_else(|| op.definition()?.expansion_of_all(op)?.pop()).expect("the op has an expansion")
+        } else if KeepOrder::cast(op).is_some() {
+            // PTX has no such instruction.
+            if family != Family::Ampere {
+                b.op("rocdl.sched.barrier").attr("mask", Number::int(Scalar::I32, 0)).build();
+            }
+            op.erase();
+            continue;
         } else if device.copies_asynchronously && nvptx::select_copy(op) {
             continue;
         } else {

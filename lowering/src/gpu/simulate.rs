@@ -170,6 +170,7 @@ impl<'m> Site<'_, 'm> {
             "amdgpu.mfma" if (4..=16).contains(&(lanes[0] * bytes)) && sizes(&["m", "k"]) == [16, 4 * lanes[0]] => {
                 self.multiply(WarpOp::Mfma)
             }
+            "rocdl.sched.barrier" => op.erase(),
             "gpu.return" => {}
             name if matches!(op.dialect(), "gpu" | "nvgpu" | "nvvm" | "amdgpu" | "rocdl") => {
                 return Err(op.error(format!("the simulator does not know this form of '{name}'")));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Configurable, Error, Op, Options, Pass, Result};
-use ropt_passes::Device;
+use ropt_passes::{Device, SumsAsFactor};
 
 use crate::Machine;
 
@@ -39,18 +39,20 @@ pub struct Processor {
     units: i64,
     /// See [`Device::fragment_depths`].
     depths: [i64; 2],
+    /// The shared memory of a unit.
+    shared_kib: i64,
 }
 
 /// The first GPU of each vendor is its default.
 const PROCESSORS: [Processor; 8] = [
-    Processor { name: "gfx1100", family: Family::Rdna3, units: 96, depths: [16, 16] },
-    Processor { name: "gfx1030", family: Family::Rdna2, units: 80, depths: [0, 0] },
-    Processor { name: "gfx1200", family: Family::Rdna4, units: 32, depths: [16, 16] },
-    Processor { name: FLUSHES_SUBNORMALS, family: Family::Cdna, units: 110, depths: [16, 16] },
-    Processor { name: "gfx942", family: Family::Cdna, units: 304, depths: [16, 32] },
-    Processor { name: "gfx950", family: Family::Cdna, units: 256, depths: [32, 64] },
-    Processor { name: "sm_90", family: Family::Ampere, units: 132, depths: [16, 32] },
-    Processor { name: "sm_80", family: Family::Ampere, units: 108, depths: [16, 32] },
+    Processor { name: "gfx1100", family: Family::Rdna3, units: 96, depths: [16, 16], shared_kib: 128 },
+    Processor { name: "gfx1030", family: Family::Rdna2, units: 80, depths: [0, 0], shared_kib: 128 },
+    Processor { name: "gfx1200", family: Family::Rdna4, units: 32, depths: [16, 16], shared_kib: 128 },
+    Processor { name: FLUSHES_SUBNORMALS, family: Family::Cdna, units: 110, depths: [16, 16], shared_kib: 64 },
+    Processor { name: "gfx942", family: Family::Cdna, units: 304, depths: [16, 32], shared_kib: 64 },
+    Processor { name: "gfx950", family: Family::Cdna, units: 256, depths: [32, 64], shared_kib: 160 },
+    Processor { name: "sm_90", family: Family::Ampere, units: 132, depths: [16, 32], shared_kib: 228 },
+    Processor { name: "sm_80", family: Family::Ampere, units: 108, depths: [16, 32], shared_kib: 164 },
 ];
 
 /// Its matrix unit takes subnormal floats for zeros, so floats use that only under fast math.
@@ -115,7 +117,20 @@ impl Processor {
                 device
             }
         };
-        device.fragment_depths = self.depths;
+        (device.fragment_depths, device.unit_shared_bytes) = (self.depths, self.shared_kib << 10);
+        let row = AffineExpr::dim(0);
+        device.sums_as_factor = match self.family {
+            Family::Ampere => Some(SumsAsFactor::new(0, row)),
+            Family::Rdna2 => None,
+            // The lower 16 lanes have the even rows, which come first.
+            Family::Rdna3 => Some(SumsAsFactor::new(1, row.clone().modulo(2) * 8 + row.floor_div(2))),
+            Family::Cdna if self.depths[0] == 32 => {
+                let (fragment, group, element) =
+                    row.delinearize(&[2, 4, 4]).into_iter().collect_tuple().expect("there are three");
+                Some(SumsAsFactor::new(1, group * 8 + fragment * 4 + element))
+            }
+            Family::Rdna4 | Family::Cdna => Some(SumsAsFactor::new(1, row)),
+        };
         device
     }
 }

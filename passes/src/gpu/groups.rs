@@ -1,7 +1,7 @@
 //! Which nodes share a GPU kernel.
 //!
 //! [`form_groups`] offers each node to the group of its readers. Blocks cannot wait for each other, so the node joins
-//! only if each block can compute all of it that the block needs, without much repeated work. That holds in three
+//! only if each block can compute all of it that the block needs, without much repeated work. That holds in four
 //! cases:
 //!
 //! - **The node is row-local.** Cut the root and the node into the same number of rows, and each row of the root needs
@@ -9,12 +9,14 @@
 //!   first. With `sum[j]` they could not. An elementwise producer and a matmul under its epilogue have rows of one
 //!   element.
 //! - **It is a stage of a stencil,** read at constant offsets, and fits into shared memory with its halo.
+//! - **It has the scores of an [attention](super::attention),** whose blocks each need their own queries.
 //! - **It is padding,** which costs nothing to compute again in every kernel that reads it.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Interval, Result, Size};
 
+use super::attention::Attention;
 use super::matmul::Matmul;
 use super::reads::{
     element_count, is_unrolled, own_position, read_positions, readers, reduces_rows, reduction_length,
@@ -45,6 +47,8 @@ pub(super) enum KernelKind {
     Rows(Vec<NodeIndex>),
     /// A matmul and its epilogue.
     Matmul(NodeIndex, Matmul),
+    /// An online softmax with both of its matmuls, and its epilogue.
+    Attention(NodeIndex, Box<Attention>),
     /// A map with stages that are read at several offsets.
     Stencil,
 }
@@ -70,7 +74,9 @@ impl FusionPolicy for WithinBlocks<'_> {
     }
 
     fn joined(&mut self, group: &KernelGroup, id: NodeIndex) -> Result<KernelKind, &'static str> {
-        if group.members.len() >= MAX_MEMBERS {
+        if matches!(&group.summary, KernelKind::Attention(_, attention) if attention.scores == id) {
+            return Ok(group.summary.clone());
+        } else if group.members.len() >= MAX_MEMBERS {
             return Err("the group is full");
         }
         group.kind_with(self.graph, id, self.device).ok_or("other threads than its own need its result")
@@ -91,6 +97,9 @@ pub(super) fn is_recomputed(graph: &Graph, id: NodeIndex) -> bool {
 
 impl KernelKind {
     fn of_node(graph: &Graph, id: NodeIndex, device: &Device) -> Self {
+        if let Some(attention) = Attention::of(graph, id, device) {
+            return Self::Attention(id, attention.into());
+        }
         match Matmul::of(graph, &graph[id], device) {
             Some(matmul) => Self::Matmul(id, matmul),
             None if is_unrolled(graph, &graph[id]) => Self::Map,
@@ -102,7 +111,7 @@ impl KernelKind {
     pub fn rows(&self, graph: &Graph) -> Option<Size> {
         match self {
             Self::Rows(reductions) => Some(element_count(&graph[reductions[0]])),
-            Self::Matmul(id, _) => Some(element_count(&graph[*id])),
+            Self::Matmul(id, _) | Self::Attention(id, _) => Some(element_count(&graph[*id])),
             Self::Map | Self::Stencil => None,
         }
     }
@@ -112,6 +121,10 @@ impl KernelKind {
         match self {
             Self::Rows(reductions) => Self::Rows(reductions.iter().copied().map(copy_of).collect()),
             Self::Matmul(id, matmul) => Self::Matmul(copy_of(*id), matmul.clone()),
+            Self::Attention(id, attention) => Self::Attention(
+                copy_of(*id),
+                Attention { scores: copy_of(attention.scores), ..*attention.clone() }.into(),
+            ),
             Self::Map | Self::Stencil => self.clone(),
         }
     }
@@ -120,7 +133,7 @@ impl KernelKind {
 impl KernelGroup {
     /// The kind of the group if `id` joins it. All readers of `id` are members.
     fn kind_with(&self, graph: &Graph, id: NodeIndex, device: &Device) -> Option<KernelKind> {
-        use KernelKind::{Map, Matmul, Rows, Stencil};
+        use KernelKind::{Attention, Map, Matmul, Rows, Stencil};
         let (kind, node, root) = (&self.summary, &graph[id], &graph[self.root()]);
         let body = node.body().filter(|_| !is_recomputed(graph, id))?;
         let rows = kind.rows(graph).unwrap_or(element_count(node));
@@ -130,17 +143,21 @@ impl KernelGroup {
         let is_read_once = || readers(graph, id).into_iter().all(|reader| reads_once(graph, reader, id));
         let has_combiners = |id: NodeIndex| graph[id].body().is_some_and(|body| body.combiners().is_some());
         match (kind, KernelKind::of_node(graph, id, device)) {
-            (Matmul(..), Map) if !node.reduction().is_empty() => None,
-            (Map | Rows(_) | Matmul(..), Map) if is_row_local && (is_cheap || is_read_once()) => Some(kind.clone()),
+            (Matmul(..) | Attention(..), Map) if !node.reduction().is_empty() => None,
+            (Map | Rows(_) | Matmul(..) | Attention(..), Map) if is_row_local && (is_cheap || is_read_once()) => {
+                Some(kind.clone())
+            }
             (Map | Stencil, Map) => {
                 let tilings = StencilTiling::candidates(graph, &self.members_with(id), device);
                 tilings.first()?.regions.contains_key(&id).then_some(Stencil)
             }
-            (Map, matmul @ Matmul(..)) => {
+            (Map, matmul @ (Matmul(..) | Attention(..))) => {
                 let unrolled_cost = |&id: &NodeIndex| {
                     graph[id].body().map_or(0, |body| body.cost()) * typical(reduction_length(&graph[id])) as u32
                 };
-                let is_short = self.members.iter().map(unrolled_cost).sum::<u32>() <= MAX_EPILOGUE_COST;
+                // Most of an attention's epilogue is the same for a whole row, and so is built once.
+                let most = if matches!(matmul, Attention(..)) { 3 * MAX_EPILOGUE_COST } else { MAX_EPILOGUE_COST };
+                let is_short = self.members.iter().map(unrolled_cost).sum::<u32>() <= most;
                 (is_one_per_row && element_count(root) == rows && is_short).then_some(matmul)
             }
             (Map, reduction @ Rows(_)) => {

@@ -7,13 +7,14 @@
 use itertools::Itertools;
 use ropt_ir::{AffineExpr, Attr, Configurable, Op, Pass, Result, Size};
 
+use super::attention::AttentionTile;
 use super::groups::{self, KernelGroup, KernelKind};
 use super::matmul::Matmul;
 use super::reads::{element_count, narrow_columns, read_positions, reduces_rows, reduction_length, vector_width};
 use super::stencil::StencilTiling;
 use super::{Device, THREADS, VECTOR_BYTES, aligned_width, ceil_power_of_two, div_ceil, typical};
 use crate::Choice;
-use crate::graph::{Graph, MAPPING, Node, NodeIndex, Tensor, rewrite_graphs};
+use crate::graph::{GROUP, Graph, MAPPING, Node, NodeIndex, Tensor, rewrite_graphs};
 use crate::kernel::Kernel;
 use crate::kernel::fingerprint::Fingerprint;
 
@@ -37,6 +38,7 @@ pub(super) enum Mapping {
     },
     Stencil(StencilTiling),
     Matmul(MatmulTile),
+    Attention(AttentionTile),
 }
 
 /// Each `width` neighbouring rows go to a team of threads. Without a reduction, a row is an element and a team is one.
@@ -104,6 +106,10 @@ impl MappedKernel {
     /// Cuts a group out of its program, with the mapping that its root records, or else the best one. Also returns the
     /// program's tensors whose buffers a launch passes.
     pub fn cut(program: &Graph, group: &KernelGroup, device: &Device) -> Result<(Self, Vec<Tensor>)> {
+        if matches!(&group.summary, KernelKind::Attention(_, it) if !group.members.contains(&it.scores)) {
+            let message = format!("an attention and the matmul of its scores must have the same '{GROUP}'");
+            return Err(program.location(group.root()).error(message));
+        }
         let (kernel, arguments) = Kernel::cut(program, &group.members, &program.results(group.root()));
         let position = |id: NodeIndex| group.members.binary_search(&id).expect("a kind names only members");
         let kind = group.summary.renamed(|id| kernel.members[position(id)]);
@@ -136,6 +142,9 @@ fn candidates(kernel: &Kernel, kind: &KernelKind, device: &Device) -> Vec<Mappin
             .collect(),
         KernelKind::Matmul(id, matmul) => {
             matmul_tiles(&kernel.graph[*id], matmul, device).into_iter().map(Mapping::Matmul).collect()
+        }
+        KernelKind::Attention(id, attention) => {
+            attention.tiles(&kernel.graph, *id, device).into_iter().map(Mapping::Attention).collect()
         }
     }
 }
@@ -243,8 +252,7 @@ fn matmul_tiles(node: &Node<Tensor>, matmul: &Matmul, device: &Device) -> Vec<Ma
     let time = |tiles: &MatmulTile| {
         let [height, width] = tiles.mn;
         let [left, right] = matmul.factors.each_ref().map(|factor| typical(factor.mn));
-        let batch = typical(matmul.batch.iter().fold(Size(1), |all, &dim| all * node.shape[dim]));
-        let blocks = batch * div_ceil(left, height) * div_ceil(right, width);
+        let blocks = matmul.typical_batch(node) * div_ceil(left, height) * div_ceil(right, width);
         div_ceil(blocks, device.units).max(2) * (height * width + 32 * (height + width))
     };
     tiles.sorted_by_key(time).collect()
@@ -256,6 +264,7 @@ impl Mapping {
         match self {
             Self::Teams(teams) => teams.threads(),
             Self::Matmul(tile) => tile.threads,
+            Self::Attention(tile) => tile.threads,
             Self::Transpose { .. } | Self::Stencil(_) => THREADS,
         }
     }
@@ -269,6 +278,7 @@ impl Mapping {
             Self::Transpose { tiles, .. } => ("transpose", vec![("tiles", *tiles)]),
             Self::Stencil(tiling) => ("stencil", vec![("run", tiling.run.1)]),
             Self::Matmul(tiles) => ("product", vec![("height", tiles.mn[0]), ("width", tiles.mn[1])]),
+            Self::Attention(tile) => ("attention", vec![("queries", tile.queries), ("keys", tile.keys)]),
         }
     }
 
@@ -308,6 +318,10 @@ pub(crate) fn reasons(graph: &Graph, id: NodeIndex) -> Option<Choice> {
         "stencil" => (
             format!("the stages stay in shared memory, and each thread computes {} rows", number("run")?),
             "This is the tallest tile whose stages fit with their halos.",
+        ),
+        "attention" => (
+            format!("each block takes {} queries through the keys, {} at a time", number("queries")?, number("keys")?),
+            "The scores then stay in registers. Larger tiles load less for each multiply, and smaller ones keep more units busy.",
         ),
         _ => (
             format!("each block computes {} × {} results", number("height")?, number("width")?),

@@ -42,11 +42,21 @@ pub(super) struct Factor {
 
 impl Matmul {
     pub fn of(graph: &Graph, node: &Node<Tensor>, device: &Device) -> Option<Self> {
+        Self::of_summand(graph, node, node.body()?.combiners()?.into_iter().exactly_one().ok()?, device)
+    }
+
+    /// The matmul that adds up one term of a node's body into its first result.
+    pub fn of_summand(
+        graph: &Graph,
+        node: &Node<Tensor>,
+        (add, summand): (ScalarOp, usize),
+        device: &Device,
+    ) -> Option<Self> {
         let body =
             node.body().filter(|_| typical(reduction_length(node)) >= MIN_K && node.elements[0] != Scalar::I1)?;
-        let (add, multiply, summand) = match body.combiners()?[..] {
-            [(ScalarOp::AddF, summand)] => (ScalarOp::AddF, ScalarOp::MulF, summand),
-            [(ScalarOp::AddI, summand)] => (ScalarOp::AddI, ScalarOp::MulI, summand),
+        let multiply = match add {
+            ScalarOp::AddF => ScalarOp::MulF,
+            ScalarOp::AddI => ScalarOp::MulI,
             _ => return None,
         };
         let mut terms: [usize; 2] = body.applies(summand, multiply)?.try_into().ok()?;
@@ -79,13 +89,17 @@ impl Matmul {
         })
     }
 
+    pub fn typical_batch<T>(&self, node: &Node<T>) -> i64 {
+        typical(self.batch.iter().fold(Size(1), |all, &dim| all * node.shape[dim]))
+    }
+
     pub fn uses_matrix_unit<T>(&self, node: &Node<T>) -> bool {
         self.element != node.elements[0]
     }
 }
 
 /// The functions of the loops that a term depends on: the position of each read, and each index used as a number.
-fn indices_under(graph: &Graph, node: &Node<Tensor>, body: &Body, term: usize) -> Vec<AffineExpr> {
+pub(super) fn indices_under(graph: &Graph, node: &Node<Tensor>, body: &Body, term: usize) -> Vec<AffineExpr> {
     let needed = izip!(body.terms(), body.needed_for(&[term])).filter(|(_, is_needed)| *is_needed);
     let index = |kind: &TermKind| match kind {
         TermKind::Read(operand, index) => Some(node.position(index, graph.shape(node.operands[*operand]))),

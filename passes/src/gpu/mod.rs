@@ -7,6 +7,7 @@
 //! Sizes may be [open](Size). Whatever affects only speed is then chosen for their [`typical`] values, and whatever
 //! affects the result needs a proof. The host computes each [`grid`] at the call.
 
+pub(crate) mod attention;
 mod device;
 mod grid;
 mod groups;
@@ -23,13 +24,15 @@ mod tree;
 use num_integer::div_ceil;
 use ropt_ir::{Registry, Size, SizeSymbol};
 
-pub use self::device::Device;
+pub(crate) use self::attention::is_worth_fusing;
+pub use self::device::{Device, SumsAsFactor};
 pub(crate) use self::mapping::reasons;
 pub(crate) use self::reads::is_shared_by_a_team;
 
 pub(crate) fn register(registry: &mut Registry) {
     registry
         .dialect(&ropt_dialects::gpu::DIALECT)
+        .pass::<crate::softmax::FuseAttention>()
         .pass::<tree::TreeReductions>()
         .pass::<mapping::MapKernels>()
         .pass::<kernels::GenerateKernels>()

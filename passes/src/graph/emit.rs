@@ -58,9 +58,14 @@ pub(crate) trait TermEmitter<'m> {
 impl Body {
     /// For each term, whether it is one of `wanted` or is used to compute them.
     pub(crate) fn needed_for(&self, wanted: &[usize]) -> Vec<bool> {
+        self.needed_given(&[], wanted)
+    }
+
+    fn needed_given(&self, given: &[(usize, Value)], wanted: &[usize]) -> Vec<bool> {
         let mut is_needed = vec![false; self.terms().len()];
         wanted.iter().for_each(|&term| is_needed[term] = true);
         for (position, term) in self.terms().iter().enumerate().rev() {
+            is_needed[position] &= given.iter().all(|(known, _)| *known != position);
             if is_needed[position] {
                 term.arguments.iter().for_each(|&argument| is_needed[argument] = true);
             }
@@ -75,11 +80,25 @@ impl Body {
         accumulators: &[Value<'m>],
         emitter: &mut impl TermEmitter<'m>,
     ) -> Vec<Value<'m>> {
+        self.emit_given(&[], wanted, accumulators, emitter)
+    }
+
+    /// [`Body::emit`] where some terms already have values.
+    pub(crate) fn emit_given<'m>(
+        &self,
+        given: &[(usize, Value<'m>)],
+        wanted: &[usize],
+        accumulators: &[Value<'m>],
+        emitter: &mut impl TermEmitter<'m>,
+    ) -> Vec<Value<'m>> {
         let (mut values, mut reads) = (Vec::<Option<Value>>::with_capacity(self.terms().len()), 0);
         let built = |values: &[Option<Value<'m>>], terms: &[usize]| {
-            terms.iter().map(|&term| values[term].expect("a needed term is built before its users")).collect_vec()
+            let value = |&term: &usize| values[term].or_else(|| Some(given.iter().find(|it| it.0 == term)?.1));
+            terms.iter().map(|term| value(term).expect("a needed term is built before its users")).collect_vec()
         };
-        for (term, is_needed, is_fusible) in izip!(self.terms(), self.needed_for(wanted), self.fusible_multiplies()) {
+        for (term, is_needed, is_fusible) in
+            izip!(self.terms(), self.needed_given(given, wanted), self.fusible_multiplies())
+        {
             values.push(is_needed.then(|| match &term.kind {
                 TermKind::Constant(number) => {
                     let (b, table) = emitter.place();

@@ -4,13 +4,14 @@
 //! fits. Queries that it repeats get the same results again, and keys that it repeats are left out.
 
 use itertools::{Itertools, izip};
-use ropt_dialects::arith::{self, Expr, FloatTest, IntTest, ScalarOp};
+use ropt_dialects::arith::{self, Expr, IntTest, ScalarOp};
 use ropt_dialects::linalg::{self, Access, Generic};
 use ropt_dialects::ropt::offset;
 use ropt_dialects::{scf, size, tensor};
 use ropt_ir::{AffineExpr, Builder, Number, Scalar, Size, Value};
 
 use super::analysis::{Softmax, Sum, only_read};
+use super::online::{filled, reduced, rescaling, resized, scale_of_sums, shift};
 use super::skip::Skip;
 use crate::graph::{BodyBuilder, Node, TermKind, compose, write_node};
 
@@ -52,68 +53,13 @@ pub(super) struct Blocks<'a, 'm> {
 }
 
 pub(super) fn replace<'m>(softmax: &Softmax<'m>, block: i64) {
-    let Softmax { op, maximum, sums, dependents, .. } = softmax;
-    // The loops need the operands of all sums, and all that depends on the maximum needs the loops.
-    let end = Builder::before(dependents.last().and_then(|last| last.next()).expect("a block has a terminator"));
-    dependents.iter().for_each(|&dependent| end.adopt(dependent));
+    let maximum = &softmax.maximum;
     let (queries, keys) =
         (Cut::new(maximum.shape[softmax.queries], block, 0), Cut::new(maximum.reduction()[0], block, 1));
     let repeated =
         (keys.count * keys.extent != keys.length).then(|| offset::symbol(2, keys.extent.bounds().max).into());
-    let (blocks, b) = (Blocks { softmax, queries, keys, repeated }, Builder::before(*op));
-    let results = blocks.all_queries(b);
-    // From the last, since a sum's scales may read an earlier sum.
-    for (sum, &partial) in izip!(sums, &results[1..]).rev() {
-        sum.op.replace(&[blocks.finish(Builder::before(sum.op), sum, [results[0], partial])]);
-    }
-    let generic =
-        Generic::map(b, &[results[0], maximum.inits()[0]].map(Access::identity), &maximum.shape, results[0].element());
-    op.replace(&generic.finish(&[generic.inputs[0].max(generic.inputs[1])]));
-}
-
-/// What is subtracted from the scores, given their maximum so far. With an infinite one, the difference could be NaN
-/// where the softmax is not.
-fn shift<'m>(builder: &mut BodyBuilder<Value<'m>>, maxima: Value<'m>, index: &[AffineExpr]) -> usize {
-    let ty = maxima.element();
-    let maximum = builder.read(maxima, index, ty);
-    let compared = [builder.apply(ScalarOp::AbsF, &[maximum], ty), builder.constant(Number::float(ty, f64::INFINITY))];
-    let choices = [
-        builder.apply(ScalarOp::CmpF(FloatTest::Olt), &compared, Scalar::I1),
-        maximum,
-        builder.constant(Number::int(ty, 0)),
-    ];
-    builder.apply(ScalarOp::Select, &choices, ty)
-}
-
-fn resized(builder: &mut BodyBuilder<Value>, term: usize, ty: Scalar) -> usize {
-    match builder.term(term).ty {
-        own if own == ty => term,
-        own => builder.apply(if own.bits() < ty.bits() { ScalarOp::ExtF } else { ScalarOp::TruncF }, &[term], ty),
-    }
-}
-
-/// `exp(from - to)`, which changes a sum from one shift to another.
-fn rescaling(builder: &mut BodyBuilder<Value>, shifts: [usize; 2], ty: Scalar) -> usize {
-    let shifts = shifts.map(|shift| resized(builder, shift, ty));
-    let difference = builder.apply(ScalarOp::SubF, &shifts, ty);
-    builder.apply(ScalarOp::Exp, &[difference], ty)
-}
-
-pub(super) fn filled<'m>(b: Builder<'m>, shape: &[i64], number: Number) -> Value<'m> {
-    linalg::fill(b, arith::constant(b, number), shape)
-}
-
-/// Combines a term into `init` over the reduction loops.
-pub(super) fn reduced<'m>(
-    b: Builder<'m>,
-    mut builder: BodyBuilder<Value<'m>>,
-    (combiner, term): (ScalarOp, usize),
-    init: Value<'m>,
-    reduction: &[i64],
-) -> Value<'m> {
-    let arguments = [builder.accumulator(0, init.element()), term];
-    let result = builder.apply(combiner, &arguments, init.element());
-    write_node(b, &Node::reduce(init.ty().shape(), reduction, &builder, &[result], &[init]))[0]
+    let results = Blocks { softmax, queries, keys, repeated }.all_queries(softmax.make_room());
+    softmax.replace(results[0], &results[1..]);
 }
 
 impl<'m> Blocks<'_, 'm> {
@@ -251,19 +197,14 @@ impl<'m> Blocks<'_, 'm> {
         let maxima = generic.finish(&[generic.inputs[0].max(generic.inputs[1])])[0];
 
         let mut builder = BodyBuilder::new(&loops);
-        let shifts = [builder.read(scores, &all, ty), shift(&mut builder, maxima, &all[..rank])];
+        let (score, maximum) = (builder.read(scores, &all, ty), builder.read(maxima, &all[..rank], ty));
+        let shifts = [score, shift(&mut builder, maximum)];
         let exponential = rescaling(&mut builder, shifts, ty);
         let exponentials = write_node(b, &Node::map(&loops, &builder, &[exponential]))[0];
 
         let mut builder = BodyBuilder::new(&loops[..rank]);
-        let shifts = [state[0], maxima].map(|maxima| shift(&mut builder, maxima, &all[..rank]));
-        let wide = if ty.is_half() { Scalar::F32 } else { ty };
-        // A row that has had no score yet has no shift either.
-        let compared =
-            [builder.read(state[0], &all[..rank], ty), builder.constant(Number::float(ty, f64::NEG_INFINITY))];
-        let is_empty = builder.apply(ScalarOp::CmpF(FloatTest::Oeq), &compared, Scalar::I1);
-        let choices = [is_empty, builder.constant(Number::int(wide, 1)), rescaling(&mut builder, shifts, wide)];
-        let scale = builder.apply(ScalarOp::Select, &choices, wide);
+        let both = [state[0], maxima].map(|maxima| builder.read(maxima, &all[..rank], ty));
+        let scale = scale_of_sums(&mut builder, both, if ty.is_half() { Scalar::F32 } else { ty });
         let scales = write_node(b, &Node::map(&loops[..rank], &builder, &[scale]))[0];
 
         let sums = izip!(&self.softmax.sums, &state[1..])
@@ -312,51 +253,5 @@ impl<'m> Blocks<'_, 'm> {
         let value = builder.read(whole, &index, whole.element());
         let value = self.unless_repeated(&mut builder, value, dim, 0.0);
         write_node(b, &Node::map(&shape, &builder, &[value]))[0]
-    }
-
-    /// A sum's result, from the maximum and the sum that the loops give.
-    fn finish(&self, b: Builder<'m>, sum: &Sum<'m>, [maxima, partial]: [Value<'m>; 2]) -> Value<'m> {
-        let (Sum { node, at, pulled, .. }, ty) = (sum, partial.element());
-        let (rows, own) = (&at[..at.len() - 1], AffineExpr::dims(node.shape.len()));
-        let mut builder = BodyBuilder::new(&node.shape);
-        let of_row = |builder: &mut BodyBuilder<Value<'m>>, term: usize| {
-            let (body, operands) = self.softmax.terms.finish(&[term]);
-            let term = builder.inline(&body, &operands, at, |_, _| None)[0];
-            resized(builder, term, ty)
-        };
-        let shifts =
-            [shift(&mut builder, maxima, rows), of_row(&mut builder, pulled.shift.expect("a weight has a shift"))];
-        let plain = builder.read(partial, &own, ty);
-        let factors = [plain, rescaling(&mut builder, shifts, ty)];
-        let mut result = builder.apply(ScalarOp::StrictMulF, &factors, ty);
-        for &(op, scale) in pulled.scales.iter().rev() {
-            let arguments = [result, of_row(&mut builder, scale)];
-            result = builder.apply(op, &arguments, ty);
-        }
-        // A row whose weights are all replaced by 0 has nothing to scale, though its scales may be NaN.
-        if !pulled.conditions.is_empty() {
-            let kept = builder.read(self.rows_with_weights(b, &pulled.conditions), rows, Scalar::I8);
-            let choices = [builder.apply(ScalarOp::TruncI, &[kept], Scalar::I1), result, plain];
-            result = builder.apply(ScalarOp::Select, &choices, ty);
-        }
-        let arguments = [builder.read(node.inits()[0], &own, ty), result];
-        let result = builder.apply(ScalarOp::AddF, &arguments, ty);
-        write_node(b, &Node::map(&node.shape, &builder, &[result]))[0]
-    }
-
-    /// For each row, 1 if all conditions hold for some key.
-    fn rows_with_weights(&self, b: Builder<'m>, conditions: &[usize]) -> Value<'m> {
-        let (maximum, (body, operands)) = (&self.softmax.maximum, self.softmax.terms.finish(conditions));
-        let mut builder = BodyBuilder::new(&maximum.loops());
-        let conditions = builder.inline(&body, &operands, &AffineExpr::dims(maximum.loops().len()), |_, _| None);
-        let holds = conditions.into_iter().reduce(|a, b| builder.apply(ScalarOp::AndI, &[a, b], Scalar::I1));
-        let holds = builder.apply(ScalarOp::ExtUI, &[holds.expect("there are conditions")], Scalar::I8);
-        reduced(
-            b,
-            builder,
-            (ScalarOp::OrI, holds),
-            filled(b, &maximum.shape, Number::int(Scalar::I8, 0)),
-            maximum.reduction(),
-        )
     }
 }

@@ -10,19 +10,25 @@
 //! and the sum on the right needs neither the maximum nor the total. A loop over blocks of `k` keeps the maximum so far as
 //! `c`, and rescales its sums when that grows (Milakov and Gimelshein; Dao's FlashAttention). It computes each block of
 //! the scores when it gets there. [`analysis`] finds the sums that are linear in such an exponential, however they are
-//! spelt, and [`blocks`] builds the loops.
+//! spelt, and [`blocks`] builds the loops. On a GPU, attention is [`fused`] into one kernel instead.
 //!
 //! If the scores are masked, a block that the mask empties is [skipped](skip) wherever that changes no result.
 
 mod analysis;
 mod blocks;
+mod fused;
+mod online;
 mod skip;
 
 use std::num::NonZeroU32;
 
+use indexmap::IndexSet;
 use ropt_ir::{Configurable, Op, Options, Pass, Result, Size, erase_dead_ops};
 
 use self::analysis::Softmax;
+pub(crate) use self::fused::FuseAttention;
+use self::fused::Fused;
+pub(crate) use self::online::OnlineStep;
 use crate::graph::{GROUP, typical_count};
 use crate::{Device, Target};
 
@@ -30,6 +36,8 @@ use crate::{Device, Target};
 const BLOCK: [i64; 2] = [256, 2048];
 /// With fewer blocks along a row, fusion keeps the row in cache, and a mask leaves little to skip.
 const MIN_BLOCKS: i64 = 5;
+/// From this length on, a sum may be scaled in place of its terms even where those are rounded to 16 bits.
+const LONG_ROW: i64 = MIN_BLOCKS * BLOCK[0];
 /// A longer row is always cut into blocks, so that memory stays linear whatever fusion decides.
 const MAX_WHOLE_ROW: i64 = 2048;
 
@@ -49,16 +57,18 @@ impl Configurable for BlockSoftmax {
 
 impl Pass for BlockSoftmax {
     fn run(&self, root: Op) -> Result<()> {
-        let is_gpu = Device::of(root).is_ok();
+        let device = Device::of(root).ok();
+        let is_gpu = device.is_some();
         let block = self.block.map_or(BLOCK[usize::from(is_gpu)], |block| block.get().into());
-        let is_maximum = |op: &Op| op.attr(GROUP).is_none() && op.name() == "linalg.generic";
-        let maxima = root.find("arith.maximumf").into_iter().filter_map(Op::parent).filter(is_maximum);
         let mut has_changed = false;
-        for op in maxima.collect::<indexmap::IndexSet<_>>() {
+        for op in maxima(root) {
             let is_large = |rows: &[i64], length: Size| {
                 length.typical() >= MIN_BLOCKS * block && typical_count(rows) >= block as f64
             };
             let Some(softmax) = Softmax::of(op, is_large) else { continue };
+            if self.block.is_none() && device.as_ref().is_some_and(|device| Fused::of(&softmax, device).is_some()) {
+                continue;
+            }
             if self.block.is_some() || is_gpu || skip::mask(&softmax).is_some() || !fits_in_cache(&softmax, root)? {
                 blocks::replace(&softmax, block);
                 has_changed = true;
@@ -69,6 +79,12 @@ impl Pass for BlockSoftmax {
         }
         Ok(())
     }
+}
+
+/// The ops that may be the maximum of a softmax.
+fn maxima(root: Op) -> IndexSet<Op> {
+    let is_maximum = |op: &Op| op.attr(GROUP).is_none() && op.name() == "linalg.generic";
+    root.find("arith.maximumf").into_iter().filter_map(Op::parent).filter(is_maximum).collect()
 }
 
 /// Whether the keys and values of a row of static length fit in L2, with room to spare. Fusion then runs a few whole rows

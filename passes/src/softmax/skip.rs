@@ -14,7 +14,8 @@ use ropt_dialects::{scf, tensor};
 use ropt_ir::{AffineExpr, Builder, Number, Scalar, Value};
 
 use super::analysis::{Softmax, only_read};
-use super::blocks::{Blocks, filled, reduced};
+use super::blocks::Blocks;
+use super::online::{filled, reduced};
 use crate::graph::{BodyBuilder, Term, TermKind};
 
 /// `exp` of a number below this is 0 in any type.

@@ -2,15 +2,17 @@
 //!
 //! The producers of the updates and the starts are computed inside the loops, so a gather that feeds a scatter is never
 //! stored. Threads never write the same element, and each element gets its updates in an order that depends only on the
-//! shapes. There are three ways to arrange that, in the order of preference:
+//! shapes. There are four ways to arrange that, in the order of preference:
 //!
 //! | way | needs | each thread takes |
 //! | --- | --- | --- |
 //! | apart | paired dimensions, or on a GPU, dimensions of the window that have no start | some indices of those |
 //! | private | a sum or the like, into a small target | a part of the list, and a target of its own; those are combined at the end |
+//! | [sorted] | a GPU, and a long list of windows that coincide or do not meet | all windows for one place |
 //! | owned | windows with enough work each | a range of the target; it reads all starts, and skips the others' windows |
 
 mod lanes;
+mod sorted;
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr};
@@ -32,6 +34,10 @@ const MIN_UPDATES_FOR_AN_ELEMENT: f64 = 8.0;
 const MIN_OWNED_WINDOW: f64 = 4.0;
 /// A producer that costs more is left to its own vectorised kernel, where the loops would compute it in scalars.
 const MAX_SCALAR_COST: u32 = 12;
+/// On a GPU, a sort takes about as long as one thread needs for this many windows, and one more for each so many that it sorts.
+const SORT_STEPS: [f64; 2] = [512.0, 512.0];
+/// With this many threads, a GPU is busy without a sort.
+const BUSY_THREADS: f64 = 32768.0;
 const VECTORS_IN_A_STEP: i64 = 8;
 
 #[derive(Default)]
@@ -59,6 +65,7 @@ impl Pass for LowerScatters {
 enum Parts {
     One,
     Private(i64),
+    Sorted,
     /// Of this dimension of the targets, for at most this many workers.
     Owned(usize, i64),
 }
@@ -102,6 +109,20 @@ impl<'m> Generator<'m> {
             Some(dim) if owners >= 2 => Parts::Owned(dim, owners),
             _ => Parts::One,
         };
+        let count = |dims: &[usize]| typical_count(&dims.iter().map(|&dim| loops[dim]).collect_vec());
+        let in_turn = count(&(0..list.len()).filter(|dim| !apart.contains(dim)).collect_vec());
+        let sharers = if let Parts::Private(count) = parts { count as f64 } else { 1.0 };
+        let places =
+            typical_count(&op.dims().iter().map(|&dim| op.targets()[0].ty().shape()[dim as usize]).collect_vec());
+        let steps_if_sorted = SORT_STEPS[0] + typical_count(&list) / SORT_STEPS[1] + in_turn / places;
+        let is_sorted = is_gpu
+            && op.dims().iter().all(|&dim| window[dim as usize] == 1)
+            && count(&apart) * sharers < BUSY_THREADS
+            && in_turn / sharers > steps_if_sorted;
+        let (parts, apart) = match is_sorted {
+            true => (Parts::Sorted, apart.into_iter().filter(|&dim| dim >= list.len()).collect()),
+            false => (parts, apart),
+        };
 
         let widest = op.targets().iter().chain(&op.updates()).map(|it| it.element()).max_by_key(|ty| ty.bits());
         let has_vectors = window.last().is_some_and(|&last| last != 1) && Lanes::can_apply(combine);
@@ -127,9 +148,13 @@ impl<'m> Generator<'m> {
 
     /// The loop that threads share, with all others inside it.
     fn shared(&self, b: Builder<'m>, targets: &[Value<'m>]) -> Vec<Value<'m>> {
+        let (windows, sorted) = (
+            Size::product(&self.loops[..self.list_rank]),
+            matches!(self.parts, Parts::Sorted).then(|| self.sorted_places(b)),
+        );
         let parts = match self.parts {
             Parts::One if self.apart.is_empty() => return self.list(b, &vec![None; self.loops.len()], None, targets),
-            Parts::One => Expr::index(b, 1),
+            Parts::One | Parts::Sorted => Expr::index(b, 1),
             Parts::Private(count) => Expr::index(b, count),
             Parts::Owned(_, most) => Expr::new(b, Workers::build(b, most, Scalar::Index)),
         };
@@ -137,6 +162,7 @@ impl<'m> Generator<'m> {
         let tasks = match (self.parts, Size::product(&self.apart.iter().map(|&dim| self.loops[dim]).collect_vec())) {
             (Parts::One, count) => size::expr(b, count),
             (Parts::Private(parts), count) => size::expr(b, count * parts),
+            (Parts::Sorted, count) => size::expr(b, count * windows),
             (Parts::Owned(..), _) => tasks,
         };
         let results = scf::repeat(Expr::index(b, 0)..tasks, targets, |mut rest, targets| {
@@ -145,7 +171,10 @@ impl<'m> Generator<'m> {
                 let size = size::expr(rest.builder(), self.loops[dim]);
                 (given[dim], rest) = (Some(rest % size), rest / size);
             }
-            self.list(rest.builder(), &given, Some([rest, parts]), targets)
+            match sorted {
+                Some(sorted) => self.run(rest, sorted, &given, targets),
+                None => self.list(rest.builder(), &given, Some([rest, parts]), targets),
+            }
         });
         results[0].producer().expect("it is the loop").set_attr(INDEPENDENT, Attr::Unit);
         results

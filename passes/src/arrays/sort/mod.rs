@@ -7,10 +7,12 @@
 //! | compares keys | long | a [radix] sort for each word of the keys, from the last |
 //! | any other | any | a [merge] sort |
 //!
-//! A GPU takes the bitonic network that defines the op in place of the last two.
+//! A GPU takes a [merge sort of its own](merge_path) in place of the radix sort, if the length is static. Otherwise, and for any
+//! other comparator, it takes the bitonic network that defines the op.
 
 mod keys;
 mod merge;
+mod merge_path;
 mod radix;
 mod selection;
 mod tasks;
@@ -39,12 +41,31 @@ impl Configurable for LowerSorts {
 impl Pass for LowerSorts {
     fn run(&self, root: Op) -> Result<()> {
         for op in with_elements(root, Sort::NAME).into_iter().filter_map(Sort::cast) {
-            let (dim, machine) = (op.dim() as usize, Machine::of(root)?);
-            let rows = spliced(op.inputs()[0].ty().shape(), dim, &[]);
-            Sorter { b: Builder::before(op.op()), op, dim, rows, machine }.lower();
+            Sorter::new(op, Machine::of(root)?).lower();
         }
         Ok(())
     }
+}
+
+/// For a GPU: a list of integers in the order of unsigned numbers, and the position that each comes from.
+pub(super) fn sorted_with_positions<'m>(b: Builder<'m>, keys: Value<'m>) -> [Value<'m>; 2] {
+    let sorter = Sorter::new(by_unsigned_keys(b, &[keys], 0), Machine::Gpu);
+    let comparator = Keys::of(ScalarFunction(sorter.op.op().body())).expect("it compares keys");
+    let order = sorter.order(&sorter.words(&comparator, &[keys]));
+    let sorted = sorter.gathered(keys, order);
+    sorter.op.op().erase();
+    [sorted, order]
+}
+
+/// A sort of several arrays by the first.
+fn by_unsigned_keys<'m>(b: Builder<'m>, arrays: &[Value<'m>], dim: usize) -> Sort<'m> {
+    let op = Sort::build(b, arrays, dim as i64, &arrays.iter().map(|array| array.ty()).collect_vec());
+    let types = arrays.iter().flat_map(|array| [array.element(); 2]).collect_vec();
+    let Ok(_) = ScalarFunction::define(op.op(), &types, |b, pairs| {
+        let precedes = Expr::new(b, pairs[0]).binary(ScalarOp::CmpI(IntTest::Ult), Expr::new(b, pairs[1]));
+        Ok::<_, std::convert::Infallible>(vec![precedes.value()])
+    });
+    op
 }
 
 /// Its own tensors have the sorted dimension last.
@@ -65,14 +86,20 @@ fn length(rows: Value) -> i64 {
 }
 
 impl<'m> Sorter<'m> {
+    fn new(op: Sort<'m>, machine: Machine) -> Self {
+        let dim = op.dim() as usize;
+        Self { b: Builder::before(op.op()), op, dim, rows: spliced(op.inputs()[0].ty().shape(), dim, &[]), machine }
+    }
+
     fn lower(&self) {
         let (op, comparator) = (self.op.op(), ScalarFunction(self.op.op().body()));
         let inputs = self.op.inputs().into_iter().map(|input| self.dim_last(input)).collect_vec();
-        let is_long_on_gpu = matches!(self.machine, Machine::Gpu) && !Size(length(inputs[0])).is_at_most(MAX_SHORT_ROW);
+        let row = Size(length(inputs[0]));
+        let needs_network = matches!(self.machine, Machine::Gpu) && row.is_open() && !row.is_at_most(MAX_SHORT_ROW);
         let (keys, count) = (Keys::of(comparator), self.used_length());
         let order = match (keys, &self.machine) {
             (Some(keys), _) if self.selects(&keys, count) => self.first_in_order(&keys, &inputs, count),
-            (Some(keys), _) if !is_long_on_gpu => {
+            (Some(keys), _) if !needs_network => {
                 let words = self.words(&keys, &inputs);
                 // One narrow result can travel with its keys, which saves reading it at random afterwards.
                 let used = op.results().into_iter().positions(Value::is_used).exactly_one();
@@ -164,7 +191,10 @@ impl<'m> Sorter<'m> {
                 });
                 radix::sort(self.b, pairs, bits, target)
             }
-            Machine::Gpu => return self.by_network(word, payload),
+            Machine::Gpu if Size(length).is_open() => {
+                return expand(by_unsigned_keys(self.b, &[word, payload], self.rows.len()).op())[1];
+            }
+            Machine::Gpu => return self.by_merge_paths(word, payload, length),
         };
         self.map(length, &[sorted], ty, |it| it.inputs[0].resize(ty.as_integer()).bitcast(ty))
     }
@@ -185,16 +215,6 @@ impl<'m> Sorter<'m> {
                 .resize_unsigned(Scalar::I32)
         });
         sum(&[other(ranks), other(payload)], &|[rank, value, own, _]| rank.eq(own).select(value, 0))
-    }
-
-    fn by_network(&self, word: Value<'m>, payload: Value<'m>) -> Value<'m> {
-        let op = Sort::build(self.b, &[word, payload], self.rows.len() as i64, &[word.ty(), payload.ty()]).op();
-        let types = [Scalar::I32, Scalar::I32, payload.element(), payload.element()];
-        let Ok(_) = ScalarFunction::define(op, &types, |b, pairs| {
-            let precedes = Expr::new(b, pairs[0]).binary(ScalarOp::CmpI(IntTest::Ult), Expr::new(b, pairs[1]));
-            Ok::<_, std::convert::Infallible>(vec![precedes.value()])
-        });
-        expand(op)[1]
     }
 }
 

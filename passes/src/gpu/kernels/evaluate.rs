@@ -133,8 +133,18 @@ impl<'m> Thread<'_, 'm> {
 
     /// Some terms of a node's body at a point.
     pub fn terms(&mut self, point: &Point<'_, 'm>, wanted: &[usize]) -> Vec<Value<'m>> {
+        self.terms_given(point, &[], wanted)
+    }
+
+    /// The same, where some terms already have values.
+    pub fn terms_given(
+        &mut self,
+        point: &Point<'_, 'm>,
+        given: &[(usize, Value<'m>)],
+        wanted: &[usize],
+    ) -> Vec<Value<'m>> {
         let body = self.context.graph[point.node].body().expect("only a body has terms");
-        body.emit(wanted, point.accumulators, &mut ThreadAtPoint { thread: self, point })
+        body.emit_given(given, wanted, point.accumulators, &mut ThreadAtPoint { thread: self, point })
     }
 
     /// Computes elements of a member and stores them in one buffer for each result.

@@ -95,7 +95,7 @@ fn generate<'m>(module: Builder<'m>, mapped: &MappedKernel, device: &Device) -> 
     let op = gpu::kernel(module, &types.chain(indices.map(Type::from)).collect_vec(), mapping.threads());
     match mapping {
         // With the promise, a matmul's loads would move to their uses, and no longer overlap the multiplication.
-        Mapping::Matmul(_) => op.set_attr(gpu::RESIDENT_BLOCKS, 2),
+        Mapping::Matmul(_) | Mapping::Attention(_) => op.set_attr(gpu::RESIDENT_BLOCKS, 2),
         _ => promise_no_aliasing(op, kernel),
     }
     let mut buffers = op.body().arguments();
@@ -124,7 +124,10 @@ fn generate<'m>(module: Builder<'m>, mapped: &MappedKernel, device: &Device) -> 
         (Mapping::Transpose { dim, tiles }, _) => transpose::generate(thread, *dim, *tiles),
         (Mapping::Stencil(tiling), _) => stencil::generate(thread, tiling),
         (Mapping::Matmul(tile), KernelKind::Matmul(id, matmul)) => matmul::generate(thread, *id, matmul, *tile),
-        (Mapping::Matmul(_), _) => unreachable!("only a matmul has such candidates"),
+        (Mapping::Attention(tile), KernelKind::Attention(id, attention)) => {
+            matmul::attention::generate(thread, *id, attention, *tile)
+        }
+        (Mapping::Matmul(_) | Mapping::Attention(_), _) => unreachable!("only those kinds have such candidates"),
     };
     divider.erase();
     gpu::finish(op);

@@ -171,26 +171,38 @@ impl<'a, 'm> Block<'a> {
         let mut probe = thread.clone();
         let step = probe.variable(Expr::index(thread.b, 0), steps.max(super::MAX_STAGES).0);
         [0, 1].map(|side| {
-            let has_addresses = || self.addresses(&probe, side, &step, &self.runs(&probe, side)).is_some();
-            thread.context.device.copies_asynchronously && self.keeps_order(side) && has_addresses()
+            self.may_copy(thread, side) && self.addresses(&probe, side, &step, &self.runs(&probe, side)).is_some()
         })
+    }
+
+    /// Whether a factor can be copied asynchronously, provided that it lies in a buffer.
+    pub(super) fn may_copy(&self, thread: &Thread, side: usize) -> bool {
+        thread.context.device.copies_asynchronously && self.keeps_order(side)
     }
 
     /// Starts the loads of a step's factors that go through registers. Nothing that it builds waits for them.
     pub(super) fn fetch(&self, thread: &mut Thread<'a, 'm>, step: AffineExpr, copied: [bool; 2]) -> Vec<Share<'m>> {
-        let share = |side: usize| {
-            let runs = self.runs(thread, side);
-            let source = match self.addresses(thread, side, &step, &runs) {
-                Some(addresses) if copied[side] => Source::Copied(addresses),
-                Some(addresses) => Source::Loaded(addresses.iter().map(|it| load(thread, it, runs[0].len())).collect()),
-                None => {
-                    thread.start_loads(|thread| self.computed(thread, side, &step, &runs));
-                    Source::Computed
-                }
-            };
-            Share { side, step: step.clone(), runs, source }
+        (0..2).map(|side| self.share(thread, side, &step, copied[side])).collect()
+    }
+
+    /// [`Block::fetch`] for one factor.
+    pub(super) fn share(
+        &self,
+        thread: &mut Thread<'a, 'm>,
+        side: usize,
+        step: &AffineExpr,
+        is_copied: bool,
+    ) -> Share<'m> {
+        let runs = self.runs(thread, side);
+        let source = match self.addresses(thread, side, step, &runs) {
+            Some(addresses) if is_copied => Source::Copied(addresses),
+            Some(addresses) => Source::Loaded(addresses.iter().map(|it| load(thread, it, runs[0].len())).collect()),
+            None => {
+                thread.start_loads(|thread| self.computed(thread, side, step, &runs));
+                Source::Computed
+            }
         };
-        (0..2).map(share).collect()
+        Share { side, step: step.clone(), runs, source }
     }
 
     fn computed(&self, thread: &mut Thread<'a, 'm>, side: usize, step: &AffineExpr, runs: &[Run]) -> Vec<Value<'m>> {
