@@ -2,6 +2,7 @@
 
 use ropt_ir::{Attr, Builder, Op, Scalar, Size, Type, Value};
 
+use crate::arith::Expr;
 use crate::size::mixed;
 
 /// The alignment of every buffer that ropt allocates: a cache line, and the widest x86 vector.
@@ -142,4 +143,10 @@ pub fn prefetch<'m>(b: Builder<'m>, buffer: Value<'m>, index: Value<'m>) {
         .attr("localityHint", ropt_ir::Number::int(Scalar::I32, 2))
         .attr("isDataCache", true)
         .build();
+}
+
+/// The address of a buffer that is no view into another, as an `index`.
+#[doc(hidden)]
+pub fn address<'m>(b: Builder<'m>, buffer: Value<'m>) -> Expr<'m> {
+    Expr::new(b, b.op("memref.extract_aligned_pointer_as_index").operands(&[buffer]).value(Scalar::Index))
 }

@@ -158,6 +158,7 @@ impl NamedPipeline for Pipeline {
             false => [
                 "ropt-hvx-prefetch",
                 "ropt-hvx-to-llvm",
+                "ropt-hvx-packets",
                 "lower-affine",
                 "ropt-hvx-counters",
                 // Again, for the indices that are divided by an open size.

@@ -82,6 +82,20 @@ impl Kind {
     }
 }
 
+/// The vector units that can execute an instruction. There are two multipliers, a shifter and a permuter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unit {
+    /// Any of them, since each can add and do logic. For two units: both multipliers, or the other two.
+    Any,
+    /// One multiplier, or both.
+    Multiplier,
+    /// The shifter.
+    Shifter,
+    /// The permuter. For two units, the shifter too.
+    Permuter,
+}
+
 /// One instruction: a row of [`INSTRUCTIONS`].
 #[derive(Debug)]
 pub struct Instruction {
@@ -89,6 +103,7 @@ pub struct Instruction {
     operands: &'static [&'static str],
     result: &'static str,
     units: u32,
+    unit: Unit,
     meaning: for<'m> fn(&[Expr<'m>], Mode) -> Expr<'m>,
 }
 
@@ -141,6 +156,16 @@ impl Instruction {
     /// How many of a packet's four vector units it occupies.
     pub fn units(&self) -> u32 {
         self.units
+    }
+
+    /// Which units those are.
+    pub fn unit(&self) -> Unit {
+        self.unit
+    }
+
+    /// Whether its result takes the register of its first operand.
+    pub fn overwrites_first_operand(&self) -> bool {
+        self.operands[0].starts_with('x')
     }
 
     /// Adds the op.

@@ -179,3 +179,9 @@ pub fn compare_exchange<'m>(b: Builder<'m>, address: Value<'m>, expected: Value<
     let outcome = op.value(Type::Text(format!("!llvm.struct<({}, i1)>", value.ty())));
     b.op("llvm.extractvalue").operands(&[outcome]).attr("position", Attr::I64Array(vec![0])).value(value.ty())
 }
+
+/// An integer as a pointer.
+#[doc(hidden)]
+pub fn to_pointer<'m>(b: Builder<'m>, address: Value<'m>) -> Value<'m> {
+    b.op("llvm.inttoptr").operands(&[address]).value(pointer())
+}

@@ -13,10 +13,6 @@ use ropt_ir::{Attr, Builder, Dense, Result, Scalar, Type, Value};
 
 use super::{Array, ArrayBuilder, ArrayShape, ensure};
 
-fn address<'m>(b: Builder<'m>, buffer: Value<'m>) -> Value<'m> {
-    b.op("memref.extract_aligned_pointer_as_index").operands(&[buffer]).value(Scalar::Index)
-}
-
 impl<'m> ArrayBuilder<'_, 'm> {
     pub fn custom_call(
         &self,
@@ -69,11 +65,15 @@ impl<'m> ArrayBuilder<'_, 'm> {
         };
         izip!(&shapes, &dims)
             .for_each(|(&shape, dims)| fill(shape, dims.iter().map(|&dim| size::value(b, dim)).collect()));
-        lists
+        lists.iter().for_each(|(table, buffers)| {
+            fill(*table, buffers.iter().map(|&buffer| memref::address(b, buffer).value()).collect())
+        });
+        let arguments = lists
             .iter()
-            .for_each(|(table, buffers)| fill(*table, buffers.iter().map(|&buffer| address(b, buffer)).collect()));
-        let arguments =
-            lists.iter().map(|(table, _)| *table).chain([text]).map(|buffer| address(b, buffer)).collect_vec();
+            .map(|(table, _)| *table)
+            .chain([text])
+            .map(|buffer| memref::address(b, buffer).value())
+            .collect_vec();
         let outcome = func::call(b, &name, &arguments, &[Scalar::I32.into()])[0];
         status::assert(Expr::new(b, outcome).eq(0), &format!("{name} has failed"));
 

@@ -129,7 +129,7 @@ impl<'m> Addresses<'m> {
         index.used_dims().into_iter().any(|variable| !is_affine_dimension(self.variables.borrow()[variable]))
     }
 
-    fn all(&self) -> Vec<Value<'m>> {
+    pub fn all(&self) -> Vec<Value<'m>> {
         self.variables.borrow().iter().copied().collect()
     }
 }
@@ -179,10 +179,40 @@ pub(super) fn step(for_loop: Op) -> i64 {
 /// Whether `op`, or anything in it, may change `buffer`. Only an argument marked `llvm.noalias` is known to have no
 /// alias.
 pub(super) fn may_write(op: Op, buffer: Value) -> bool {
-    let only_reads = |op: &Op| matches!(op.name(), Load::NAME | "affine.load" | "memref.load") || is_vector_load(*op);
+    let only_reads = |op: &Op| {
+        // In a kernel, only `l2fetch` takes an address.
+        let is_hint = op.name() == "memref.extract_aligned_pointer_as_index" && is_unique(op.operand(0));
+        matches!(op.name(), Load::NAME | "affine.load" | "memref.load" | "vector.load")
+            || is_vector_load(*op)
+            || is_hint
+    };
     let is_buffer = |value: &Value| value.element_type() != value.ty() && !matches!(value.ty(), Type::Vector(..));
     let mut written = op.walk().into_iter().filter(|op| !only_reads(op)).flat_map(Op::operands).filter(is_buffer);
-    written.any(|other| other == buffer || !is_unique(buffer) || !is_unique(other))
+    written.any(|other| may_alias(buffer, other))
+}
+
+pub(super) fn may_alias(buffer: Value, other: Value) -> bool {
+    other == buffer || !is_unique(buffer) || !is_unique(other)
+}
+
+/// Replaces a loop by one that also carries more values, from `initial`. For now, it passes them on unchanged.
+pub(super) fn carry_more<'m>(old: Op<'m>, initial: &[Value<'m>]) -> Op<'m> {
+    let types = |values: &[Value]| values.iter().map(|value| value.ty()).collect_vec();
+    let new = old.attrs().into_iter().fold(Builder::before(old).op("affine.for"), |new, (name, attr)| match attr {
+        Attr::I32Array(sizes) => {
+            new.attr(&name, Attr::I32Array(vec![sizes[0], sizes[1], sizes[2] + initial.len() as i32]))
+        }
+        attr => new.attr(&name, attr),
+    });
+    let new = new.operands(&old.operands()).operands(initial).results(types(&old.results())).results(types(initial));
+    let (new, arguments) = (new.regions(1).build(), old.body().arguments());
+    let body = new.add_block(0, &[types(&arguments), types(initial)].concat());
+    let (terminator, b) = (old.body().terminator().expect("a loop has one"), Builder::at_end(body));
+    old.body().ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));
+    affine::yield_values(b, &[&terminator.operands()[..], &body.arguments()[arguments.len()..]].concat());
+    arguments.into_iter().zip(body.arguments()).for_each(|(value, argument)| value.replace_uses(argument));
+    old.replace(&new.results()[..old.results().len()]);
+    new
 }
 
 fn is_unique(buffer: Value) -> bool {

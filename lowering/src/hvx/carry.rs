@@ -23,7 +23,7 @@ use ropt_dialects::hvx::{Instruction, Load};
 use ropt_dialects::{scf, size};
 use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Number, Op, Pass, Result, Scalar, Value, erase_dead_ops};
 
-use super::address::{Address, Addresses, is_vector_load, may_write, step};
+use super::address::{Address, Addresses, carry_more, is_vector_load, may_write, step};
 
 #[derive(Default)]
 pub(crate) struct Carry;
@@ -177,26 +177,11 @@ impl<'m> Loop<'m> {
     /// Replaces the loop by one that carries each pair of `carried`: the first value becomes the previous iteration's
     /// second.
     fn extend(&self, start: &AffineExpr, carried: &[(Value<'m>, Value<'m>)]) {
-        let (old, initial) = (self.op, self.initial(&carried.iter().map(|pair| pair.0).collect_vec(), start));
-        let types = |values: &[Value]| values.iter().map(|value| value.ty()).collect_vec();
-        let new = old.attrs().into_iter().fold(Builder::before(old).op("affine.for"), |new, (name, attr)| match attr {
-            Attr::I32Array(sizes) => {
-                new.attr(&name, Attr::I32Array(vec![sizes[0], sizes[1], sizes[2] + initial.len() as i32]))
-            }
-            attr => new.attr(&name, attr),
-        });
-        let new =
-            new.operands(&old.operands()).operands(&initial).results(types(&old.results())).results(types(&initial));
-        let (new, arguments) = (new.regions(1).build(), old.body().arguments());
-        let body = new.add_block(0, &[types(&arguments), types(&initial)].concat());
-        let (terminator, b) = (old.body().terminator().expect("a loop has one"), Builder::at_end(body));
-        old.body().ops().into_iter().dropping_back(1).for_each(|op| b.adopt(op));
-        b.op("affine.yield")
-            .operands(&terminator.operands())
-            .operands(&carried.iter().map(|pair| pair.1).collect_vec())
-            .build();
-        let replaced = arguments.into_iter().chain(carried.iter().map(|pair| pair.0));
-        replaced.zip(body.arguments()).for_each(|(value, argument)| value.replace_uses(argument));
-        old.replace(&new.results()[..old.results().len()]);
+        let body = carry_more(self.op, &self.initial(&carried.iter().map(|pair| pair.0).collect_vec(), start)).body();
+        let (end, mut arguments) = (body.terminator().expect("a loop has one"), body.arguments());
+        let added = arguments.split_off(arguments.len() - carried.len());
+        let own = end.operands().into_iter().dropping_back(carried.len());
+        end.set_operands(&own.chain(carried.iter().map(|pair| pair.1)).collect_vec());
+        carried.iter().zip(added).for_each(|(pair, argument)| pair.0.replace_uses(argument));
     }
 }

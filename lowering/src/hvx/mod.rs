@@ -14,6 +14,7 @@ mod floats;
 mod helpers;
 mod intrinsics;
 mod memory;
+mod packets;
 mod prefetch;
 mod retarget;
 mod select;
@@ -40,6 +41,7 @@ pub fn register(registry: &mut ropt_ir::Registry) {
         .pass::<select::Select>()
         .pass::<carry::Carry>()
         .pass::<prefetch::Prefetch>()
+        .pass::<packets::FillPackets>()
         .pass::<helpers::AddHelpers>()
         .pass::<intrinsics::ToIntrinsics>()
         .pass::<counters::NarrowCounters>()

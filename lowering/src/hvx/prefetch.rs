@@ -7,11 +7,12 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::hvx::Load;
-use ropt_dialects::{llvm, size};
+use ropt_dialects::{llvm, memref, size};
 use ropt_ir::{AffineExpr, Attr, Builder, Configurable, Interval, Number, Op, Pass, Result, Scalar, Value};
 
 use super::address::{Addresses, may_write, step};
 
+pub(super) const INTRINSIC: &str = "llvm.hexagon.Y5.l2fetch";
 /// What one iteration should fetch. Less is not worth the packets, and the instruction has 16 bits for a width.
 const BYTES: std::ops::Range<i64> = 8 << 10..1 << 16;
 /// A smaller buffer is likely to be in L2 already.
@@ -52,7 +53,7 @@ fn prefetch(for_loop: Op) {
         let is_far = always_moves(&addresses, for_loop, &fixed)
             && size::open_length(b, buffer).is_none()
             && buffer.ty().element_count() * width >= MIN_BUFFER_BYTES
-            && !buffer.block().parent().ancestors().chain([buffer.block().parent()]).contains(&for_loop)
+            && !buffer.block().parent().ancestors().contains(&for_loop)
             && !may_write_in(for_loop, buffer);
         (is_stream && is_far).then(|| (buffer, fixed + offsets.max, advance))
     });
@@ -104,11 +105,10 @@ fn during_an_iteration<'m>(
 
 fn l2fetch<'m>(buffer: Value<'m>, first: Expr<'m>, count: i64) {
     let (b, width) = (first.builder(), buffer.ty().element().map_or(1, Scalar::bytes));
-    let start = b.op("memref.extract_aligned_pointer_as_index").operands(&[buffer]).value(Scalar::Index);
-    let address = (first * width + first.with(start).resize(Scalar::I32)).value();
-    let pointer = b.op("llvm.inttoptr").operands(&[address]).value(llvm::pointer());
+    let address = (first * width + memref::address(b, buffer).resize(Scalar::I32)).value();
+    let pointer = llvm::to_pointer(b, address);
     // The box to fetch is a stride, a width and a height of one row.
     let shape = arith::constant(b, Number::int(Scalar::I64, (count * width) << 32 | (count * width) << 16 | 1));
     let call = b.op("llvm.call_intrinsic").operand_groups(&[&[pointer, shape], &[]]);
-    call.attr("op_bundle_sizes", Attr::I32Array(Vec::new())).attr("intrin", "llvm.hexagon.Y5.l2fetch").build();
+    call.attr("op_bundle_sizes", Attr::I32Array(Vec::new())).attr("intrin", INTRINSIC).build();
 }

@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::{self, Expr, ScalarOp};
 use ropt_dialects::x86::{DotBfloatTiles, DotByteTiles, LoadTile, TILE_COLUMNS, TILE_ROWS};
-use ropt_dialects::{affine, llvm, vector};
+use ropt_dialects::{affine, llvm, memref, vector};
 use ropt_ir::{AffineExpr, AffineMap, Builder, Configurable, Number, Op, Pass, Result, Scalar, Type, Value};
 
 use crate::{Machine, call_intrinsic};
@@ -206,9 +206,9 @@ pub(super) fn to_intrinsics<'m>(b: Builder<'m>, op: Op<'m>) -> Option<Value<'m>>
     };
     let tile = match (LoadTile::cast(op), DotByteTiles::cast(op)) {
         (Some(load), _) => {
-            let start = b.op("memref.extract_aligned_pointer_as_index").operands(&[load.buffer()]).value(Scalar::Index);
-            let address = (Expr::new(b, load.offset()) * 4 + Expr::new(b, start)).resize(Scalar::I64).value();
-            let pointer = b.op("llvm.inttoptr").operands(&[address]).value(llvm::pointer());
+            let address =
+                (Expr::new(b, load.offset()) * 4 + memref::address(b, load.buffer())).resize(Scalar::I64).value();
+            let pointer = llvm::to_pointer(b, address);
             call("tileloadd64.internal", &[&shape(0)[..], &[pointer, llvm::i64(b, 4 * load.stride())]].concat())
         }
         (_, Some(bytes)) => dot(if bytes.signed_lhs() { "tdpbsud" } else { "tdpbusd" }),

@@ -13,7 +13,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use ropt_dialects::arith::Expr;
 use ropt_dialects::{memref, scf};
-use ropt_ir::{Builder, Op, Result, Scalar, Value};
+use ropt_ir::{Builder, Op, Result, Value};
 
 use super::chains::updated;
 use super::lifetimes::aliases_of;
@@ -58,8 +58,7 @@ pub(super) fn mark<'m>(b: Builder<'m>, output: Value<'m>, position: usize) -> Va
 }
 
 fn are_same<'m>(b: Builder<'m>, first: Value<'m>, second: Value<'m>) -> Expr<'m> {
-    let address = |buffer| b.op("memref.extract_aligned_pointer_as_index").operands(&[buffer]).value(Scalar::Index);
-    Expr::new(b, address(first)).eq(Expr::new(b, address(second)))
+    memref::address(b, first).eq(memref::address(b, second))
 }
 
 /// Copies between two whole buffers, which are either the same memory or apart.
