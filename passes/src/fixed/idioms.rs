@@ -55,6 +55,11 @@ impl<'m> Lifter<'m> {
             }
         }
         let whole = self.common(&x[..1], is_signed);
+        let (least, greatest) = own.read(self.ranges.of(x[0]));
+        let holds =
+            |to: &Integer| 2 * to.ty.bits() == whole.ty.bits() && to.holds((least >> amount, greatest >> amount));
+        // A type of half the width that holds the result. One instruction then shifts, narrows and saturates.
+        let halved = Integer::ALL.into_iter().find(holds).filter(|to| ty <= to.ty);
         if let Some((rest, half)) = with_constant(x[0], ScalarOp::AddI, own)
             && amount > 0
             && half == 1 << (amount - 1)
@@ -62,11 +67,17 @@ impl<'m> Lifter<'m> {
             && let of = self.common(&[rest], is_signed)
             && of.ty.bits() <= 32
             && amount < of.ty.bits().into()
+            && let narrow = halved.filter(|to| self.is_for_dsp && of.ty == whole.ty && amount <= to.ty.bits().into())
             // Otherwise it is just as cheap to add the constant with the rest of the sum.
-            && (of.ty < whole.ty || self.is_clamped(x[0]))
+            && (of.ty < whole.ty || self.is_clamped(x[0]) || narrow.is_some())
         {
             let rounded = RoundingShift::build(b, self.low(rest, of.ty).value(), of, amount, shape.with_element(of.ty));
-            return of.extend(Expr::new(b, rounded), ty);
+            return match narrow.filter(|to| of.signed || !to.signed) {
+                Some(to) => {
+                    to.extend(Expr::new(b, SaturatingNarrow::build(b, rounded, of, to, shape.with_element(to.ty))), ty)
+                }
+                None => of.extend(Expr::new(b, rounded), ty),
+            };
         }
         let has_the_bits =
             |narrow: &Scalar| i64::from(narrow.bits()) >= amount + i64::from(ty.bits()) && *narrow < whole.ty;
@@ -77,12 +88,7 @@ impl<'m> Lifter<'m> {
                 let shifted = self
                     .operand(b, x[0], whole.ty)
                     .binary(whole.shift_right(), amount.min(i64::from(whole.ty.bits()) - 1));
-                // If the result fits, a saturating narrow is faster than a truncation, because one instruction also
-                // does the shift.
-                let (least, greatest) = own.read(self.ranges.of(x[0]));
-                let holds = |to: &Integer| to.ty == ty && to.holds((least >> amount, greatest >> amount));
-                let is_halved = whole.signed && (ty, whole.ty) == (Scalar::I8, Scalar::I16) && amount < 8;
-                match Integer::ALL.into_iter().find(holds).filter(|_| is_halved) {
+                match halved.filter(|to| whole.signed && to.ty == Scalar::I8 && amount < 8) {
                     Some(to) => {
                         shifted.with(SaturatingNarrow::build(b, shifted.value(), whole, to, shape.with_element(ty)))
                     }

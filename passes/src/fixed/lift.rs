@@ -21,6 +21,7 @@ use ropt_dialects::vector;
 use ropt_ir::{Builder, Configurable, Dense, Number, Op, Pass, Result, Scalar, Type, Value, erase_dead_ops};
 
 use super::ranges::{Ranges, narrowest};
+use crate::Target;
 
 #[derive(Default)]
 pub(crate) struct LiftFixedPoint;
@@ -33,11 +34,12 @@ impl Configurable for LiftFixedPoint {
 impl Pass for LiftFixedPoint {
     fn run(&self, root: Op) -> Result<()> {
         erase_dead_ops(root);
+        let is_for_dsp = Target::named_by(root).is_some_and(|target| !target.capabilities.all_lane_types);
         for function in root.find("func.func") {
             let ops = function.walk();
             let types = ops.iter().flat_map(|op| op.results()).filter_map(integer_lanes).filter(|&ty| ty != Scalar::I1);
             let Some(narrowest_lane) = types.min() else { continue };
-            let mut lifter = Lifter { ranges: Ranges::default(), narrowest_lane, built: HashMap::new() };
+            let mut lifter = Lifter { ranges: Ranges::default(), narrowest_lane, is_for_dsp, built: HashMap::new() };
             // All new values are built before any replaces an old one, since the rules look at the users of the old
             // values.
             let lifted = ops.into_iter().filter(|&op| kind(op).is_none()).map(|op| {
@@ -110,6 +112,8 @@ pub(super) struct Lifter<'m> {
     /// The narrowest lane type in the function. The vectors' lengths were chosen to fill registers with it, so
     /// narrowing further gains nothing.
     pub narrowest_lane: Scalar,
+    /// Whether the target has a DSP's instructions: sums of four products of bytes, and shifts that round and narrow.
+    pub is_for_dsp: bool,
     built: HashMap<(Value<'m>, Scalar), Value<'m>>,
 }
 

@@ -230,10 +230,24 @@ impl<'m> Lifter<'m> {
         let (mut groups, rest): (Vec<_>, Vec<_>) =
             runs.into_iter().partition(|run| run.len() > 1 + usize::from(ty == Scalar::I32));
 
+        let is_of_vectors = |product: &Product| matches!(&product.factors[1], Factor::Values(y) if !is_broadcast(y[0]));
+        let (packed, mut rest): (Vec<_>, Vec<_>) = rest.concat().into_iter().partition(|product| {
+            self.is_for_dsp && ty == Scalar::I32 && is_of_vectors(product) && are_bytes(std::slice::from_ref(product))
+        });
+        // Threes are the columns of a small window, which the next pixel can use again.
+        let size = if packed.len() % 3 == 0 && packed.len() < 12 { 3 } else { 4 };
+        for group in packed.chunks(size) {
+            if group.len() > 2 && are_bytes(group) {
+                groups.push(group.to_vec())
+            } else {
+                rest.extend_from_slice(group)
+            }
+        }
+
         // Factors with the same weight are added before they are multiplied, while their sum is still narrow.
         let order = |product: &Product| product.weight().map(|weight| (weight.abs(), weight < 0));
         #[expect(clippy::result_large_err, reason = "`coalesce` takes back both products as an `Err`")]
-        let merged = rest.concat().into_iter().sorted_by_key(order).coalesce(|a, b| {
+        let merged = rest.into_iter().sorted_by_key(order).coalesce(|a, b| {
             let ([Factor::Values(x), weight], [Factor::Values(y), _]) = (&a.factors, &b.factors) else {
                 return Err((a, b));
             };

@@ -1,6 +1,8 @@
 //! Scheduling for a DSP's vector unit, which lacks some of the [`Capabilities`](crate::Capabilities) of a large core's.
 
-use itertools::Itertools;
+use std::collections::BTreeSet;
+
+use itertools::{Itertools, izip};
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::Scalar;
 
@@ -10,6 +12,8 @@ use crate::graph::{Body, Node, Tensor, Term, TermKind};
 
 /// The rows of a stencil's tile, times the rows that each reads, stay under this. More would spill registers.
 const MAX_ROWS_IN_FLIGHT: i64 = 16;
+/// The registers that all rows of a stencil's tile may carry from one vector to the next.
+const MAX_CARRIED: i64 = 15;
 const MAX_VECTORS_IN_FLIGHT: i64 = 16;
 const MAX_UNROLLED_TERMS: i64 = 2400;
 /// A shorter loop is quicker on the scalar core than through masked loads and stores.
@@ -94,7 +98,9 @@ pub(super) fn fill_packets(
         Some(row) => {
             // With several vectors in a row, what one passes to the next needs no copy between registers.
             let across = if vectors % 3 == 0 { 3 } else { 2 }.min(vectors).min(most / 2).max(1);
-            schedule.unroll[row] = (MAX_ROWS_IN_FLIGHT / height / turns).min(most / across).clamp(1, loops[row]);
+            let rows =
+                (MAX_ROWS_IN_FLIGHT / height / turns).min(MAX_CARRIED / carried_registers(body, reads, row).max(1));
+            schedule.unroll[row] = rows.min(most / across).clamp(1, loops[row]);
             schedule.unroll[vector] = across;
         }
         None => {
@@ -102,4 +108,25 @@ pub(super) fn fill_packets(
                 (64 / body.terms().len() as i64).min(4).min(MAX_VECTORS_IN_FLIGHT / turns).min(vectors).max(1)
         }
     }
+}
+
+/// About how many registers each row of a stencil carries along: those of the stages that combine one column of reads.
+fn carried_registers(body: &Body, reads: &[Read], row: usize) -> i64 {
+    let mut reads =
+        reads.iter().map(|read| Some(read.position.offset() % read.stride(row).filter(|&pitch| pitch > 0)?));
+    let mut columns: Vec<BTreeSet<i64>> = Vec::new();
+    for term in body.terms() {
+        let own = matches!(term.kind, TermKind::Read(..)).then(|| reads.next()?).flatten();
+        columns.push(term.arguments.iter().flat_map(|&argument| columns[argument].clone()).chain(own).collect());
+    }
+    let mixing = izip!(body.terms(), &columns).filter(|(_, columns)| columns.len() > 1);
+    let stages = mixing.flat_map(|(term, _)| &term.arguments).unique().filter(|&&it| columns[it].len() == 1);
+    let registers = |&stage: &usize| match body.terms()[stage].kind {
+        TermKind::Apply(ScalarOp::AddI | ScalarOp::SubI | ScalarOp::MulI) => 2,
+        TermKind::Apply(_) if body.terms()[stage].arguments.len() > 1 => 1,
+        _ => 0,
+    };
+    let by_column =
+        stages.into_grouping_map_by(|&&stage| columns[stage].first()).fold(0, |all, _, it| all + registers(it));
+    by_column.into_values().max().unwrap_or(0)
 }

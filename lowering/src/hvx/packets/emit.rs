@@ -4,22 +4,30 @@ use std::collections::HashSet;
 
 use itertools::{Itertools, izip};
 use ropt_dialects::{llvm, vector};
-use ropt_ir::{Attr, Builder, Op, Value};
+use ropt_ir::{Attr, Builder, Op, Scalar, Value};
 
 use super::graph::{Graph, Work};
 use super::machine::Class;
 
 /// An empty `asm` statement, which ends a packet. It passes on some values, and hides from LLVM what they are.
-pub(super) fn opaque<'m>(b: Builder<'m>, values: &[Value<'m>]) -> Vec<Value<'m>> {
+/// It also reads the vectors in `kept`, whose registers thus stay taken until then.
+pub(super) fn opaque<'m>(b: Builder<'m>, values: &[Value<'m>], kept: &[Value<'m>]) -> Vec<Value<'m>> {
     let results = values.iter().map(|value| if value.ty().shape().is_empty() { "=r" } else { "=v" }.to_owned());
-    let constraints = results.chain((0..values.len()).map(|result| result.to_string())).join(",");
+    let constraints = results
+        .chain((0..values.len()).map(|result| result.to_string()))
+        .chain(kept.iter().map(|_| "v".into()))
+        .join(",");
     let ty = match values {
         [] => None,
         [only] => Some(only.ty()),
         _ => Some(llvm::structure(&values.iter().map(|value| value.ty()).collect_vec())),
     };
-    let statement =
-        b.op("llvm.inline_asm").operands(values).attr("asm_string", "").attr("constraints", constraints.as_str());
+    let statement = b
+        .op("llvm.inline_asm")
+        .operands(values)
+        .operands(kept)
+        .attr("asm_string", "")
+        .attr("constraints", constraints.as_str());
     let statement = statement.attr("has_side_effects", Attr::Unit).results(ty).build();
     let field = |(at, value): (i64, &Value)| {
         b.op("llvm.extractvalue").operands(&[statement.result()]).attr("position", &[at][..]).value(value.ty())
@@ -56,7 +64,13 @@ pub(super) fn in_packets<'m>(graph: &Graph<'m>, packets: &[Vec<usize>]) {
         if number + 1 == packets.len() {
             break;
         }
-        let passed = opaque(writer.b, &hidden);
+        // A packet cannot write a register twice. So an op must not put its result where the packet has loaded its operand.
+        let loaded = packet.iter().filter_map(|&node| match (graph.nodes[node].work, graph.nodes[node].class) {
+            (Work::Op(op), Class::Load { .. }) if graph.is_read_in(packet, node) => Some(op.result()),
+            _ => None,
+        });
+        let passed =
+            opaque(writer.b, &hidden, &loaded.map(|it| vector::bitcast(writer.b, it, Scalar::I32)).collect_vec());
         for (work, old, new) in izip!(works, hidden, passed) {
             let users = if let Work::CopyFor(op) = work { vec![op] } else { old.users() };
             for user in users.into_iter().filter(|user| writer.unplaced.contains(user)) {

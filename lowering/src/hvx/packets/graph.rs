@@ -130,6 +130,10 @@ impl<'m> Graph<'m> {
         graph
     }
 
+    pub fn is_read_in(&self, packet: &[usize], node: usize) -> bool {
+        self.readers(&self.nodes[node].writes).iter().any(|(reader, _)| packet.contains(reader))
+    }
+
     /// The values that a value is made from by casts and joins, and itself.
     fn aliases(&self, value: Value<'m>) -> Vec<Value<'m>> {
         let is_alias = |op: &Op<'m>| {
@@ -212,7 +216,8 @@ impl<'m> Graph<'m> {
             // What an instruction adds to is read late, and a copy exists only after its packet.
             let is_late = is_in_place && !operands[1..].concat().contains(&register);
             let latency = if is_late { 1 } else { self.nodes[writer].class.latency(class) };
-            after.push((writer, latency.max(u32::from(matches!(self.nodes[writer].work, Work::CopyFor(_))))));
+            let is_copy = matches!(self.nodes[writer].work, Work::CopyFor(_));
+            after.push((writer, latency.max(u32::from(is_copy))));
         }
         let writes = result.map_or(Vec::new(), |ty| self.new_registers(&ty, Some(node), false));
         self.nodes.push(Node { work, class, after, reads, writes: writes.clone() });

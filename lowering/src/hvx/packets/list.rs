@@ -8,19 +8,20 @@
 use itertools::{Itertools, iproduct};
 
 use super::graph::{File, Graph};
-use super::knob;
 use super::machine::{self, Class};
+use super::order::store_by_store;
 
-/// A spill and its reload take about this many packets.
-const SPILL_PACKETS: usize = 4;
+/// Each register too many costs about one packet in this many, for spills.
+const SPILL_SHARE: usize = 8;
+/// As many as a stencil's tile may have.
+const STORES_TO_CHOOSE_FROM: usize = 16;
 
 #[derive(Clone, Copy)]
-struct Rules {
-    /// How far a packet of latency moves a deadline.
-    urgency: f64,
+struct Rules<'a> {
+    deadlines: &'a [f64],
     /// How far past the earliest open deadline a node may be taken.
     horizon: f64,
-    /// The vector registers that may be live. Not all 32 can be used, since a pair needs two neighbours.
+    /// The vector registers that may be live.
     vectors: i64,
 }
 
@@ -32,31 +33,29 @@ pub(super) fn schedule(graph: &Graph) -> Vec<Vec<usize>> {
     {
         users[earlier].push((node, latency));
     }
-    let most = knob("REGS", 30);
-    let rules = iproduct!([0.5, 1.0, 1.5, 2.5], [2.0, 3.0, 5.0, 8.0, 16.0], [most - 4, most - 2, most]);
-    let attempts = rules.map(|(urgency, horizon, vectors)| attempt(graph, &users, Rules { urgency, horizon, vectors }));
-    let best =
-        attempts.min_by_key(|(packets, live)| (packets.len() + SPILL_PACKETS * (live - most).max(0) as usize, *live));
-    let (mut packets, live) = best.expect("there are rules");
-    let cycles = packets.len();
-    packets.retain(|packet| !packet.is_empty());
-    if knob("SAY", 0) > 0 {
-        let demand = graph.nodes.iter().fold(Class::Free.demand(), |all, node| machine::sum(all, node.class.demand()));
-        eprintln!(
-            "cycles {cycles} packets {} live {live} least {} {demand:?}",
-            packets.len(),
-            machine::least_packets(demand)
-        );
-    }
-    packets
+    // A pair needs two neighbours, which are not always free together.
+    let has_pairs = graph.nodes.iter().any(|node| node.writes.len() > 1);
+    let most = if has_pairs { 29 } else { 31 };
+    let orders =
+        [(0..graph.nodes.len()).collect_vec(), store_by_store(graph, 1), store_by_store(graph, STORES_TO_CHOOSE_FROM)];
+    let all_deadlines =
+        iproduct!(&orders, [0.5, 1.0, 1.5, 2.5]).map(|(order, urgency)| deadlines(graph, order, urgency)).collect_vec();
+    let rules = iproduct!(&all_deadlines, [3.0, 5.0, 8.0, 16.0], [most - 4, most - 2, most]);
+    let attempts =
+        rules.map(|(deadlines, horizon, vectors)| attempt(graph, &users, Rules { deadlines, horizon, vectors }));
+    let best = attempts.min_by_key(|(packets, live)| {
+        (packets.len() + packets.len() * (live - most).max(0) as usize / SPILL_SHARE, *live)
+    });
+    best.expect("there are rules").0.into_iter().filter(|packet| !packet.is_empty()).collect()
 }
 
-fn deadlines(graph: &Graph, urgency: f64) -> Vec<f64> {
-    let totals = graph.nodes.iter().scan(Class::Free.demand(), |all, node| {
-        *all = machine::sum(*all, node.class.demand());
-        Some(machine::least_packets(*all))
-    });
-    let mut deadlines = totals.collect_vec();
+/// `urgency` is how far a packet of latency moves a deadline.
+fn deadlines(graph: &Graph, order: &[usize], urgency: f64) -> Vec<f64> {
+    let (mut deadlines, mut demand) = (vec![0.0; order.len()], Class::Free.demand());
+    for &node in order {
+        demand = machine::sum(demand, graph.nodes[node].class.demand());
+        deadlines[node] = machine::least_packets(demand);
+    }
     for (node, own) in graph.nodes.iter().enumerate().rev() {
         for &(earlier, latency) in &own.after {
             deadlines[earlier] = deadlines[earlier].min(deadlines[node] - urgency * f64::from(latency));
@@ -67,7 +66,7 @@ fn deadlines(graph: &Graph, urgency: f64) -> Vec<f64> {
 
 /// The nodes of each cycle, which has none if the core stalls. Also the most vector registers that are live at once.
 fn attempt(graph: &Graph, users: &[Vec<(usize, u32)>], rules: Rules) -> (Vec<Vec<usize>>, i64) {
-    let (deadlines, limits) = (deadlines(graph, rules.urgency), [rules.vectors, 4, 24]);
+    let (deadlines, limits) = (rules.deadlines, [rules.vectors, 4, 24]);
     // In this order, too, each node is after all that it waits for.
     let mut open = (0..graph.nodes.len()).sorted_by(|&a, &b| deadlines[a].total_cmp(&deadlines[b])).collect_vec();
     let mut waits_for = graph.nodes.iter().map(|node| node.after.len()).collect_vec();

@@ -65,7 +65,7 @@ impl Class {
             (Self::Load { is_aligned: true }, Self::Vector(Unit::Any, _)) => 0,
             (Self::Vector(_, 1), Self::Store { is_aligned: true }) => 0,
             // All units but the adders read their operands a cycle early.
-            (Self::Vector(..), Self::Vector(unit, _)) if unit != Unit::Any => super::knob("LAT", 2) as u32,
+            (Self::Vector(..), Self::Vector(unit, _)) if unit != Unit::Any => 2,
             (Self::ScalarLoad, _) => 2,
             _ => 1,
         }

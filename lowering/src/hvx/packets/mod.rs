@@ -15,6 +15,7 @@ mod emit;
 mod graph;
 mod list;
 mod machine;
+mod order;
 mod pointers;
 mod unroll;
 
@@ -46,8 +47,4 @@ impl Pass for FillPackets {
         }
         Ok(())
     }
-}
-
-pub(super) fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
 }

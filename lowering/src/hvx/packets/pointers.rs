@@ -82,7 +82,7 @@ pub(super) fn introduce<'m>(old: Op<'m>, mode: Mode) -> (Op<'m>, Pointers<'m>) {
         let index = variable.substitute(&|dim| if dim == counter { start.clone() } else { AffineExpr::dim(dim) });
         let index = Expr::new(b, addresses.value(b, &(index + windows[0]))).resize(Scalar::I32);
         let address = index * buffer.element().bytes() + memref::address(b, *buffer).resize(Scalar::I32);
-        opaque(b, &[address.value()])[0]
+        opaque(b, &[address.value()], &[])[0]
     };
     let initial = streams.keys().zip(&windows).map(first_pointer).collect_vec();
     let new = carry_more(old, &initial);

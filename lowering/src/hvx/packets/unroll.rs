@@ -7,10 +7,17 @@ use ropt_dialects::affine;
 use ropt_dialects::hvx::Mode;
 use ropt_ir::{AffineExpr, Builder, Op, Value};
 
-use super::knob;
 use super::machine::{self, Class};
 use super::pointers::Access;
 use crate::hvx::address::{Addresses, may_write, step};
+
+/// A loop that takes fewer packets in a call is left to LLVM.
+const MIN_HOT_PACKETS: f64 = 1000.0;
+/// A body is unrolled to about this length, of which its start and its end waste a few percent.
+const BODY_PACKETS: f64 = 160.0;
+/// A loop is unrolled whole up to this length, which is under 10 KiB of code and so stays in the instruction cache.
+const MAX_BODY_PACKETS: f64 = 600.0;
+const MAX_OPS_BETWEEN_SHARED_LOADS: i64 = 40;
 
 /// A loop whose number of iterations is a positive constant.
 pub(super) struct Counted<'m> {
@@ -79,23 +86,23 @@ fn packets<'m>(for_loop: Op<'m>, inner: Option<Op<'m>>, mode: Mode) -> Option<f6
 /// How often the body of a loop runs in a call. A loop whose count is unknown is taken to be short.
 fn runs(for_loop: Op) -> f64 {
     let loops = for_loop.ancestors().filter(|op| op.name() == "affine.for");
-    loops.map(|op| Counted::of(op).map_or(knob("UNK", 2), |it| it.trips) as f64).product()
+    loops.map(|op| Counted::of(op).map_or(2, |it| it.trips) as f64).product()
 }
 
 /// The loop to schedule in place of an innermost one, if that is hot: the same one unrolled, or one that was around it.
 pub(super) fn prepare<'m>(op: Op<'m>, mode: Mode) -> Option<Op<'m>> {
     let (mut for_loop, mut size) = (Counted::of(op)?, packets(op, None, mode)?);
     let has_vectors = op.body().ops().into_iter().any(|op| matches!(Class::of(op, mode), Some(Class::Load { .. })));
-    (has_vectors && size * runs(op) >= knob("HOT", 1000) as f64).then_some(())?;
+    (has_vectors && size * runs(op) >= MIN_HOT_PACKETS).then_some(())?;
     while let Some(outer) = for_loop.op.parent().and_then(Counted::of).filter(|outer| outer.trips >= 4)
         && let Some(around) = packets(outer.op, Some(for_loop.op), mode)
-        && around + size * for_loop.trips as f64 <= knob("FULL", 256) as f64
+        && around + size * for_loop.trips as f64 <= MAX_BODY_PACKETS
     {
         let trips = for_loop.trips;
         for_loop.unroll(trips);
         (for_loop, size) = (outer, around + size * trips as f64);
     }
-    let wanted = ((knob("BODY", 96) as f64 / size).ceil() as i64).min(for_loop.trips / 2).max(1);
+    let wanted = ((BODY_PACKETS / size).ceil() as i64).min(for_loop.trips / 2).max(1);
     let divisors =
         (wanted / 2 + 1..=2 * wanted).filter(|factor| for_loop.trips % factor == 0 && *factor < for_loop.trips);
     let factor = divisors.min_by_key(|factor| factor.abs_diff(wanted)).unwrap_or(wanted);
@@ -126,7 +133,7 @@ fn share_equal_ops(for_loop: Op, mode: Mode) {
         let first = match Access::of(op, &addresses) {
             Some(access) => {
                 let (first, last_time) = loads.entry((access.at, op.result().ty())).or_insert((op, time));
-                if time - *last_time > knob("NEAR", 40) && op.name() == "vector.load" {
+                if time - *last_time > MAX_OPS_BETWEEN_SHARED_LOADS && op.name() == "vector.load" {
                     *first = op;
                 }
                 *last_time = time;

@@ -261,6 +261,9 @@ impl<'a, 'm> Reader<'a, 'm> {
             let operands = [sum].into_iter().chain(factors).collect_vec();
             return self.add(&format!("dot{}.{}.{bits}", products.len(), types[0]), &operands);
         }
+        if products.len() > 2 && (types[0].ty, bits) == (Scalar::I8, 32) {
+            return self.packed(sum, products, types.map(|integer| integer.signed));
+        }
         for product in products {
             let own = types[0].ty.bits();
             let [x, y] = [0, 1].map(|side| {
@@ -271,5 +274,20 @@ impl<'a, 'm> Reader<'a, 'm> {
             sum = self.add(&format!("product.{a}.{b}.{bits}"), &[sum, x, y]);
         }
         sum
+    }
+
+    /// Three or four products of bytes as one of words, which `vrmpy` takes.
+    fn packed(&mut self, sum: Id, products: &[[Value<'m>; 2]], is_signed: [bool; 2]) -> Id {
+        let [x, y] = [0, 1].map(|side| {
+            let mut bytes = products.iter().map(|product| self.term(product[side])).collect_vec();
+            // One zero is enough to drop a fourth product, and the other factor then needs no register for it.
+            bytes.resize(4, if side == 0 { bytes[2] } else { self.splat(0, 8) });
+            self.add("word.32", &bytes)
+        });
+        match is_signed {
+            [false, second] => self.add(&format!("packed.{}.32", sign(second)), &[sum, x, y]),
+            [true, false] => self.add("packed.s.32", &[sum, y, x]),
+            [true, true] => self.add("packed_signed.32", &[sum, x, y]),
+        }
     }
 }

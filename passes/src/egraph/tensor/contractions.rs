@@ -6,11 +6,12 @@
 
 use egg::Id;
 use itertools::Itertools;
+use ropt_dialects::arith::ScalarOp::{ExtSI, ExtUI};
 use ropt_ir::AffineExpr;
 
 use super::products::{Factor, Sum, SumOfProducts};
 use super::{EGraph, Expression, Rule};
-use crate::graph::typical_count;
+use crate::graph::{Body, Node, typical_count};
 
 /// A new form may be this many times more expensive than the one that it came from, in case it leads to a cheaper one.
 const MAX_DETOUR: f64 = 4.0;
@@ -55,6 +56,13 @@ fn producers(egraph: &EGraph, factor: &Factor) -> Vec<SumOfProducts> {
     SumOfProducts::all_of(egraph, *tensor).take(MAX_FORMS).collect()
 }
 
+/// Whether a factor holds integers that were narrower.
+fn is_extended(egraph: &EGraph, factor: &Factor) -> bool {
+    let Factor::Read(tensor, _) = factor else { return false };
+    let extends = |body: &Body| [ExtSI, ExtUI].iter().any(|&op| body.applies(body.results()[0], op).is_some());
+    egraph[*tensor].iter().any(|form| form.outline().and_then(Node::elementwise_body).is_some_and(extends))
+}
+
 /// Merges the classes in `equal` that are not yet known to equal `expression`, and returns the merged class.
 fn united(egraph: &mut EGraph, expression: &Expression, mut equal: Vec<Id>) -> Option<Id> {
     let known = egraph.lookup(expression.clone());
@@ -83,7 +91,10 @@ fn rebracket(
                 let (part, rest, index) = flat.split(&chosen);
                 let is_copy = |products: &SumOfProducts| products.factors.len() == 1 && products.reduction.is_empty();
                 let is_cheap = part.points() + rest.points() <= MAX_DETOUR * (outer.points() + inner.points());
+                // Scaled, integers would no longer be narrow enough for the instructions that multiply bytes.
+                let widens = part.reduction.is_empty() && part.factors.iter().any(|it| is_extended(egraph, it));
                 if is_cheap
+                    && !widens
                     && typical_count(&part.shape) < 1e12
                     && !is_copy(&part)
                     && !is_copy(&rest)
