@@ -3,14 +3,17 @@
 mod integer;
 
 use itertools::Itertools;
-use ropt_ir::{Builder, Op, Scalar, Type, Value};
+use ropt_ir::{Builder, Number, Op, Scalar, Type, Value};
 
 pub use self::integer::Integer;
 use crate::arith::{Expr, ScalarOp};
-use crate::{AttrValue, dialect, vector};
+use crate::{AttrValue, dialect, memref, scf, vector};
 
 /// The most entries that `fixed.lookup` takes.
 pub const MAX_TABLE_BYTES: i64 = 256;
+/// The counts that `fixed.count_bytes` gives.
+#[doc(hidden)]
+pub const BYTE_VALUES: i64 = 256;
 
 dialect! {
     /// Fixed-point idioms for any target, on scalars and on vectors of one dimension. Attributes such as `"u8"` say how
@@ -131,6 +134,18 @@ dialect! {
     },
     expand: |b, op| look_up(Expr::new(b, op.table()), Expr::new(b, op.indices()));
 
+    /// Writes into a buffer of 256 `i32` how often each unsigned value occurs in a flat buffer of bytes.
+    op CountBytes = "count_bytes"(bytes, counts) -> ()
+    effects: [Read, Write],
+    verify: |op| match (op.bytes().ty(), op.counts().ty()) {
+        (Type::MemRef(length, Scalar::I8), Type::MemRef(values, Scalar::I32)) if length.len() == 1 && values == [BYTE_VALUES] => Ok(()),
+        _ => Err("needs a flat buffer of i8 and one of 256 i32".into()),
+    },
+    expand: |b, op| {
+        op.count_in_scalars(b, 0);
+        Vec::new()
+    };
+
     /// The sum of each four neighbouring lanes, which wraps.
     op SumFours = "sum_fours"(input)
     pure: true,
@@ -222,6 +237,24 @@ dialect! {
         };
         (lhs.binary(max, rhs) - lhs.binary(min, rhs)).value()
     };
+}
+
+impl<'m> CountBytes<'m> {
+    /// Writes the counts of the bytes from position `first` on.
+    #[doc(hidden)]
+    pub fn count_in_scalars(self, b: Builder<'m>, first: i64) {
+        scf::repeat(Expr::index(b, 0)..Expr::index(b, BYTE_VALUES), &[], |at, _| {
+            let zero = Expr::number(at.builder(), Number::int(Scalar::I32, 0));
+            memref::store(at.builder(), zero.value(), self.counts(), &[at.value()]);
+            Vec::new()
+        });
+        scf::repeat(Expr::index(b, first)..Expr::index(b, self.bytes().ty().element_count()), &[], |at, _| {
+            let b = at.builder();
+            let value = [at.with(memref::load(b, self.bytes(), &[at.value()])).resize_unsigned(Scalar::Index).value()];
+            memref::store(b, (at.with(memref::load(b, self.counts(), &value)) + 1).value(), self.counts(), &value);
+            Vec::new()
+        });
+    }
 }
 
 /// `fixed.mul_add` or a `fixed.dot`, whatever its number of products.

@@ -19,6 +19,7 @@ impl Pass for ToIntrinsics {
     fn run(&self, root: Op) -> Result<()> {
         let mode = super::mode(root)?;
         Machine::require(root);
+        super::histograms::lower(root, mode);
         super::comparisons::hide_float_orders(root);
         root.find("func.func").into_iter().for_each(|function| align_accesses(function, mode));
         if root.find("func.func").into_iter().any(size::is_in_open_kernel) {

@@ -12,6 +12,7 @@ mod comparisons;
 mod counters;
 mod floats;
 mod helpers;
+mod histograms;
 mod intrinsics;
 mod memory;
 mod packets;

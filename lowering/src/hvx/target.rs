@@ -80,7 +80,7 @@ impl Pass for SetTarget {
         target.dots = vec![mixed, unsigned];
         WEIGHTS.iter().try_for_each(|&(name, value)| target.weights.set(name, value)).map_err(Error::new)?;
         let version = &name[..3];
-        target.float_lanes = version >= "v68";
+        (target.float_lanes, target.counts_bytes) = (version >= "v68", true);
         target.store(root);
         let mut features = vec![format!("hvx{version}"), feature(mode)];
         features.extend(target.float_lanes.then(|| super::floats::FEATURE.into()));

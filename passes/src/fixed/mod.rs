@@ -12,6 +12,7 @@ mod ranges;
 mod sums;
 mod tensor_ranges;
 
+pub(crate) use self::tensor_ranges::ranges_in;
 pub(crate) use divisions::ReduceDivisions;
 pub(crate) use lift::LiftFixedPoint;
 pub(crate) use narrow::NarrowTensors;

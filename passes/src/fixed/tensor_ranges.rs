@@ -6,7 +6,7 @@ use itertools::Itertools;
 use ropt_dialects::arith::Range;
 use ropt_ir::{Interval, Scalar};
 
-use crate::graph::{Body, Graph, NodeIndex, Operation, Tensor, TermKind};
+use crate::graph::{Body, Graph, Node, NodeIndex, Operation, Tensor, TermKind};
 
 /// The range of each node for which more is known than its type.
 pub(super) fn tensor_ranges(graph: &Graph) -> HashMap<NodeIndex, Range> {
@@ -23,17 +23,22 @@ fn range_of(graph: &Graph, tensor: Tensor, ranges: &HashMap<NodeIndex, Range>) -
 }
 
 pub(super) fn term_ranges(graph: &Graph, id: NodeIndex, body: &Body, ranges: &HashMap<NodeIndex, Range>) -> Vec<Range> {
+    ranges_in(&graph[id], body, |tensor| ranges.get(&tensor.node).copied())
+}
+
+/// The range of each term of a node's body, given what is known of its operands.
+pub(crate) fn ranges_in<T>(node: &Node<T>, body: &Body, known: impl Fn(&T) -> Option<Range>) -> Vec<Range> {
     let mut terms: Vec<Range> = Vec::new();
     for term in body.terms() {
         terms.push(match &term.kind {
             _ if term.ty.is_float() => Range::any(term.ty),
             TermKind::Constant(number) => Range::of(*number),
-            TermKind::Read(operand, _) => range_of(graph, graph[id].operands[*operand], ranges),
+            TermKind::Read(operand, _) => known(&node.operands[*operand]).unwrap_or(Range::any(term.ty)),
             TermKind::Apply(op) => {
                 op.range(&term.arguments.iter().map(|&argument| terms[argument]).collect_vec(), term.ty)
             }
             TermKind::Index(expr) => {
-                let bounds = expr.bounds(&Interval::of_shape(&graph[id].loops()));
+                let bounds = expr.bounds(&Interval::of_shape(&node.loops()));
                 Range::new(term.ty, bounds.min.into(), bounds.max.into())
             }
             _ => Range::any(term.ty),

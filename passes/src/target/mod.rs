@@ -32,6 +32,8 @@ pub struct Target {
     pub matrix_unit: bool,
     /// Whether a unit that lacks [`Capabilities::all_lane_types`] has lanes of `f32` all the same.
     pub float_lanes: bool,
+    /// Whether its back end has fast code for `fixed.count_bytes`, which histograms then use.
+    pub counts_bytes: bool,
     /// What the vector unit can do.
     pub capabilities: Capabilities,
     /// A short way to say that it has [none](Capabilities::NONE) of the capabilities, whatever they list.
@@ -58,6 +60,7 @@ impl Default for Target {
             bf16_dots: false,
             matrix_unit: false,
             float_lanes: false,
+            counts_bytes: false,
             capabilities: Capabilities::default(),
             fixed_point: false,
             cache_bytes,
@@ -119,6 +122,7 @@ impl Target {
             bf16_dots: flag("bf16_dots").unwrap_or(false),
             matrix_unit: flag("matrix_unit").unwrap_or(false),
             float_lanes: flag("float_lanes").unwrap_or(false),
+            counts_bytes: flag("counts_bytes").unwrap_or(false),
             fixed_point: flag("fixed_point")?,
             cache_bytes: caches?.try_into().ok()?,
             threads: count("threads")?,
@@ -145,6 +149,7 @@ impl Target {
             ("weights", self.weights.to_attr()),
             ("bf16_dots", self.bf16_dots.then(|| true.into())),
             ("matrix_unit", self.matrix_unit.then(|| true.into())),
+            ("counts_bytes", self.counts_bytes.then(|| true.into())),
             ("float_lanes", self.float_lanes.then(|| true.into())),
         ];
         let present = optional.into_iter().filter_map(|(name, value)| Some((name, value?)));

@@ -38,6 +38,10 @@ impl<'m> Source<'m> {
         }
         Self(node)
     }
+
+    pub fn node(&self) -> &Node<Value<'m>> {
+        &self.0
+    }
 }
 
 /// Builds straight-line code near one point of some loops. The lanes run along the last of them. As in a kernel's

@@ -11,6 +11,7 @@
 //! | [sorted] | a GPU, and a long list of windows that coincide or do not meet | all windows for one place |
 //! | owned | windows with enough work each | a range of the target; it reads all starts, and skips the others' windows |
 
+mod histogram;
 mod lanes;
 mod sorted;
 
@@ -52,7 +53,10 @@ impl Pass for LowerScatters {
     fn run(&self, root: Op) -> Result<()> {
         let scatters = with_elements(root, Scatter::NAME);
         for op in scatters.iter().copied().filter_map(Scatter::cast) {
-            op.op().replace(&Generator::new(op, &Machine::of(root)?).generate());
+            let machine = Machine::of(root)?;
+            let counts_bytes = matches!(&machine, Machine::Processor(target) if target.counts_bytes);
+            let counted = counts_bytes.then(|| histogram::generate(op)).flatten();
+            op.op().replace(&counted.map_or_else(|| Generator::new(op, &machine).generate(), |counts| vec![counts]));
         }
         if !scatters.is_empty() {
             erase_dead_ops(root);
