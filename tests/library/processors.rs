@@ -1,20 +1,14 @@
 //! Processors that this machine need not be: AArch64 under QEMU, and x86 with AMX or AVX-VNNI.
 
-use ropt::{Compiler, Output};
+use ropt::Compiler;
 
-use crate::support::{first_difference, load, options, run, transform, whole_numbers};
+use crate::support::{assembly, first_difference, load, options, run, transform, whole_numbers};
 
 fn product([left, right, sum]: [&str; 3], [rows, depth, columns]: [i64; 3]) -> String {
     format!(
         "ENTRY main {{\n x = {left}[{rows},{depth}] parameter(0)\n y = {right}[{depth},{columns}] parameter(1)
          ROOT p = {sum}[{rows},{columns}] dot(x, y), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}\n}}"
     )
-}
-
-fn assembly(source: &str, flags: &str) -> String {
-    let compiler = Compiler::new().unwrap();
-    let mut compiled = compiler.compile(compiler.parse("test.hlo", source).unwrap(), &options(flags)).unwrap();
-    String::from_utf8(compiled.emit(Output::Assembly).unwrap()).unwrap()
 }
 
 fn assert_matches_reference(source: &str, other: &str, flags: &str) {

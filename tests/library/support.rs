@@ -34,6 +34,12 @@ pub fn load(source: &str, options: &Options) -> ropt::Result<Kernel> {
     compiler.compile(compiler.parse("test", source)?, options)?.load()
 }
 
+pub fn assembly(source: &str, flags: &str) -> String {
+    let compiler = Compiler::new().unwrap();
+    let mut compiled = compiler.compile(compiler.parse("test.hlo", source).unwrap(), &options(flags)).unwrap();
+    String::from_utf8(compiled.emit(ropt::Output::Assembly).unwrap()).unwrap()
+}
+
 /// Compiles and calls a kernel, with guards around all its buffers.
 pub fn run(source: &str, flags: &str, inputs: &[Array]) -> Vec<Array> {
     load(source, &options(flags)).unwrap().run_guarded(inputs, TIME_LIMIT).unwrap()

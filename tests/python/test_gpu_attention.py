@@ -39,6 +39,11 @@ def with_logsumexp(q, k, v):
     return weighted(powers / total, v), jnp.log(total) + highest
 
 
+def with_an_update_between(q, k, v, at):
+    weights = nn.softmax(scores(q, k))
+    return weighted(weights, v.at[at].set(q[: len(at)]))
+
+
 # Some queries are in a segment that has no key.
 SEGMENTS = np.sort(integers(5, 70)), np.sort(integers(4, 101))
 CASES = {
@@ -61,6 +66,7 @@ CASES = {
         lambda q, k, v: nn.softmax(q @ k) @ v,
         *[normal(20, 9), normal(9, 70), normal(70, 150)],
     ),
+    "with_an_update_between": (with_an_update_between, *qkv(50), integers(50, 4)),
     "two_layers": (lambda q, k, v: causal(causal(q, k, v), k, q), *qkv(40)),
 }
 

@@ -41,6 +41,12 @@ def convolve(x, w):
     return jax.nn.relu(jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")))
 
 
+def causal_attention(queries, keys, values):
+    scores = jnp.einsum("bqhd,bkhd->bhqk", queries, keys, preferred_element_type="f4")
+    weights = jax.nn.softmax(jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf))
+    return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(values.dtype), values)
+
+
 LARGE = {
     "softmax": (jax.nn.softmax, "float32", [(4096, 5000)]),
     "column_sum": (lambda x: x.sum(0), "float64", [(9000, 4100)]),
@@ -50,6 +56,8 @@ LARGE = {
     "matmul_f32": (jnp.matmul, "float32", [(2048, 1000), (1000, 2048)]),
     "matmul_f16": (jnp.matmul, "float16", [(4096, 2048), (2048, 4096)]),
     "matmul_s8": (lambda x, y: jnp.matmul(x, y, preferred_element_type="int32"), "int8", [(2048, 2048)] * 2),
+    "attention_bf16": (jax.nn.dot_product_attention, "bfloat16", [(4, 2048, 16, 64)] * 3),
+    "attention_f16": (causal_attention, "float16", [(2, 3000, 16, 128)] * 3),
     "convolution_bf16": (convolve, "bfloat16", [(16, 56, 56, 128), (3, 3, 128, 128)]),
 }
 

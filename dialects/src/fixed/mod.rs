@@ -354,10 +354,13 @@ fn all_are(op: Op, element: Scalar) -> Result<(), String> {
 pub(crate) fn look_up<'m>(table: Expr<'m>, positions: Expr<'m>) -> Value<'m> {
     let (b, last) = (table.builder(), table.ty().element_count() - 1);
     let positions = positions.resize_unsigned(Scalar::I32).binary(ScalarOp::MinUI, last).value();
-    let entry = |lane| {
-        vector::extract_at(Expr::new(b, vector::extract(b, positions, lane)).resize(Scalar::Index), table.value())
-    };
-    vector::from_elements(b, &(0..positions.ty().element_count()).map(entry).collect_vec())
+    // As straight-line code, a few lookups would take LLVM a minute.
+    let lanes = Expr::index(b, 0)..Expr::index(b, positions.ty().element_count());
+    let start = Expr::new(b, positions).resize(Scalar::I8).value();
+    scf::repeat(lanes, &[start], |lane, found| {
+        let position = lane.with(vector::extract_at(lane, positions)).resize(Scalar::Index);
+        vec![vector::insert_at(lane, vector::extract_at(position, table.value()), found[0])]
+    })[0]
 }
 
 fn on_floats<'m>(b: Builder<'m>, op: Op<'m>, kind: ScalarOp) -> Value<'m> {

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use ropt_dialects::{affine, arith, size};
-use ropt_ir::{AffineExpr, Atom, Attr, Block, Builder, Op, Scalar, Type, Value};
+use ropt_ir::{AffineExpr, Atom, Attr, Block, Builder, Interval, Op, Scalar, Type, Value};
 
 use ropt_dialects::hvx::Load;
 
@@ -97,6 +97,18 @@ impl<'m> Addresses<'m> {
             && self
                 .results(for_loop, "lowerBoundMap", 0)
                 .is_some_and(|starts| starts.iter().all(|start| self.is_multiple(start, factor)))
+    }
+
+    /// The values that an index takes, if it depends only on loops with affine bounds.
+    pub fn range(&self, index: &AffineExpr) -> Option<Interval> {
+        let mut ranges = vec![Interval { min: 0, max: 0 }; self.variables.borrow().len()];
+        for variable in index.used_dims() {
+            let for_loop = self.loop_of(variable)?;
+            let start = self.results(for_loop, "lowerBoundMap", 0)?.into_iter().exactly_one().ok()?;
+            let end = self.results(for_loop, "upperBoundMap", for_loop.affine_attr("lowerBoundMap")?.dims)?.pop()?;
+            ranges[variable] = Interval { min: self.range(&start)?.min, max: self.range(&end)?.max - 1 };
+        }
+        (!index.is_open()).then(|| index.bounds(&ranges))
     }
 
     /// Whether a variable is a loop's counter, or is known before that loop starts.

@@ -6,7 +6,7 @@
 use ropt_dialects::arith::{Expr, IntTest, ScalarOp};
 use ropt_dialects::hvx::{Instruction, Load, Mode};
 use ropt_dialects::{size, vector};
-use ropt_ir::{Builder, Op, Scalar, Type, Value};
+use ropt_ir::{Builder, Interval, Op, Scalar, Type, Value};
 
 use super::address::{Address, Addresses, is_vector_store};
 
@@ -37,16 +37,19 @@ impl<'m> Memory<'m> {
         };
         // No register is loaded from an empty buffer, so there is a last one.
         let clamped = |index: Expr<'m>| {
-            let index = match size::open_length(b, buffer) {
-                Some(length) => {
-                    let [index, last] = [index, (length - 1) & -lanes].map(|wide| wide.resize(Scalar::I32));
-                    index.binary(ScalarOp::MinUI, last).resize(Scalar::Index)
-                }
-                None => index.binary(ScalarOp::MinUI, (buffer.ty().element_count() - 1) & -lanes),
+            let last = match size::open_length(b, buffer) {
+                Some(length) => (length - 1) & -lanes,
+                None => Expr::index(b, (buffer.ty().element_count() - 1) & -lanes),
             };
-            read(index, self.mode.bytes())
+            let [index, last] = [index, last].map(|wide| wide.resize(Scalar::I32));
+            read(index.binary(ScalarOp::MinUI, last).resize(Scalar::Index), self.mode.bytes())
         };
         let (index, is_aligned) = (Expr::new(b, index), self.addresses.is_multiple(&at.index, lanes));
+        // Lanes past the end of a row do no harm if further rows follow.
+        let fits = |range: Interval| range.min >= 0 && range.max + lanes <= buffer.ty().element_count();
+        let is_inside =
+            !size::is_in_open_kernel(b.block().parent()) && self.addresses.range(&at.index).is_some_and(fits);
+        let inside = if is_inside { lanes } else { inside };
         match (is_aligned, inside) {
             (true, 0) => clamped(index),
             (true, _) => read(index, self.mode.bytes()),

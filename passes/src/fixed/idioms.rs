@@ -60,6 +60,9 @@ impl<'m> Lifter<'m> {
             |to: &Integer| 2 * to.ty.bits() == whole.ty.bits() && to.holds((least >> amount, greatest >> amount));
         // A type of half the width that holds the result. One instruction then shifts, narrows and saturates.
         let halved = Integer::ALL.into_iter().find(holds).filter(|to| ty <= to.ty);
+        let has_the_bits =
+            |narrow: &Scalar| i64::from(narrow.bits()) >= amount + i64::from(ty.bits()) && *narrow < whole.ty;
+        let enough = [Scalar::I8, Scalar::I16, Scalar::I32].into_iter().find(has_the_bits);
         if let Some((rest, half)) = with_constant(x[0], ScalarOp::AddI, own)
             && amount > 0
             && half == 1 << (amount - 1)
@@ -67,7 +70,7 @@ impl<'m> Lifter<'m> {
             && let of = self.common(&[rest], is_signed)
             && of.ty.bits() <= 32
             && amount < of.ty.bits().into()
-            && let narrow = halved.filter(|to| self.is_for_dsp && of.ty == whole.ty && amount <= to.ty.bits().into())
+            && let narrow = halved.filter(|to| self.is_for_dsp && enough.is_none() && of.ty == whole.ty && amount <= to.ty.bits().into())
             // Otherwise it is just as cheap to add the constant with the rest of the sum.
             && (of.ty < whole.ty || self.is_clamped(x[0]) || narrow.is_some())
         {
@@ -79,9 +82,7 @@ impl<'m> Lifter<'m> {
                 None => of.extend(Expr::new(b, rounded), ty),
             };
         }
-        let has_the_bits =
-            |narrow: &Scalar| i64::from(narrow.bits()) >= amount + i64::from(ty.bits()) && *narrow < whole.ty;
-        match [Scalar::I8, Scalar::I16, Scalar::I32].into_iter().find(has_the_bits) {
+        match enough {
             Some(narrow) => (self.operand(b, x[0], narrow) >> amount).resize(ty),
             None if !whole.signed && amount >= whole.ty.bits().into() => self.operand(b, x[0], ty).constant(0),
             None => {

@@ -149,9 +149,7 @@ fn choices(node: &Node<Tensor>) -> f64 {
     let (Some(body), Some(&length @ 2..=MAX_CHOICES)) = (node.elementwise_body(), node.shape.last()) else {
         return 1.0;
     };
-    let is_used = |at: &AffineExpr| at.uses(node.shape.len() - 1);
-    let only_chooses = body.indices().any(is_used) && !body.reads().any(|(_, index)| index.iter().any(is_used));
-    if only_chooses { length as f64 } else { 1.0 }
+    if body.only_chooses(node.shape.len() - 1) { length as f64 } else { 1.0 }
 }
 
 /// Whether the body costs no more than loading its result: a view, a constant, an iota or a widening load.

@@ -69,12 +69,7 @@ fn slides(graph: &Graph, id: NodeIndex, sites: &[Instance]) -> bool {
 fn is_one_choice(graph: &Graph, id: NodeIndex) -> bool {
     let Ok(reader) = graph.consumers(id).unique().exactly_one().map(|reader| &graph[reader]) else { return false };
     let [Some(own), Some(body)] = [&graph[id], reader].map(Node::elementwise_body) else { return false };
-    let chooses = |dim: &usize| {
-        let is_used = |at: &AffineExpr| at.uses(*dim);
-        (2..=MAX_SHUFFLED_STRIDE).contains(&reader.shape[*dim])
-            && body.indices().any(is_used)
-            && !body.reads().any(|(_, index)| index.iter().any(is_used))
-    };
+    let chooses = |&dim: &usize| (2..=MAX_SHUFFLED_STRIDE).contains(&reader.shape[dim]) && body.only_chooses(dim);
     let choices: i64 = (0..reader.shape.len()).filter(chooses).map(|dim| reader.shape[dim]).product();
     choices > 1
         && reader.points() <= choices as f64 * graph[id].points()

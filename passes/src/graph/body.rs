@@ -71,6 +71,11 @@ impl Body {
         })
     }
 
+    /// Whether a loop moves no read, and only chooses among terms.
+    pub(crate) fn only_chooses(&self, dim: usize) -> bool {
+        self.indices().any(|at| at.uses(dim)) && !self.reads().any(|(_, index)| index.iter().any(|at| at.uses(dim)))
+    }
+
     /// The body with each of its [`Body::indices`] replaced. All terms keep their positions.
     pub(super) fn map_indices(&self, replace: impl Fn(&AffineExpr) -> AffineExpr) -> Self {
         let mut body = self.clone();

@@ -126,7 +126,6 @@ fn carried_registers(body: &Body, reads: &[Read], row: usize) -> i64 {
         TermKind::Apply(_) if body.terms()[stage].arguments.len() > 1 => 1,
         _ => 0,
     };
-    let by_column =
-        stages.into_grouping_map_by(|&&stage| columns[stage].first()).fold(0, |all, _, it| all + registers(it));
-    by_column.into_values().max().unwrap_or(0)
+    let leftmost = stages.min_set_by_key(|&&stage| columns[stage].first());
+    leftmost.into_iter().map(registers).sum()
 }

@@ -149,6 +149,14 @@ impl<'m> Fused<'m> {
         let b = softmax.make_room();
         let inits = self.starts().map(|start| filled(b, &self.node.shape, start)).collect_vec();
         self.node.operands.splice(self.node.operands.len() - inits.len().., inits);
+        // Only neighbours can share a kernel, and an op such as the update of a cache may stand after the first matmul.
+        for operand in &mut self.node.operands {
+            let Some(mut scores) = softmax.contractions.get(operand).cloned() else { continue };
+            let init = scores.operands.last_mut().expect("a reduction has an initial value");
+            *init =
+                init.produced_by("linalg.fill").map_or(*init, |fill| linalg::fill(b, fill.operand(0), &scores.shape));
+            *operand = write_node(b, &scores)[0];
+        }
         let results = write_node(b, &self.node);
 
         // The node's index in terms of other loops, given those loops in terms of the node's. Any other loop is at 0.

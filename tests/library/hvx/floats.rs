@@ -1,19 +1,12 @@
 //! Vectors of floats on v68. QEMU has no such instructions, so they run as their reference expansions.
 
 use itertools::Itertools;
-use ropt::{Compiler, Output};
 
 use super::kernels::check;
 use super::scalar_core::{self, FLOAT_OPS, float_edges};
-use crate::support::{load, options};
+use crate::support::{assembly, load, options};
 
 const SIMULATED: &str = "hvx:v68 simulate";
-
-fn assembly(source: &str, target: &str) -> String {
-    let compiler = Compiler::new().unwrap();
-    let mut compiled = compiler.compile(compiler.parse("test.hlo", source).unwrap(), &options(target)).unwrap();
-    String::from_utf8(compiled.emit(Output::Assembly).unwrap()).unwrap()
-}
 
 #[test]
 fn arithmetic_on_bits_is_correctly_rounded() {

@@ -38,7 +38,7 @@ fn program(ty: &str, term: &str, width: usize) -> String {
 /// Checks the results, and returns the assembly.
 pub(super) fn check(source: &str, flags: &str) -> String {
     let (compiler, options) = (Compiler::new().unwrap(), options(flags));
-    let compile = |options| compiler.compile(compiler.parse("test.hlo", source).unwrap(), options).unwrap();
+    let compile = |options| compiler.compile(compiler.parse("test", source).unwrap(), options).unwrap();
     let mut compiled = compile(&options);
     let (inputs, assembly) = (compiled.signature().random_inputs(1).unwrap(), compiled.emit(Output::Assembly).unwrap());
     let [got, expected] =

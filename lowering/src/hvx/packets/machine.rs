@@ -50,8 +50,9 @@ impl Class {
                 None if op.attr("intrin")?.as_str()? == crate::hvx::prefetch::INTRINSIC => Self::Prefetch,
                 None => return None,
             },
-            _ => match ScalarOp::of(op).filter(|_| op.operands().iter().all(|it| is_word(it.ty())))? {
-                IndexCast | TruncI | ExtSI | ExtUI => Self::Free,
+            _ => match ScalarOp::of(op)? {
+                IndexCast | TruncI | ExtSI | ExtUI if op.result().ty().shape().is_empty() => Self::Free,
+                _ if !is_word(op.result().ty()) => return None,
                 AddI | SubI | MulI | AndI | OrI | XOrI | ShLI | ShRUI | ShRSI | MinUI | MinSI | MaxSI => Self::Scalar,
                 _ => return None,
             },

@@ -20,17 +20,29 @@ mod pointers;
 mod unroll;
 
 use itertools::Itertools;
-use ropt_ir::{Configurable, Op, Pass, Result, erase_dead_ops};
+use ropt_ir::{Configurable, Op, Options, Pass, Result, erase_dead_ops};
 
 use self::graph::Graph;
 
-#[derive(Default)]
-pub(crate) struct FillPackets;
+pub(crate) struct FillPackets {
+    body: u32,
+}
+
+impl Default for FillPackets {
+    /// The start and the end of such a body waste only a few percent of it.
+    fn default() -> Self {
+        Self { body: 160 }
+    }
+}
 
 impl Configurable for FillPackets {
     const NAME: &'static str = "ropt-hvx-packets";
     const SUMMARY: &'static str =
         "Unrolls each hot loop of vector instructions, and schedules it into packets that LLVM then keeps.";
+
+    fn options(&mut self, options: &mut Options) {
+        options.add("body", &mut self.body, "About how many packets a short loop is unrolled to; 160 by default.");
+    }
 }
 
 impl Pass for FillPackets {
@@ -38,7 +50,11 @@ impl Pass for FillPackets {
         let mode = super::mode(root)?;
         let innermost = root.find("affine.for").into_iter().filter(|op| op.find("affine.for").len() == 1);
         // All loops are unrolled first, since that must know which buffers a loop writes, and pointers hide it.
-        let loops = innermost.collect_vec().into_iter().filter_map(|op| unroll::prepare(op, mode)).collect_vec();
+        let loops = innermost
+            .collect_vec()
+            .into_iter()
+            .filter_map(|op| unroll::prepare(op, self.body.into(), mode))
+            .collect_vec();
         erase_dead_ops(root);
         for for_loop in loops.into_iter().filter(|op| op.ancestors().any(|outer| outer == root)) {
             let (for_loop, pointers) = pointers::introduce(for_loop, mode);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexSet;
 use itertools::{Itertools, izip};
 use ropt_dialects::affine;
 use ropt_dialects::hvx::Mode;
@@ -13,10 +14,9 @@ use crate::hvx::address::{Addresses, may_write, step};
 
 /// A loop that takes fewer packets in a call is left to LLVM.
 const MIN_HOT_PACKETS: f64 = 1000.0;
-/// A body is unrolled to about this length, of which its start and its end waste a few percent.
-const BODY_PACKETS: f64 = 160.0;
 /// A loop is unrolled whole up to this length, which is under 10 KiB of code and so stays in the instruction cache.
 const MAX_BODY_PACKETS: f64 = 600.0;
+const MAX_HOISTED_LOADS: usize = 16;
 const MAX_OPS_BETWEEN_SHARED_LOADS: i64 = 40;
 
 /// A loop whose number of iterations is a positive constant.
@@ -90,7 +90,7 @@ fn runs(for_loop: Op) -> f64 {
 }
 
 /// The loop to schedule in place of an innermost one, if that is hot: the same one unrolled, or one that was around it.
-pub(super) fn prepare<'m>(op: Op<'m>, mode: Mode) -> Option<Op<'m>> {
+pub(super) fn prepare<'m>(op: Op<'m>, body_packets: f64, mode: Mode) -> Option<Op<'m>> {
     let (mut for_loop, mut size) = (Counted::of(op)?, packets(op, None, mode)?);
     let has_vectors = op.body().ops().into_iter().any(|op| matches!(Class::of(op, mode), Some(Class::Load { .. })));
     (has_vectors && size * runs(op) >= MIN_HOT_PACKETS).then_some(())?;
@@ -102,7 +102,15 @@ pub(super) fn prepare<'m>(op: Op<'m>, mode: Mode) -> Option<Op<'m>> {
         for_loop.unroll(trips);
         (for_loop, size) = (outer, around + size * trips as f64);
     }
-    let wanted = ((BODY_PACKETS / size).ceil() as i64).min(for_loop.trips / 2).max(1);
+    // With unaligned rows, the pointers and clamps that a short loop starts with cost more than its schedule gains.
+    let is_unaligned = |op: Op| {
+        matches!(Class::of(op, mode), Some(Class::Load { is_aligned: false } | Class::Store { is_aligned: false }))
+    };
+    if for_loop.op == op && size * for_loop.trips as f64 <= MAX_BODY_PACKETS && op.walk().into_iter().any(is_unaligned)
+    {
+        return None;
+    }
+    let wanted = ((body_packets.min(MAX_BODY_PACKETS) / size).ceil() as i64).min(for_loop.trips / 2).max(1);
     let divisors =
         (wanted / 2 + 1..=2 * wanted).filter(|factor| for_loop.trips % factor == 0 && *factor < for_loop.trips);
     let factor = divisors.min_by_key(|factor| factor.abs_diff(wanted)).unwrap_or(wanted);
@@ -148,12 +156,36 @@ fn share_equal_ops(for_loop: Op, mode: Mode) {
 }
 
 /// Moves what never changes before the loop. LLVM could no longer do that for loads.
-fn hoist(for_loop: Op, mode: Mode) {
-    let mut is_written = HashMap::new();
+fn hoist<'m>(for_loop: Op<'m>, mode: Mode) {
+    let (mut is_written, mut invariant) = (HashMap::new(), IndexSet::new());
+    let is_outside = |value: Value<'m>, moved: &IndexSet<Op<'m>>| {
+        value.block() != for_loop.body() || value.producer().is_some_and(|op| moved.contains(&op))
+    };
     for op in for_loop.body().ops() {
-        let is_invariant = op.operands().iter().all(|operand| operand.block() != for_loop.body());
-        if is_invariant && is_pure(op, for_loop, &mut is_written, mode) {
-            Builder::before(for_loop).adopt(op);
+        if op.operands().into_iter().all(|it| is_outside(it, &invariant))
+            && is_pure(op, for_loop, &mut is_written, mode)
+        {
+            invariant.insert(op);
+        }
+    }
+    // A load that would only be spilled is better left where it is.
+    let is_bare_load = |op: &Op<'m>| {
+        let mut users = op.result().users();
+        while let Some(user) = users.pop().filter(|user| invariant.contains(user)) {
+            match Class::of(user, mode) {
+                Some(Class::Free) => users.extend(user.result().users()),
+                _ => return false,
+            }
+        }
+        matches!(Class::of(*op, mode), Some(Class::Load { .. } | Class::ScalarLoad))
+    };
+    let mut kept: IndexSet<Op> = invariant.iter().copied().filter(is_bare_load).collect();
+    if kept.len() <= MAX_HOISTED_LOADS {
+        kept.clear();
+    }
+    for op in invariant.difference(&kept) {
+        if op.operands().iter().all(|operand| operand.block() != for_loop.body()) {
+            Builder::before(for_loop).adopt(*op);
         }
     }
 }

@@ -172,7 +172,7 @@ impl<'a> Facts<'a> {
         let op_costs = op_costs(body, target);
         let is_choosing = |&dim: &usize| {
             let is_short = rank == loops.len() && (2..=MAX_CHOICES).contains(&loops[dim]);
-            is_short && body.indices().any(|at| at.uses(dim)) && !reads.iter().any(|read| read.uses(dim))
+            is_short && body.only_chooses(dim)
         };
         let dependences = dependences(body);
         // An op on one factor of a contraction, such as its widening, works in that factor's register.
