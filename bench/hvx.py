@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from math import prod
 from pathlib import Path
 from statistics import geometric_mean
@@ -16,7 +17,8 @@ import jax
 import numpy as np
 from engines import ROPT
 from hvx_halide import compile_pipeline
-from hvx_kernels import KERNELS, VECTOR_BYTES
+from hvx_kernels import HEIGHT, KERNELS, MATRIX_SIZE, SQUARE, VECTOR_BYTES, WIDTH, correlate
+from jax import export
 from programs import BYTES
 
 LLVM = Path(os.environ.get("LLVM_PREFIX", "/usr/lib/llvm-22")) / "bin"
@@ -64,12 +66,44 @@ def beside_halide(code: Path) -> None:
     print(f"| geometric mean | | | {geometric_mean(speeds):.2f} |")
 
 
+def measure(source: str, *flags: str) -> float:
+    return json.loads(run(ROPT, "bench", "-", "--target=hvx", "--check", "--json", *flags, given=source.encode()))[
+        "packets"
+    ]
+
+
 def alone() -> None:
     print("| program | packets | for each vector of input |\n| --- | ---: | ---: |")
     for name, case in BYTES.items():
-        report = run(ROPT, "bench", "-", "--target=hvx", "--check", "--json", given=case.hlo().encode())
-        packets, vectors = json.loads(report)["packets"], sum(map(prod, case.shapes)) / VECTOR_BYTES
+        packets, vectors = measure(case.hlo()), sum(map(prod, case.shapes)) / VECTOR_BYTES
         print(f"| {name} | {packets:,.0f} | {packets / vectors:.1f} |", flush=True)
+
+
+def blur(image: jax.Array) -> jax.Array:
+    taps = (1, 2, 1)
+    return (correlate(correlate(image.astype("i4"), taps, 0), taps, 1) >> 4).astype("u1")
+
+
+def with_open_sizes() -> None:
+    print("| packets | static | open rows | all sizes open |\n| --- | ---: | ---: | ---: |")
+    image, square = np.zeros((HEIGHT + 2, WIDTH + 2), "u1"), np.zeros(SQUARE, "u1")
+    cases: list[tuple[str, Callable, list[np.ndarray], list[list[str]], dict[str, int]]] = [
+        ("separable 3 by 3 blur", blur, [image], [["_, _"], ["m + 2, _"], ["m + 2, n + 2"]], {"m": HEIGHT, "n": WIDTH}),
+        (
+            "matmul",
+            KERNELS["matmul"].function,
+            [square, square.view("i1")],
+            [["_, _", "_, _"], ["m, _", "_, _"], ["m, k", "k, n"]],
+            dict.fromkeys("mnk", MATRIX_SIZE),
+        ),
+    ]
+    for name, function, arrays, columns, sizes in cases:
+        counts = []
+        for shapes in columns:
+            source = export.export(jax.jit(function))(*export.symbolic_args_specs(arrays, shapes)).mlir_module()
+            flags = [f"--size={symbol}=~{size}" for symbol, size in sizes.items() if symbol in "".join(shapes)]
+            counts.append(f"{measure(source, *flags):,.0f}")
+        print("|", " | ".join([name, *counts]), "|", flush=True)
 
 
 if __name__ == "__main__":
@@ -77,3 +111,5 @@ if __name__ == "__main__":
         beside_halide(Path(scratch, "kernel.o"))
     print()
     alone()
+    print()
+    with_open_sizes()

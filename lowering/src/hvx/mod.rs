@@ -3,6 +3,7 @@
 //! The loops arrive with vectors of as many lanes as a register has of their narrowest type. `slide` makes a
 //! stencil's neighbours from whole vectors, `select` splits vectors into registers and chooses instructions, and
 //! `carry` keeps what the next iteration would compute again. All of that can still be executed on the host.
+//! Once the instructions are intrinsics, `packets` schedules the hot loops.
 
 mod abi;
 mod address;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use ropt_dialects::ropt::offset;
 use ropt_dialects::{arith, memref, tensor};
 use ropt_ir::{Builder, Location, Scalar, Size, Type, Value};
 
@@ -64,6 +65,11 @@ impl<'a, 'm> Caller<'a, 'm> {
 
 /// A new flat buffer for a tensor, of the type that a kernel takes.
 pub(crate) fn allocate<'m>(b: Builder<'m>, shape: &[i64], element: Scalar) -> Value<'m> {
-    let count = Size::product(shape).0;
-    memref::flatten(b, memref::alloc(b, &[count], element), count)
+    /// The start of a slice in an array of open size may have a bound that no real array reaches.
+    const MAX_PLANNED: i64 = 1 << 28;
+    let count = Size::product(shape);
+    // With room for any start of a slice, the buffer gets a place in the workspace and needs no heap.
+    let most = memref::flat_type(count.0, element).element_count();
+    let is_planned = most <= MAX_PLANNED && count.symbols().into_iter().all(|symbol| offset::number(symbol).is_some());
+    memref::flatten(b, memref::alloc(b, &[if is_planned { most } else { count.0 }], element), count.0)
 }

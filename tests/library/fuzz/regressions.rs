@@ -58,3 +58,12 @@ fn a_slice_of_a_reshape_may_have_its_start_inside_a_division() {
         check(body, "", flags, &[&[]]);
     }
 }
+
+#[test]
+fn scratch_whose_size_depends_on_the_start_of_a_slice_needs_no_heap() {
+    let body = "x = bf16[4] parameter(0) start = s32[] parameter(1) fill = bf16[] constant(4)
+        p = bf16[5] pad(x, fill), padding=1_0 left = bf16[4] slice(p), slice={[0:4]} right = bf16[4] slice(p), slice={[1:5]}
+        sums = bf16[4] add(left, right) q = bf16[6] pad(sums, fill), padding=2_0
+        part = bf16[5] dynamic-slice(q, start), dynamic_slice_sizes={5} ROOT y = bf16[5,33] broadcast(part), dimensions={0}";
+    check(body, "", "hvx", &[&[]]);
+}
