@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Tabulates the AMDGPU code that ropt and IREE make of the same StableHLO. It needs no GPU, and times nothing.
 
-IREE fuses attention only if it is written as its own op, so it gets that op. Where a program has several kernels with matrix instructions, each column gives the worst of them.
+IREE fuses attention only if it is written as its own op, so it gets that op.
+Where a program has several kernels with matrix instructions, each column gives the worst of them.
 """
 
 import re

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ropt_dialects::func;
 use ropt_dialects::llvm::{self, Global, Ordering, Predicate, Symbols};
 use ropt_dialects::status::{MISALIGNED, NO_RESOURCES};
-use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result, Scalar, Size, Value};
+use ropt_ir::{Attr, Builder, Configurable, Module, Op, Options, Pass, Result, Scalar, Size, Type, Value};
 use ropt_passes::{ENTRY, Interface, Workspace};
 
 use crate::interface::{Call, Program, bound_bytes, export};
@@ -48,7 +48,7 @@ impl Pass for AddCInterface {
         check_addresses(root.root())?;
         unbound_call(root.root(), "only x86 can link the functions for custom calls").map_or(Ok(()), Err)?;
         if !copies.is_empty() {
-            add_copy_function(&Symbols::of(root.root()));
+            add_copy_function(&Symbols::of(root.root()), alignment);
         }
         for copy in copies {
             llvm::call(Builder::before(copy), COPY, &copy.operands(), None);
@@ -79,19 +79,27 @@ fn check_addresses(module: Op) -> Result<()> {
     }
 }
 
-/// Defines the byte-by-byte `memcpy` that LLVM would take from the C library. Large copies are vector loops by now.
-fn add_copy_function(symbols: &Symbols) {
+/// Defines the `memcpy` that LLVM would take from the C library. Between aligned buffers, it moves whole registers first.
+fn add_copy_function(symbols: &Symbols, register_bytes: i64) {
     let (b, arguments) = symbols.function(COPY, &[llvm::pointer(), llvm::pointer(), Scalar::I64.into()], None);
     let (target, source, count) = (arguments[0], arguments[1], llvm::truncate(b, arguments[2], Scalar::I32));
-    let test = llvm::new_block(b, &[Scalar::I32.into()]);
-    let [body, end] = [(); 2].map(|()| llvm::new_block(b, &[]));
-    llvm::branch(b, test, &[llvm::i32(b, 0)]);
+    let addresses = [target, source].map(|pointer| llvm::pointer_to_integer(b, pointer, Scalar::I32));
+    let are_aligned = is_aligned(b, llvm::or(b, addresses[0], addresses[1]), register_bytes);
+    let whole = llvm::and(b, count, llvm::i32(b, -register_bytes as i32));
+    let in_registers = llvm::select(b, are_aligned, whole, llvm::i32(b, 0));
 
-    let done = test.block().arguments()[0];
-    llvm::branch_if(test, llvm::compare(test, Predicate::UnsignedLess, done, count), body, end);
-    let byte = llvm::load(body, Scalar::I8, llvm::byte_address(body, source, done));
-    llvm::store(body, byte, llvm::byte_address(body, target, done));
-    llvm::branch(body, test, &[llvm::add(body, done, llvm::i32(body, 1))]);
+    let steps = [(llvm::i32(b, 0), in_registers, register_bytes), (in_registers, count, 1)];
+    let end = steps.into_iter().fold(b, |b, (first, end, bytes)| {
+        let test = llvm::new_block(b, &[Scalar::I32.into()]);
+        let ([body, next], done) = ([(); 2].map(|()| llvm::new_block(b, &[])), test.block().arguments()[0]);
+        llvm::branch(b, test, &[first]);
+        llvm::branch_if(test, llvm::compare(test, Predicate::UnsignedLess, done, end), body, next);
+        let ty = if bytes == 1 { Scalar::I8.into() } else { Type::Vector(vec![bytes], Scalar::I8) };
+        let piece = llvm::load(body, ty, llvm::byte_address(body, source, done));
+        llvm::store(body, piece, llvm::byte_address(body, target, done));
+        llvm::branch(body, test, &[llvm::add(body, done, llvm::i32(body, bytes as i32))]);
+        next
+    });
     llvm::return_values(end, &[]);
 }
 

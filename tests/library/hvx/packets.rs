@@ -69,14 +69,13 @@ fn a_depthwise_layer_sums_several_products_at_once() {
 
 #[test]
 fn a_load_waits_for_the_store_that_it_reads() {
-    let source = "func.func @main(%x: memref<300x256xi16>) {
-          affine.for %i = 1 to 300 {
-            affine.for %j = 0 to 256 {
-              %above = affine.load %x[%i - 1, %j] : memref<300x256xi16>
-              %own = affine.load %x[%i, %j] : memref<300x256xi16>
-              %sum = arith.addi %above, %own : i16
-              affine.store %sum, %x[%i, %j] : memref<300x256xi16>
-            }
+    // The length also leaves the copies of the buffer some bytes after their last register.
+    let source = "func.func @main(%x: memref<76803xi16>) {
+          affine.for %i = 64 to 76800 step 64 {
+            %before = affine.vector_load %x[%i - 64] : memref<76803xi16>, vector<64xi16>
+            %own = affine.vector_load %x[%i] : memref<76803xi16>, vector<64xi16>
+            %sum = arith.addi %before, %own : vector<64xi16>
+            affine.vector_store %sum, %x[%i] : memref<76803xi16>, vector<64xi16>
           }
           return
         }";

@@ -35,10 +35,11 @@ pub(super) fn opaque<'m>(b: Builder<'m>, values: &[Value<'m>], kept: &[Value<'m>
     if values.len() > 1 { izip!(0.., values).map(field).collect() } else { statement.results() }
 }
 
+/// Reorders the loop's body. `packets` has the nodes of each.
 pub(super) fn in_packets<'m>(graph: &Graph<'m>, packets: &[Vec<usize>]) {
-    let body = graph.for_loop.body();
-    let end = body.terminator().expect("a loop has one");
-    let mut writer = Writer { b: Builder::before(end), graph, unplaced: body.ops().into_iter().collect() };
+    let ops = graph.for_loop.body().ops();
+    let end = *ops.last().expect("a loop has a terminator");
+    let mut writer = Writer { b: Builder::before(end), graph, unplaced: ops.iter().copied().collect() };
     for (number, packet) in packets.iter().enumerate() {
         let (mut hidden, mut works) = (Vec::new(), Vec::new());
         // LLVM lets a load share a packet with a store only if the load comes first.
@@ -84,7 +85,8 @@ pub(super) fn in_packets<'m>(graph: &Graph<'m>, packets: &[Vec<usize>]) {
             }
         }
     }
-    end.operands().into_iter().filter_map(Value::producer).for_each(|op| writer.place(op));
+    // What is left needs no instruction, and serves only the next iteration or nothing.
+    ops.into_iter().dropping_back(1).for_each(|op| writer.place(op));
 }
 
 struct Writer<'a, 'm> {

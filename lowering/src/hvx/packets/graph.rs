@@ -66,17 +66,7 @@ impl<'m> Graph<'m> {
         let mut graph = Self { for_loop, nodes, registers, joins, held_in, mode };
         let (mut ops, mut is_joined) = (for_loop.body().ops(), HashSet::new());
         let end = ops.pop().expect("a loop has a terminator");
-        let mut last_uses = HashMap::new();
-        for (position, &op) in for_loop.body().ops().iter().enumerate().rev() {
-            // A use of a cast, a half or a pair is a use of what it is made from.
-            let is_alias = Class::of(op, mode) == Some(Class::Free) || is_named(op, "vcombine");
-            let position = if is_alias { last_uses.get(&op.result()).copied().unwrap_or(position) } else { position };
-            for operand in op.operands() {
-                let last = last_uses.entry(operand).or_insert(position);
-                *last = position.max(*last);
-            }
-        }
-
+        let last_uses = last_uses(for_loop, mode);
         let mut accesses: Vec<(usize, Op)> = Vec::new();
         for (position, op) in ops.into_iter().enumerate() {
             let class =
@@ -96,7 +86,10 @@ impl<'m> Graph<'m> {
                 continue;
             } else if class == Class::Free {
                 let half = ["lo", "hi"].into_iter().position(|name| is_named(op, name));
-                graph.held_in.insert(op.result(), half.map_or(operands.concat(), |half| vec![operands[0][half]]));
+                graph.held_in.insert(
+                    op.result(),
+                    half.and_then(|half| operands[0].get(half)).map_or(operands.concat(), |&half| vec![half]),
+                );
                 continue;
             }
             let mut after = Vec::new();
@@ -130,6 +123,7 @@ impl<'m> Graph<'m> {
         graph
     }
 
+    /// Whether a node of the packet reads what this one writes.
     pub fn is_read_in(&self, packet: &[usize], node: usize) -> bool {
         self.readers(&self.nodes[node].writes).iter().any(|(reader, _)| packet.contains(reader))
     }
@@ -167,16 +161,15 @@ impl<'m> Graph<'m> {
     fn registers_of(&mut self, value: Value<'m>) -> Vec<usize> {
         if !self.held_in.contains_key(&value) {
             let is_invariant = value.block() != self.for_loop.body();
-            let source = value.producer().filter(|&op| Class::of(op, self.mode) == Some(Class::Free));
-            let registers = match source.map(Op::operands).as_deref() {
+            let registers = match value.producer().map(|op| (op.name(), op)) {
                 // A vector instruction takes its scalar from a register, but others have room for a constant.
-                Some([]) if !value.users().into_iter().any(|user| takes_in_a_register(user, value)) => Vec::new(),
-                Some(&[source])
-                    if source.ty().element_count() * source.element().bytes()
-                        == value.ty().element_count() * value.element().bytes() =>
+                Some(("arith.constant", _))
+                    if value.ty().shape().is_empty()
+                        && !value.users().into_iter().any(|user| takes_in_a_register(user, value)) =>
                 {
-                    self.registers_of(source)
+                    Vec::new()
                 }
+                Some(("vector.bitcast" | "arith.bitcast", cast)) => self.registers_of(cast.operand(0)),
                 _ if value.is_buffer() => Vec::new(),
                 _ => self.new_registers(&value.ty(), None, is_invariant),
             };
@@ -223,6 +216,21 @@ impl<'m> Graph<'m> {
         self.nodes.push(Node { work, class, after, reads, writes: writes.clone() });
         writes
     }
+}
+
+/// For each value that a loop's body reads, the position of the last op that does.
+fn last_uses(for_loop: Op<'_>, mode: Mode) -> HashMap<Value<'_>, usize> {
+    let mut last_uses = HashMap::new();
+    for (position, &op) in for_loop.body().ops().iter().enumerate().rev() {
+        // A use of a cast, a half or a pair is a use of what it is made from.
+        let is_alias = Class::of(op, mode) == Some(Class::Free) || is_named(op, "vcombine");
+        let position = if is_alias { last_uses.get(&op.result()).copied().unwrap_or(position) } else { position };
+        for operand in op.operands() {
+            let last = last_uses.entry(operand).or_insert(position);
+            *last = position.max(*last);
+        }
+    }
+    last_uses
 }
 
 fn is_named(op: Op, name: &str) -> bool {

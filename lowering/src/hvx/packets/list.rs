@@ -1,6 +1,6 @@
 //! List scheduling with a limit on live registers.
 //!
-//! Each node gets a *deadline*: the packet by which the scarcest resource would reach it in the order of the source, or
+//! Each node gets a *deadline*: the packet by which the scarcest resource would reach it in some order of all nodes, or
 //! earlier if its users need that. Each packet then takes the ready nodes that fit, the most urgent first. A node far ahead
 //! of the others is left for later, since its result would hold a register for long. No one setting of these rules suits all
 //! loops, so several are tried.

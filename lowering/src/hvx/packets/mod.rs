@@ -5,7 +5,7 @@
 //!
 //! 1. [`unroll`] makes the body long enough that its start and its end, where few ops are ready, count for little.
 //! 2. [`pointers`] gives each stream of loads or stores a register, from which constant offsets reach them.
-//! 3. [`graph`] finds what each op needs and how long each register lives, and [`list`] schedules the ops.
+//! 3. [`graph`] finds what each op needs and how long each register lives, and [`list`] schedules the ops, from several [`order`]s.
 //! 4. [`emit`] puts the ops in that order, with an empty `asm` statement after each packet. LLVM moves nothing across one.
 //!
 //! LLVM still allocates the registers and forms the packets. So where the [model](machine) of the core is wrong, the code

@@ -12,6 +12,7 @@ use super::families::lane_type;
 use super::registers::Registers;
 use crate::hvx::address::{Addresses, is_vector_store};
 
+/// As many as the scheduler interleaves.
 const MAX_INTERLEAVED: i64 = 8;
 /// One `vlutvvb` serves the indices of this many neighbouring entries, and gives zeros for the others.
 const ENTRIES_OF_A_STEP: i64 = 32;
