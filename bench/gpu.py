@@ -21,8 +21,10 @@ import workloads
 from case import Case, assert_agree, leaves
 from engines import ROPT
 from jax import Array, lax
+from programs import causal_attention
 
 CALLS = 30
+HEAD = 64
 TOLERANCE = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 2e-2}
 
 
@@ -45,6 +47,12 @@ def convolve(x: Array, w: Array) -> Array:
 
 def pool(x: Array) -> Array:
     return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+
+
+def block(x: Array, gain: Array, to_heads: Array, from_heads: Array, up: Array, down: Array) -> Array:
+    queries, keys, values = jnp.split((rms_norm(x, gain) @ to_heads).reshape(*x.shape[:2], -1, HEAD), 3, axis=2)
+    x = x + causal_attention(queries, keys, values).reshape(x.shape) @ from_heads
+    return x + jax.nn.gelu(rms_norm(x, gain) @ up) @ down
 
 
 # Shapes and types other than those that ropt was tuned on.
@@ -74,7 +82,14 @@ OTHERS = {
     "convolution_f32": Case(convolve, [(32, 56, 56, 64), (3, 3, 64, 128)]),
     "convolution_f16": Case(convolve, [(64, 28, 28, 256), (3, 3, 256, 256)], "float16"),
 }
-SUITES = {"kernels": workloads.GPU, "others": OTHERS}
+TRANSFORMER = {
+    "attention": Case(jax.nn.dot_product_attention, [(8, 2048, 16, HEAD)] * 3, "bfloat16"),
+    "causal_attention": Case(causal_attention, [(2, 4096, 16, 128)] * 3, "bfloat16"),
+    "block": Case(
+        block, [(8, 2048, 1024), (1024,), (1024, 3072), (1024, 1024), (1024, 4096), (4096, 1024)], "bfloat16"
+    ),
+}
+SUITES = {"kernels": workloads.GPU, "others": OTHERS, "transformer": TRANSFORMER}
 
 
 def build(case: Case, library: Path) -> None:

@@ -38,7 +38,8 @@ fn program(ty: &str, term: &str, width: usize) -> String {
 /// Checks the results, and returns the assembly.
 pub(super) fn check(source: &str, flags: &str) -> String {
     let (compiler, options) = (Compiler::new().unwrap(), options(flags));
-    let compile = |options| compiler.compile(compiler.parse("test", source).unwrap(), options).unwrap();
+    let name = if source.starts_with("func.func") { "test.mlir" } else { "test.hlo" };
+    let compile = |options| compiler.compile(compiler.parse(name, source).unwrap(), options).unwrap();
     let mut compiled = compile(&options);
     let (inputs, assembly) = (compiled.signature().random_inputs(1).unwrap(), compiled.emit(Output::Assembly).unwrap());
     let [got, expected] =
