@@ -57,6 +57,8 @@ LARGE = {
     "matmul_f16": (jnp.matmul, "float16", [(4096, 2048), (2048, 4096)]),
     "matmul_s8": (lambda x, y: jnp.matmul(x, y, preferred_element_type="int32"), "int8", [(2048, 2048)] * 2),
     "attention_bf16": (jax.nn.dot_product_attention, "bfloat16", [(4, 2048, 16, 64)] * 3),
+    "attention_narrow": (causal_attention, "bfloat16", [(2, 2048, 16, 32)] * 3),
+    "attention_wide": (causal_attention, "bfloat16", [(2, 4096, 16, 128)] * 3),
     "attention_f16": (causal_attention, "float16", [(2, 3000, 16, 128)] * 3),
     "convolution_bf16": (convolve, "bfloat16", [(16, 56, 56, 128), (3, 3, 128, 128)]),
 }

@@ -113,8 +113,14 @@ impl Attention {
             let (padding, weights) = if by_fragments { (0, 0) } else { (VECTOR_BYTES / 4, keys) };
             let elements =
                 (queries + keys + 2 * padding) * depth + (width + padding) * keys + (queries + padding) * weights;
-            let most_sums = if device.has_large_fragments() { 96 } else { 128 };
-            elements * first.element.bytes() <= device.shared_bytes && queries * (keys + width) / threads <= most_sums
+            // Large fragments leave fewer registers for the sums, the weights and the panel that is on its way.
+            let [scores, sums, loaded] =
+                [queries * keys, queries * width, keys * depth.max(width) / 2].map(|all| all / threads);
+            let has_registers = match device.has_large_fragments() {
+                true => 2 * scores + sums + loaded <= 140,
+                false => scores + sums <= 128,
+            };
+            elements * first.element.bytes() <= device.shared_bytes && has_registers
         };
         // As for a matmul, the loads of a step grow with the sides of its tile, and a unit runs two blocks at a time.
         let time = |&tile: &AttentionTile| {
