@@ -17,6 +17,8 @@ const MIN_HOT_PACKETS: f64 = 1000.0;
 /// A loop is unrolled whole up to this length, which is under 10 KiB of code and so stays in the instruction cache.
 const MAX_BODY_PACKETS: f64 = 600.0;
 const MAX_HOISTED_LOADS: usize = 16;
+/// The results of more would be spilled to more stack than a thread can spare.
+const MAX_HOISTED_OPS: usize = 40;
 const MAX_OPS_BETWEEN_SHARED_LOADS: i64 = 40;
 
 /// A loop whose number of iterations is a positive constant.
@@ -179,10 +181,15 @@ fn hoist<'m>(for_loop: Op<'m>, mode: Mode) {
         }
         matches!(Class::of(*op, mode), Some(Class::Load { .. } | Class::ScalarLoad))
     };
-    let mut kept: IndexSet<Op> = invariant.iter().copied().filter(is_bare_load).collect();
-    if kept.len() <= MAX_HOISTED_LOADS {
-        kept.clear();
-    }
+    let count = |is_counted: &dyn Fn(&Op<'m>) -> bool| invariant.iter().filter(|op| is_counted(op)).count();
+    let is_load = |op: &Op| matches!(Class::of(*op, mode), Some(Class::Load { .. } | Class::ScalarLoad));
+    let kept: IndexSet<Op> = if count(&|op| matches!(Class::of(*op, mode), Some(Class::Vector(..)))) > MAX_HOISTED_OPS {
+        invariant.iter().copied().filter(is_load).collect()
+    } else if count(&is_bare_load) > MAX_HOISTED_LOADS {
+        invariant.iter().copied().filter(is_bare_load).collect()
+    } else {
+        IndexSet::new()
+    };
     for op in invariant.difference(&kept) {
         if op.operands().iter().all(|operand| operand.block() != for_loop.body()) {
             Builder::before(for_loop).adopt(*op);
