@@ -13,12 +13,12 @@
 
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::ScalarOp;
-use ropt_ir::{AffineExpr, Scalar};
+use ropt_ir::{AffineExpr, Number, Scalar};
 
 use super::matmul::{Matmul, indices_under};
 use super::reads::{readers, reduction_length};
 use super::{Device, THREADS, VECTOR_BYTES, ceil_power_of_two, div_ceil, typical};
-use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind};
+use crate::graph::{Body, BodyBuilder, Graph, Node, NodeIndex, Tensor, TermKind, is_indexed_by_whole_loops};
 use crate::softmax::OnlineStep;
 
 /// No side of a tile is shorter, so that each thread has a part in filling it.
@@ -91,7 +91,7 @@ impl Attention {
                 && !graph.looks_up(id, scores)
                 && !graph.is_output(scores)
                 && readers(graph, scores).len() == 1
-                && !is_under(body, value.term, operand);
+                && !depends_on(body, value.term, |kind| matches!(kind, TermKind::Read(own, _) if *own == operand));
             let matmul = scores_matmul(graph, (node, &weight.dims), (&graph[scores], index), side, device)?;
             (is_own && matmul.uses_matrix_unit(&graph[scores]) == by_fragments)
                 .then(|| (scores, index.to_vec(), matmul))
@@ -142,11 +142,8 @@ impl Attention {
 /// If the node has the form above: the op of its maximum, its score, its `e`, and what each sum adds.
 fn online_sums(graph: &Graph, node: &Node<Tensor>, body: &Body) -> Option<(ScalarOp, usize, usize, Vec<usize>)> {
     let (&next, sums) = body.results().split_last()?;
-    let starts = sums.iter().map(|_| 0.0).chain([f64::NEG_INFINITY]);
-    let starts_at = |(init, start): (&Tensor, f64)| {
-        graph[init.node].as_fill().is_some_and(|it| it.ty() == Scalar::F32 && it.to_f64().total_cmp(&start).is_eq())
-    };
-    izip!(node.inits(), starts).all(starts_at).then_some(())?;
+    let starts_at = |(init, start): (&Tensor, Number)| graph[init.node].as_fill() == Some(start);
+    izip!(node.inits(), OnlineStep::starts(sums.len())).all(starts_at).then_some(())?;
     let maximum = [ScalarOp::MaximumF, ScalarOp::MaxNumF].into_iter().find(|&op| body.applies(next, op).is_some())?;
     let score = Some(body.terms()[next].arguments[1]).filter(|&score| !is_running(body, score))?;
 
@@ -163,14 +160,13 @@ fn online_sums(graph: &Graph, node: &Node<Tensor>, body: &Body) -> Option<(Scala
     (step.maximum == added[next]).then_some((maximum, score, exponential, summands))
 }
 
-fn is_running(body: &Body, term: usize) -> bool {
-    izip!(body.terms(), body.needed_for(&[term]))
-        .any(|(it, is_needed)| is_needed && matches!(it.kind, TermKind::Accumulator(_)))
+/// Whether a term is computed from one of some kind.
+fn depends_on(body: &Body, term: usize, is_wanted: impl Fn(&TermKind) -> bool) -> bool {
+    izip!(body.terms(), body.needed_for(&[term])).any(|(it, is_needed)| is_needed && is_wanted(&it.kind))
 }
 
-fn is_under(body: &Body, term: usize, operand: usize) -> bool {
-    let is_read = |kind: &TermKind| matches!(kind, TermKind::Read(own, _) if *own == operand);
-    izip!(body.terms(), body.needed_for(&[term])).any(|(it, is_needed)| is_needed && is_read(&it.kind))
+fn is_running(body: &Body, term: usize) -> bool {
+    depends_on(body, term, |kind| matches!(kind, TermKind::Accumulator(_)))
 }
 
 /// `None` unless a term is a multiple of `exponential`. Otherwise, whether it has another factor.
@@ -204,10 +200,7 @@ fn scores_matmul(
 ) -> Option<Matmul> {
     let mut matmul = Matmul::of(graph, scores, device).filter(|_| scores.elements == [Scalar::F32])?;
     graph[scores.inits()[0].node].as_fill().and(reduction_length(scores).constant())?;
-    let loops = attention.loops();
-    let is_whole = |(at, &size): (&AffineExpr, &i64)| at.as_dim().map_or(size == 1, |dim| loops[dim] == size);
-    (izip!(index, &scores.shape).all(is_whole) && index.iter().filter_map(AffineExpr::as_dim).all_unique())
-        .then_some(())?;
+    is_indexed_by_whole_loops(&scores.shape, index, &attention.loops()).then_some(())?;
     let own_dim = |&dim: &usize| index.iter().position(|at| at.as_dim() == Some(dim));
     let key = own_dim(&attention.shape.len())?;
     if matmul.factors[side].dims == [key] {

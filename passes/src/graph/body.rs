@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Interval, Number, Scalar};
 
@@ -308,6 +309,12 @@ pub(crate) fn can_trap(body: &Body) -> bool {
         TermKind::Apply(op) => op.divides(),
         _ => matches!(term.kind, TermKind::Lookup(_)),
     })
+}
+
+/// Whether each dimension of `shape` that is longer than 1 is indexed by a loop of its own, of the same size.
+pub(crate) fn is_indexed_by_whole_loops(shape: &[i64], index: &[AffineExpr], loops: &[i64]) -> bool {
+    let is_whole = |(at, &size): (&AffineExpr, &i64)| at.as_dim().map_or(size == 1, |dim| loops[dim] == size);
+    index.iter().zip(shape).all(is_whole) && index.iter().filter_map(AffineExpr::as_dim).all_unique()
 }
 
 /// `index` with each loop replaced by its entry of `at`.

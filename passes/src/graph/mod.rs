@@ -31,7 +31,7 @@ use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Analysis, Attr, Location, Op, Result, Scalar};
 
 pub use self::body::{Body, BodyBuilder, Term, TermKind};
-pub(crate) use self::body::{can_trap, compose};
+pub(crate) use self::body::{can_trap, compose, is_indexed_by_whole_loops};
 pub(crate) use self::caller::{Caller, allocate};
 pub use self::decisions::forget_decisions;
 pub(crate) use self::decisions::{GROUP, MAPPING, SCHEDULE, TILING, VARIANTS, rewrite_ungrouped};

@@ -11,7 +11,7 @@ use itertools::{Itertools, izip};
 use ropt_dialects::arith::ScalarOp;
 use ropt_ir::{AffineExpr, Block, Number, Op, Scalar, Size, Value};
 
-use crate::graph::{Body, BodyBuilder, Node, Segment, TermKind, compose};
+use crate::graph::{Body, BodyBuilder, Node, Segment, TermKind, compose, is_indexed_by_whole_loops};
 
 /// Longer chains of elementwise ops are not followed.
 const MAX_DEPTH: usize = 64;
@@ -226,9 +226,7 @@ impl<'m> Analysis<'m> {
         let rows = self.index_of_maximum(&node, &AffineExpr::dims(loops.len()), &mut HashSet::new())?;
         let at =
             [BodyBuilder::<Value>::new(&loops).simplified(&rows), vec![AffineExpr::dim(node.shape.len())]].concat();
-        let is_own = |(at, &size): (&AffineExpr, &i64)| at.as_dim().map_or(size == 1, |dim| loops[dim] == size);
-        (izip!(&at, &maximum.loops()).all(is_own) && at.iter().filter_map(AffineExpr::as_dim).all_unique())
-            .then_some(())?;
+        is_indexed_by_whole_loops(&maximum.loops(), &at, &loops).then_some(())?;
         let inverse =
             |dim: usize| AffineExpr::dim(at.iter().position(|at| at.as_dim() == Some(dim)).unwrap_or(rank + 1));
         let inverse = (0..loops.len()).map(|dim| if loops[dim] == 1 { 0.into() } else { inverse(dim) }).collect_vec();

@@ -9,15 +9,15 @@ use std::iter::successors;
 use itertools::{Itertools, izip};
 use ropt_dialects::arith::ScalarOp;
 use ropt_dialects::linalg::{self, Access};
-use ropt_ir::{
-    AffineExpr, Builder, Configurable, Number, Op, Options, Pass, Result, Scalar, Size, Value, erase_dead_ops,
-};
+use ropt_ir::{AffineExpr, Builder, Configurable, Op, Options, Pass, Result, Scalar, Size, Value, erase_dead_ops};
 
 use super::analysis::{Softmax, Sum};
 use super::online::{OnlineStep, filled, resized};
 use crate::Device;
 use crate::gpu::is_worth_fusing;
-use crate::graph::{BodyBuilder, Graph, Node, Operation, Segment, Tensor, TermKind, compose, write_node};
+use crate::graph::{
+    BodyBuilder, Graph, Node, Operation, Segment, Tensor, TermKind, compose, is_indexed_by_whole_loops, write_node,
+};
 
 #[derive(Default)]
 pub(crate) struct FuseAttention {
@@ -111,10 +111,6 @@ impl<'m> Fused<'m> {
         is_worth_fusing(&graph, graph.nodes().next_back()?, device).then_some(fused)
     }
 
-    fn starts(&self) -> impl Iterator<Item = Number> {
-        self.sums.iter().map(|_| 0.0).chain([f64::NEG_INFINITY]).map(|start| Number::float(Scalar::F32, start))
-    }
-
     /// The node, last in a graph that also has the contractions that it reads.
     fn as_graph(&self, softmax: &Softmax<'m>) -> Graph {
         fn add<'m>(
@@ -136,9 +132,10 @@ impl<'m> Fused<'m> {
         }
         let (mut graph, mut added, location) = (Graph::default(), HashMap::new(), softmax.op.location());
         let mut node = self.node.map_operands(|&operand| add(&mut graph, &mut added, softmax, operand));
-        for (init, start) in
-            izip!(&mut node.operands[self.node.operands.len() - self.node.elements.len()..], self.starts())
-        {
+        for (init, start) in izip!(
+            &mut node.operands[self.node.operands.len() - self.node.elements.len()..],
+            OnlineStep::starts(self.sums.len())
+        ) {
             *init = graph.add(Node::fill(&self.node.shape, start), &location).into();
         }
         graph.add(node, &location);
@@ -147,7 +144,7 @@ impl<'m> Fused<'m> {
 
     fn replace(mut self, softmax: &Softmax<'m>) {
         let b = softmax.make_room();
-        let inits = self.starts().map(|start| filled(b, &self.node.shape, start)).collect_vec();
+        let inits = OnlineStep::starts(self.sums.len()).map(|start| filled(b, &self.node.shape, start)).collect_vec();
         self.node.operands.splice(self.node.operands.len() - inits.len().., inits);
         // Only neighbours can share a kernel, and an op such as the update of a cache may stand after the first matmul.
         for operand in &mut self.node.operands {
@@ -190,10 +187,9 @@ fn only_reader(tensor: Value<'_>) -> Option<(Op<'_>, Vec<i64>, Vec<AffineExpr>)>
     let node = Segment::node_of(reader).filter(|_| reader.name() == "linalg.generic")?;
     let reads = node.elementwise_body()?.reads().filter(|(operand, _)| node.operands[*operand] == tensor);
     let (_, index) = reads.exactly_one().ok()?;
-    let dims = index.iter().filter_map(AffineExpr::as_dim).collect_vec();
-    let is_whole = |(at, &size): (&AffineExpr, &i64)| at.as_dim().map_or(size == 1, |dim| node.shape[dim] == size);
-    let has_all = (0..node.shape.len()).all(|dim| node.shape[dim] == 1 || dims.contains(&dim));
-    (has_all && dims.iter().all_unique() && izip!(index, tensor.ty().shape()).all(is_whole))
+    let has_all =
+        (0..node.shape.len()).all(|dim| node.shape[dim] == 1 || index.iter().any(|at| at.as_dim() == Some(dim)));
+    (has_all && is_indexed_by_whole_loops(tensor.ty().shape(), index, &node.shape))
         .then(|| (reader, node.shape.clone(), index.to_vec()))
 }
 

@@ -18,6 +18,11 @@ pub(crate) struct OnlineStep {
 }
 
 impl OnlineStep {
+    /// What so many sums start from, and then what the maximum does.
+    pub fn starts(sums: usize) -> impl Iterator<Item = Number> {
+        std::iter::repeat_n(0.0, sums).chain([f64::NEG_INFINITY]).map(|start| Number::float(Scalar::F32, start))
+    }
+
     pub fn build<T: Copy + Eq + Hash>(builder: &mut BodyBuilder<T>, op: ScalarOp, score: usize, result: usize) -> Self {
         let ty = builder.term(score).ty;
         let old = builder.accumulator(result, ty);

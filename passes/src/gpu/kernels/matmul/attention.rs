@@ -33,6 +33,7 @@ use crate::gpu::kernels::thread::{Guard, Thread};
 use crate::gpu::mapping::MatmulTile;
 use crate::gpu::reads::reduction_length;
 use crate::graph::NodeIndex;
+use crate::softmax::OnlineStep;
 
 struct Kernel<'a, 'm> {
     attention: &'a Attention,
@@ -117,8 +118,8 @@ impl<'a, 'm> Kernel<'a, 'm> {
         first.start_copies(thread, &self.stages[0], &shares);
         first.store(thread, &self.stages[0], shares.into());
 
-        let starts = self.attention.totals.iter().map(|_| 0.0).chain([f64::NEG_INFINITY]);
-        let row = starts.map(|start| arith::constant(thread.b, Number::float(Scalar::F32, start))).collect_vec();
+        let starts = OnlineStep::starts(self.attention.totals.len());
+        let row = starts.map(|start| arith::constant(thread.b, start)).collect_vec();
         let sums = second.filled(thread, Number::float(Scalar::F32, 0.0));
         let split = |mut carried: Vec<Value<'m>>| {
             let rows = carried.split_off(sums.len()).chunks(row.len()).map(<[_]>::to_vec).collect();
